@@ -1,0 +1,22 @@
+# @package _global_
+# Advantage actor-critic.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: rollout
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.A2C
+  lr: 7.0e-4
+  hidden: [64, 64]
+  activation: tanh
+  normalize_observations: false
+  gae_lambda: 1.0
+  entropy_bonus: 0.01
+  value_weight: 0.5
+  max_grad_norm: 0.5
+  initial_log_std: 0.0
+
+preset:
+  num_envs: 16
+  rollout: {length: 8}

@@ -1,0 +1,20 @@
+# @package _global_
+# Deep deterministic policy gradient: TD3 without its three additions.
+defaults:
+  - override /exploration: gaussian
+  - override /buffer: replay
+  - override /env: pendulum
+
+agent:
+  _target_: longrein.agents.TD3
+  lr: 1.0e-3
+  hidden: [256, 256]
+  activation: relu
+  normalize_observations: false
+  tau: 0.005
+  critics: 1
+  policy_delay: 1
+  target_noise: 0.0
+
+preset:
+  random_steps: 1000

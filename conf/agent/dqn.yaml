@@ -1,0 +1,20 @@
+# @package _global_
+# Deep Q-network, optionally double and dueling.
+defaults:
+  - override /exploration: epsilon_greedy
+  - override /buffer: replay
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.DQN
+  lr: 5.0e-4
+  hidden: [256, 256]
+  activation: relu
+  normalize_observations: false
+  double: false
+  dueling: false
+  target_every: 250  # gradient steps
+  max_grad_norm: 10.0
+
+preset:
+  replay: {capacity: 100_000, batch_size: 64, train_every: 4}

@@ -1,0 +1,24 @@
+# @package _global_
+# Proximal policy optimisation.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: rollout
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.PPO
+  lr: 3.0e-4
+  hidden: [64, 64]
+  activation: tanh
+  normalize_observations: false
+  epochs: 10
+  batch_size: 256
+  clip: 0.2
+  gae_lambda: 0.95
+  entropy_bonus: 0.0
+  value_weight: 0.5
+  max_grad_norm: 0.5
+  initial_log_std: 0.0  # of continuous actions, in half-ranges
+
+preset:
+  num_envs: 8

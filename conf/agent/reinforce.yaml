@@ -1,0 +1,15 @@
+# @package _global_
+# REINFORCE: policy gradients from whole episodes, without a critic.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: episodes
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.Reinforce
+  lr: 3.0e-3
+  hidden: [64, 64]
+  activation: tanh
+  normalize_observations: false
+  standardize_returns: true
+  initial_log_std: 0.0

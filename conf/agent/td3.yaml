@@ -1,0 +1,21 @@
+# @package _global_
+# Twin delayed DDPG.
+defaults:
+  - override /exploration: gaussian
+  - override /buffer: replay
+  - override /env: pendulum
+
+agent:
+  _target_: longrein.agents.TD3
+  lr: 1.0e-3
+  hidden: [256, 256]
+  activation: relu
+  normalize_observations: false
+  tau: 0.005
+  critics: 2
+  policy_delay: 2
+  target_noise: 0.2  # in half-ranges of the action
+  target_noise_clip: 0.5
+
+preset:
+  random_steps: 1000

@@ -1,0 +1,18 @@
+# @package _global_
+# Vanilla policy gradient with a baseline and an entropy bonus.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: episodes
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.VPG
+  lr: 3.0e-3
+  hidden: [64, 64]
+  activation: tanh
+  normalize_observations: false
+  baseline_lr: 3.0e-3
+  baseline_steps: 10
+  gae_lambda: 1.0
+  entropy_bonus: 0.01
+  initial_log_std: 0.0

@@ -1,0 +1,3 @@
+# A fixed number of fresh steps from each env.
+_target_: longrein.buffers.Rollout
+length: ${oc.select:preset.rollout.length,128}

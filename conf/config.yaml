@@ -1,0 +1,33 @@
+defaults:
+  - _self_
+  - env: cartpole
+  - exploration: stochastic
+  - buffer: rollout
+  - reward_signal: [extrinsic]
+  - hook: []
+  - logger: none
+  - agent: ppo  # after the groups for which it picks a default
+  - optional tuned: ${agent}_${env}
+
+seed: 0
+steps: 100_000  # over all envs, rounded up to a whole rollout
+device: auto  # auto, cpu, cuda or cuda:N
+threads: 1
+compile: false
+
+eval:
+  every: 10_000  # 0: only at the end
+  episodes: 20
+  max_steps: 30_000  # stops an evaluation episode that would never end
+log:
+  every: 1000
+checkpoint:
+  every_seconds: 120
+
+# Agents and tuned presets put values for other groups here, under an option's name. An option reads only
+# its own section, so swapping a group never meets a key that was meant for another.
+preset: {}
+
+hydra:
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}

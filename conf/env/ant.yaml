@@ -1,0 +1,6 @@
+# Ant locomotion (continuous; mujoco extra).
+defaults:
+  - _base
+  - _self_
+
+id: Ant-v5

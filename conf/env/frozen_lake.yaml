@@ -1,0 +1,10 @@
+# A winding, firm FrozenLake that needs exploration; env.kwargs.desc sets the map.
+defaults:
+  - _base
+  - _self_
+
+id: FrozenLake-v1
+max_episode_steps: 30
+kwargs:
+  is_slippery: false
+  desc: [SFFFFF, HHHHHF, FFFFFF, FHHHHH, FFFFFG, HHHHHH]

@@ -1,0 +1,6 @@
+# Drive out of a valley (discrete).
+defaults:
+  - _base
+  - _self_
+
+id: MountainCar-v0

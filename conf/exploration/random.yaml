@@ -1,0 +1,2 @@
+# Uniformly random actions.
+_target_: longrein.exploration.Random

@@ -1,0 +1,2 @@
+# Only the run's own files.
+_target_: longrein.loggers.Logger

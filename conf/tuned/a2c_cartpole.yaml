@@ -1,0 +1,6 @@
+# @package _global_
+steps: 499_968
+eval: {every: 25_000}
+log: {every: 5000}
+agent:
+  lr: linear(1.0e-3, 0)

@@ -1,0 +1,6 @@
+# @package _global_
+steps: 199_680  # 195 rollouts
+agent:
+  lr: linear(1.0e-3, 0)
+  epochs: 4
+  entropy_bonus: 0.01

@@ -1,0 +1,6 @@
+# @package _global_
+steps: 500_000
+eval: {every: 25_000}
+log: {every: 5000}
+agent:
+  lr: linear(3.0e-3, 0)

@@ -1,0 +1,38 @@
+"""Longrein: reinforcement-learning experiments that compose, resume bit for bit, and run fast.
+
+Importing this package is cheap. PyTorch and Hydra load when a function needs them.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from longrein.errors import ConfigError, LongreinError
+
+if TYPE_CHECKING:
+    from longrein.loop import Experiment
+    from longrein.runs.saved_policy import SavedPolicy
+
+__all__ = ["ConfigError", "LongreinError", "build", "load", "train"]
+
+
+def train(overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Run or resume one experiment, as `longrein train` does, and return its summary."""
+    from longrein.config.compose import Composer
+
+    return Composer.from_arguments(overrides).train()
+
+
+def build(overrides: Sequence[str] = ()) -> "Experiment":
+    """An experiment's parts, checked and built but not run, for a loop of your own."""
+    from longrein.config import building
+    from longrein.config.compose import Composer
+
+    return building.build(Composer.from_arguments(overrides).config())
+
+
+def load(run_dir: str | Path, best: bool = False) -> "SavedPolicy":
+    """A run's last policy, or the one that evaluated best."""
+    from longrein.runs.saved_policy import SavedPolicy
+
+    return SavedPolicy(run_dir, best)

@@ -1,0 +1,12 @@
+"""Agents: a policy and the update that improves it."""
+
+from longrein.agents.a2c import A2C
+from longrein.agents.base import Agent
+from longrein.agents.dqn import DQN
+from longrein.agents.ppo import PPO
+from longrein.agents.reinforce import Reinforce
+from longrein.agents.sac import SAC
+from longrein.agents.td3 import TD3
+from longrein.agents.vpg import VPG
+
+__all__ = ["A2C", "DQN", "PPO", "SAC", "TD3", "VPG", "Agent", "Reinforce"]

@@ -1,0 +1,65 @@
+"""Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
+
+from torch import Tensor
+
+from longrein.agents._rollouts import estimate
+from longrein.agents.base import Agent
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.networks import MLP, Optimizer
+from longrein.networks.actors import StochasticActor
+
+
+class A2C(Agent):
+    """One joint step of actor and critic on each short rollout."""
+
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
+    transient = ("entropy_bonus",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 7e-4,
+        hidden: Widths = (64, 64),
+        activation: Activation = "tanh",
+        normalize_observations: bool = False,
+        gae_lambda: Fraction = 1.0,
+        entropy_bonus: Scheduled = 0.01,
+        value_weight: NonNegative = 0.5,
+        max_grad_norm: Positive | None = 0.5,
+        initial_log_std: Real = 0.0,
+    ) -> None:
+        super().__init__(context)
+        self.gae_lambda, self.value_weight = gae_lambda, value_weight
+        self.entropy_bonus = context.scheduled(entropy_bonus)
+        self.policy: StochasticActor = StochasticActor(
+            context, hidden, activation, normalize_observations, initial_log_std
+        )
+        self.critic = MLP(self.policy.encoder.size, hidden, context.heads.count, activation, output_gain=1.0)
+        self.critic.to(context.device)
+        parameters = [*self.policy.parameters(), *self.critic.parameters()]
+        self.optimizer = Optimizer(context, parameters, lr, max_grad_norm, eps=1e-5)
+        self.step = context.pure(self._step)
+
+    def learn(self, batch: Batch) -> Update:
+        return Update(self.step(batch))
+
+    def _step(self, batch: Batch) -> dict[str, Tensor]:
+        encoder = self.policy.encoder
+        samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=False)
+        features = encoder(samples.observation)
+        log_prob, entropies = self.policy.evaluate(features, samples.action)
+
+        policy_loss = -(log_prob * samples.advantage * samples.share).sum()
+        value_loss = ((self.critic(features) - samples.target).square().sum(-1) * samples.share).sum()
+        entropy = (entropies * samples.share).sum()
+        self.optimizer.minimize(policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropy)
+        return {
+            "policy_loss": policy_loss.detach(),
+            "value_loss": value_loss.detach(),
+            "entropy": entropy.detach(),
+        }

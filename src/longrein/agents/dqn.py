@@ -1,0 +1,106 @@
+"""Deep Q-networks (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016) and the dueling
+architecture (Wang et al., 2016) as options."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from longrein.agents.base import Agent
+from longrein.core import returns
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Count, Positive, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.networks import MLP, Encoder, Optimizer, Policy, Target
+
+
+class _QHead(nn.Module):
+    """From features to `[B, actions, S]`."""
+
+    def __init__(self, context: Context, inputs: int, hidden: Sequence[int], activation: str, dueling: bool) -> None:
+        super().__init__()
+        self._dueling = dueling
+        self._shape = (-1, context.spaces.actions.size + dueling, context.heads.count)
+        self.mlp = MLP(inputs, hidden, self._shape[1] * self._shape[2], activation, context.layer)
+        self.to(context.device)
+
+    def forward(self, features: Tensor) -> Tensor:
+        output = self.mlp(features).view(self._shape)
+        if not self._dueling:
+            return output
+        value, advantage = output[:, :1], output[:, 1:]
+        return value + advantage - advantage.mean(1, keepdim=True)
+
+
+class _QPolicy(Policy):
+    def __init__(self, context: Context, encoder: Encoder, head: _QHead) -> None:
+        super().__init__(encoder)
+        self.head = head
+        self._heads = context.heads
+
+    def values(self, inputs: Tree) -> Tensor:
+        return self._heads.combine(self.head(self.encoder(inputs)))
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.values(observation).argmax(-1)
+
+
+class DQN(Agent):
+    """Regresses the value of the action taken on a target network's value of the best next one."""
+
+    action_kinds = ("discrete",)
+    offers = (Trait.OFF_POLICY, Trait.ACTION_VALUES, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS)
+    needs = (Trait.TRANSITIONS,)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 5e-4,
+        hidden: Widths = (256, 256),
+        activation: Activation = "relu",
+        normalize_observations: bool = False,
+        double: bool = False,
+        dueling: bool = False,
+        target_every: Count = 250,
+        max_grad_norm: Positive | None = 10.0,
+    ) -> None:
+        super().__init__(context)
+        self.double, self.target_every = double, target_every
+        encoder = Encoder(context.spaces, normalize_observations).to(context.device)
+        # The twin is built, not copied, so that noisy layers give it noise of its own.
+        head, twin = (_QHead(context, encoder.size, hidden, activation, dueling) for _ in range(2))
+        self.policy: _QPolicy = _QPolicy(context, encoder, head)
+        self.target_encoder, self.target_head = Target(encoder), Target(head, twin)
+        self.optimizer = Optimizer(context, self.policy.parameters(), lr, max_grad_norm)
+        self.step = context.pure(self._step)
+
+    def learn(self, batch: Batch) -> Update:
+        metrics, td_error = self.step(batch)
+        if (self.updates + 1) % self.target_every == 0:
+            self.target_encoder.follow(1.0)
+            self.target_head.follow(1.0)
+        return Update(metrics, td_error)
+
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        heads = self.context.heads
+        observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
+        with torch.no_grad():
+            next_values = self.target_head(self.target_encoder(next_observation))  # [B, actions, S]
+            ranking = self.policy.values(next_observation) if self.double else heads.combine(next_values)
+            target = torch.addcmul(reward, discount, _at(next_values, ranking.argmax(-1)))  # [B, S]
+
+        value = _at(self.policy.head(self.policy.encoder(observation)), action)
+        loss = returns.weighted_mean(functional.huber_loss(value, target, reduction="none").sum(-1), batch.weight)
+        self.optimizer.minimize(loss)
+
+        value = heads.combine(value.detach())
+        return {"loss": loss.detach(), "value": value.mean()}, heads.combine(target) - value
+
+
+def _at(values: Tensor, action: Tensor) -> Tensor:
+    """From `[B, actions, S]` to `[B, S]`: every head's value of one action."""
+    return values.gather(1, action.view(-1, 1, 1).expand(-1, 1, values.shape[-1])).squeeze(1)

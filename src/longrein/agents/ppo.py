@@ -1,0 +1,86 @@
+"""Proximal Policy Optimization Algorithms (Schulman et al., 2017)."""
+
+import torch
+from torch import Tensor
+
+from longrein.agents._rollouts import Samples, estimate
+from longrein.agents.base import Agent
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.minibatches import minibatches
+from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.networks import MLP, Optimizer
+from longrein.networks.actors import StochasticActor
+
+_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
+
+
+class PPO(Agent):
+    """Several epochs of clipped policy-gradient steps on each rollout."""
+
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
+    transient = ("clip", "entropy_bonus")
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 3e-4,
+        hidden: Widths = (64, 64),
+        activation: Activation = "tanh",
+        normalize_observations: bool = False,
+        epochs: Count = 10,
+        batch_size: Count = 256,
+        clip: Scheduled = 0.2,
+        gae_lambda: Fraction = 0.95,
+        entropy_bonus: Scheduled = 0.0,
+        value_weight: NonNegative = 0.5,
+        max_grad_norm: Positive | None = 0.5,
+        initial_log_std: Real = 0.0,
+    ) -> None:
+        super().__init__(context)
+        self.epochs, self.batch_size = epochs, batch_size
+        self.gae_lambda, self.value_weight = gae_lambda, value_weight
+        self.clip, self.entropy_bonus = context.scheduled(clip), context.scheduled(entropy_bonus)
+        self.policy: StochasticActor = StochasticActor(
+            context, hidden, activation, normalize_observations, initial_log_std
+        )
+        self.critic = MLP(self.policy.encoder.size, hidden, context.heads.count, activation, output_gain=1.0)
+        self.critic.to(context.device)
+        parameters = [*self.policy.parameters(), *self.critic.parameters()]
+        self.optimizer = Optimizer(context, parameters, lr, max_grad_norm, eps=1e-5)
+        self.step = context.pure(self._step)
+
+    def learn(self, batch: Batch) -> Update:
+        encoder = self.policy.encoder
+        samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
+        with torch.no_grad():  # Nothing has changed since the policy acted, so these are its log-probs then.
+            old_log_prob, _ = self.policy.evaluate(encoder(samples.observation), samples.action)
+        results = [
+            self.step(samples, old_log_prob, rows, share)
+            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs)
+        ]
+        metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
+        return Update(metrics, gradient_steps=len(results))
+
+    def _step(self, samples: Samples, old_log_prob: Tensor, rows: Tensor, share: Tensor) -> Tensor:
+        def pick(column: Tensor) -> Tensor:
+            return column.index_select(0, rows)
+
+        features = self.policy.encoder(tree.apply(pick, samples.observation))
+        log_prob, entropies = self.policy.evaluate(features, pick(samples.action))
+        log_ratio = log_prob - pick(old_log_prob)
+        ratio, advantage = log_ratio.exp(), pick(samples.advantage)
+        clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
+
+        policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
+        value_loss = (self.critic(features) - pick(samples.target)).square().sum(-1)
+        losses = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies
+        self.optimizer.minimize((losses * share).sum())
+
+        with torch.no_grad():
+            columns = [policy_loss, value_loss, entropies, ratio - 1 - log_ratio, (ratio != clipped).float()]
+            return (torch.stack(columns) * share).sum(1)

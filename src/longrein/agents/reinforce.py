@@ -1,0 +1,57 @@
+"""REINFORCE (Williams, 1992)."""
+
+from torch import Tensor
+
+from longrein.agents.base import Agent
+from longrein.core import returns
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Real, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.networks import Optimizer
+from longrein.networks.actors import StochasticActor
+from longrein.networks.encoder import flatten
+
+
+class Reinforce(Agent):
+    """Follows each action's log-probability, weighted by the return that came after it. There is no
+    critic, so nothing is added for the rest of an episode that a time limit cut short."""
+
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 3e-3,
+        hidden: Widths = (64, 64),
+        activation: Activation = "tanh",
+        normalize_observations: bool = False,
+        standardize_returns: bool = True,
+        initial_log_std: Real = 0.0,
+    ) -> None:
+        super().__init__(context)
+        self.standardize_returns = standardize_returns
+        self.policy: StochasticActor = StochasticActor(
+            context, hidden, activation, normalize_observations, initial_log_std
+        )
+        self.optimizer = Optimizer(context, self.policy.parameters(), lr)
+        self.step = context.pure(self._step)
+
+    def learn(self, batch: Batch) -> Update:
+        return Update(self.step(batch))
+
+    def _step(self, batch: Batch) -> dict[str, Tensor]:
+        heads, mask = self.context.heads, batch.mask.flatten()
+        rewards = batch.signals * batch.mask.unsqueeze(-1)  # [B, T, S], an episode in each row
+        weight = heads.combine(returns.discounted_sum(rewards, heads.gamma.expand_as(rewards))).flatten()
+        if self.standardize_returns:
+            weight = returns.standardize(weight, mask)
+
+        features = self.policy.encoder(flatten(batch.observation))
+        log_prob, entropies = self.policy.evaluate(features, flatten(batch.action))
+        share = mask / mask.sum()
+        loss = -(log_prob * weight * share).sum()
+        self.optimizer.minimize(loss)
+        return {"policy_loss": loss.detach(), "entropy": (entropies.detach() * share).sum()}

@@ -1,0 +1,120 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from longrein.agents.base import Agent
+from longrein.core import returns
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Fraction, Positive, Real, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.networks import MLP, Critics, Encoder, Optimizer, Policy, Target
+from longrein.networks.distributions import HALF_LOG_2PI, Bounds
+
+
+class _SquashedGaussian(Policy):
+    def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
+        super().__init__(Encoder(context.spaces, normalize))
+        self.head = MLP(self.encoder.size, hidden, 2 * context.spaces.actions.size, activation, context.layer)
+        self.bounds = Bounds(context.spaces.actions)
+        self.to(context.device)
+
+    def _gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.head(features).chunk(2, -1)
+        return mean, log_std.clamp(-20, 2)
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.bounds.squash(self._gaussian(self.encoder(observation))[0])
+
+    def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
+        with torch.inference_mode():
+            mean, log_std = self._gaussian(self.encoder(inputs))
+            noise = torch.from_numpy(rng.standard_normal(mean.shape, dtype=np.float32)).to(mean.device)
+            return self.bounds.squash(torch.addcmul(mean, log_std.exp(), noise)).cpu().numpy()
+
+    def reparameterize(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A differentiable sample `[B, actions]` and its log-probability `[B]`."""
+        mean, log_std = self._gaussian(features)
+        raw = torch.addcmul(mean, log_std.exp(), noise)
+        log_prob = -0.5 * noise.square() - HALF_LOG_2PI - log_std - self.bounds.log_slope(raw)
+        return self.bounds.squash(raw), log_prob.sum(-1)
+
+
+class SAC(Agent):
+    """The entropy term counts once, whatever the reward signals' strengths. It rides on the first head."""
+
+    action_kinds = ("continuous",)
+    offers = (
+        Trait.OFF_POLICY,
+        Trait.STOCHASTIC_POLICY,
+        Trait.PLAIN_LAYERS,
+        Trait.TD_ERRORS,
+        Trait.VALUE_HEADS,
+    )
+    needs = (Trait.TRANSITIONS,)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 3e-4,
+        hidden: Widths = (256, 256),
+        activation: Activation = "relu",
+        normalize_observations: bool = False,
+        tau: Fraction = 0.005,
+        initial_temperature: Positive = 1.0,
+        target_entropy: Real | None = None,
+    ) -> None:
+        super().__init__(context)
+        size = context.spaces.actions.size
+        self.tau = tau
+        self.target_entropy = -float(size) if target_entropy is None else target_entropy
+        self.policy: _SquashedGaussian = _SquashedGaussian(context, hidden, activation, normalize_observations)
+        inputs = self.policy.encoder.size + size
+        self.critics = Critics(2, inputs, hidden, context.heads.count, activation).to(context.device)
+        self.target_critics = Target(self.critics)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(initial_temperature), device=context.device))
+        self.actor_optimizer = Optimizer(context, [*self.policy.head.parameters(), self.log_temperature], lr)
+        self.critic_optimizer = Optimizer(context, [*self.critics.parameters(), *self.policy.encoder.parameters()], lr)
+        self.critic_step = context.pure(self._critic_step)
+        self.actor_step = context.pure(self._actor_step)
+
+    def learn(self, batch: Batch) -> Update:
+        shape = (len(batch.mask), self.context.spaces.actions.size)
+        metrics, td_error, features = self.critic_step(batch, self.noise(*shape))
+        return Update({**metrics, **self.actor_step(features, self.noise(*shape))}, td_error)
+
+    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        heads, encoder = self.context.heads, self.policy.encoder
+        observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
+        with torch.no_grad():
+            next_features = encoder(next_observation)
+            next_action, log_prob = self.policy.reparameterize(next_features, noise)
+            next_value = heads.pessimistic(self.target_critics(next_features, next_action))  # [B, S]
+            entropy_term = -(self.log_temperature.exp() * log_prob).unsqueeze(-1) * heads.once
+            target = torch.addcmul(reward, discount, next_value + entropy_term)
+
+        features = encoder(observation)
+        values = self.critics(features, action)  # [critics, B, S]
+        loss = 0.5 * returns.weighted_mean((values - target).square().sum((0, 2)), batch.weight)
+        self.critic_optimizer.minimize(loss)
+
+        value = heads.combine(values.detach().mean(0))
+        metrics = {"critic_loss": loss.detach(), "value": value.mean()}
+        return metrics, heads.combine(target) - value, features.detach()
+
+    def _actor_step(self, features: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        temperature = self.log_temperature.detach().exp()
+        action, log_prob = self.policy.reparameterize(features, noise)
+        value = self.context.heads.combine(self.critics(features, action)).amin(0)
+        actor_loss = (temperature * log_prob - value).mean()
+        entropy = -log_prob.detach().mean()
+        self.actor_optimizer.minimize(actor_loss + self.log_temperature * (entropy - self.target_entropy))
+        self.target_critics.follow(self.tau)
+        return {"actor_loss": actor_loss.detach(), "entropy": entropy, "temperature": temperature}

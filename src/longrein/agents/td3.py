@@ -1,0 +1,101 @@
+"""Twin delayed DDPG (Fujimoto et al., 2018).
+
+With one critic, no delay and no target noise it is DDPG (Lillicrap et al., 2016). With `bc_alpha` it is
+TD3+BC (Fujimoto and Gu, 2021).
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longrein.agents.base import Agent
+from longrein.core import returns
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.networks import Critics, Optimizer, Target
+from longrein.networks.actors import DeterministicActor
+
+
+class TD3(Agent):
+    """Noise is measured in half-ranges of the action. An image encoder learns from the critics alone."""
+
+    action_kinds = ("continuous",)
+    offers = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS)
+    needs = (Trait.TRANSITIONS,)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 1e-3,
+        hidden: Widths = (256, 256),
+        activation: Activation = "relu",
+        normalize_observations: bool = False,
+        tau: Fraction = 0.005,
+        critics: Count = 2,
+        policy_delay: Count = 2,
+        target_noise: NonNegative = 0.2,
+        target_noise_clip: NonNegative = 0.5,
+        bc_alpha: Positive | None = None,
+    ) -> None:
+        super().__init__(context)
+        self.tau, self.policy_delay, self.bc_alpha = tau, policy_delay, bc_alpha
+        self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
+        self.policy: DeterministicActor = DeterministicActor(context, hidden, activation, normalize_observations)
+        inputs = self.policy.encoder.size + context.spaces.actions.size
+        self.critics = Critics(critics, inputs, hidden, context.heads.count, activation).to(context.device)
+        self.target_actor, self.target_critics = Target(self.policy.head), Target(self.critics)
+        self.actor_optimizer = Optimizer(context, self.policy.head.parameters(), lr)
+        self.critic_optimizer = Optimizer(context, [*self.critics.parameters(), *self.policy.encoder.parameters()], lr)
+        self.critic_step = context.pure(self._critic_step)
+        self.actor_step = context.pure(self._actor_step)
+
+    @classmethod
+    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
+        return {} if options["bc_alpha"] is None else {"bc_alpha": Trait.DATASET}
+
+    def learn(self, batch: Batch) -> Update:
+        noise = self.noise(len(batch.mask), self.context.spaces.actions.size)
+        metrics, td_error, features = self.critic_step(batch, noise)
+        if (self.updates + 1) % self.policy_delay == 0:
+            metrics = {**metrics, "actor_loss": self.actor_step(features, batch.action)}
+        return Update(metrics, td_error)
+
+    def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
+        """The target actor's action, smoothed."""
+        bounds, limit = self.policy.bounds, self.target_noise_clip
+        action = bounds.squash(self.target_actor(next_features))
+        return bounds.clip(action + (noise * self.target_noise).clamp(-limit, limit))
+
+    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        heads, encoder = self.context.heads, self.policy.encoder
+        observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
+        with torch.no_grad():
+            next_features = encoder(next_observation)
+            next_values = self.target_critics(next_features, self.next_action(next_features, noise))
+            target = torch.addcmul(reward, discount, heads.pessimistic(next_values))  # [B, S]
+
+        features = encoder(observation)
+        values = self.critics(features, action)  # [critics, B, S]
+        loss = returns.weighted_mean((values - target).square().sum((0, 2)), batch.weight)
+        self.critic_optimizer.minimize(loss)
+
+        value = heads.combine(values.detach().mean(0))
+        metrics = {"critic_loss": loss.detach(), "value": value.mean()}
+        return metrics, heads.combine(target) - value, features.detach()
+
+    def _actor_step(self, features: Tensor, actions: Tensor) -> Tensor:
+        action = self.policy.bounds.squash(self.policy.head(features))
+        value = self.context.heads.combine(self.critics.first(features, action))
+        loss = -value.mean()
+        if self.bc_alpha is not None:
+            cloning_loss = (action - actions[:, 0]).square().mean()
+            loss = self.bc_alpha * loss / (value.detach().abs().mean() + 1e-8) + cloning_loss
+        self.actor_optimizer.minimize(loss)
+        self.target_actor.follow(self.tau)
+        self.target_critics.follow(self.tau)
+        return loss.detach()

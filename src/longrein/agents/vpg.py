@@ -1,0 +1,68 @@
+"""The vanilla policy gradient with a learned baseline (Sutton et al., 2000) and an entropy bonus."""
+
+from torch import Tensor
+
+from longrein.agents._rollouts import Samples, estimate
+from longrein.agents.base import Agent
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Count, Fraction, Real, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.networks import MLP, Optimizer
+from longrein.networks.actors import StochasticActor
+
+
+class VPG(Agent):
+    """One policy step on each batch of trajectories, then a regression of the baseline on their returns."""
+
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
+    transient = ("entropy_bonus",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 3e-3,
+        hidden: Widths = (64, 64),
+        activation: Activation = "tanh",
+        normalize_observations: bool = False,
+        baseline_lr: Scheduled = 3e-3,
+        baseline_steps: Count = 10,
+        gae_lambda: Fraction = 1.0,
+        entropy_bonus: Scheduled = 0.01,
+        initial_log_std: Real = 0.0,
+    ) -> None:
+        super().__init__(context)
+        self.baseline_steps, self.gae_lambda = baseline_steps, gae_lambda
+        self.entropy_bonus = context.scheduled(entropy_bonus)
+        self.policy: StochasticActor = StochasticActor(
+            context, hidden, activation, normalize_observations, initial_log_std
+        )
+        self.baseline = MLP(self.policy.encoder.size, hidden, context.heads.count, activation, output_gain=1.0)
+        self.baseline.to(context.device)
+        self.policy_optimizer = Optimizer(context, self.policy.parameters(), lr)
+        self.baseline_optimizer = Optimizer(context, self.baseline.parameters(), baseline_lr)
+        self.policy_step = context.pure(self._policy_step)
+        self.baseline_step = context.pure(self._baseline_step)
+
+    def learn(self, batch: Batch) -> Update:
+        heads, encoder = self.context.heads, self.policy.encoder
+        samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
+        metrics, features = self.policy_step(samples)
+        for _ in range(self.baseline_steps):
+            value_loss = self.baseline_step(features, samples.target, samples.share)
+        return Update({**metrics, "value_loss": value_loss})
+
+    def _policy_step(self, samples: Samples) -> tuple[dict[str, Tensor], Tensor]:
+        features = self.policy.encoder(samples.observation)
+        log_prob, entropies = self.policy.evaluate(features, samples.action)
+        policy_loss = -(log_prob * samples.advantage * samples.share).sum()
+        entropy = (entropies * samples.share).sum()
+        self.policy_optimizer.minimize(policy_loss - self.entropy_bonus * entropy)
+        return {"policy_loss": policy_loss.detach(), "entropy": entropy.detach()}, features.detach()
+
+    def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor) -> Tensor:
+        loss = ((self.baseline(features) - target).square().sum(-1) * share).sum()
+        self.baseline_optimizer.minimize(loss)
+        return loss.detach()

@@ -1,0 +1,8 @@
+"""Buffers: they hold raw experience, and decide when there is something to learn from."""
+
+from longrein.buffers.base import Buffer
+from longrein.buffers.on_policy import Episodes, Rollout
+from longrein.buffers.prioritized import Prioritized
+from longrein.buffers.replay import Replay
+
+__all__ = ["Buffer", "Episodes", "Prioritized", "Replay", "Rollout"]

@@ -1,0 +1,125 @@
+"""Two ways to keep one leaf of each step's observation and next observation."""
+
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from longrein.core.spaces import is_image
+
+_SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
+
+
+class Pairs:
+    """Both in full: the fastest way for small observations."""
+
+    def __init__(self, space: gymnasium.Space, capacity: int) -> None:
+        self._now, self._next = (np.zeros((capacity, *(space.shape or ())), space.dtype) for _ in range(2))
+
+    def write(self, start: int, observation: np.ndarray, next_observation: np.ndarray) -> None:
+        slot = start % len(self._now)
+        self._now[slot : slot + len(observation)] = observation
+        self._next[slot : slot + len(observation)] = next_observation
+
+    def read(self, slots: np.ndarray) -> np.ndarray:
+        return self._now.take(slots, 0)
+
+    def read_next(self, slots: np.ndarray) -> np.ndarray:
+        return self._next.take(slots, 0)
+
+    def save(self, size: int) -> dict[str, Any]:
+        return {"now": self._now[:size], "next": self._next[:size]}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.write(0, state["now"], state["next"])
+
+
+class Frames:
+    """Each frame once, in a ring that steps refer to by frame number.
+
+    A frame is shared only after comparing it, so this is lossless whatever the env does. The ring grows
+    if episodes are so short, or stacks so irregular, that it would overwrite a frame still in use.
+    """
+
+    def __init__(self, space: gymnasium.Space, capacity: int, num_envs: int, frame_stack: int) -> None:
+        self._shape = space.shape or ()
+        self._num_envs = num_envs
+        self._stack = _stack(space, frame_stack)
+        count = math.ceil(capacity * _SPARE_FRAMES) + 2 * num_envs * self._stack
+        self._frames = np.zeros((count, math.prod(self._shape) // self._stack), space.dtype)
+        self._pushed = 0
+        self._now, self._next = (np.zeros((capacity, self._stack), np.int64) for _ in range(2))
+
+    def write(self, start: int, observation: np.ndarray, next_observation: np.ndarray) -> None:
+        capacity = len(self._now)
+        for position, now, after in zip(
+            range(start, start + len(observation)), observation, next_observation, strict=True
+        ):
+            if position % self._num_envs == 0:
+                self._make_room(position)
+            before = position - self._num_envs
+            known = self._next[before % capacity].tolist() if before >= 0 else []
+            numbers = self._store(now, known, repeats=True)
+            self._now[position % capacity] = numbers
+            self._next[position % capacity] = self._store(after, numbers[1:], repeats=False)
+
+    def read(self, slots: np.ndarray) -> np.ndarray:
+        return self._assemble(self._now[slots])
+
+    def read_next(self, slots: np.ndarray) -> np.ndarray:
+        return self._assemble(self._next[slots])
+
+    def save(self, size: int) -> dict[str, Any]:
+        ring = {"frames": self._frames[: self._pushed], "room": len(self._frames), "pushed": self._pushed}
+        return {"now": self._now[:size], "next": self._next[:size], **ring}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._frames = np.zeros((state["room"], self._frames.shape[1]), self._frames.dtype)
+        self._pushed = state["pushed"]
+        for array, name in ((self._frames, "frames"), (self._now, "now"), (self._next, "next")):
+            array[: len(state[name])] = state[name]
+
+    def _assemble(self, numbers: np.ndarray) -> np.ndarray:
+        return self._frames.take(numbers % len(self._frames), 0).reshape(numbers.shape[:-1] + self._shape)
+
+    def _store(self, observation: np.ndarray, known: list[int], repeats: bool) -> list[int]:
+        """Frame numbers for a stack. Frame i may be `known[i]` or, at a reset, repeat the one before."""
+        numbers: list[int] = []
+        for index, frame in enumerate(observation.reshape(self._stack, -1)):
+            for number in known[index : index + 1] + (numbers[-1:] if repeats else []):
+                if frame.tobytes() == self._frames[number % len(self._frames)].tobytes():
+                    break
+            else:
+                number = self._pushed
+                self._frames[number % len(self._frames)] = frame
+                self._pushed += 1
+            numbers.append(number)
+        return numbers
+
+    def _make_room(self, position: int) -> None:
+        """For one more step of every env. The steps that those replace hold the oldest frames in use."""
+        slot = position % len(self._now)
+        oldest = int(self._now[slot : slot + self._num_envs].min()) if position >= len(self._now) else 0
+        needed = self._pushed - oldest + 2 * self._num_envs * self._stack
+        if needed > len(self._frames):
+            old, self._frames = (
+                self._frames,
+                np.zeros((needed * 5 // 4, self._frames.shape[1]), self._frames.dtype),
+            )
+            for number in range(oldest, self._pushed):
+                self._frames[number % len(self._frames)] = old[number % len(old)]
+
+
+def column(space: gymnasium.Space, capacity: int, num_envs: int, frame_stack: int) -> Pairs | Frames:
+    return Frames(space, capacity, num_envs, frame_stack) if is_image(space) else Pairs(space, capacity)
+
+
+def bytes_per_step(space: gymnasium.Space, frame_stack: int) -> float:
+    size = math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
+    stack = _stack(space, frame_stack)
+    return size / stack * _SPARE_FRAMES + 16 * stack if is_image(space) else 2 * size
+
+
+def _stack(space: gymnasium.Space, frame_stack: int) -> int:
+    return frame_stack if space.shape and space.shape[0] == frame_stack else 1

@@ -1,0 +1,49 @@
+"""The interface of a buffer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from longrein.buffers.storage import Storage
+from longrein.core.component import Component, Context
+from longrein.core.experience import Batch, Step
+
+
+class Buffer(Component, ABC):
+    """A sampler over a `Storage`. A subclass writes `batches`."""
+
+    group = "buffer"
+
+    def __init__(self, context: Context, capacity: int) -> None:
+        super().__init__(context)
+        self.storage = Storage(context, context.dataset_steps or capacity)
+
+    @classmethod
+    def planned_capacity(cls, options: Mapping[str, Any], num_envs: int) -> tuple[str, int]:
+        """The config key that sets the capacity, and the steps that it stands for."""
+        return "capacity", options.get("capacity", 0)
+
+    def add(self, step: Step) -> None:
+        self.storage.add(step)
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """The batches that have come due since the last call: often none."""
+
+    def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
+        """The agent has just learned from `batch`."""
+
+    @property
+    def granularity(self) -> int:
+        """A run's steps are rounded up to a multiple of this."""
+        return self.context.num_envs
+
+    def stats(self) -> dict[str, float]:
+        """`size`, `episodes`, `mean_reward` and `mean_return` of what is held, in the env's own rewards.
+        A mean is absent while there is nothing to average."""
+        return self.storage.stats()
+
+    def metrics(self) -> dict[str, float]:
+        return self.stats() | super().metrics()

@@ -1,0 +1,75 @@
+"""Buffers that hand each step to the agent once, while it is fresh."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from longrein.buffers._episode_index import EpisodeIndex
+from longrein.buffers.base import Buffer
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.core.ranges import Count
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.errors import LongreinError
+
+
+class Rollout(Buffer):
+    """Yields `[num_envs, length]` steps each time that many have arrived."""
+
+    offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM)
+
+    def __init__(self, context: Context, *, length: Count = 128) -> None:
+        super().__init__(context, length * context.num_envs)
+        self.upcoming: Tree = None  # set while a full rollout waits
+
+    @classmethod
+    def planned_capacity(cls, options: Mapping[str, Any], num_envs: int) -> tuple[str, int]:
+        return "length", options["length"] * num_envs
+
+    @property
+    def granularity(self) -> int:
+        return self.storage.capacity
+
+    def add(self, step: Step) -> None:
+        self.storage.add(step)
+        self.upcoming = None if self.storage.added % self.storage.capacity else step.upcoming
+
+    def batches(self) -> Iterator[Batch]:
+        if self.upcoming is not None:
+            upcoming, self.upcoming = self.upcoming, None
+            slots = np.arange(self.storage.capacity).reshape(-1, self.storage.stride).T
+            yield self.storage.batch(slots, np.ones(slots.shape, bool), upcoming=upcoming)
+
+
+class Episodes(Buffer):
+    """Yields whole episodes, `episodes` at a time, one to a row and padded at the end.
+
+    With several envs, an episode that is under way during an update began under the policy before it.
+    """
+
+    offers = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES)
+
+    def __init__(self, context: Context, *, episodes: Count = 4, capacity: Count = 100_000) -> None:
+        super().__init__(context, capacity)
+        self.episodes = episodes
+        self.index = EpisodeIndex(context.num_envs)
+        self.waiting: list[tuple[int, int]] = []
+
+    def add(self, step: Step) -> None:
+        self.waiting += self.index.completed(step, self.storage.added)
+        self.storage.add(step)
+        if min(self.index.starts + [start for start, _ in self.waiting]) < self.storage.oldest:
+            raise LongreinError(
+                f"{self.episodes} whole episodes do not fit in buffer.capacity={self.storage.capacity} steps. "
+                "Raise it, or set env.max_episode_steps."
+            )
+
+    def batches(self) -> Iterator[Batch]:
+        while len(self.waiting) >= self.episodes:
+            starts, lengths = np.array(self.waiting[: self.episodes]).T[:, :, None]
+            del self.waiting[: self.episodes]
+            time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
+            positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
+            yield self.storage.batch(positions % self.storage.capacity, time < lengths)

@@ -1,0 +1,69 @@
+"""Prioritized Experience Replay (Schaul et al., 2016), the proportional variant."""
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from longrein.buffers._sum_tree import SumTree
+from longrein.buffers.replay import Replay
+from longrein.core import schedules
+from longrein.core.component import Context
+from longrein.core.experience import Batch
+from longrein.core.ranges import NonNegative, Positive, ScheduledFraction
+from longrein.core.traits import Trait
+from longrein.errors import NonFiniteError
+
+
+class Prioritized(Replay):
+    """Samples in proportion to `(|TD error| + epsilon) ** alpha`. A new step gets the largest priority
+    so far. Importance weights, with exponent `beta`, are scaled so that a batch's largest is 1."""
+
+    needs = (Trait.TD_ERRORS,)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        alpha: NonNegative = 0.6,
+        beta: ScheduledFraction = "linear(0.4, 1.0)",
+        epsilon: Positive = 1e-6,
+        **replay: Any,
+    ) -> None:
+        super().__init__(context, **replay)
+        self.alpha, self.beta, self.epsilon = alpha, schedules.parse(beta), epsilon
+        self.tree = SumTree(self.storage.capacity)
+        self.largest = 1.0  # before the exponent
+        self.entered = 0  # Steps enter the tree in bulk, when it is next used.
+
+    def sample(self) -> Batch:
+        self._enter_new_steps()
+        strata = (np.arange(self.batch_size) + self.rng.random(self.batch_size)) / self.batch_size
+        starts = self.tree.find(strata)
+        priorities = self.tree.weights[starts]
+        weight = ((priorities.min() / priorities) ** self.context.clock.read(self.beta)).astype(np.float32)
+        return self.storage.batch(*self.storage.windows(starts, self.n_step), weight=weight, slot=starts)
+
+    def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
+        assert batch.slot is not None and td_error is not None
+        self._enter_new_steps()
+        priorities = np.abs(td_error.detach().cpu().numpy(), dtype=np.float64) + self.epsilon
+        largest = float(priorities.max())
+        if not math.isfinite(largest):
+            raise NonFiniteError(f"A TD error became {largest}. Try a lower learning rate or smaller rewards.")
+        self.largest = max(self.largest, largest)
+        self.tree.set(batch.slot.cpu().numpy(), priorities**self.alpha)
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | {
+            "beta": self.context.clock.read(self.beta),
+            "largest_priority": self.largest,
+        }
+
+    def _enter_new_steps(self) -> None:
+        storage = self.storage
+        if self.entered < storage.added:
+            positions = np.arange(max(self.entered, storage.oldest), storage.added)
+            self.tree.set(positions % storage.capacity, self.largest**self.alpha)
+            self.entered = storage.added

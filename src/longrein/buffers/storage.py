@@ -1,0 +1,158 @@
+"""The one store behind every buffer."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from longrein.buffers import _observations
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.core.spaces import Spaces
+
+_BLOCK = 2048  # Statistics are summed per block of slots, and only changed blocks are summed again.
+
+
+class Storage:
+    """A ring of raw steps. The n-th step ever added has *position* n and lives in *slot* `n % capacity`.
+    Envs are interleaved, so the same env's next step is at position `n + num_envs`."""
+
+    def __init__(self, context: Context, capacity: int) -> None:
+        self._context = context
+        self.stride = context.num_envs
+        self.capacity = math.ceil(capacity / self.stride) * self.stride
+        self.added = 0
+        spaces = context.spaces
+        self._observations = tree.apply(
+            lambda leaf: _observations.column(leaf, self.capacity, self.stride, spaces.frame_stack),
+            spaces.layout,
+        )
+        self._leaves = tree.leaves(self._observations)
+        self.columns = {
+            name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in _columns(spaces).items()
+        }
+        self._block_sums = np.zeros((math.ceil(self.capacity / _BLOCK), 3))
+        self._summed = 0
+
+    @staticmethod
+    def bytes_per_step(spaces: Spaces) -> float:
+        leaves = tree.leaves(spaces.layout)
+        plain = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in _columns(spaces).values())
+        return plain + sum(_observations.bytes_per_step(leaf, spaces.frame_stack) for leaf in leaves)
+
+    @property
+    def size(self) -> int:
+        return min(self.added, self.capacity)
+
+    @property
+    def oldest(self) -> int:
+        """The position of the oldest step held."""
+        return self.added - self.size
+
+    def add(self, step: Step) -> None:
+        """Append a step of every env. With one env, the rows may also be consecutive steps."""
+        count, slot = len(step.reward), self.added % self.capacity
+        if slot + count > self.capacity:
+            self.add(step.rows(slice(self.capacity - slot)))
+            self.add(step.rows(slice(self.capacity - slot, None)))
+            return
+        if self.added and np.count_nonzero(step.time) < count:
+            self._close_abandoned(step.time[: self.stride] == 0)
+        pairs = zip(self._leaves, tree.leaves(step.observation), tree.leaves(step.next_observation), strict=True)
+        for leaf, observation, next_observation in pairs:
+            leaf.write(self.added, observation, next_observation)
+        slots = slice(slot, slot + count)
+        for name, column in self.columns.items():
+            column[slots] = getattr(step, name)
+        self.added += count
+
+    def done(self, slots: np.ndarray | slice) -> np.ndarray:
+        return self.columns["terminated"][slots] | self.columns["truncated"][slots]
+
+    def batch(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
+        """The steps at `[B, T]` slots, as tensors. `extras` are further fields of the batch, as arrays."""
+        tensors, columns = self._context.tensors, self.columns
+        return Batch(
+            tree.apply(lambda leaf: tensors(leaf.read(slots)), self._observations),
+            tensors(self._context.spaces.actions.to_agent(columns["action"].take(slots, 0))),
+            tensors(columns["reward"].take(slots)),
+            tree.apply(lambda leaf: tensors(leaf.read_next(slots)), self._observations),
+            tensors(columns["terminated"].take(slots)),
+            tensors(columns["truncated"].take(slots)),
+            tensors(mask),
+            **{name: tensors(value) for name, value in extras.items()},
+        )
+
+    def windows(self, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Slots and mask of windows from `starts` on. A window ends early with its episode, or at the
+        env's newest step."""
+        if length == 1:
+            return starts[:, None], np.ones((len(starts), 1), bool)
+        offsets = np.arange(length) * self.stride
+        slots = (starts[:, None] + offsets) % self.capacity
+        mask = offsets <= ((self.added - 1 - starts) % self.capacity)[:, None]
+        mask[:, 1:] &= ~np.logical_or.accumulate(self.done(slots[:, :-1]), 1)
+        last = (mask.sum(1, keepdims=True) - 1) * self.stride
+        return (starts[:, None] + np.minimum(offsets, last)) % self.capacity, mask
+
+    def stretches(self) -> Iterator[Step]:
+        """All that is held, env by env, an episode at a time. An env's first and last may be parts of one."""
+        for env in range(self.stride if self.added else 0):
+            slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity
+            for part in np.split(slots, np.flatnonzero(self.done(slots[:-1])) + 1):
+                after = tree.apply(lambda leaf, part=part: leaf.read_next(part), self._observations)
+                now = tree.apply(lambda leaf, part=part: leaf.read(part), self._observations)
+                plain: dict[str, Any] = {name: column[part] for name, column in self.columns.items()}
+                yield Step(observation=now, next_observation=after, upcoming=after, **plain)
+
+    def stats(self) -> dict[str, float]:
+        changed = np.arange(max(self._summed - self.stride, self.oldest), self.added) % self.capacity
+        self._summed = self.added
+        for block in np.unique(changed // _BLOCK).tolist():
+            slots = slice(block * _BLOCK, (block + 1) * _BLOCK)
+            returns = self.columns["env_return"][slots][self.done(slots)]
+            self._block_sums[block] = self.columns["env_reward"][slots].sum(), len(returns), returns.sum()
+        reward, episodes, returns = self._block_sums.sum(0).tolist()
+        stats: dict[str, float] = {"size": self.size, "episodes": int(episodes)}
+        if self.size:
+            stats["mean_reward"] = reward / self.size
+        if episodes:
+            stats["mean_return"] = returns / episodes
+        return stats
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "added": self.added,
+            "capacity": self.capacity,
+            "observations": [leaf.save(self.size) for leaf in self._leaves],
+            "columns": {name: column[: self.size] for name, column in self.columns.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.added, self._summed = state["added"], 0
+        for leaf, saved in zip(self._leaves, state["observations"], strict=True):
+            leaf.load(saved)
+        for name, column in self.columns.items():
+            column[: self.size] = state["columns"][name]
+
+    def _close_abandoned(self, starting: np.ndarray) -> None:
+        """An env may start an episode without having ended the last, after a resume that could not restore
+        it. Its last step then counts as truncated, so that no window or return runs across the gap."""
+        slot = (self.added - self.stride) % self.capacity
+        slots = slice(slot, slot + self.stride)
+        self.columns["truncated"][slots] |= starting & ~self.columns["terminated"][slots]
+
+
+def _columns(spaces: Spaces) -> dict[str, tuple[tuple[int, ...], Any]]:
+    return {
+        "action": (spaces.actions.shape, spaces.actions.dtype),
+        "reward": ((), np.float32),
+        "terminated": ((), bool),
+        "truncated": ((), bool),
+        "time": ((), np.int32),
+        "env_action": (spaces.actions.shape, spaces.action.dtype),
+        "env_reward": ((), np.float64),
+        "env_return": ((), np.float64),
+    }

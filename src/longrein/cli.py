@@ -1,0 +1,82 @@
+"""The `longrein` command. Each command imports what it needs when it runs, so `--help` is instant."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from longrein.errors import LongreinError
+
+_TRAIN_EXAMPLES = """examples:
+  longrein train agent=td3 env=pendulum exploration=ou buffer=prioritized
+  longrein train env=gym env.id=my_module:MyEnv-v0 steps=1e6 hydra.run.dir=runs/mine
+
+`longrein list` shows every group's options, and `--cfg job` every key of an experiment."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if unknown := [item for item in rest if item.startswith("-") or not hasattr(options, "overrides")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if rest:  # overrides that follow a flag
+        options.overrides += rest
+    try:
+        importlib.import_module(f"longrein.commands.{options.module}").main(options)
+    except LongreinError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("longrein", description="Reinforcement-learning experiments.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, about: str, epilog: str | None = None) -> Callable[..., argparse.Action]:
+        layout = argparse.RawDescriptionHelpFormatter
+        added = commands.add_parser(name, help=about, description=about, epilog=epilog, formatter_class=layout)
+        added.set_defaults(module=module)
+        return added.add_argument
+
+    config_dir = {
+        "action": "append",
+        "type": Path,
+        "default": [],
+        "metavar": "DIR",
+        "help": "your own config files",
+    }
+
+    add = command("train", "train", "Run an experiment.", _TRAIN_EXAMPLES)
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    add("--config-dir", "-cd", **config_dir)
+    add("--config-name", "-cn", default="config", metavar="NAME", help="a primary config of your own")
+    add("--cfg", "-c", nargs="?", const="job", choices=["job"], help="print the checked config and stop")
+    add("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's habit: --cfg always resolves
+
+    add = command("resume", "resume", "Continue a run from its stored config.")
+    add("directory", type=Path, metavar="DIR")
+    add(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="steps, device, threads, compile, logger, checkpoint.*",
+    )
+
+    add = command("eval", "evaluate", "Evaluate a run's saved policy.")
+    add("run", type=Path, metavar="RUN")
+    add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
+    add("--best", action="store_true", help="the policy that evaluated best, not the last")
+
+    add = command("list", "list_options", "Show every group's options.")
+    add("--config-dir", "-cd", **config_dir)
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"should be a whole number of at least 1, not {text}")
+    return int(text)

@@ -1,0 +1,39 @@
+"""The config files that ship with the package, read without composing them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+GROUPS = ("agent", "exploration", "reward_signal", "buffer", "env", "hook", "logger", "launcher", "sweep")
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A checkout keeps these folders at its root; a wheel holds them inside the package.
+_ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]
+CONF, SWEEPS = _ROOT / "conf", _ROOT / "sweeps"
+
+
+def options(group: str, config_dirs: Sequence[Path] = ()) -> dict[str, Path]:
+    """A group's option files by name. Names that start with `_` are shared parts, not options."""
+    folders = [*(folder / group for folder in config_dirs), SWEEPS if group == "sweep" else CONF / group]
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("[!_]*.yaml"))}
+
+
+def description(path: Path) -> str:
+    """A file's first line of comment."""
+    for line in path.read_text(encoding="utf-8-sig").splitlines():
+        if line.startswith("#") and "@package" not in line:
+            return line.lstrip("# ")
+    return ""
+
+
+def read(group: str, name: str) -> dict[str, Any]:
+    return yaml.safe_load(options(group)[name].read_text(encoding="utf-8")) or {}
+
+
+def agent_choices(agent: str) -> dict[str, str]:
+    """The options of other groups that a shipped agent picks."""
+    entries = read("agent", agent)["defaults"] if agent in options("agent") else []
+    picks = [entry for entry in entries if isinstance(entry, dict)]
+    return {key.removeprefix("override /"): value for pick in picks for key, value in pick.items()}

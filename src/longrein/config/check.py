@@ -1,0 +1,167 @@
+"""The one check before anything starts. It lists every problem, and returns the config in full."""
+
+import importlib.util
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from longrein.agents import Agent
+from longrein.buffers import Buffer
+from longrein.buffers.storage import Storage
+from longrein.config import catalog, schema, settings
+from longrein.config.compatibility import Part, Selection, conflicts
+from longrein.config.problems import Problem, Refusal, override
+from longrein.core.spaces import Spaces
+from longrein.envs import GymEnv
+from longrein.errors import ConfigError, missing_extra
+from longrein.exploration import Exploration
+from longrein.hooks import Hook
+from longrein.loggers import Logger
+from longrein.reward_signals import RewardSignal
+
+_SINGLE = {"agent": Agent, "exploration": Exploration, "buffer": Buffer, "env": GymEnv, "logger": Logger}
+_LISTED = {"reward_signal": RewardSignal, "hook": Hook}
+
+
+def check(
+    config: dict[str, Any], typed: Collection[str] = (), remote: bool = False, memory: float | None = None
+) -> dict[str, Any]:
+    """`typed` are the keys of the command line. A `remote` run is for another machine, with `memory` bytes."""
+    checker = _Checker(config)
+    checker.settings()
+    parts = {group: checker.single(group) for group in _SINGLE}
+    listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
+    checker.signals_present()
+    env, agent, exploration, buffer = (parts[group] for group in ("env", "agent", "exploration", "buffer"))
+    spaces = checker.spaces(env)
+    num_envs = env.options["num_envs"] if env else 1
+
+    for part in (agent, exploration, buffer, *listed):
+        for cause, values in part.cls.option_conflicts(part.options, num_envs) if part else ():
+            fix = tuple(override(f"{part.key}.{name}", value) for name, value in values.items())  # type: ignore[union-attr]
+            checker.problems.append(Problem(f"{part}: {cause}.", fix))
+    if agent and exploration and buffer:
+        active = tuple(part for part in listed if part.options.get("strength") != 0)
+        kind = spaces.actions.kind if spaces else None
+        checker.problems += conflicts(Selection(agent, exploration, buffer, active, kind))
+    if buffer and spaces:
+        checker.memory(buffer, spaces, num_envs, memory if remote else _memory_here())
+    if not remote:
+        checker.device()
+    if checker.problems:
+        raise Refusal(checker.problems)
+    return checker.result
+
+
+class _Checker:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config = config
+        self.result: dict[str, Any] = {"groups": config["groups"]}
+        self.problems: list[Problem] = []
+
+    def settings(self) -> None:
+        nested = ("groups", *_SINGLE, *_LISTED, *settings.SECTIONS)
+        top = {key: value for key, value in self.config.items() if key not in nested}
+        known = [*schema.options_of(settings.Top), *nested[1:]]
+        for key in set(top) - set(known):
+            self.problems.append(schema.unknown_key("", key, top.pop(key), known, "the config"))
+        self.result |= self._validate(settings.Top, top, "", "the config")
+        for name, section in settings.SECTIONS.items():
+            values = self._mapping(name, self.config.get(name, {}))
+            self.result[name] = self._validate(section, values, f"{name}.", name)
+
+    def single(self, group: str) -> Part | None:
+        values = self._mapping(group, self.config.get(group, {}))
+        name = self.config["groups"].get(group) or str(values.get("_target_"))
+        part = self._part(Part(group, name, _SINGLE[group], values))
+        if part:
+            self.result[group] = {"_target_": values["_target_"], **part.options}
+        return part
+
+    def listed(self, group: str) -> list[Part]:
+        self.result[group], parts = {}, []
+        entries = self._mapping(group, self.config.get(group) or {})
+        chosen = [name for name, values in entries.items() if isinstance(values, dict) and "_target_" in values]
+        for name, values in entries.items():
+            if name in chosen:
+                if part := self._part(Part(group, name, _LISTED[group], values)):
+                    self.result[group][name] = {"_target_": values["_target_"], **part.options}
+                    parts.append(part)
+            elif name in catalog.options(group):
+                cause = f"{group}.{name} is configured, but not selected."
+                self.problems.append(Problem(cause, (override(group, [*chosen, name]),)))
+            else:
+                self.problems.append(schema.unknown_key(f"{group}.", name, values, chosen, group))
+        return parts
+
+    def signals_present(self) -> None:
+        signals = self.result["reward_signal"]
+        if not self.config.get("reward_signal"):
+            self.problems.append(Problem("There is no reward signal.", ("reward_signal=[extrinsic]",)))
+        elif signals and all(options.get("strength") == 0 for options in signals.values()):
+            fix = override(f"reward_signal.{next(iter(signals))}.strength", 1)
+            self.problems.append(Problem("There is no reward signal: every strength is 0.", (fix,)))
+
+    def spaces(self, env: Part | None) -> Spaces | None:
+        try:
+            return env.cls(**env.options).spaces() if env else None
+        except ConfigError as error:
+            self.problems.append(Problem(str(error)))
+            return None
+
+    def memory(self, buffer: Part, spaces: Spaces, num_envs: int, available: float | None) -> None:
+        key, steps = buffer.cls.planned_capacity(buffer.options, num_envs)
+        needed = steps * Storage.bytes_per_step(spaces)
+        if available and needed > available:
+            fitting = float(f"{buffer.options[key] * available / needed / 2:.0e}")
+            cause = f"{buffer} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB."
+            self.problems.append(Problem(cause, (override(f"buffer.{key}", int(fitting)),)))
+
+    def device(self) -> None:
+        name, count = self.result["device"], torch.cuda.device_count()
+        if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= count:
+            self.problems.append(Problem(f"device={name}, but PyTorch sees {count} GPUs here.", ("device=auto",)))
+
+    def _part(self, blank: Part) -> Part | None:
+        """`blank` holds the group's base class and the raw values."""
+        values = dict(blank.options)
+        target = values.pop("_target_", None)
+        if target is None:
+            self.problems.append(Problem(f"{blank} has no _target_ that names its class."))
+            return None
+        try:
+            cls = schema.locate(target)
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
+            advice = "Its module must be installed, or lie in the working directory or a --config-dir."
+            self.problems.append(Problem(f"{blank.key}._target_={target} cannot be imported: {error}. {advice}"))
+            return None
+        if not (isinstance(cls, type) and issubclass(cls, blank.cls)):
+            base = f"{blank.cls.__module__.rpartition('.')[0]}.{blank.cls.__name__}"
+            self.problems.append(Problem(f"{blank.key}._target_={target} must be a subclass of {base}."))
+            return None
+        if missing := sorted(getattr(cls, "__abstractmethods__", ())):
+            self.problems.append(Problem(f"{blank.key}._target_={target} must define {', '.join(missing)}."))
+        if (extra := getattr(cls, "extra", None)) and importlib.util.find_spec(extra) is None:
+            self.problems.append(Problem(missing_extra(str(blank), extra)))
+        return Part(blank.group, blank.name, cls, self._validate(cls, values, f"{blank.key}.", str(blank)))
+
+    def _validate(self, cls: type, values: dict[str, Any], prefix: str, owner: str) -> dict[str, Any]:
+        result, problems = schema.validate(cls, values, prefix, owner)
+        self.problems += problems
+        return result
+
+    def _mapping(self, key: str, values: Any) -> dict[str, Any]:
+        if isinstance(values, dict):
+            return values
+        self.problems.append(Problem(f"{override(key, values)}: {key} holds keys, so write {key}.KEY=VALUE."))
+        return {}
+
+
+def _memory_here() -> float:
+    """The machine's memory, or a container's limit if that is lower."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    return min(psutil.virtual_memory().total, int(text) if text.isdigit() else float("inf"))

@@ -1,0 +1,130 @@
+"""Which components go together, worked out from what they declare."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from longrein.config import catalog, schema
+from longrein.config.problems import Problem, override
+from longrein.core.traits import Trait
+
+_STAND_IN_AGENTS = ("ppo", "dqn", "td3", "sac")
+_DATA = (Trait.DATASET, Trait.DEMONSTRATIONS)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A chosen option of a group."""
+
+    group: str
+    name: str
+    cls: Any
+    options: dict[str, Any]
+
+    @classmethod
+    def shipped(cls, group: str, name: str) -> "Part":
+        values = catalog.read(group, name)
+        values = values.get(group) or values.get(name) or values
+        target = schema.locate(values["_target_"])
+        defaults = {key: option.default for key, option in schema.options_of(target).items()}
+        return cls(group, name, target, defaults | {k: v for k, v in values.items() if "${" not in str(v)})
+
+    @property
+    def listed(self) -> bool:
+        return self.group in ("reward_signal", "hook")
+
+    @property
+    def key(self) -> str:
+        return f"{self.group}.{self.name}" if self.listed else self.group
+
+    def __str__(self) -> str:
+        return f"{self.group} {self.name}" if self.listed else f"{self.group}={self.name}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An experiment, as far as compatibility goes. `action_kind` is None when the env could not be made."""
+
+    agent: Part
+    exploration: Part
+    buffer: Part
+    listed: tuple[Part, ...] = ()  # reward signals and hooks
+    action_kind: str | None = None
+    dataset: bool = False
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.agent, self.exploration, self.buffer, *self.listed)
+
+    @property
+    def on_offer(self) -> set[Trait]:
+        return {trait for part in self.parts for trait in part.cls.offers} | set(_DATA if self.dataset else ())
+
+    def clashes(self) -> Iterator[tuple[Part, str]]:
+        """Each clash, with the part that should give way. The agent does so only to env and dataset."""
+        on_offer = self.on_offer
+        if self.dataset and Trait.OFF_POLICY not in on_offer:
+            yield self.agent, f"{self.agent} learns only from its own fresh experience, not from a dataset."
+        for part in self.parts:
+            if self.action_kind not in (None, *part.cls.action_kinds):
+                kinds = " or ".join(part.cls.action_kinds)
+                yield part, f"{part} takes {kinds} actions, but the env's are {self.action_kind}."
+            for trait in part.cls.needs:
+                if trait not in on_offer and trait not in _DATA:
+                    other = {"buffer": self.buffer, "exploration": self.exploration}.get(trait.source, self.agent)
+                    yield (
+                        other if part is self.agent else part,
+                        f"{part} needs {trait}, which rules out {other}.",
+                    )
+
+
+def conflicts(selection: Selection) -> list[Problem]:
+    """Every conflict. Adding all their fixes to the command gives a valid experiment."""
+    repaired = _repair(selection)
+    swaps = {new.group: str(new) for old, new in zip(selection.parts, repaired.parts, strict=True) if new is not old}
+    problems = []
+    for part, cause in selection.clashes():
+        if not part.listed:
+            alone = part.group in swaps and part.group != "agent"
+            problems.append(Problem(cause, (swaps[part.group],) if alone else tuple(swaps.values())))
+
+    unwanted = [(part, cause) for part, cause in repaired.clashes() if part.listed]
+    dropped = [part for part, _ in unwanted]
+    for part, cause in unwanted:
+        kept = [other.name for other in selection.listed if other.group == part.group and other not in dropped]
+        problems.append(Problem(cause, (override(part.group, kept or ["extrinsic"] * (part.group != "hook")),)))
+
+    on_offer = repaired.on_offer
+    for part in repaired.parts:
+        needs = [(None, trait) for trait in part.cls.needs if trait in _DATA]
+        for name, trait in [*needs, *part.cls.option_needs(part.options).items()]:
+            if trait in on_offer or part in dropped:
+                continue
+            if trait in _DATA:
+                problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH",)))
+            else:
+                key, default = f"{part.key}.{name}", schema.options_of(part.cls)[str(name)].default
+                other = repaired.buffer if trait.source == "buffer" else repaired.agent
+                cause = f"{override(key, part.options[str(name)])} needs {trait}, which rules out {other}."
+                problems.append(Problem(cause, (override(key, default),)))
+    return problems
+
+
+def _repair(selection: Selection) -> Selection:
+    """The nearest selection whose agent, exploration and buffer go together."""
+    for group in ("agent", "exploration", "buffer"):
+        if not _blames(selection, group):
+            continue
+        if group == "agent":
+            names = list(_STAND_IN_AGENTS)
+        else:
+            usual = catalog.agent_choices(selection.agent.name).get(group)
+            names = sorted(catalog.options(group), key=lambda name: name != usual)
+        candidates = [replace(selection, **{group: Part.shipped(group, name)}) for name in names]  # type: ignore[arg-type]
+        fitting = [candidate for candidate in candidates if not _blames(candidate, group)]
+        selection = min(fitting, key=lambda candidate: len(list(candidate.clashes())), default=selection)
+    return selection
+
+
+def _blames(selection: Selection, group: str) -> bool:
+    return any(part.group == group for part, _ in selection.clashes())

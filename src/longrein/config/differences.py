@@ -1,0 +1,29 @@
+"""Comparing configs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from longrein.config.problems import text
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key."""
+    flat = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """Each differing key with both values as text. A swapped component is one difference, not many."""
+    if prefix in ("hook.", "reward_signal.") and list(old) != list(new):
+        yield prefix[:-1], text(list(old)), text(list(new))
+    elif old.get("_target_") != new.get("_target_"):
+        yield prefix[:-1], str(old.get("_target_")), str(new.get("_target_"))
+    else:
+        for key in {**old, **new}:
+            before, after = old.get(key, "absent"), new.get(key, "absent")
+            if isinstance(before, dict) and isinstance(after, dict):
+                yield from differences(before, after, f"{prefix}{key}.")
+            elif before != after:
+                yield f"{prefix}{key}", text(before), text(after)

@@ -1,0 +1,39 @@
+"""What the check found."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from longrein.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Problem:
+    cause: str
+    fix: tuple[str, ...] = ()  # overrides to add
+
+    def __str__(self) -> str:
+        return self.cause + (f"  Fix: {shlex.join(self.fix)}" if self.fix else "")
+
+
+class Refusal(ConfigError):
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = list(dict.fromkeys(problems))
+
+    def __str__(self) -> str:
+        return "\n".join(["This experiment cannot start:", *(f"  - {problem}" for problem in self.problems)])
+
+
+def override(key: str, value: Any) -> str:
+    """`key=value` as one would type it."""
+    return f"{key}={text(value)}"
+
+
+def text(value: Any) -> str:
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(text, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{text(item)}" for key, item in value.items()) + "}"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,94 @@
+"""A constructor's signature is its config's schema: names, types, ranges and defaults."""
+
+import difflib
+import functools
+import inspect
+import pkgutil
+import typing
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from longrein.config.problems import Problem, override
+
+REQUIRED = inspect.Parameter.empty
+
+
+class Option(NamedTuple):
+    type: TypeAdapter
+    default: Any
+
+
+def locate(target: str) -> Any:
+    return pkgutil.resolve_name(target)
+
+
+@functools.cache
+def options_of(cls: type) -> dict[str, Option]:
+    """The constructor's arguments besides the context. Through `**kwargs` it has its base class's too."""
+    options: dict[str, Option] = {}
+    for base in cls.__mro__[:-1]:
+        if (constructor := vars(base).get("__init__")) is None:
+            continue
+        try:
+            hints = typing.get_type_hints(constructor, include_extras=True)
+        except NameError:  # names imported for type checkers only
+            hints = {}
+        parameters = list(inspect.signature(constructor).parameters.values())[1:]
+        if parameters and parameters[0].kind is not inspect.Parameter.KEYWORD_ONLY:
+            parameters = parameters[1:]
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                options.setdefault(parameter.name, Option(_adapter(hints.get(parameter.name, Any)), parameter.default))
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return options
+
+
+def validate(cls: type, values: Mapping[str, Any], prefix: str, owner: str) -> tuple[dict[str, Any], list[Problem]]:
+    """The values in their declared types, with defaults filled in for absent and invalid ones."""
+    options, result, problems = options_of(cls), {}, []
+    for name, value in values.items():
+        if name not in options:
+            problems.append(unknown_key(prefix, str(name), value, list(options), owner))
+    for name, option in options.items():
+        has_default = option.default is not REQUIRED
+        if name not in values and not has_default:
+            problems.append(Problem(f"{owner} needs a value for {prefix}{name}."))
+            continue
+        value = values.get(name, option.default)
+        try:
+            result[name] = to_jsonable_python(option.type.validate_python(value), serialize_unknown=True)
+        except ValidationError as error:
+            if name in values:
+                reason = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
+                reason = reason.replace("a valid tuple", "a list, such as [64,64]")
+                fix = (override(prefix + name, option.default),) if has_default else ()
+                problems.append(Problem(f"{override(prefix + name, value)}: it {reason}.", fix))
+            if has_default:
+                result[name] = option.default
+    return result, problems
+
+
+def unknown_key(prefix: str, name: str, value: Any, known: list[str], owner: str) -> Problem:
+    if name in ("gamma", "discount") and "gamma" not in known:
+        cause = f"{prefix}{name} does not exist: each reward signal has its own gamma."
+        return Problem(f"{cause} Write {override('reward_signal.extrinsic.gamma', value)} instead.")
+    synonyms = {
+        "learning_rate": "lr",
+        "total_steps": "steps",
+        "n_envs": "num_envs",
+        "buffer_size": "capacity",
+    }
+    close = difflib.get_close_matches(synonyms.get(name, name), known, 1)
+    advice = f"Did you mean {prefix}{close[0]}?" if close else f"Its keys: {', '.join(known) or 'none'}."
+    return Problem(f"{prefix}{name} is not a key of {owner}. {advice}")
+
+
+def _adapter(hint: Any) -> TypeAdapter:
+    try:
+        return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True))
+    except TypeError:  # dataclasses and models bring their own settings
+        return TypeAdapter(hint)

@@ -1,0 +1,1 @@
+"""The vocabulary that all components share, and the pure maths."""

@@ -1,0 +1,91 @@
+"""Actions in their three forms.
+
+- *Agent form:* choices counted from 0, or a flat float32 vector whose bounded entries span [-1, 1].
+- *Stored form:* the env's own scale and shape, not clipped. Hooks and buffers see this one.
+- *Env form:* the stored form, clipped and cast so that it lies inside the action space.
+
+Every method takes any leading batch dimensions.
+"""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+ActionKind: TypeAlias = Literal["discrete", "continuous", "multi-discrete"]
+
+_HUGE = 1e30  # Envs often write "unbounded" as the largest float32.
+
+
+class DiscreteActions:
+    """One choice (Discrete) or several at once (MultiDiscrete, MultiBinary)."""
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        self.kind: ActionKind = "discrete" if isinstance(space, spaces.Discrete) else "multi-discrete"
+        self.shape: tuple[int, ...] = space.shape or ()
+        self.dtype = np.dtype(space.dtype)
+        self.counts, self._start = choices(space)
+        self.size = int(self.counts.sum())
+
+    def to_stored(self, action: np.ndarray) -> np.ndarray:
+        return (action + self._start).astype(self.dtype, copy=False)
+
+    def to_env(self, stored: np.ndarray) -> np.ndarray:
+        return stored
+
+    def to_agent(self, stored: np.ndarray) -> np.ndarray:
+        return stored - self._start
+
+    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.integers(self.counts, size=(count, *self.shape))
+
+
+class ContinuousActions:
+    """A Box of any shape and bounds. An entry with an infinite bound keeps the env's units."""
+
+    kind: ActionKind = "continuous"
+
+    def __init__(self, space: spaces.Box) -> None:
+        self._space = space
+        self.shape = space.shape
+        self.dtype = np.dtype(np.float64 if space.dtype == np.float64 else np.float32)
+        self.size = int(np.prod(space.shape))
+        low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
+        has_low, has_high = low > -_HUGE, high < _HUGE
+        self.bounded = has_low & has_high
+        low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+        centre = np.select([self.bounded, has_low, has_high], [(low + high) / 2, low + 1, high - 1], 0)
+        self.centre = centre.astype(self.dtype)
+        self.scale = np.where(self.bounded & (high > low), (high - low) / 2, 1).astype(self.dtype)
+        # The bounds in agent form.
+        self.low = np.where(has_low, -1, -np.inf).astype(np.float32)
+        self.high = np.where(has_high, 1, np.inf).astype(np.float32)
+
+    def to_stored(self, action: np.ndarray) -> np.ndarray:
+        return (action * self.scale + self.centre).reshape(action.shape[:-1] + self.shape)
+
+    def to_env(self, stored: np.ndarray) -> np.ndarray:
+        space = self._space
+        if space.dtype.kind != "f":
+            stored = np.rint(stored)
+        return np.minimum(np.maximum(stored, space.low), space.high).astype(space.dtype, copy=False)
+
+    def to_agent(self, stored: np.ndarray) -> np.ndarray:
+        flat = stored.reshape(*stored.shape[: stored.ndim - len(self.shape)], self.size)
+        return ((flat - self.centre) / self.scale).astype(np.float32, copy=False)
+
+    def clip(self, action: np.ndarray) -> np.ndarray:
+        """Clip an action in agent form."""
+        return np.minimum(np.maximum(action, self.low), self.high)
+
+    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.random((count, self.size), dtype=np.float32) * 2 - 1
+
+
+def choices(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """How many values each entry of a discrete space takes, and its first value."""
+    if isinstance(space, spaces.Discrete):
+        return np.array(space.n, np.int64), np.array(space.start, np.int64)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.astype(np.int64), space.start.astype(np.int64)
+    return np.full(space.shape or (), 2, np.int64), np.zeros(space.shape or (), np.int64)

@@ -1,0 +1,96 @@
+"""The base of every agent, exploration, reward signal, buffer and hook."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from longrein.core import randomness, tree
+from longrein.core.actions import ActionKind
+from longrein.core.clock import Clock
+from longrein.core.heads import Heads
+from longrein.core.means import Means
+from longrein.core.spaces import Spaces
+from longrein.core.state import Stateful
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+
+LayerFactory: TypeAlias = Callable[[int, int, bool], nn.Module]  # inputs, outputs, whether it is hidden
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def plain_layer(inputs: int, outputs: int, hidden: bool) -> nn.Module:
+    return nn.Linear(inputs, outputs)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a component may know about the run that it is part of."""
+
+    spaces: Spaces
+    num_envs: int = 1
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    clock: Clock = field(default_factory=Clock)
+    heads: Heads = field(default_factory=Heads)
+    layer: LayerFactory = plain_layer  # builds the policy's layers; the exploration chooses it
+    dataset_steps: int | None = None  # the size of the dataset, when learning offline
+    compile: bool = False
+    name: str = ""  # tells apart the random streams of components of one group
+
+    def tensors(self, arrays: Tree) -> Tree:
+        """NumPy arrays as tensors on the run's device."""
+        if not isinstance(arrays, np.ndarray):
+            return tree.apply(self.tensors, arrays)
+        tensor = torch.from_numpy(arrays)
+        return tensor if self.device.type == "cpu" else tensor.to(self.device, non_blocking=True)
+
+    def scheduled(self, value: float | str) -> torch.Tensor:
+        """A scalar tensor that follows a schedule."""
+        return self.clock.follow(value, self.device)
+
+    def pure(self, step: Function) -> Function:
+        """Mark a function as a pure tensor step: static shapes, no `.item()`, no branch on data, no
+        Python state, noise passed in."""
+        return step
+
+
+class Component(Stateful):
+    """A part of an experiment. Its constructor takes a `Context`, then its config as keywords."""
+
+    group: ClassVar[str]
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
+    offers: ClassVar[tuple[Trait, ...]] = ()
+    needs: ClassVar[tuple[Trait, ...]] = ()
+    transient: ClassVar[tuple[str, ...]] = ("context",)
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.rng = randomness.stream(context.seed, f"{self.group}/{context.name}")
+        learns = self.group in ("agent", "reward_signal")
+        self.logged = Means(guard=(context.name or self.group) if learns else None)
+
+    @classmethod
+    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
+        """Further needs that arise from config keys which have left their default, by key."""
+        return {}
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], num_envs: int) -> list[tuple[str, dict[str, Any]]]:
+        """Config values that are valid alone but not together: what is wrong, and values that fix it."""
+        return []
+
+    def log(self, **values: float | torch.Tensor) -> None:
+        """Report scalars. Each row of metrics holds their means since the row before."""
+        self.logged.add(values)
+
+    def metrics(self) -> dict[str, float]:
+        """This component's entries for a row of metrics."""
+        return self.logged.take()
+
+    def noise(self, *shape: int) -> torch.Tensor:
+        """Standard normal noise from this component's own stream, the same on every device."""
+        return self.context.tensors(self.rng.standard_normal(shape, dtype=np.float32))

@@ -1,0 +1,70 @@
+"""Experience as it arrives (`Step`) and as it is learned from (`Batch`)."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from longrein.core import tree
+from longrein.core.tree import Tree
+
+
+class Step(NamedTuple):
+    """One transition of each env, as NumPy arrays with a row per env. Actions are in the env's scale."""
+
+    observation: Tree
+    action: np.ndarray  # what the agent learns from: as sampled, not clipped
+    reward: np.ndarray  # what the agent learns from
+    next_observation: Tree  # where the action led, also at the end of an episode
+    terminated: np.ndarray
+    truncated: np.ndarray
+    time: np.ndarray  # steps that the episode had taken before this one
+    env_action: np.ndarray  # what the env received
+    env_reward: np.ndarray  # what the env paid
+    env_return: np.ndarray  # the episode's sum of `env_reward`, up to and including this step
+    upcoming: Tree  # what the next action is chosen from: after an ending, the new episode's start
+    info: Sequence[dict[str, Any]] = ()
+
+    @property
+    def done(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    def rows(self, which: slice) -> "Step":
+        return Step._make([*tree.take(self[:-1], which), self.info[which]])
+
+    @staticmethod
+    def join(steps: Sequence["Step"]) -> "Step":
+        """The rows of several steps, one after another."""
+        arrays = tree.apply(lambda *parts: np.concatenate(parts), *(step[:-1] for step in steps))
+        return Step._make([*arrays, [info for step in steps for info in step.info]])
+
+
+class Batch(NamedTuple):
+    """Windows of consecutive steps, as `[batch, time, ...]` tensors. Actions are in agent form.
+
+    Where `mask` is false the window is padding, which repeats the nearest real step. So `[:, 0]` is
+    always a window's first real step, and `[:, -1]` its last.
+    """
+
+    observation: Tree
+    action: Tensor
+    reward: Tensor  # [B, T], as stored
+    next_observation: Tree
+    terminated: Tensor
+    truncated: Tensor
+    mask: Tensor
+    signals: Any = None  # [B, T, S]: each reward signal's reward, once the batch is labelled
+    weight: Tensor | None = None  # [B]: importance weights, from a prioritised buffer
+    slot: Tensor | None = None  # [B]: where a prioritised buffer keeps each window's first step
+    upcoming: Tree = None  # [B, ...]: the observation after a rollout's last step
+    time: Any = None  # [B, T]: steps since the episode began, in segments
+    return_to_go: Any = None  # [B, T]: the env's rewards from each step to the episode's end, in segments
+
+
+class Update(NamedTuple):
+    """What an agent reports about one call of `update`."""
+
+    metrics: dict[str, Tensor]  # detached scalars
+    td_error: Tensor | None = None  # [B], for priorities
+    gradient_steps: int = 1

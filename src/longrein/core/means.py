@@ -1,0 +1,57 @@
+"""Averages of logged values between two rows of metrics."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longrein.core.state import Stateful
+from longrein.errors import NonFiniteError
+
+_MOST_PENDING = 256
+
+
+class Means(Stateful):
+    """Tensors wait on their device and are read in bulk, so logging them does not stall a GPU.
+
+    With `guard`, a NaN or infinite value raises an error that names it after that prefix.
+    """
+
+    transient = ("_pending", "_guard")
+
+    def __init__(self, guard: str | None = None) -> None:
+        self._guard = guard
+        self._pending: list[Mapping[str, Any]] = []
+        self.sums: dict[str, tuple[float, int]] = {}
+
+    def add(self, values: Mapping[str, Any]) -> None:
+        self._pending.append(values)
+        if len(self._pending) >= _MOST_PENDING:
+            self.settle()
+
+    def settle(self) -> None:
+        """Read the waiting values. They are summed in order, so when this happens changes no result."""
+        items = [item for values in self._pending for item in values.items()]
+        self._pending = []
+        tensors = [value for _, value in items if isinstance(value, Tensor)]
+        numbers = iter(torch.stack(tensors).tolist() if tensors else ())
+        for name, value in items:
+            number = next(numbers) if isinstance(value, Tensor) else float(value)
+            if self._guard and not math.isfinite(number):
+                raise NonFiniteError(
+                    f"{self._guard}/{name} became {number}. Try a lower learning rate or smaller rewards."
+                )
+            total, count = self.sums.get(name, (0.0, 0))
+            self.sums[name] = (total + number, count + 1)
+
+    def take(self) -> dict[str, float]:
+        """The means since the last call."""
+        self.settle()
+        sums, self.sums = self.sums, {}
+        return {name: total / count for name, (total, count) in sums.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        self.settle()
+        return super().state_dict()

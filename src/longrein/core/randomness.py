@@ -1,0 +1,56 @@
+"""Random streams by name, and the process-wide generators that envs and dropout may draw from."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def stream(seed: int, name: str) -> np.random.Generator:
+    """A generator that is independent of those of every other seed and name."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(name.encode())))
+
+
+def seeds(seed: int, name: str, count: int) -> list[int]:
+    """The first `count` of an endless list of seeds."""
+    return [int(value * 2**32) for value in stream(seed, name).random(count)]
+
+
+class GlobalGenerators:
+    """The generators of `random`, `numpy.random` and PyTorch."""
+
+    def seed(self, seed: int, name: str) -> None:
+        (value,) = seeds(seed, name, 1)
+        random.seed(value)
+        np.random.seed(value)
+        torch.manual_seed(value)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "python": random.getstate(),
+            "numpy": np.random.get_state(),
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        random.setstate(state["python"])
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"])
+        if state["cuda"] is not None and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(state["cuda"])
+
+
+@contextmanager
+def isolated(seed: int, name: str) -> Iterator[None]:
+    """Seed the global generators for a block, and leave them as they were before it."""
+    generators = GlobalGenerators()
+    before = generators.state_dict()
+    generators.seed(seed, name)
+    try:
+        yield
+    finally:
+        generators.load_state_dict(before)

@@ -1,0 +1,75 @@
+"""Returns and advantages, per reward signal, as pure functions of labelled windows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from longrein.core import tree
+from longrein.core.experience import Batch
+from longrein.core.heads import Heads
+from longrein.core.tree import Tree
+
+
+class Transitions(NamedTuple):
+    """Windows folded into single steps. The TD target is `reward + discount * value(next_observation)`."""
+
+    observation: Tree
+    action: Tensor
+    reward: Tensor  # [B, S]
+    discount: Tensor  # [B, S]
+    next_observation: Tree
+
+
+def n_step(batch: Batch, heads: Heads) -> Transitions:
+    """Fold each window. Only a termination stops the bootstrap; a time limit does not."""
+    length = batch.mask.shape[1]
+    if length == 1:
+        reward, decay = batch.signals.squeeze(1), heads.gamma
+    else:
+        mask = batch.mask.unsqueeze(-1)
+        powers = heads.gamma ** torch.arange(length, device=mask.device).unsqueeze(-1)  # [T, S]
+        reward, decay = (batch.signals * powers * mask).sum(1), heads.gamma ** mask.sum(1)
+    first, last = (slice(None), 0), (slice(None), -1)
+    return Transitions(
+        observation=tree.take(batch.observation, first),
+        action=batch.action[first],
+        reward=reward,
+        discount=decay * ~batch.terminated[:, -1:],
+        next_observation=tree.take(batch.next_observation, last),
+    )
+
+
+def discounted_sum(terms: Tensor, decay: Tensor) -> Tensor:
+    """`y[:, t] = terms[:, t] + decay[:, t] * y[:, t + 1]`, in log2(T) vector steps instead of T."""
+    span = 1
+    while span < terms.shape[1]:
+        terms = torch.cat([terms[:, :-span] + decay[:, :-span] * terms[:, span:], terms[:, -span:]], 1)
+        decay = torch.cat([decay[:, :-span] * decay[:, span:], decay[:, -span:]], 1)
+        span *= 2
+    return terms
+
+
+def advantages(batch: Batch, heads: Heads, values: Tensor, next_values: Tensor, gae_lambda: float) -> Tensor:
+    """Generalised advantage estimates (Schulman et al., 2016), `[B, T, S]` like the values.
+
+    An episodic head stops at the end of an episode, and bootstraps if that was a time limit. Any
+    other head runs on into the next episode, whose first value `next_values` must then hold.
+    """
+    mask = batch.mask.unsqueeze(-1)
+    terminated = batch.terminated.unsqueeze(-1) & heads.episodic
+    ended = (batch.terminated | batch.truncated).unsqueeze(-1) & heads.episodic
+    errors = batch.signals + heads.gamma * next_values * ~terminated - values
+    return discounted_sum(errors * mask, heads.gamma * gae_lambda * ~ended)
+
+
+def weighted_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
+    """The mean over all axes, with a weight for each row of the last one."""
+    return losses.mean() if weight is None else (losses * weight).mean()
+
+
+def standardize(values: Tensor, mask: Tensor) -> Tensor:
+    """Zero mean and unit variance over the entries where `mask` holds."""
+    count = mask.sum()
+    centred = (values - (values * mask).sum() / count) * mask
+    return centred / ((centred.square().sum() / count).sqrt() + 1e-8)

@@ -1,0 +1,82 @@
+"""Checkpointing by default: an object's state is all its attributes that hold data."""
+
+import copy
+from collections import deque
+from pathlib import PurePath
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+
+from longrein.core.spaces import Spaces
+from longrein.errors import LongreinError
+
+_DATA = (type(None), bool, int, float, str, bytes, np.ndarray, np.generic, torch.Tensor)
+_SETTINGS = (Spaces, gymnasium.Space, PurePath, torch.device, torch.dtype, np.dtype)
+
+
+class Stateful:
+    """Saves numbers, text, arrays, tensors, NumPy generators, anything with a `state_dict`, and lists,
+    tuples, deques, sets and dicts of these. Functions, spaces and paths are settings, and are skipped.
+    Any other attribute is an error, so nothing is left out unnoticed: name it in `transient` if the
+    constructor rebuilds it, or if another part owns it."""
+
+    transient: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        skipped = {name for base in type(self).__mro__ for name in getattr(base, "transient", ())}
+        return {
+            name: _capture(value, f"{type(self).__name__}.{name}")
+            for name, value in vars(self).items()
+            if name not in skipped and not _is_setting(value)
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, saved in state.items():
+            setattr(self, name, _restore(getattr(self, name, None), saved))
+
+
+def _is_setting(value: Any) -> bool:
+    return isinstance(value, _SETTINGS) or (callable(value) and not hasattr(value, "state_dict"))
+
+
+def _capture(value: Any, where: str) -> Any:
+    if isinstance(value, _DATA):
+        return value
+    if hasattr(value, "state_dict"):
+        return value.state_dict()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, dict):
+        return {key: _capture(item, where) for key, item in value.items()}
+    if type(value) in (list, tuple, deque, set):
+        items = [_capture(item, where) for item in value]
+        return items if isinstance(value, deque) else type(value)(items)
+    raise LongreinError(
+        f"{where} holds a {type(value).__name__}, which a checkpoint cannot store. Keep it as plain data, "
+        "give it state_dict and load_state_dict, or name the attribute in the class's `transient`."
+    )
+
+
+def _restore(current: Any, saved: Any) -> Any:
+    """The saved value. Where other objects may refer to the current one, it is filled in place."""
+    if hasattr(current, "load_state_dict"):
+        current.load_state_dict(saved)
+    elif isinstance(current, np.random.Generator):
+        current.bit_generator.state = saved
+    elif isinstance(current, torch.Tensor) and isinstance(saved, torch.Tensor):
+        if current.shape != saved.shape or current.dtype != saved.dtype:
+            return saved.to(current.device, copy=True)
+        current.detach().copy_(saved)
+    elif isinstance(current, deque):
+        return deque(copy.deepcopy(saved), current.maxlen)
+    elif isinstance(current, dict) and isinstance(saved, dict):
+        items = {key: _restore(current.get(key), item) for key, item in saved.items()}
+        current.clear()
+        dict.update(current, items)
+    elif isinstance(current, (list, tuple)) and type(saved) is type(current) and len(saved) == len(current):
+        return type(current)(map(_restore, current, saved))
+    else:
+        return copy.deepcopy(saved)
+    return current

@@ -1,0 +1,31 @@
+"""What components offer and need. An experiment is valid when every need is on offer."""
+
+from enum import Enum
+
+
+class Trait(Enum):
+    """Each has the group that can offer it, and words for a message."""
+
+    FRESH_TRAJECTORIES = "buffer", "fresh on-policy trajectories"
+    WHOLE_EPISODES = "buffer", "whole episodes"
+    UNBROKEN_STREAM = "buffer", "steps that run on across episodes"
+    TRANSITIONS = "buffer", "replayed transitions"
+    SEGMENTS = "buffer", "segments with returns-to-go"
+    LASTING_STORE = "buffer", "a buffer that keeps its experience"
+    OFF_POLICY = "agent", "an off-policy agent"
+    STOCHASTIC_POLICY = "agent", "a stochastic policy"
+    ACTION_VALUES = "agent", "an agent with action values"
+    PLAIN_LAYERS = "agent", "a policy whose layers can carry noise"
+    TD_ERRORS = "agent", "an agent with TD errors"
+    VALUE_HEADS = "agent", "an agent that learns from reward"
+    IMITATION = "agent", "an agent that imitates actions"
+    OWN_ACTIONS = "exploration", "actions sampled from its own policy"
+    DATASET = "dataset", "a dataset"
+    DEMONSTRATIONS = "dataset", "a dataset, or from the labels of hook=[teacher]"
+
+    @property
+    def source(self) -> str:
+        return self.value[0]
+
+    def __str__(self) -> str:
+        return self.value[1]

@@ -1,0 +1,38 @@
+"""Observations are trees: an array, or dicts and tuples of trees, shaped like the env's space."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Tree: TypeAlias = Any
+
+
+def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Call `function` on the matching leaves of trees. The first tree gives the structure."""
+    if isinstance(tree, dict):
+        return {key: apply(function, part, *(other[key] for other in others)) for key, part in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(apply(function, *parts) for parts in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    if isinstance(tree, dict):
+        tree = tuple(tree.values())
+    if isinstance(tree, tuple):
+        return [leaf for part in tree for leaf in leaves(part)]
+    return [tree]
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    """`leaf[index]` for every leaf."""
+    if isinstance(tree, (dict, tuple)):
+        return apply(lambda leaf: leaf[index], tree)
+    return tree[index]
+
+
+def put(tree: Tree, index: Any, values: Tree) -> None:
+    """`leaf[index] = value` for every leaf."""
+    if isinstance(tree, (dict, tuple)):
+        apply(lambda leaf, value: leaf.__setitem__(index, value), tree, values)
+    else:
+        tree[index] = values

@@ -1,0 +1,38 @@
+"""Failures whose message is the whole story: the command line prints them without a traceback."""
+
+import signal
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+
+
+class LongreinError(Exception):
+    """Something that the user can fix. The message names the cause and the fix."""
+
+    exit_code = 1
+
+
+class ConfigError(LongreinError):
+    """The experiment was refused before anything started."""
+
+    exit_code = 2
+
+
+class NonFiniteError(LongreinError):
+    """An observation, reward, action, loss or weight is NaN or infinite."""
+
+
+class Interrupted(LongreinError):
+    """A signal stopped the work, after it was saved."""
+
+    def __init__(self, signal_number: int, detail: str = "") -> None:
+        super().__init__(signal_number, detail)
+        self.signal = signal.Signals(signal_number)
+        self.exit_code = 128 + signal_number
+        self._detail = detail
+
+    def __str__(self) -> str:
+        return f"Interrupted by {self.signal.name}. {self._detail}".strip()
+
+
+def missing_extra(what: str, extra: str) -> str:
+    return f"{what} needs the '{extra}' extra. In a clone of Longrein, run: pip install '.[{extra}]'"

@@ -1,0 +1,85 @@
+"""The interface of an exploration."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import nn
+
+from longrein.core.component import Component, Context, plain_layer
+from longrein.core.experience import Batch
+from longrein.core.ranges import Natural
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.networks.policy import Policy
+
+_MEASURE_EVERY = 10
+
+
+class Exploration(Component, ABC):
+    """A subclass writes `explore`. For the first `random_steps` steps, actions are uniformly random."""
+
+    group = "exploration"
+    needs: ClassVar[tuple[Trait, ...]] = (Trait.OFF_POLICY,)
+
+    def __init__(self, context: Context, *, random_steps: Natural = 0) -> None:
+        super().__init__(context)
+        self.random_steps = random_steps
+        self._calls = 0
+
+    @classmethod
+    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
+        return {"random_steps": Trait.OFF_POLICY} if options.get("random_steps") else {}
+
+    @abstractmethod
+    def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
+        """An action for each env, in agent form."""
+
+    def act(self, policy: Policy, inputs: Tree, deterministic: bool = False) -> np.ndarray:
+        """An action for each env. The deterministic one is free of all noise, and changes no state."""
+        if deterministic:
+            return self.greedy(policy, inputs)
+        random_phase = self.context.clock.step < self.random_steps
+        action = self.uniform() if random_phase else self.explore(policy, inputs)
+        if self._calls % _MEASURE_EVERY == 0:
+            self._measure(action, self.greedy(policy, inputs))
+        self._calls += 1
+        return action
+
+    def greedy(self, policy: Policy, inputs: Tree) -> np.ndarray:
+        return policy.act(inputs)
+
+    def uniform(self) -> np.ndarray:
+        return self.context.spaces.actions.uniform(self.rng, self.context.num_envs)
+
+    def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
+        """Build one layer of the policy. The agent is handed this method."""
+        return plain_layer(inputs, outputs, hidden)
+
+    def reset(self, ended: np.ndarray) -> None:
+        """The envs where `ended` holds have begun a new episode."""
+
+    def update(self, policy: Policy, batch: Batch) -> None:
+        """The agent has just learned from `batch`."""
+
+    def state(self) -> dict[str, float]:
+        """Current settings worth logging."""
+        return {}
+
+    def metrics(self) -> dict[str, float]:
+        """`state`, and the noise applied since the last call, measured at every tenth step: the RMS
+        distance from the deterministic action in half-ranges, or the share of choices that differ."""
+        self._calls = 0
+        metrics = self.state() | super().metrics()
+        if "noise" in metrics and self.context.spaces.actions.kind == "continuous":
+            metrics["noise"] = math.sqrt(metrics["noise"])
+        return metrics
+
+    def _measure(self, action: np.ndarray, greedy: np.ndarray) -> None:
+        actions = self.context.spaces.actions
+        if actions.kind == "continuous":
+            self.log(noise=np.square(actions.clip(action) - actions.clip(greedy)).mean())
+        else:
+            self.log(noise=np.count_nonzero(action != greedy) / action.size)

@@ -1,0 +1,109 @@
+"""Parameter Space Noise for Exploration (Plappert et al., 2018)."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch
+from longrein.core.ranges import Count, Positive
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.exploration.base import Exploration
+from longrein.networks.normalizer import Normalizer
+from longrein.networks.policy import Policy
+
+_ADAPTATION = 1.01
+
+
+class ParameterNoise(Exploration):
+    """Each env plays each episode with a perturbed copy of the policy of its own.
+
+    The spread of the perturbation adapts so that perturbed and clean policy stay `target_distance` apart:
+    the RMS difference of continuous actions, or the KL divergence between softmaxes of action values.
+    Hidden layers are layer-normalised; those norms and an image encoder are not perturbed.
+    """
+
+    needs = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS)
+    transient = ("_copies",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        initial_sigma: Positive = 0.05,
+        target_distance: Positive = 0.2,
+        adapt_every: Count = 10,
+        **shared: Any,
+    ) -> None:
+        super().__init__(context, **shared)
+        self.sigma, self.target_distance, self.adapt_every = initial_sigma, target_distance, adapt_every
+        self.distance = 0.0
+        self.updates = 0
+        self.weights: list[list[Tensor] | None] = [None] * context.num_envs  # None: draw anew
+        self._copies: dict[int, Policy] = {}
+
+    def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
+        linear = nn.Linear(inputs, outputs)
+        return nn.Sequential(linear, nn.LayerNorm(outputs)) if hidden else linear
+
+    def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
+        envs = range(self.context.num_envs)
+        return np.concatenate([self._copy(policy, env).act(tree.take(inputs, slice(env, env + 1))) for env in envs])
+
+    def reset(self, ended: np.ndarray) -> None:
+        for env in np.flatnonzero(ended).tolist():
+            self.weights[env] = None
+            self._copies.pop(env, None)
+
+    @torch.no_grad()
+    def update(self, policy: Policy, batch: Batch) -> None:
+        self.updates += 1
+        if self.updates % self.adapt_every:
+            return
+        observation = tree.take(batch.observation, (slice(None), 0))
+        probe = _with_weights(policy, self._perturbed_weights(policy))
+        if self.context.spaces.actions.kind == "continuous":
+            distance = (probe(observation) - policy(observation)).square().mean().sqrt()
+        else:
+            clean, perturbed = (network.values(observation).log_softmax(-1) for network in (policy, probe))
+            distance = functional.kl_div(perturbed, clean, reduction="batchmean", log_target=True)
+        self.distance = float(distance)
+        self.sigma *= _ADAPTATION if self.distance < self.target_distance else 1 / _ADAPTATION
+
+    def state(self) -> dict[str, float]:
+        return {"sigma": self.sigma, "distance": self.distance}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._copies.clear()
+        super().load_state_dict(state)
+
+    def _copy(self, policy: Policy, env: int) -> Policy:
+        if env not in self._copies:
+            weights = self.weights[env] = self.weights[env] or self._perturbed_weights(policy)
+            self._copies[env] = _with_weights(policy, weights)
+        return self._copies[env]
+
+    def _perturbed_weights(self, policy: Policy) -> list[Tensor]:
+        spared = [
+            policy.encoder,
+            *(module for module in policy.modules() if isinstance(module, nn.LayerNorm)),
+        ]
+        clean = {id(weight) for module in spared for weight in module.parameters()}
+        return [
+            weight.detach() + (0 if id(weight) in clean else self.sigma * self.noise(*weight.shape))
+            for weight in policy.parameters()
+        ]
+
+
+def _with_weights(policy: Policy, weights: list[Tensor]) -> Policy:
+    """A copy of the policy that shares its observation normalisation."""
+    replaced: dict[int, Any] = {id(part): part for part in policy.modules() if isinstance(part, Normalizer)}
+    for old, new in zip(policy.parameters(), weights, strict=True):
+        replaced[id(old)] = nn.Parameter(new.to(old.device), requires_grad=False)
+    return copy.deepcopy(policy, replaced)

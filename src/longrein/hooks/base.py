@@ -1,0 +1,98 @@
+"""The interface of a hook, and the chain of hooks that a run uses."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from longrein.buffers import Buffer
+from longrein.core import tree
+from longrein.core.component import Component
+from longrein.core.experience import Step
+from longrein.core.spaces import Spaces
+from longrein.core.state import Stateful
+from longrein.core.tree import Tree
+from longrein.errors import LongreinError, NonFiniteError
+
+_CHANGEABLE = ("reward", "action", "terminated", "truncated")
+
+
+class Hook(Component):
+    """A subclass writes `__call__`, `observation`, or both. Its attributes are checkpointed."""
+
+    group = "hook"
+
+    def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any] | None:
+        """See a read-only step of all envs. Return only the fields to change, if any: `reward`, `action`,
+        `terminated` or `truncated`."""
+        return None
+
+    def observation(self, observation: Tree) -> Tree:
+        """Transform a batch of observations, row by row. This runs wherever the policy acts, evaluation
+        and the loaded policy included, so update any state in `__call__` instead."""
+        return observation
+
+    def observation_space(self, space: gymnasium.Space) -> gymnasium.Space:
+        """The space of what `observation` returns."""
+        return space
+
+    @cached_property
+    def shown(self) -> Spaces:
+        """The spaces as the parts after this hook see them."""
+        spaces = self.context.spaces
+        return Spaces(self.observation_space(spaces.observation), spaces.action, spaces.frame_stack)
+
+    @classmethod
+    def transforms_observations(cls) -> bool:
+        return cls.observation is not Hook.observation
+
+
+class Hooks(Stateful):
+    """Hooks in the order of the config. Each sees what the ones before it made of a step."""
+
+    def __init__(self, hooks: Mapping[str, Hook] | None = None) -> None:
+        self.by_name = dict(hooks or {})
+
+    def observers(self) -> "Hooks":
+        """Those that transform observations, and so belong to the policy."""
+        return Hooks({name: hook for name, hook in self.by_name.items() if hook.transforms_observations()})
+
+    def observation(self, observation: Tree) -> Tree:
+        for name, hook in self.by_name.items():
+            if hook.transforms_observations():
+                result = hook.shown.new_observations(len(tree.leaves(observation)[0]))
+                changed = hook.observation(_read_only(observation))
+                tree.apply(lambda into, value, name=name: _fill(into, value, name, "observation"), result, changed)
+                observation = result
+        return observation
+
+    def apply(self, step: Step, buffer: Any) -> Step:
+        for name, hook in self.by_name.items():
+            changes = hook(Step._make([*_read_only(step[:-1]), step.info]), buffer) or {}
+            if not isinstance(changes, Mapping) or not set(changes) <= set(_CHANGEABLE):
+                raise LongreinError(f"Hook {name} must return None or a dict with keys among {_CHANGEABLE}.")
+            step = step._replace(
+                **{key: _fill(np.empty_like(getattr(step, key)), value, name, key) for key, value in changes.items()}
+            )
+        return step
+
+
+def _read_only(arrays: Tree) -> Tree:
+    if not isinstance(arrays, np.ndarray):
+        return tree.apply(_read_only, arrays)
+    view = arrays.view()
+    view.setflags(write=False)
+    return view
+
+
+def _fill(into: np.ndarray, value: Any, hook: str, field: str) -> Any:
+    if np.shape(value) != into.shape:
+        raise LongreinError(f"Hook {hook} returned a {field} of shape {np.shape(value)}, not {into.shape}.")
+    if not np.isfinite(value).all():
+        raise NonFiniteError(f"Hook {hook} returned a NaN or infinite {field}.")
+    into[...] = value
+    if into.dtype.kind != "f" and not np.array_equal(into, value):
+        raise LongreinError(f"Hook {hook} returned a {field} that {into.dtype} cannot hold.")
+    return into

@@ -1,0 +1,31 @@
+"""The interface of a logger."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    directory: Path
+    config: dict[str, Any]
+    id: str  # the same after every resume
+    name: str
+    group: str  # shared by the seeds of one config
+    step: int  # where this process takes the run up
+
+
+class Logger:
+    """This one logs nothing."""
+
+    extra: ClassVar[str | None] = None  # a package that must be installed, named like its extra
+    folder: ClassVar[str | None] = None  # where it writes, inside the run's directory
+
+    def __init__(self, run: RunInfo) -> None:
+        self.run = run
+
+    def log(self, row: dict[str, Any]) -> None:
+        """One row of metrics."""
+
+    def close(self, summary: dict[str, Any]) -> None:
+        """The process is done with the run."""

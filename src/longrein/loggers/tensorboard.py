@@ -1,0 +1,29 @@
+"""TensorBoard."""
+
+from typing import Any
+
+import yaml
+
+from longrein.loggers.base import Logger, RunInfo
+
+
+class TensorBoard(Logger):
+    extra = folder = "tensorboard"
+
+    def __init__(self, run: RunInfo) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        super().__init__(run)
+        # Purging hides the rows that a killed process wrote after its last checkpoint.
+        self._writer = SummaryWriter(str(run.directory / "tensorboard"), purge_step=run.step + 1, flush_secs=10)
+        indented = "".join(f"    {line}\n" for line in yaml.safe_dump(run.config, sort_keys=False).splitlines())
+        self._writer.add_text("config", indented, run.step)
+
+    def log(self, row: dict[str, Any]) -> None:
+        step = row.pop("step")
+        for name, value in row.items():
+            if value is not None:
+                self._writer.add_scalar(name, value, step)
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._writer.close()

@@ -1,0 +1,57 @@
+"""The one training loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from longrein.agents import Agent
+from longrein.buffers import Buffer
+from longrein.core.clock import Clock
+from longrein.core.component import Component
+from longrein.core.randomness import GlobalGenerators
+from longrein.core.state import Stateful
+from longrein.exploration import Exploration
+from longrein.hooks import Hooks
+from longrein.reward_signals import Signals
+from longrein.sources.base import Source
+
+
+@dataclass
+class Experiment(Stateful):
+    """The parts of a run. Its state is the union of theirs, and is restored in this order."""
+
+    clock: Clock
+    agent: Agent
+    exploration: Exploration
+    signals: Signals
+    buffer: Buffer
+    hooks: Hooks
+    source: Source
+    generators: GlobalGenerators
+
+    def components(self) -> dict[str, Component]:
+        """The parts that log, by the prefix of their metrics."""
+        return {
+            "episode": self.source,
+            "agent": self.agent,
+            "exploration": self.exploration,
+            "buffer": self.buffer,
+            **{f"reward_signal/{name}": signal for name, signal in self.signals.by_name.items()},
+            **{f"hook/{name}": hook for name, hook in self.hooks.by_name.items()},
+        }
+
+
+def train(experiment: Experiment, running: Callable[[], bool]) -> None:
+    """Collect and learn while `running`. It is asked between turns, when no part is in mid-work, so that
+    is where a run evaluates, logs and checkpoints."""
+    source, buffer, signals = experiment.source, experiment.buffer, experiment.signals
+    agent, exploration = experiment.agent, experiment.exploration
+    while running():
+        for step in source.collect():
+            buffer.add(step)
+            agent.observe(step)
+            signals.observe(step)
+        for batch in buffer.batches():
+            result = agent.update(signals.label(batch))
+            buffer.reprioritize(batch, result.td_error)
+            signals.update(batch)
+            exploration.update(agent.policy, batch)

@@ -1,0 +1,51 @@
+"""Policies that several agents share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longrein.core.component import Context
+from longrein.core.tree import Tree
+from longrein.networks.distributions import Bounds, Categorical, Gaussian
+from longrein.networks.encoder import Encoder
+from longrein.networks.mlp import MLP
+from longrein.networks.policy import Policy
+
+
+class StochasticActor(Policy):
+    """A categorical or Gaussian policy. Gaussian samples are clipped only on their way to the env."""
+
+    def __init__(
+        self, context: Context, hidden: Sequence[int], activation: str, normalize: bool, log_std: float = 0.0
+    ) -> None:
+        super().__init__(Encoder(context.spaces, normalize))
+        actions = context.spaces.actions
+        self.head = MLP(self.encoder.size, hidden, actions.size, activation, context.layer, output_gain=0.01)
+        self.distribution = Gaussian(actions, log_std) if actions.kind == "continuous" else Categorical(actions)
+        self.to(context.device)
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.distribution.mode(self.head(self.encoder(observation)))
+
+    def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
+        with torch.inference_mode():
+            return self.distribution.sample(self.head(self.encoder(inputs)), rng)
+
+    def evaluate(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of `action` and the entropy, `[B]` each."""
+        return self.distribution.evaluate(self.head(features), action)
+
+
+class DeterministicActor(Policy):
+    """A continuous action, squashed into its bounds."""
+
+    def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
+        super().__init__(Encoder(context.spaces, normalize))
+        self.head = MLP(self.encoder.size, hidden, context.spaces.actions.size, activation, context.layer)
+        self.bounds = Bounds(context.spaces.actions)
+        self.to(context.device)
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.bounds.squash(self.head(self.encoder(observation)))

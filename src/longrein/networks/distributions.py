@@ -1,0 +1,91 @@
+"""Action distributions, as functions of a network's output. Actions are in agent form."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from longrein.core.actions import ContinuousActions, DiscreteActions
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical(nn.Module):
+    """Independent choices: one for a Discrete space, several for MultiDiscrete and MultiBinary."""
+
+    columns: Tensor
+    unused: Tensor
+
+    def __init__(self, actions: DiscreteActions) -> None:
+        super().__init__()
+        self._shape = actions.shape
+        counts = torch.from_numpy(actions.counts.reshape(-1, 1))
+        choice = torch.arange(int(counts.max()))
+        columns = counts.cumsum(0) - counts + torch.minimum(choice, counts - 1)
+        self.register_buffer("columns", columns.reshape(*self._shape, -1), persistent=False)
+        self.register_buffer("unused", (choice >= counts).reshape(*self._shape, -1), persistent=False)
+
+    def _logits(self, output: Tensor) -> Tensor:
+        """`[B, *action shape, choices]`, padded with impossible choices."""
+        return output[:, self.columns].masked_fill(self.unused, -1e9) if self._shape else output
+
+    def mode(self, output: Tensor) -> Tensor:
+        return self._logits(output).argmax(-1)
+
+    def sample(self, output: Tensor, rng: np.random.Generator) -> np.ndarray:
+        logits = self._logits(output).cpu().numpy()
+        return (logits + rng.gumbel(size=logits.shape)).argmax(-1)
+
+    def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of `action` and the entropy, `[B]` each."""
+        log_probs = self._logits(output).log_softmax(-1)
+        axes = tuple(range(1, log_probs.ndim))
+        return log_probs.gather(-1, action.unsqueeze(-1)).sum(axes), -(log_probs.exp() * log_probs).sum(axes)
+
+
+class Gaussian(nn.Module):
+    """A diagonal Gaussian around the output, with a learned spread that does not depend on the state."""
+
+    def __init__(self, actions: ContinuousActions, log_std: float) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.full((actions.size,), float(log_std)))
+
+    def mode(self, output: Tensor) -> Tensor:
+        return output
+
+    def sample(self, output: Tensor, rng: np.random.Generator) -> np.ndarray:
+        mean, std = output.cpu().numpy(), self.log_std.exp().cpu().numpy()
+        return mean + std * rng.standard_normal(mean.shape, dtype=np.float32)
+
+    def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of `action` and the entropy, `[B]` each."""
+        normalizer = (self.log_std + HALF_LOG_2PI).sum()
+        log_prob = -0.5 * ((action - output) / self.log_std.exp()).square().sum(-1) - normalizer
+        return log_prob, (normalizer + 0.5 * action.shape[-1]).expand_as(log_prob)
+
+
+class Bounds(nn.Module):
+    """Keeps continuous actions within their bounds."""
+
+    low: Tensor
+    high: Tensor
+    bounded: Tensor
+
+    def __init__(self, actions: ContinuousActions) -> None:
+        super().__init__()
+        self._all_bounded = bool(actions.bounded.all())
+        for name in ("low", "high", "bounded"):
+            self.register_buffer(name, torch.tensor(getattr(actions, name)), persistent=False)
+
+    def clip(self, action: Tensor) -> Tensor:
+        return action.clamp(-1, 1) if self._all_bounded else action.clamp(self.low, self.high)
+
+    def squash(self, x: Tensor) -> Tensor:
+        """tanh, for the entries that have two bounds."""
+        return x.tanh() if self._all_bounded else torch.where(self.bounded, x.tanh(), self.clip(x))
+
+    def log_slope(self, x: Tensor) -> Tensor:
+        """The log-derivative of `squash`, in a form that stays finite far from zero."""
+        slope = 2 * (math.log(2) - x - nn.functional.softplus(-2 * x))
+        return slope if self._all_bounded else slope * self.bounded

@@ -1,0 +1,67 @@
+"""What every policy can do. A policy is the part of an agent that acts, and that is saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from longrein.core.component import Context
+from longrein.core.state import Stateful
+from longrein.core.tree import Tree
+from longrein.networks.encoder import Encoder
+
+
+class Memory(Stateful):
+    """What a policy remembers of each env's episode. Whoever steps the envs owns one. This one keeps
+    nothing, and hands the policy the observation alone."""
+
+    transient: ClassVar[tuple[str, ...]] = ("context",)
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def inputs(self, observation: Tree) -> Tree:
+        """The policy's input tensors, given each env's newest observation."""
+        return self.context.tensors(observation)
+
+    def record(self, action: np.ndarray, reward: np.ndarray) -> None:
+        """Note the actions that the envs received, and their rewards."""
+
+    def reset(self, ended: np.ndarray) -> None:
+        """Forget the episodes of the envs where `ended` holds."""
+
+
+class Policy(nn.Module):
+    """`forward` maps inputs to the deterministic action, in agent form."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def memory(self, context: Context, num_envs: int) -> Memory:
+        return Memory(context)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode for a block: layers that carry noise use their mean."""
+        was_training = self.training
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train(was_training)
+
+    def act(self, inputs: Tree) -> np.ndarray:
+        with torch.inference_mode():
+            return self.forward(inputs).cpu().numpy()
+
+    def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
+        """A sampled action. For agents that offer a stochastic policy."""
+        raise NotImplementedError
+
+    def values(self, inputs: Tree) -> torch.Tensor:
+        """`[B, actions]`, combined over heads. For agents that offer action values."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""A run on disk, and the process that works on it."""

@@ -1,0 +1,79 @@
+"""What a run shows while it works: notices, and a progress bar or plain lines."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from longrein.runs import files
+
+_log = logging.getLogger("longrein")
+_LINE_EVERY_SECONDS = 10
+
+
+class _Notices(logging.Handler):
+    """Prints above the bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
+
+
+@contextmanager
+def notices(log_file: Path | None = None) -> Iterator[None]:
+    """Send the package's log to the terminal or, given one, to a file."""
+    handler: logging.Handler = _Notices(logging.INFO)
+    if log_file:
+        with files.writing(log_file):
+            handler = logging.FileHandler(log_file, encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        handler.handleError = lambda record: None  # type: ignore[method-assign]  # A full disk is reported once.
+    level, propagate = _log.level, _log.propagate
+    _log.addHandler(handler)
+    _log.setLevel(logging.DEBUG)
+    _log.propagate = False
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+        _log.propagate = propagate
+        _quietly(handler.close)
+
+
+class Progress:
+    """A bar on a terminal; elsewhere a line every ten seconds."""
+
+    def __init__(self, start: int, total: int, unit: str = "steps") -> None:
+        self._start, self._total, self._unit = start, total, unit
+        self._began = self._last_line = time.monotonic()
+        layout = "{percentage:3.0f}%|{bar}| {desc}"
+        self._bar = tqdm(total=total, initial=start, bar_format=layout, dynamic_ncols=True, leave=False, disable=None)
+
+    def show(self, step: int, details: str) -> None:
+        now = time.monotonic()
+        speed = (step - self._start) / max(now - self._began, 1e-9)
+        left = tqdm.format_interval((self._total - step) / speed) if speed else "?"
+        line = f"{step:,}/{self._total:,}  {details}  {speed:,.0f} {self._unit}/s  {left} left"
+        if not self._bar.disable:
+            self._bar.n = step
+            self._bar.set_description_str(line)
+        elif now - self._last_line >= _LINE_EVERY_SECONDS or step == self._total:
+            self._last_line = now
+            _say(line)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def _say(line: str) -> None:
+    _quietly(lambda: tqdm.write(line, sys.stderr))
+
+
+def _quietly(action: Callable[[], None]) -> None:
+    """A closed pipe or a lost terminal is no reason to end a run."""
+    with suppress(OSError):
+        action()

@@ -1,0 +1,70 @@
+"""Writing files so that a crash leaves either the old one or the new one."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from longrein.errors import LongreinError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file when the disk is full or read-only."""
+    try:
+        yield
+    except OSError as error:
+        raise LongreinError(
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact."
+        ) from error
+
+
+@contextmanager
+def atomic(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_old_as and path.exists():
+                path.replace(keep_old_as)
+            partial.replace(path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+def to_json(values: dict[str, Any], indent: int | None = None) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in values.items()}
+    return json.dumps(finite, indent=indent, ensure_ascii=False) + "\n"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return known_version(json.loads(path.read_bytes()), path)
+    except (OSError, ValueError) as error:
+        raise LongreinError(f"Cannot read {path}: {error}") from error
+
+
+def known_version(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    version = content.get("format_version")
+    if not isinstance(version, int):
+        raise LongreinError(f"{path} was not written by Longrein.")
+    if version > FORMAT_VERSION:
+        raise LongreinError(
+            f"{path} has format version {version}, and this Longrein reads up to {FORMAT_VERSION}. Upgrade Longrein."
+        )
+    return content

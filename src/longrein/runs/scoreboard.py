@@ -1,0 +1,112 @@
+"""A run's evaluations, rows of metrics and summary."""
+
+import copy
+import hashlib
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from longrein.config.building import make_env
+from longrein.core.state import Stateful
+from longrein.errors import NonFiniteError
+from longrein.evaluation import evaluate
+from longrein.loop import Experiment
+from longrein.runs.saved_policy import snapshot
+
+log = logging.getLogger(__name__)
+
+
+class Scoreboard(Stateful):
+    """Decides from the step count alone when to evaluate and log, so that a resume changes no row."""
+
+    transient = ("_experiment", "_config", "_env", "_log_every", "_eval_every")
+
+    def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
+        self._experiment, self._config, self._env = experiment, config, make_env(config)
+        self._spaces = self._env.spaces()
+        self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]
+        self.row_step = 0
+        self.row_seconds = 0.0
+        self.train_return: float | None = None
+        self.evaluation: dict[str, float] = {}
+        self.best: dict[str, Any] | None = None  # the policy that evaluated best
+
+    def row_due(self) -> bool:
+        return self._crossed(self._log_every) or self._crossed(self._eval_every)
+
+    def row(self, seconds: Callable[[], float], each_step: Callable[[], None]) -> dict[str, Any]:
+        """Evaluate if that is due, and gather the metrics. If `each_step` raises, nothing has changed."""
+        experiment, step = self._experiment, self._experiment.clock.step
+        self.require_healthy()
+        row: dict[str, Any] = {"step": step, "updates": experiment.agent.updates}
+        speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
+        if self._crossed(self._eval_every):
+            self._evaluate(each_step)
+            row |= {f"eval/{name}": value for name, value in self.evaluation.items()}
+        for prefix, component in experiment.components().items():
+            row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
+        self.train_return = row.get("episode/return", self.train_return)
+        self.row_step, self.row_seconds = step, seconds()
+        return row | {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": round(speed, 1)}
+
+    def settle(self) -> None:
+        """Read all logged losses, which raises if one is not finite."""
+        for component in self._experiment.components().values():
+            component.logged.settle()
+
+    def require_healthy(self) -> None:
+        """Raise if a loss or a weight is not finite."""
+        self.settle()
+        for name, tensor in self._experiment.agent.learned_tensors().items():
+            if not torch.isfinite(tensor).all():
+                raise NonFiniteError(f"The agent's {name} is not finite. Try a lower learning rate.")
+
+    def policy(self) -> dict[str, Any]:
+        return snapshot(self._experiment, self._spaces)
+
+    def results(self) -> dict[str, Any]:
+        experiment = self._experiment
+        return {
+            "steps": experiment.clock.step,
+            "total_steps": experiment.clock.total,
+            "updates": experiment.agent.updates,
+            "eval_return": self.evaluation.get("return"),
+            "eval_return_std": self.evaluation.get("return_std"),
+            "best_eval_return": self.best and self.best["eval_return"],
+            "train_return": self.train_return,
+            "weights_sha256": _digest(experiment.agent.learned_tensors()),
+        }
+
+    def _crossed(self, every: int) -> bool:
+        """Whether a multiple of `every`, or the end, has been reached since the last row."""
+        clock = self._experiment.clock
+        if clock.step >= clock.total:
+            return clock.step > self.row_step
+        return every > 0 and clock.step // every > self.row_step // every
+
+    def _evaluate(self, each_step: Callable[[], None]) -> None:
+        experiment, settings = self._experiment, self._config["eval"]
+        agent, limit = experiment.agent, settings["max_steps"]
+        scores = evaluate(
+            agent.context,
+            agent.policy,
+            experiment.hooks,
+            self._env.make,
+            settings["episodes"],
+            limit,
+            each_step,
+        )
+        if scores.unfinished and "unfinished" not in self.evaluation:
+            log.warning(scores.warning(limit))
+        self.evaluation = scores.metrics()
+        if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:
+            self.best = copy.deepcopy(self.policy()) | {"eval_return": self.evaluation["return"]}
+
+
+def _digest(tensors: Mapping[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].detach().cpu().numpy().tobytes())
+    return digest.hexdigest()

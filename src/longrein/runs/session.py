@@ -1,0 +1,229 @@
+"""One process's work on a run: start or resume it, checkpoint it, and record how it ended."""
+
+import logging
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from longrein import loop
+from longrein.config.building import build
+from longrein.core import randomness
+from longrein.errors import Interrupted, LongreinError, NonFiniteError
+from longrein.loggers.guard import GuardedLogger
+from longrein.runs import console, files, resuming, tensor_files
+from longrein.runs.directory import Origin, RunDirectory
+from longrein.runs.scoreboard import Scoreboard
+from longrein.runs.stop_signals import StopSignals
+
+log = logging.getLogger(__name__)
+
+_SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
+_BLANK_SUMMARY = {"format_version": files.FORMAT_VERSION, "status": "running", "steps": 0, "updates": 0}
+_BLANK_SUMMARY |= {"eval_return": None, "train_seconds": 0.0, "weights_sha256": None, "error": None}
+
+
+def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
+    """Train until the run is finished, and return its summary. Raises if it is interrupted or fails."""
+    with console.notices(), StopSignals() as stop, directory.locked():
+        if directory.exists():
+            directory.record()  # refuses a newer format
+            resuming.require_same_experiment(directory, config)
+            summary = directory.summary()
+            if summary.get("status") == "finished" and config["steps"] <= summary["steps"]:
+                log.info(f"This run is already finished. To extend it, raise steps above {summary['steps']:,}.")
+                return _announce(directory, summary)
+        else:
+            directory.create(config, origin or Origin.here((), ()))
+        checkpoint = resuming.load_checkpoint(directory)
+        with (
+            console.notices(directory.log_file),
+            _threads(config["threads"]),
+            randomness.isolated(0, "caller"),
+        ):
+            session = _Session(directory, config, stop)
+            with session.recording_the_end():
+                session.start(checkpoint)
+                del checkpoint  # It may hold gigabytes.
+                session.train()
+            return _announce(directory, session.summary)
+
+
+class _Session:
+    def __init__(self, directory: RunDirectory, config: dict[str, Any], stop: StopSignals) -> None:
+        self.directory, self.config, self.stop = directory, config, stop
+        self.summary: dict[str, Any] = _BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
+        self.inexact: list[str] = []
+        self.resources = ExitStack()
+        self.logger: GuardedLogger | None = None
+
+    @contextmanager
+    def recording_the_end(self) -> Iterator[None]:
+        try:
+            yield
+            self.summary["status"] = "finished"
+            self.directory.write_summary(self.summary)
+        except BaseException as error:
+            interrupted = isinstance(error, (Interrupted, KeyboardInterrupt))
+            cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
+            self.summary |= {"status": "interrupted"} if interrupted else {"status": "failed", "error": cause}
+            log.debug(cause, exc_info=None if interrupted else error)
+            with suppress(LongreinError):  # The disk may be the cause.
+                self.directory.write_summary(self.summary)
+            raise
+        finally:
+            self.resources.close()
+            if self.logger:
+                self.logger.close(self.summary)
+
+    def start(self, checkpoint: dict[str, Any] | None) -> None:
+        directory, config = self.directory, self.config
+        directory.write_summary(self.summary)
+        directory.write_config(config)
+        self.experiment = build(config)
+        self.resources.callback(self.experiment.source.close)
+        self.clock = self.experiment.clock
+        self.scoreboard = Scoreboard(self.experiment, config)
+        self.conditions = resuming.conditions(config, self.experiment.agent.context.device)
+        directory.update_record(versions=self.conditions)
+        groups = config["groups"]
+        what = f"{groups['agent']} on {config['env']['id']} (seed {config['seed']}, {self.conditions['device']})"
+        if checkpoint:
+            log.info(f"Resuming {what} at step {checkpoint['experiment']['clock']['step']:,} in {directory.path}")
+            self._restore(checkpoint)
+        else:
+            log.info(f"Training {what} for {self.clock.total:,} steps in {directory.path}")
+        with randomness.isolated(0, "logger"):
+            self.logger = GuardedLogger(directory, config, self.clock.step)
+        self._began = time.monotonic() - (checkpoint["seconds"] if checkpoint else 0.0)
+        self._next_show = self._next_summary = 0.0
+        self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
+        if not checkpoint:
+            self._checkpoint()
+
+    def train(self) -> None:
+        self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
+        try:
+            loop.train(self.experiment, self._running)
+        except Interrupted as interruption:
+            self._checkpoint()
+            command = shlex.join(["longrein", "resume", str(self.directory.path)])
+            raise Interrupted(
+                interruption.signal, f"Saved at step {self.clock.step:,}. Continue with: {command}"
+            ) from None
+        except NonFiniteError:
+            try:  # Losses are read late, so an unread one may be the cause of this error.
+                self.scoreboard.settle()
+            except NonFiniteError as earlier:
+                error = earlier
+            raise NonFiniteError(
+                f"Stopped at step {self.clock.step:,}. {error} The last checkpoint is intact."
+            ) from error
+        self._show()
+        self._checkpoint()
+        if not self.experiment.agent.updates:
+            log.warning("The agent was never updated: the run ended before the buffer had a batch. Raise steps.")
+
+    def _running(self) -> bool:
+        """Called between turns of the loop."""
+        if self.scoreboard.row_due():
+            self._log_row()
+        if self.clock.step >= self.clock.total:
+            return False
+        self.stop.raise_if_received()
+        now = time.monotonic()
+        if now >= self._next_checkpoint:
+            self._checkpoint()
+        if now >= self._next_show:
+            self._next_show = now + _SHOW_EVERY_SECONDS
+            self._show()
+            if now >= self._next_summary:
+                self._summarize()
+        return True
+
+    def _log_row(self) -> None:
+        best = self.scoreboard.best
+        row = self.scoreboard.row(self._seconds, self.stop.raise_if_received)
+        self.directory.append_row(row)
+        if self.scoreboard.best is not best:
+            self._save_best()
+        if self.logger:
+            self.logger.log(row)
+
+    def _checkpoint(self) -> None:
+        directory = self.directory
+        self.scoreboard.require_healthy()
+        rows = directory.metrics_file.read_bytes() if directory.metrics_file.exists() else b""
+        checkpoint = {
+            "experiment": self.experiment.state_dict(),
+            "scoreboard": self.scoreboard.state_dict(),
+            "rows": np.frombuffer(rows, np.uint8),
+            "seconds": self._seconds(),
+            "total": self.clock.total,
+            "conditions": self.conditions,
+            "inexact": self.inexact,
+        }
+        tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
+        tensor_files.save(directory.policy_file, self.scoreboard.policy())
+        self._summarize()
+        self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        """Go back to the checkpoint, on disk too: what was written after it will be written again."""
+        self.experiment.load_state_dict(checkpoint["experiment"])
+        self.scoreboard.load_state_dict(checkpoint["scoreboard"])
+        with files.atomic(self.directory.metrics_file) as file:
+            file.write(checkpoint["rows"].tobytes())
+        self._save_best()
+        self.inexact = checkpoint["inexact"]
+        changes = resuming.breaks_of_exactness(checkpoint, self.conditions, self.config, self.clock.total)
+        for cause in [*changes, *self.experiment.source.losses] if self.clock.step else ():
+            log.warning(f"This resume is not bit-exact: {cause}.")
+            self.inexact.append(f"step {self.clock.step}: {cause}")
+
+    def _save_best(self) -> None:
+        if self.scoreboard.best:
+            tensor_files.save(self.directory.best_policy_file, self.scoreboard.best)
+
+    def _summarize(self) -> None:
+        self.summary |= self.scoreboard.results() | {"train_seconds": round(self._seconds(), 3)}
+        self.summary |= {"exact": not self.inexact, "inexact_because": self.inexact}
+        self.directory.write_summary(self.summary)
+        self._next_summary = time.monotonic() + _SUMMARY_EVERY_SECONDS
+
+    def _show(self) -> None:
+        returns = {"return": self.scoreboard.train_return, "eval": self.scoreboard.evaluation.get("return")}
+        details = "  ".join(f"{name} {'-' if value is None else f'{value:.5g}'}" for name, value in returns.items())
+        self.progress.show(self.clock.step, details)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]:
+    episodes = directory.config()["eval"]["episodes"]
+    lines = [
+        f"Finished {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['train_seconds']:,.1f} s.",
+        f"  Return   {summary['eval_return']:.2f} (final policy; mean of {episodes} deterministic episodes, "
+        f"standard deviation {summary['eval_return_std']:.2f})",
+        *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
+        f"  Results  {directory.path}",
+    ]
+    log.debug("\n".join(lines))
+    with suppress(OSError):
+        print("\n".join(lines), flush=True)
+    return summary

@@ -1,0 +1,76 @@
+"""Checkpoints and policies on disk: plain data and tensors only, so loading one never runs code."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from longrein.errors import LongreinError
+from longrein.runs import files
+
+
+class DamagedFileError(LongreinError):
+    """The file is cut off, corrupt, or holds more than plain data."""
+
+
+def save(path: Path, content: dict[str, Any], keep_old_as: Path | None = None) -> None:
+    encoded = _encode({"format_version": files.FORMAT_VERSION, **content})
+    with files.atomic(path, keep_old_as) as file:
+        try:
+            torch.save(encoded, file)
+        except RuntimeError as error:  # PyTorch hides a full disk behind an error of its own.
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+
+
+def load(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:  # PyTorch writes checksums, but does not read them.
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise DamagedFileError(f"{path} holds more than plain data, so it was not loaded.") from error
+    except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError) as error:
+        raise DamagedFileError(f"{path} is cut off or corrupt.") from error
+    except OSError as error:
+        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from error
+    return _decode(files.known_version(content, path))
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, (np.ndarray, np.generic)):
+        if value.dtype.hasobject:
+            raise LongreinError("A checkpoint cannot store an array of Python objects.")
+        raw = np.require(value, requirements=["C", "W"]).reshape(-1).view(np.uint8)  # usually without a copy
+        shape = value.shape if isinstance(value, np.ndarray) else None
+        return {"__numpy__": value.dtype.str, "shape": shape, "bytes": torch.from_numpy(raw)}
+    if isinstance(value, torch.Tensor):
+        return value.detach()
+    if isinstance(value, dict):
+        return {_key(key): _encode(item) for key, item in value.items()}
+    if isinstance(value, set):
+        return set(map(_key, value))
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(_encode, value))
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return value
+    raise LongreinError(f"A checkpoint cannot store a {type(value).__name__}. Keep state as plain data.")
+
+
+def _key(key: Any) -> Any:
+    """NumPy scalars become the Python ones that they equal."""
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return _encode(key.item() if isinstance(key, np.generic) else key)
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        if "__numpy__" not in value:
+            return {key: _decode(item) for key, item in value.items()}
+        flat = np.frombuffer(value["bytes"].numpy(), value["__numpy__"])
+        return flat[0] if value["shape"] is None else flat.reshape(value["shape"])
+    return type(value)(map(_decode, value)) if isinstance(value, (list, tuple)) else value

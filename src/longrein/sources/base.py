@@ -1,0 +1,30 @@
+"""The interface of an experience source."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from longrein.buffers import Buffer
+from longrein.core.component import Component, Context
+from longrein.core.experience import Step
+from longrein.hooks import Hooks
+from longrein.networks import Policy
+
+
+class Source(Component, ABC):
+    """Produces steps, and moves the run's clock. Hooks run inside it, and may read `buffer`."""
+
+    group = "source"
+    transient: ClassVar[tuple[str, ...]] = ("policy", "hooks", "buffer", "losses")
+
+    def __init__(self, context: Context, policy: Policy, hooks: Hooks | None, buffer: Buffer | None) -> None:
+        super().__init__(context)
+        self.policy, self.hooks, self.buffer = policy, hooks or Hooks(), buffer
+        self.losses: list[str] = []  # what the last `load_state_dict` could not restore exactly
+
+    @abstractmethod
+    def collect(self) -> Iterable[Step]:
+        """The steps of one turn of the loop."""
+
+    def close(self) -> None:
+        """Release the envs."""

@@ -1,0 +1,73 @@
+"""Experience as plain iterators, for a training loop of your own."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from longrein.buffers import Buffer
+from longrein.core.experience import Batch, Step
+from longrein.errors import LongreinError
+from longrein.reward_signals import Signals
+from longrein.sources.base import Source
+from longrein.sources.env_source import EnvSource
+
+
+def steps(source: EnvSource, deterministic: bool = False) -> Iterator[Step]:
+    """One step of all envs after another, without end."""
+    while True:
+        yield source.step(deterministic)
+
+
+def windows(source: EnvSource, n: int) -> Iterator[Step]:
+    """For every step, the `n` steps of its env that start with it, as rows in time order. Windows never
+    cross into another episode, so an episode's last ones are shorter."""
+    recent: list[deque[Step]] = [deque() for _ in range(source.context.num_envs)]
+    for step in steps(source):
+        for env, (rows, done) in enumerate(zip(recent, step.done, strict=True)):
+            rows.append(step.rows(slice(env, env + 1)))
+            while len(rows) == n or (done and rows):
+                yield Step.join(rows)
+                rows.popleft()
+
+
+def episodes(source: EnvSource, deterministic: bool = False) -> Iterator[Step]:
+    """Whole episodes as they end, as rows in time order. Those already under way are skipped."""
+    running: list[list[Step]] = [[] for _ in range(source.context.num_envs)]
+    for step in steps(source, deterministic):
+        for env, (rows, done) in enumerate(zip(running, step.done, strict=True)):
+            rows.append(step.rows(slice(env, env + 1)))
+            if done:
+                running[env] = []
+                if rows[0].time[0] == 0:
+                    yield Step.join(rows)
+
+
+def run_episode(source: EnvSource, deterministic: bool = False) -> Step:
+    """Play the source's one env through a whole episode. Its return is `.env_return[-1]`."""
+    if source.context.num_envs != 1:  # The first of several to end would tend to be a short one.
+        raise LongreinError("run_episode needs a source of one env. For several, iterate over episodes().")
+    return next(episodes(source, deterministic))
+
+
+class ExperienceDataset(IterableDataset):
+    """The buffer's batches, with the source stepped in between, until the clock runs out.
+
+    Items are whole batches: use `DataLoader(dataset, batch_size=None)`. With `signals` they are labelled.
+    """
+
+    def __init__(self, source: Source, buffer: Buffer, signals: Signals | None = None) -> None:
+        self.source, self.buffer, self.signals = source, buffer, signals
+
+    def __iter__(self) -> Iterator[Batch]:
+        if get_worker_info() is not None:
+            raise LongreinError("Use num_workers=0: a loader's worker would act with a stale copy of the policy.")
+        clock, policy = self.source.context.clock, self.source.policy
+        while clock.step < clock.total:
+            for step in self.source.collect():
+                self.buffer.add(step)
+                policy.encoder.accumulate(step.observation)
+                if self.signals:
+                    self.signals.observe(step)
+            for batch in self.buffer.batches():
+                yield self.signals.label(batch) if self.signals else batch
