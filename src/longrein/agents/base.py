@@ -35,6 +35,16 @@ class Agent(Component, ABC):
         self.policy.encoder.publish()
         return result
 
+    def td_error(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor | None:
+        """`[B]`, if the batch is prioritised, from `values` of `[B, S]` or `[critics, B, S]`. Their mean is
+        logged at every tenth update."""
+        combine = self.context.heads.combine
+        if self.updates % 10 == 0:
+            self.log(value=combine(values).mean())
+        if batch.weight is None:
+            return None
+        return combine(target - values).abs().view(-1, len(target)).mean(0)
+
     def learned_tensors(self) -> dict[str, Tensor]:
         """The weights and normalisation of all the agent's networks, by name."""
         parts = vars(self).items()

@@ -18,7 +18,7 @@ from longrein.networks import MLP, Encoder, Optimizer, Policy, Target
 
 
 class _QHead(nn.Module):
-    """From features to `[B, actions, S]`."""
+    """From features to `[B, actions * S]`: the first action's heads, then the second's, and so on."""
 
     def __init__(self, context: Context, inputs: int, hidden: Sequence[int], activation: str, dueling: bool) -> None:
         super().__init__()
@@ -28,11 +28,11 @@ class _QHead(nn.Module):
         self.to(context.device)
 
     def forward(self, features: Tensor) -> Tensor:
-        output = self.mlp(features).view(self._shape)
+        output = self.mlp(features)
         if not self._dueling:
             return output
-        value, advantage = output[:, :1], output[:, 1:]
-        return value + advantage - advantage.mean(1, keepdim=True)
+        value, advantage = output.view(self._shape).tensor_split([1], 1)
+        return (value + advantage - advantage.mean(1, keepdim=True)).flatten(1)
 
 
 class _QPolicy(Policy):
@@ -42,7 +42,7 @@ class _QPolicy(Policy):
         self._heads = context.heads
 
     def values(self, inputs: Tree) -> Tensor:
-        return self._heads.combine(self.head(self.encoder(inputs)))
+        return self._heads.per_action(self.head(self.encoder(inputs)))
 
     def forward(self, observation: Tree) -> Tensor:
         return self.values(observation).argmax(-1)
@@ -79,28 +79,21 @@ class DQN(Agent):
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
-        metrics, td_error = self.step(batch)
+        metrics, value, target = self.step(batch)
         if (self.updates + 1) % self.target_every == 0:
             self.target_encoder.follow(1.0)
             self.target_head.follow(1.0)
-        return Update(metrics, td_error)
+        return Update(metrics, self.td_error(batch, value, target))
 
-    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         heads = self.context.heads
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         with torch.no_grad():
-            next_values = self.target_head(self.target_encoder(next_observation))  # [B, actions, S]
-            ranking = self.policy.values(next_observation) if self.double else heads.combine(next_values)
-            target = torch.addcmul(reward, discount, _at(next_values, ranking.argmax(-1)))  # [B, S]
+            next_values = self.target_head(self.target_encoder(next_observation))
+            ranking = self.policy.values(next_observation) if self.double else heads.per_action(next_values)
+            target = torch.addcmul(reward, discount, heads.at_action(next_values, ranking.argmax(-1)))  # [B, S]
 
-        value = _at(self.policy.head(self.policy.encoder(observation)), action)
-        loss = returns.weighted_mean(functional.huber_loss(value, target, reduction="none").sum(-1), batch.weight)
+        value = heads.at_action(self.policy.head(self.policy.encoder(observation)), action)
+        loss = returns.regression_loss(functional.huber_loss, value, target, batch.weight)
         self.optimizer.minimize(loss)
-
-        value = heads.combine(value.detach())
-        return {"loss": loss.detach(), "value": value.mean()}, heads.combine(target) - value
-
-
-def _at(values: Tensor, action: Tensor) -> Tensor:
-    """From `[B, actions, S]` to `[B, S]`: every head's value of one action."""
-    return values.gather(1, action.view(-1, 1, 1).expand(-1, 1, values.shape[-1])).squeeze(1)
+        return {"loss": loss.detach()}, value.detach(), target

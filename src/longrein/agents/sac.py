@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from longrein.agents.base import Agent
 from longrein.core import returns
@@ -87,10 +88,10 @@ class SAC(Agent):
 
     def learn(self, batch: Batch) -> Update:
         shape = (len(batch.mask), self.context.spaces.actions.size)
-        metrics, td_error, features = self.critic_step(batch, self.noise(*shape))
-        return Update({**metrics, **self.actor_step(features, self.noise(*shape))}, td_error)
+        metrics, values, target, features = self.critic_step(batch, self.noise(*shape))
+        return Update({**metrics, **self.actor_step(features, self.noise(*shape))}, self.td_error(batch, values, target))
 
-    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         with torch.no_grad():
@@ -102,12 +103,9 @@ class SAC(Agent):
 
         features = encoder(observation)
         values = self.critics(features, action)  # [critics, B, S]
-        loss = 0.5 * returns.weighted_mean((values - target).square().sum((0, 2)), batch.weight)
+        loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
         self.critic_optimizer.minimize(loss)
-
-        value = heads.combine(values.detach().mean(0))
-        metrics = {"critic_loss": loss.detach(), "value": value.mean()}
-        return metrics, heads.combine(target) - value, features.detach()
+        return {"critic_loss": loss.detach()}, values.detach(), target, features.detach()
 
     def _actor_step(self, features: Tensor, noise: Tensor) -> dict[str, Tensor]:
         temperature = self.log_temperature.detach().exp()

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from longrein.agents.base import Agent
 from longrein.core import returns
@@ -60,10 +61,10 @@ class TD3(Agent):
 
     def learn(self, batch: Batch) -> Update:
         noise = self.noise(len(batch.mask), self.context.spaces.actions.size)
-        metrics, td_error, features = self.critic_step(batch, noise)
+        metrics, values, target, features = self.critic_step(batch, noise)
         if (self.updates + 1) % self.policy_delay == 0:
             metrics = {**metrics, "actor_loss": self.actor_step(features, batch.action)}
-        return Update(metrics, td_error)
+        return Update(metrics, self.td_error(batch, values, target))
 
     def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
         """The target actor's action, smoothed."""
@@ -71,7 +72,7 @@ class TD3(Agent):
         action = bounds.squash(self.target_actor(next_features))
         return bounds.clip(action + (noise * self.target_noise).clamp(-limit, limit))
 
-    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         with torch.no_grad():
@@ -81,12 +82,9 @@ class TD3(Agent):
 
         features = encoder(observation)
         values = self.critics(features, action)  # [critics, B, S]
-        loss = returns.weighted_mean((values - target).square().sum((0, 2)), batch.weight)
+        loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
         self.critic_optimizer.minimize(loss)
-
-        value = heads.combine(values.detach().mean(0))
-        metrics = {"critic_loss": loss.detach(), "value": value.mean()}
-        return metrics, heads.combine(target) - value, features.detach()
+        return {"critic_loss": loss.detach()}, values.detach(), target, features.detach()
 
     def _actor_step(self, features: Tensor, actions: Tensor) -> Tensor:
         action = self.policy.bounds.squash(self.policy.head(features))

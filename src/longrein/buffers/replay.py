@@ -44,7 +44,7 @@ class Replay(Buffer):
             yield self.sample()
 
     def sample(self) -> Batch:
-        starts = self.rng.integers(self.storage.size, size=self.batch_size)
+        starts = (self.rng.random(self.batch_size) * self.storage.size).astype(int)  # quicker than `integers`
         return self.storage.batch(*self.storage.windows(starts, self.n_step))
 
     def _due(self) -> int:

@@ -1,5 +1,6 @@
 """Returns and advantages, per reward signal, as pure functions of labelled windows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -25,17 +26,18 @@ def n_step(batch: Batch, heads: Heads) -> Transitions:
     """Fold each window. Only a termination stops the bootstrap; a time limit does not."""
     length = batch.mask.shape[1]
     if length == 1:
-        reward, decay = batch.signals.squeeze(1), heads.gamma
+        reward, decay, terminated = batch.signals.squeeze(1), heads.gamma, batch.terminated
     else:
         mask = batch.mask.unsqueeze(-1)
         powers = heads.gamma ** torch.arange(length, device=mask.device).unsqueeze(-1)  # [T, S]
         reward, decay = (batch.signals * powers * mask).sum(1), heads.gamma ** mask.sum(1)
+        terminated = batch.terminated[:, -1:]
     first, last = (slice(None), 0), (slice(None), -1)
     return Transitions(
         observation=tree.take(batch.observation, first),
         action=batch.action[first],
         reward=reward,
-        discount=decay * ~batch.terminated[:, -1:],
+        discount=torch.where(terminated, heads.zero, decay),
         next_observation=tree.take(batch.next_observation, last),
     )
 
@@ -63,9 +65,11 @@ def advantages(batch: Batch, heads: Heads, values: Tensor, next_values: Tensor, 
     return discounted_sum(errors * mask, heads.gamma * gae_lambda * ~ended)
 
 
-def weighted_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
-    """The mean over all axes, with a weight for each row of the last one."""
-    return losses.mean() if weight is None else (losses * weight).mean()
+def regression_loss(loss: Callable[..., Tensor], values: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    """The mean of a PyTorch loss over `[..., B, S]` values, with an importance weight for each of the B."""
+    if weight is None:
+        return loss(values, target)
+    return (loss(values, target, reduction="none") * weight.unsqueeze(-1)).mean()
 
 
 def standardize(values: Tensor, mask: Tensor) -> Tensor:

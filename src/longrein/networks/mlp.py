@@ -11,7 +11,7 @@ from torch.nn import functional
 from longrein.core.component import LayerFactory, plain_layer
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
+    "relu": torch.relu_,
     "tanh": torch.tanh,
     "elu": functional.elu,
     "gelu": functional.gelu,

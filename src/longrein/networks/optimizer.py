@@ -16,11 +16,12 @@ _BETA1, _BETA2 = 0.9, 0.999
 class Optimizer(Stateful):
     """Adam with gradient clipping and decoupled weight decay, equal to `torch.optim.AdamW`.
 
-    On small networks `torch.optim` spends most of a step on bookkeeping. This class calls the same fused
-    kernel directly, and keeps gradients out of `.grad`, so there is nothing to zero.
+    On small networks `torch.optim` spends most of a step on bookkeeping. This class moves the parameters into
+    one flat tensor, of which they become views, and calls the same fused kernel on that. So a parameter can
+    belong to one optimizer only, and must be on its device already. Gradients never reach `.grad`.
     """
 
-    transient = ("_parameters", "_lr")
+    transient = ("_parameters", "_flat", "_lr", "_one", "_max_norm")
 
     def __init__(
         self,
@@ -31,39 +32,39 @@ class Optimizer(Stateful):
         weight_decay: float = 0.0,
         eps: float = 1e-8,
     ) -> None:
-        self._parameters = list(parameters)
+        self._parameters = tuple(parameters)
+        self._flat = nn.utils.parameters_to_vector(self._parameters).detach()
+        nn.utils.vector_to_parameters(self._flat, self._parameters)
         self._lr = context.scheduled(lr)
-        self.max_grad_norm, self.weight_decay, self.eps = max_grad_norm, weight_decay, eps
+        # Tensors, because PyTorch would convert a Python number anew in every step.
+        self._one = torch.ones((), device=context.device)
+        self._max_norm = None if max_grad_norm is None else self._one * max_grad_norm
+        self.weight_decay, self.eps = weight_decay, eps
         self.count = torch.zeros((), device=context.device)
-        self.means = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self.squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self.mean, self.square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        gradients = torch.autograd.grad(loss, self._parameters)
-        with torch.no_grad():
-            self.count.add_(1)
-            excess = None
-            if self.max_grad_norm is not None:
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-                excess = (norm / self.max_grad_norm).clamp(min=1)
-            # The kernel walks raw memory, and writes the clipped gradients back.
-            torch._fused_adamw_(
-                self._parameters,
-                [gradient.contiguous() for gradient in gradients],
-                self.means,
-                self.squares,
-                [],
-                [self.count] * len(gradients),
-                lr=self._lr,
-                beta1=_BETA1,
-                beta2=_BETA2,
-                weight_decay=self.weight_decay,
-                eps=self.eps,
-                amsgrad=False,
-                maximize=False,
-                grad_scale=excess,
-            )
+        gradient = torch._C._nn.flatten_dense_tensors(torch.autograd.grad(loss, self._parameters))
+        excess = None
+        if self._max_norm is not None:
+            excess = torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_min_(self._one)
+        torch._fused_adamw_(
+            [self._flat],
+            [gradient.contiguous()],
+            [self.mean],
+            [self.square],
+            [],
+            [self.count.add_(self._one)],
+            lr=self._lr,
+            beta1=_BETA1,
+            beta2=_BETA2,
+            weight_decay=self.weight_decay,
+            eps=self.eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=excess,
+        )
 
 
 class Target(nn.Module):
