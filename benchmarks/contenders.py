@@ -15,7 +15,12 @@ def longrein_overrides(work, device):
     overrides = [f"agent={work.agent}", "env=gym", f"env.id={work.env}", f"env.num_envs={work.num_envs}"]
     overrides += [f"agent.hidden=[{work.width},{work.width}]", f"agent.lr={LR}", f"device={device}"]
     if work.agent == "ppo":
-        return [*overrides, f"buffer.length={work.rollout}", f"agent.epochs={work.epochs}", f"agent.batch_size={work.batch_size}"]
+        return [
+            *overrides,
+            f"buffer.length={work.rollout}",
+            f"agent.epochs={work.epochs}",
+            f"agent.batch_size={work.batch_size}",
+        ]
     overrides += [f"buffer.batch_size={work.batch_size}", f"buffer.warmup={WARMUP}", f"buffer.capacity={CAPACITY}"]
     overrides += [f"buffer.train_every={work.train_every}", f"exploration.random_steps={WARMUP}"]
     own = {
@@ -79,4 +84,6 @@ if __name__ == "__main__":
     work = WORKLOADS[workload]
     warm_seconds, seconds, updates = CONTENDERS[contender](work, device)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps({"speed": work.timed / seconds, "warm_seconds": warm_seconds, "updates": updates, "peak_mb": peak}))
+    print(
+        json.dumps({"speed": work.timed / seconds, "warm_seconds": warm_seconds, "updates": updates, "peak_mb": peak})
+    )

@@ -10,10 +10,11 @@ defaults:
   - optional tuned: ${agent}_${env}
 
 seed: 0
-steps: 100_000  # over all envs, rounded up to a whole rollout
+steps: 100_000  # over all envs, rounded up to a whole rollout; with a dataset, gradient steps
 device: auto  # auto, cpu, cuda or cuda:N
 threads: 1
 compile: false
+dataset: null  # a run's directory, a Minari dataset's directory or id, or a list of them
 
 eval:
   every: 10_000  # 0: only at the end

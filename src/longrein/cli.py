@@ -70,13 +70,36 @@ def _parser() -> argparse.ArgumentParser:
     add("run", type=Path, metavar="RUN")
     add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
     add("--best", action="store_true", help="the policy that evaluated best, not the last")
+    add("--target-return", type=float, metavar="R", help="for a Decision Transformer")
+
+    overwrite = {"action": "store_true", "help": "replace a dataset that is already there"}
+    add = command("collect", "collect", "Record a saved policy's episodes as a Minari dataset.")
+    add("run", type=Path, metavar="RUN")
+    add("--episodes", type=_count, required=True, metavar="N")
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--epsilon", type=_between(0, 1), default=0.0, metavar="P", help="the chance of a random action")
+    add("--noise", type=_between(0, 100), default=0.0, metavar="SIGMA", help="Gaussian noise, in half-ranges")
+    add("--seed", type=_between(0, 2**63, int), default=0)
+    add("--best", action="store_true", help="the policy that evaluated best, not the last")
+    add("--overwrite", **overwrite)
+
+    add = command("export", "export", "Write a run's buffer as a Minari dataset.")
+    add("run", type=Path, metavar="RUN")
+    add("--dataset", type=Path, required=True, metavar="DIR")
+    add("--overwrite", **overwrite)
 
     add = command("list", "list_options", "Show every group's options.")
     add("--config-dir", "-cd", **config_dir)
     return parser
 
 
-def _count(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"should be a whole number of at least 1, not {text}")
-    return int(text)
+def _between(low: float, high: float, kind: type = float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= kind(text) <= high:
+            raise argparse.ArgumentTypeError(f"should lie between {low:g} and {high:g}, not {text}")
+        return kind(text)
+
+    return number
+
+
+_count = _between(1, 1e9, int)

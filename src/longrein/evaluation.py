@@ -11,6 +11,7 @@ import numpy as np
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.spaces import Spaces
+from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.envs.replayable import env_actions
 from longrein.envs.vector import put_checked, require_finite
@@ -20,23 +21,22 @@ from longrein.networks import Policy
 _MOST_AT_ONCE = 32
 
 
-class Player:
-    """Plays one episode in each of `count` envs: raw observations in, actions that the envs accept out."""
+class Player(Stateful):
+    """Plays `count` envs deterministically: raw observations in, actions that the envs accept out."""
+
+    transient = ("_actions",)
 
     def __init__(self, context: Context, policy: Policy, hooks: Hooks, count: int) -> None:
         self._actions, self._policy, self._hooks = context.spaces.actions, policy, hooks
         self._memory = policy.memory(context, count)
-        self._last: np.ndarray | None = None
+        self.record, self.reset = self._memory.record, self._memory.reset
 
-    def act(self, observation: Tree, reward: np.ndarray) -> np.ndarray:
-        """`reward` is that of the previous step."""
+    def act(self, observation: Tree) -> np.ndarray:
+        """Follow each call with one of `record`."""
         require_finite(observation, "observation")
-        if self._last is not None:
-            self._memory.record(self._last, reward)
         action = self._policy.act(self._memory.inputs(self._hooks.observation(observation)))
         require_finite(action, "action")
-        self._last = self._actions.to_env(self._actions.to_stored(action))
-        return self._last.copy()
+        return self._actions.to_env(self._actions.to_stored(action))
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ def _play(
     )
     while running.any() and lengths.max() < max_steps:
         each_step()
-        actions = env_actions(spaces.action, player.act(observation, reward))
+        chosen = player.act(observation)
+        actions = env_actions(spaces.action, chosen.copy())
         observation, reward = tree.apply(np.copy, observation), np.zeros(count)
         lengths += running
         for row in np.flatnonzero(running).tolist():
@@ -110,5 +111,6 @@ def _play(
             tree.put(observation, row, after)
             running[row] = not (terminated or truncated)
         require_finite(reward, "evaluation reward")
+        player.record(chosen, reward)
         returns += reward
     return returns, lengths, running

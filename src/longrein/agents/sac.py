@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longrein.agents.base import Agent
-from longrein.core import returns
+from longrein.core import returns, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Fraction, Positive, Real, Scheduled, Widths
@@ -22,7 +22,8 @@ from longrein.networks.distributions import HALF_LOG_2PI, Bounds
 class _SquashedGaussian(Policy):
     def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
         super().__init__(Encoder(context.spaces, normalize))
-        self.head = MLP(self.encoder.size, hidden, 2 * context.spaces.actions.size, activation, context.layer)
+        self._size = context.spaces.actions.size
+        self.head = MLP(self.encoder.size, hidden, 2 * self._size, activation, context.layer)
         self.bounds = Bounds(context.spaces.actions)
         self.to(context.device)
 
@@ -34,10 +35,14 @@ class _SquashedGaussian(Policy):
         return self.bounds.squash(self._gaussian(self.encoder(observation))[0])
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
-        with torch.inference_mode():
-            mean, log_std = self._gaussian(self.encoder(inputs))
-            noise = torch.from_numpy(rng.standard_normal(mean.shape, dtype=np.float32)).to(mean.device)
-            return self.bounds.squash(torch.addcmul(mean, log_std.exp(), noise)).cpu().numpy()
+        like = tree.leaves(inputs)[0]
+        noise = rng.standard_normal((len(like), self._size), dtype=np.float32)
+        return self.infer(self._sampled, (inputs, torch.from_numpy(noise).to(like.device)))
+
+    def _sampled(self, inputs: tuple[Tree, Tensor]) -> Tensor:
+        observation, noise = inputs
+        mean, log_std = self._gaussian(self.encoder(observation))
+        return self.bounds.squash(torch.addcmul(mean, log_std.exp(), noise))
 
     def reparameterize(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A differentiable sample `[B, actions]` and its log-probability `[B]`."""
@@ -89,7 +94,9 @@ class SAC(Agent):
     def learn(self, batch: Batch) -> Update:
         shape = (len(batch.mask), self.context.spaces.actions.size)
         metrics, values, target, features = self.critic_step(batch, self.noise(*shape))
-        return Update({**metrics, **self.actor_step(features, self.noise(*shape))}, self.td_error(batch, values, target))
+        return Update(
+            {**metrics, **self.actor_step(features, self.noise(*shape))}, self.td_error(batch, values, target)
+        )
 
     def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder

@@ -4,5 +4,6 @@ from longrein.buffers.base import Buffer
 from longrein.buffers.on_policy import Episodes, Rollout
 from longrein.buffers.prioritized import Prioritized
 from longrein.buffers.replay import Replay
+from longrein.buffers.segment import Segment
 
-__all__ = ["Buffer", "Episodes", "Prioritized", "Replay", "Rollout"]
+__all__ = ["Buffer", "Episodes", "Prioritized", "Replay", "Rollout", "Segment"]

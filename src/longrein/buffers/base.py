@@ -40,6 +40,11 @@ class Buffer(Component, ABC):
         """A run's steps are rounded up to a multiple of this."""
         return self.context.num_envs
 
+    @property
+    def window(self) -> int:
+        """The steps of context that a sequence policy learns with, and so must act with."""
+        return 1
+
     def stats(self) -> dict[str, float]:
         """`size`, `episodes`, `mean_reward` and `mean_return` of what is held, in the env's own rewards.
         A mean is absent while there is nothing to average."""

@@ -40,7 +40,7 @@ class Rollout(Buffer):
         if self.upcoming is not None:
             upcoming, self.upcoming = self.upcoming, None
             slots = np.arange(self.storage.capacity).reshape(-1, self.storage.stride).T
-            yield self.storage.batch(slots, np.ones(slots.shape, bool), upcoming=upcoming)
+            yield self.storage.batch(slots, np.ones(slots.shape, bool), upcoming=upcoming)._replace(fresh=True)
 
 
 class Episodes(Buffer):
@@ -72,4 +72,4 @@ class Episodes(Buffer):
             del self.waiting[: self.episodes]
             time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
             positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
-            yield self.storage.batch(positions % self.storage.capacity, time < lengths)
+            yield self.storage.batch(positions % self.storage.capacity, time < lengths)._replace(fresh=True)

@@ -33,9 +33,9 @@ class Replay(Buffer):
         self.rounds = 0
 
     @classmethod
-    def option_conflicts(cls, options: Mapping[str, Any], num_envs: int) -> list[tuple[str, dict[str, Any]]]:
-        window = options["n_step"] * num_envs
-        if options["capacity"] < window:
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        window = options.get("n_step", 1) * context.num_envs
+        if options.get("capacity", window) < window:
             return [(f"a capacity below {window} cannot hold one window of each env", {"capacity": 100_000})]
         return []
 

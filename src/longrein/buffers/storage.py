@@ -11,6 +11,7 @@ from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.spaces import Spaces
+from longrein.errors import LongreinError
 
 _BLOCK = 2048  # Statistics are summed per block of slots, and only changed blocks are summed again.
 
@@ -131,6 +132,8 @@ class Storage:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["capacity"] != self.capacity:
+            raise LongreinError("The dataset has changed in size since this run began. Put the old one back.")
         self.added, self._summed = state["added"], 0
         for leaf, saved in zip(self._leaves, state["observations"], strict=True):
             leaf.load(saved)

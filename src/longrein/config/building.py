@@ -7,25 +7,35 @@ from typing import Any
 
 import torch
 
+from longrein import datasets
 from longrein.agents import Agent
 from longrein.config import schema
 from longrein.core import randomness
 from longrein.core.clock import Clock
 from longrein.core.component import Context
+from longrein.core.traits import Trait
 from longrein.envs import GymEnv
 from longrein.exploration import Exploration
 from longrein.hooks import Hook, Hooks
 from longrein.loop import Experiment
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
+from longrein.sources.base import Source
+from longrein.sources.dataset_source import DatasetSource
 
 
 def build(config: Mapping[str, Any]) -> Experiment:
     seed, env = config["seed"], make_env(config)
     device = pick_device(config["device"])
     context = Context(env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), compile=config["compile"])
+    dataset = None
+    if config["dataset"]:
+        whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers
+        dataset = datasets.load(config["dataset"], context.spaces, whole_only, env.id)
+        context = replace(context, num_envs=1, dataset_steps=len(dataset))
     hooks, context = make_hooks(config["hook"], context)
     buffer = _component(config["buffer"], context)
+    context = replace(context, window=buffer.window)
     context.clock.total = -(-config["steps"] // buffer.granularity) * buffer.granularity
 
     # A signal of strength 0 is left out, so that the run equals one without it. The env's reward goes first.
@@ -35,9 +45,15 @@ def build(config: Mapping[str, Any]) -> Experiment:
     )
     agent, exploration = make_agent(config, replace(context, heads=signals.heads(device)))
 
+    agent.policy.compiled = {} if context.compile else None
+
     generators = randomness.GlobalGenerators()
     generators.seed(seed, "globals")
-    source = EnvSource(context, env, agent.policy, exploration, hooks, buffer)
+    source: Source
+    if dataset:
+        source = DatasetSource(context, dataset, agent.policy, hooks, buffer)
+    else:
+        source = EnvSource(context, env, agent.policy, exploration, hooks, buffer)
     return Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators)
 
 

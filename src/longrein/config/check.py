@@ -1,28 +1,31 @@
 """The one check before anything starts. It lists every problem, and returns the config in full."""
 
 import importlib.util
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
+from longrein import datasets
 from longrein.agents import Agent
 from longrein.buffers import Buffer
 from longrein.buffers.storage import Storage
 from longrein.config import catalog, schema, settings
 from longrein.config.compatibility import Part, Selection, conflicts
 from longrein.config.problems import Problem, Refusal, override
-from longrein.core.spaces import Spaces
+from longrein.core.component import Context
 from longrein.envs import GymEnv
-from longrein.errors import ConfigError, missing_extra
+from longrein.errors import LongreinError, missing_extra
 from longrein.exploration import Exploration
 from longrein.hooks import Hook
 from longrein.loggers import Logger
 from longrein.reward_signals import RewardSignal
 
-_SINGLE = {"agent": Agent, "exploration": Exploration, "buffer": Buffer, "env": GymEnv, "logger": Logger}
+_SINGLE = {"env": GymEnv, "agent": Agent, "exploration": Exploration, "buffer": Buffer, "logger": Logger}
+_ONLINE_KEYS = ("buffer.capacity", "buffer.warmup", "buffer.train_every", "buffer.updates")
 _LISTED = {"reward_signal": RewardSignal, "hook": Hook}
 
 
@@ -32,23 +35,25 @@ def check(
     """`typed` are the keys of the command line. A `remote` run is for another machine, with `memory` bytes."""
     checker = _Checker(config)
     checker.settings()
-    parts = {group: checker.single(group) for group in _SINGLE}
+    offline = bool(config.get("dataset"))
+    if offline:
+        checker.drop_what_acts(typed)
+    env, agent, exploration, buffer, _ = (checker.single(group) for group in _SINGLE)
     listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
     checker.signals_present()
-    env, agent, exploration, buffer = (parts[group] for group in ("env", "agent", "exploration", "buffer"))
-    spaces = checker.spaces(env)
-    num_envs = env.options["num_envs"] if env else 1
+    active = [part for part in listed if part.options.get("strength") != 0]
+    context = checker.context(env)
 
-    for part in (agent, exploration, buffer, *listed):
-        for cause, values in part.cls.option_conflicts(part.options, num_envs) if part else ():
-            fix = tuple(override(f"{part.key}.{name}", value) for name, value in values.items())  # type: ignore[union-attr]
-            checker.problems.append(Problem(f"{part}: {cause}.", fix))
     if agent and exploration and buffer:
-        active = tuple(part for part in listed if part.options.get("strength") != 0)
-        kind = spaces.actions.kind if spaces else None
-        checker.problems += conflicts(Selection(agent, exploration, buffer, active, kind))
-    if buffer and spaces:
-        checker.memory(buffer, spaces, num_envs, memory if remote else _memory_here())
+        kind = context.spaces.actions.kind if context else None
+        checker.problems += conflicts(Selection(agent, exploration, buffer, tuple(active), kind, offline))
+    if context:
+        for part in filter(None, (agent, exploration, buffer, *active)):
+            checker.options_together(part, context)
+        with checker.noting():
+            datasets.require_fit(checker.result["dataset"], context.spaces)
+        if buffer and not offline:
+            checker.memory(buffer, context, memory if remote else _memory_here())
     if not remote:
         checker.device()
     if checker.problems:
@@ -105,16 +110,38 @@ class _Checker:
             fix = override(f"reward_signal.{next(iter(signals))}.strength", 1)
             self.problems.append(Problem("There is no reward signal: every strength is 0.", (fix,)))
 
-    def spaces(self, env: Part | None) -> Spaces | None:
-        try:
-            return env.cls(**env.options).spaces() if env else None
-        except ConfigError as error:
-            self.problems.append(Problem(str(error)))
-            return None
+    def drop_what_acts(self, typed: Collection[str]) -> None:
+        """With a dataset nothing acts and nothing arrives, so keys about either would silently do nothing."""
+        for key in sorted(typed):
+            chosen = key == "exploration" and self.config["groups"]["exploration"] != "none"
+            if chosen or key.startswith("exploration.") or key in _ONLINE_KEYS:
+                self.problems.append(Problem(f"{key} has no effect when learning from a dataset. Leave it out."))
+        self.config = self.config | {"exploration": {"_target_": "longrein.exploration.NoExploration"}}
+        self.config["groups"] = self.result["groups"] = self.config["groups"] | {"exploration": "none"}
 
-    def memory(self, buffer: Part, spaces: Spaces, num_envs: int, available: float | None) -> None:
-        key, steps = buffer.cls.planned_capacity(buffer.options, num_envs)
-        needed = steps * Storage.bytes_per_step(spaces)
+    def context(self, env: Part | None) -> Context | None:
+        with self.noting():
+            if env and "id" in env.options:
+                return Context(env.cls(**env.options).spaces(), env.options["num_envs"])
+        return None
+
+    def options_together(self, part: Part, context: Context) -> None:
+        if part.options.keys() == schema.options_of(part.cls).keys():  # A missing one has been reported.
+            with self.noting():
+                for cause, values in part.cls.option_conflicts(part.options, context):
+                    fix = tuple(override(f"{part.key}.{name}", value) for name, value in values.items())
+                    self.problems.append(Problem(f"{part}: {cause}.", fix))
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except LongreinError as error:
+            self.problems.append(Problem(str(error)))
+
+    def memory(self, buffer: Part, context: Context, available: float | None) -> None:
+        key, steps = buffer.cls.planned_capacity(buffer.options, context.num_envs)
+        needed = steps * Storage.bytes_per_step(context.spaces)
         if available and needed > available:
             fitting = float(f"{buffer.options[key] * available / needed / 2:.0e}")
             cause = f"{buffer} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB."

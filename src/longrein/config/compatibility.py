@@ -58,7 +58,13 @@ class Selection:
 
     @property
     def on_offer(self) -> set[Trait]:
-        return {trait for part in self.parts for trait in part.cls.offers} | set(_DATA if self.dataset else ())
+        traits = {trait for part in self.parts for trait in part.cls.offers} | set(_DATA if self.dataset else ())
+        return traits if self.observer else traits | {Trait.RAW_OBSERVATIONS}
+
+    @property
+    def observer(self) -> Part | None:
+        """A hook that transforms observations."""
+        return next((part for part in self.listed if part.group == "hook" and part.cls.transforms_observations()), None)
 
     def clashes(self) -> Iterator[tuple[Part, str]]:
         """Each clash, with the part that should give way. The agent does so only to env and dataset."""
@@ -71,7 +77,8 @@ class Selection:
                 yield part, f"{part} takes {kinds} actions, but the env's are {self.action_kind}."
             for trait in part.cls.needs:
                 if trait not in on_offer and trait not in _DATA:
-                    other = {"buffer": self.buffer, "exploration": self.exploration}.get(trait.source, self.agent)
+                    sources = {"buffer": self.buffer, "exploration": self.exploration, "hook": self.observer}
+                    other = sources.get(trait.source) or self.agent
                     yield (
                         other if part is self.agent else part,
                         f"{part} needs {trait}, which rules out {other}.",

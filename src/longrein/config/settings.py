@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from longrein.core.ranges import Count, Natural, NonNegative
+from longrein.datasets import DatasetNames
 
 
 def _device(name: str) -> str:
@@ -22,6 +23,7 @@ class Top:
     device: Annotated[str, AfterValidator(_device)] = "auto"
     threads: Count = 1
     compile: bool = False
+    dataset: DatasetNames = ()
 
 
 @dataclass(kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import nn
 from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
+from longrein.core.compiled import CompiledStep
 from longrein.core.heads import Heads
 from longrein.core.means import Means
 from longrein.core.spaces import Spaces
@@ -37,6 +38,7 @@ class Context:
     clock: Clock = field(default_factory=Clock)
     heads: Heads = field(default_factory=Heads)
     layer: LayerFactory = plain_layer  # builds the policy's layers; the exploration chooses it
+    window: int = 1  # the buffer's context length
     dataset_steps: int | None = None  # the size of the dataset, when learning offline
     compile: bool = False
     name: str = ""  # tells apart the random streams of components of one group
@@ -55,7 +57,7 @@ class Context:
     def pure(self, step: Function) -> Function:
         """Mark a function as a pure tensor step: static shapes, no `.item()`, no branch on data, no
         Python state, noise passed in."""
-        return step
+        return cast(Function, CompiledStep(step)) if self.compile else step
 
 
 class Component(Stateful):
@@ -79,8 +81,9 @@ class Component(Stateful):
         return {}
 
     @classmethod
-    def option_conflicts(cls, options: Mapping[str, Any], num_envs: int) -> list[tuple[str, dict[str, Any]]]:
-        """Config values that are valid alone but not together: what is wrong, and values that fix it."""
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        """Config values that are valid alone but not together: what is wrong, and values that fix it.
+        Only the context's spaces and number of envs are known this early."""
         return []
 
     def log(self, **values: float | torch.Tensor) -> None:

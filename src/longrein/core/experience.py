@@ -36,7 +36,7 @@ class Step(NamedTuple):
     @staticmethod
     def join(steps: Sequence["Step"]) -> "Step":
         """The rows of several steps, one after another."""
-        arrays = tree.apply(lambda *parts: np.concatenate(parts), *(step[:-1] for step in steps))
+        arrays = tree.join([step[:-1] for step in steps])
         return Step._make([*arrays, [info for step in steps for info in step.info]])
 
 
@@ -54,6 +54,7 @@ class Batch(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     mask: Tensor
+    fresh: bool = False  # whether these are on-policy trajectories, which are seen only once
     signals: Any = None  # [B, T, S]: each reward signal's reward, once the batch is labelled
     weight: Tensor | None = None  # [B]: importance weights, from a prioritised buffer
     slot: Tensor | None = None  # [B]: where a prioritised buffer keeps each window's first step

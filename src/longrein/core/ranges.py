@@ -1,9 +1,10 @@
 """Types for constructor arguments. The check before a run validates the config against them."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from longrein.core import schedules
 
@@ -34,6 +35,7 @@ Real = Annotated[float, Field(allow_inf_nan=False), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _NUMBER]
+Location = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().resolve()))]
 Widths = tuple[Count, ...]
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu"]
 Scheduled = Annotated[float | str, _schedule_within(0, math.inf)]

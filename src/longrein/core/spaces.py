@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from longrein.core import tree
-from longrein.core.actions import ContinuousActions, DiscreteActions
+from longrein.core.actions import ContinuousActions, DiscreteActions, choices
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
 
@@ -47,6 +47,21 @@ class Spaces:
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Spaces":
         return cls(_rebuild(data["observation"]), _rebuild(data["action"]), data["frame_stack"])
+
+
+def same_space(first: Any, second: Any, bounds: bool) -> bool:
+    """For trees of spaces. Floats of different widths count as the same."""
+    if isinstance(first, (dict, tuple)) or isinstance(second, (dict, tuple)):
+        keys = [
+            sorted(part) if isinstance(part, dict) else type(part) is tuple and len(part) for part in (first, second)
+        ]
+        return keys[0] == keys[1] and all(tree.leaves(tree.apply(lambda a, b: same_space(a, b, bounds), first, second)))
+    if type(first) is not type(second) or first.shape != second.shape:
+        return False
+    if not isinstance(first, Box):
+        return all(map(np.array_equal, choices(first), choices(second)))
+    alike = first.dtype == second.dtype or first.dtype.kind == second.dtype.kind == "f"
+    return alike and (not bounds or (np.allclose(first.low, second.low) and np.allclose(first.high, second.high)))
 
 
 def is_image(space: gymnasium.Space) -> bool:

@@ -20,6 +20,7 @@ class Trait(Enum):
     VALUE_HEADS = "agent", "an agent that learns from reward"
     IMITATION = "agent", "an agent that imitates actions"
     OWN_ACTIONS = "exploration", "actions sampled from its own policy"
+    RAW_OBSERVATIONS = "hook", "the env's own observations"
     DATASET = "dataset", "a dataset"
     DEMONSTRATIONS = "dataset", "a dataset, or from the labels of hook=[teacher]"
 

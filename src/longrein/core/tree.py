@@ -1,7 +1,9 @@
 """Observations are trees: an array, or dicts and tuples of trees, shaped like the env's space."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 Tree: TypeAlias = Any
 
@@ -36,3 +38,8 @@ def put(tree: Tree, index: Any, values: Tree) -> None:
         apply(lambda leaf, value: leaf.__setitem__(index, value), tree, values)
     else:
         tree[index] = values
+
+
+def join(trees: Sequence[Tree]) -> Tree:
+    """Trees of arrays, concatenated leaf by leaf."""
+    return apply(lambda *leaves: np.concatenate(leaves), *trees)

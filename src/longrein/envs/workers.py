@@ -39,21 +39,21 @@ class WorkerEnvs:
         self._call("build", [(sys.path, recipe, list(seeds[share]), reseed_every) for share in self._shares])
 
     def reset(self) -> Tree:
-        return _join(self._call("reset"))
+        return tree.join(self._call("reset"))
 
     def step(self, actions: np.ndarray) -> Outcome:
         parts: list[Outcome] = self._call("step", [(actions[share],) for share in self._shares])
-        after, reward, terminated, truncated = _join([part[:4] for part in parts])
+        after, reward, terminated, truncated = tree.join([part[:4] for part in parts])
         upcoming = None
         if any(part.upcoming is not None for part in parts):
-            upcoming = _join([part.next_observation if part.upcoming is None else part.upcoming for part in parts])
+            upcoming = tree.join([part.next_observation if part.upcoming is None else part.upcoming for part in parts])
         return Outcome(after, reward, terminated, truncated, [i for part in parts for i in part.info], upcoming)
 
     def state(self) -> list[dict[str, Any]]:
         return [state for states in self._call("state") for state in states]
 
     def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
-        return _join(self._call("restore", [(states[share],) for share in self._shares]))
+        return tree.join(self._call("restore", [(states[share],) for share in self._shares]))
 
     def close(self) -> None:
         for _, pipe in self._workers:
@@ -79,10 +79,6 @@ class WorkerEnvs:
             cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             raise LongreinError(f"Env worker {index} {cause}. Try env.workers=0 to see the env's fault.") from error
         return results
-
-
-def _join(parts: list[Tree]) -> Tree:
-    return tree.apply(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def _start() -> tuple[subprocess.Popen, Connection]:

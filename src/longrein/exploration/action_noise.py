@@ -53,7 +53,7 @@ class OrnsteinUhlenbeck(Exploration):
         self.process = np.zeros((context.num_envs, context.spaces.actions.size), np.float32)
 
     @classmethod
-    def option_conflicts(cls, options: Any, num_envs: int) -> list[tuple[str, dict[str, Any]]]:
+    def option_conflicts(cls, options: Any, context: Context) -> list[tuple[str, dict[str, Any]]]:
         return [("theta * dt must not exceed 1", {"dt": 1.0})] if options["theta"] * options["dt"] > 1 else []
 
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:

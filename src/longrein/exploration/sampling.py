@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from longrein.core import schedules
 from longrein.core.component import Context
@@ -49,8 +48,7 @@ class SoftQ(Exploration):
         self.temperature = schedules.parse(temperature)
 
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
-        with torch.inference_mode():
-            values = policy.values(inputs).cpu().numpy()
+        values = policy.infer(policy.values, inputs)
         temperature = self.context.clock.read(self.temperature)
         return (values + temperature * self.rng.gumbel(size=values.shape)).argmax(-1)
 

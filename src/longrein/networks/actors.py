@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from longrein.core.component import Context
@@ -30,8 +29,10 @@ class StochasticActor(Policy):
         return self.distribution.mode(self.head(self.encoder(observation)))
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
-        with torch.inference_mode():
-            return self.distribution.sample(self.head(self.encoder(inputs)), rng)
+        return self.distribution.sample(self.infer(self._described, inputs), rng)
+
+    def _described(self, observation: Tree) -> Tensor:
+        return self.distribution.describe(self.head(self.encoder(observation)))
 
     def evaluate(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the entropy, `[B]` each."""

@@ -33,8 +33,11 @@ class Categorical(nn.Module):
     def mode(self, output: Tensor) -> Tensor:
         return self._logits(output).argmax(-1)
 
-    def sample(self, output: Tensor, rng: np.random.Generator) -> np.ndarray:
-        logits = self._logits(output).cpu().numpy()
+    def describe(self, output: Tensor) -> Tensor:
+        """What `sample` needs to know."""
+        return self._logits(output)
+
+    def sample(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return (logits + rng.gumbel(size=logits.shape)).argmax(-1)
 
     def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,8 +57,12 @@ class Gaussian(nn.Module):
     def mode(self, output: Tensor) -> Tensor:
         return output
 
-    def sample(self, output: Tensor, rng: np.random.Generator) -> np.ndarray:
-        mean, std = output.cpu().numpy(), self.log_std.exp().cpu().numpy()
+    def describe(self, output: Tensor) -> Tensor:
+        """What `sample` needs to know: the means, and in a last row the spread."""
+        return torch.cat([output, self.log_std.exp().unsqueeze(0)])
+
+    def sample(self, described: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        mean, std = described[:-1], described[-1]
         return mean + std * rng.standard_normal(mean.shape, dtype=np.float32)
 
     def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Gradient steps and target networks that can be part of a pure tensor step."""
 
 import copy
+import math
 from collections.abc import Iterable
 
 import torch
@@ -21,7 +22,7 @@ class Optimizer(Stateful):
     belong to one optimizer only, and must be on its device already. Gradients never reach `.grad`.
     """
 
-    transient = ("_parameters", "_flat", "_lr", "_one", "_max_norm")
+    transient = ("_parameters", "_flat", "_lr", "_one", "_max_norm", "_compiled")
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class Optimizer(Stateful):
         self._parameters = tuple(parameters)
         self._flat = nn.utils.parameters_to_vector(self._parameters).detach()
         nn.utils.vector_to_parameters(self._flat, self._parameters)
+        self._compiled = context.compile
         self._lr = context.scheduled(lr)
         # Tensors, because PyTorch would convert a Python number anew in every step.
         self._one = torch.ones((), device=context.device)
@@ -49,13 +51,17 @@ class Optimizer(Stateful):
         excess = None
         if self._max_norm is not None:
             excess = torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_min_(self._one)
+        self.count.add_(self._one)
+        if self._compiled:
+            self._adam(gradient if excess is None else gradient / excess)
+            return
         torch._fused_adamw_(
             [self._flat],
             [gradient.contiguous()],
             [self.mean],
             [self.square],
             [],
-            [self.count.add_(self._one)],
+            [self.count],
             lr=self._lr,
             beta1=_BETA1,
             beta2=_BETA2,
@@ -65,6 +71,14 @@ class Optimizer(Stateful):
             maximize=False,
             grad_scale=excess,
         )
+
+    def _adam(self, gradient: Tensor) -> None:
+        """What the fused kernel does, spelled out so that a compiler can fuse it with its neighbours."""
+        self.mean.lerp_(gradient, 1 - _BETA1)
+        self.square.lerp_(gradient.square(), 1 - _BETA2)
+        first, second = (-torch.expm1(self.count * math.log(beta)) for beta in (_BETA1, _BETA2))
+        change = self.mean / (self.square.sqrt() * second.rsqrt() + self.eps) * (self._lr / first)
+        self._flat.sub_(change + self._flat * (self._lr * self.weight_decay) if self.weight_decay else change)
 
 
 class Target(nn.Module):

@@ -1,13 +1,14 @@
 """What every policy can do. A policy is the part of an agent that acts, and that is saved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
+from longrein.core.compiled import CompiledStep
 from longrein.core.component import Context
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
@@ -40,6 +41,7 @@ class Policy(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
+        self.compiled: dict[str, CompiledStep] | None = None  # An empty dict turns compiled acting on.
 
     def memory(self, context: Context, num_envs: int) -> Memory:
         return Memory(context)
@@ -55,8 +57,21 @@ class Policy(nn.Module):
             self.train(was_training)
 
     def act(self, inputs: Tree) -> np.ndarray:
-        with torch.inference_mode():
-            return self.forward(inputs).cpu().numpy()
+        return self.infer(self.forward, inputs)
+
+    def infer(self, method: Callable[[Tree], torch.Tensor], inputs: Tree) -> np.ndarray:
+        """Call a pure method of this policy without gradients. Evaluation is never compiled, so that it
+        agrees with the loaded policy."""
+        if self.compiled is None or not self.training:
+            with torch.inference_mode():
+                return method(inputs).cpu().numpy()
+        if method.__name__ not in self.compiled:
+            self.compiled[method.__name__] = CompiledStep(torch.no_grad()(method))
+        return self.compiled[method.__name__](inputs).cpu().numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy acts eagerly, since what was compiled reads the original's weights."""
+        return {**vars(self), "compiled": None}
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
         """A sampled action. For agents that offer a stochastic policy."""

@@ -35,7 +35,7 @@ class RewardSignal(Component, ABC):
         return {} if options.get("episodic", True) else {"episodic": Trait.UNBROKEN_STREAM}
 
     @classmethod
-    def option_conflicts(cls, options: Mapping[str, Any], num_envs: int) -> list[tuple[str, dict[str, Any]]]:
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         if not options.get("episodic", True) and options.get("gamma") == 1:
             return [("a return that never ends needs a gamma below 1", {"gamma": 0.99})]
         return []

@@ -66,6 +66,9 @@ class RunDirectory:
     def exists(self) -> bool:
         return self.record_file.is_file()
 
+    def has_begun(self) -> bool:
+        return any(path.exists() for path in (self.checkpoint_file, self.previous_checkpoint_file, self.metrics_file))
+
     def create(self, config: dict[str, Any], origin: Origin) -> None:
         marker = self.path / ".creating"  # tells our own half-made directory from someone else's
         ours = [path for name, path in vars(self).items() if name.endswith("_file") and name[0] != "_"]

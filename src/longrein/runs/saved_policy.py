@@ -28,6 +28,7 @@ def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
         "step": experiment.clock.step,
         "spaces": spaces.describe(),
         "heads": {name: getattr(heads, name).tolist() for name in ("gamma", "strength", "episodic")},
+        "window": experiment.agent.context.window,
         "policy": experiment.agent.policy.state_dict(),
         "hooks": experiment.hooks.observers().state_dict(),
     }
@@ -36,16 +37,20 @@ def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
 class SavedPolicy:
     """Plays one env deterministically, on the CPU. Loading it needs neither the env nor the checkpoint."""
 
-    def __init__(self, run_dir: str | Path, best: bool = False) -> None:
+    def __init__(self, run_dir: str | Path, best: bool = False, target_return: float | None = None) -> None:
         directory = RunDirectory.open(run_dir)
         path = directory.best_policy_file if best else directory.policy_file
         if not path.exists():
             raise ConfigError(f"{directory.path} has no {path.name} yet.")
         saved = tensor_files.load(path)
         self.config = directory.config()
+        if target_return is not None:
+            if "target_return" not in self.config["agent"]:
+                raise ConfigError(f"agent={self.config['groups']['agent']} does not take a target return.")
+            self.config["agent"]["target_return"] = target_return
         self.step: int = saved["step"]
         self.spaces = Spaces.from_description(saved["spaces"])
-        context = Context(self.spaces, seed=self.config["seed"], heads=Heads(**saved["heads"]))
+        context = Context(self.spaces, seed=self.config["seed"], heads=Heads(**saved["heads"]), window=saved["window"])
         context.clock.total = self.config["steps"]
         context.clock.advance(self.step)
         observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
@@ -59,12 +64,16 @@ class SavedPolicy:
     def reset(self) -> None:
         """Call this when an episode begins."""
         self._player = self.player(1)
+        self._last: np.ndarray | None = None
 
     def act(self, observation: Tree, reward: float = 0.0) -> Any:
         """The action for a raw observation. `reward` is the previous step's, for policies that use it."""
         batch = self.spaces.new_observations(1)
         put_checked(batch, 0, observation)
-        return env_actions(self.spaces.action, self._player.act(batch, np.full(1, reward, np.float64)))[0]
+        if self._last is not None:
+            self._player.record(self._last, np.full(1, reward, np.float64))
+        self._last = self._player.act(batch)
+        return env_actions(self.spaces.action, self._last.copy())[0]
 
     def player(self, count: int) -> Player:
         return Player(self._context, self.network, self._hooks, count)

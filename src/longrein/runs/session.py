@@ -32,7 +32,8 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
     with console.notices(), StopSignals() as stop, directory.locked():
         if directory.exists():
             directory.record()  # refuses a newer format
-            resuming.require_same_experiment(directory, config)
+            if directory.has_begun():  # Until then there is nothing to lose, and a mistake may be corrected.
+                resuming.require_same_experiment(directory, config)
             summary = directory.summary()
             if summary.get("status") == "finished" and config["steps"] <= summary["steps"]:
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['steps']:,}.")

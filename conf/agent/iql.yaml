@@ -1,0 +1,16 @@
+# @package _global_
+# Implicit Q-learning, from a dataset.
+defaults:
+  - override /exploration: none
+  - override /buffer: replay
+  - override /env: pendulum
+
+agent:
+  _target_: longrein.agents.IQL
+  lr: 3.0e-4
+  hidden: [256, 256]
+  activation: relu
+  normalize_observations: true
+  tau: 0.005
+  expectile: 0.7
+  beta: 3.0  # inverse temperature of the advantage weights

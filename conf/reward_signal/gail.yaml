@@ -1,0 +1,16 @@
+# Adversarial imitation: a reward for resembling reward_signal.gail.dataset.
+gail:
+  _target_: longrein.reward_signals.GAIL
+  strength: ${oc.select:preset.gail.strength,1.0}
+  gamma: ${oc.select:preset.gail.gamma,0.99}
+  episodic: true
+  dataset: null  # in any form that dataset= takes
+  use_actions: true
+  hidden: [64, 64]
+  gradient_penalty: 10.0
+  bottleneck: false
+  kl_target: 0.5
+  lr: 1.0e-3
+  epochs: 4  # on fresh trajectories
+  batch_size: 256
+  update_every: 1  # on replay: one step per so many of the agent's

@@ -1,0 +1,56 @@
+"""Behaviour cloning (Pomerleau, 1989). With `hook=[teacher]` it is DAgger (Ross et al., 2011)."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from longrein.agents.base import Agent
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.networks import MLP, Encoder, Optimizer, Policy
+from longrein.networks.action_features import ActionFeatures
+
+
+class _Imitator(Policy):
+    def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
+        super().__init__(Encoder(context.spaces, normalize))
+        self.actions = ActionFeatures(context.spaces)
+        self.head = MLP(self.encoder.size, hidden, self.actions.size, activation)
+        self.to(context.device)
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.actions.predicted(self.head(self.encoder(observation)))
+
+
+class BC(Agent):
+    """Predicts the stored action: by cross-entropy if it is discrete, else by squared error."""
+
+    offers = (Trait.OFF_POLICY, Trait.IMITATION)
+    needs = (Trait.TRANSITIONS, Trait.DEMONSTRATIONS)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 1e-3,
+        hidden: Widths = (256, 256),
+        activation: Activation = "relu",
+        normalize_observations: bool = True,
+    ) -> None:
+        super().__init__(context)
+        self.policy: _Imitator = _Imitator(context, hidden, activation, normalize_observations)
+        self.optimizer = Optimizer(context, self.policy.parameters(), lr)
+        self.step = context.pure(self._step)
+
+    def learn(self, batch: Batch) -> Update:
+        return Update({"loss": self.step(batch)})
+
+    def _step(self, batch: Batch) -> Tensor:
+        observation, action = tree.take((batch.observation, batch.action), (slice(None), 0))
+        loss = self.policy.actions.loss(self.policy.head(self.policy.encoder(observation)), action).mean()
+        self.optimizer.minimize(loss)
+        return loss.detach()

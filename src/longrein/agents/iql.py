@@ -1,0 +1,78 @@
+"""Offline Reinforcement Learning with Implicit Q-Learning (Kostrikov et al., 2022)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longrein.agents.base import Agent
+from longrein.core import returns
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.ranges import Activation, Fraction, NonNegative, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.networks import MLP, Critics, Optimizer, Target
+from longrein.networks.action_features import ActionFeatures
+from longrein.networks.actors import StochasticActor
+
+_LARGEST_WEIGHT = 100.0
+
+
+class IQL(Agent):
+    """Values only the dataset's own actions, and clones them in proportion to `exp(beta * advantage)`."""
+
+    offers = (Trait.OFF_POLICY, Trait.TD_ERRORS, Trait.VALUE_HEADS)
+    needs = (Trait.TRANSITIONS, Trait.DATASET)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 3e-4,
+        hidden: Widths = (256, 256),
+        activation: Activation = "relu",
+        normalize_observations: bool = True,
+        tau: Fraction = 0.005,
+        expectile: Fraction = 0.7,
+        beta: NonNegative = 3.0,
+    ) -> None:
+        super().__init__(context)
+        self.tau, self.expectile, self.beta = tau, expectile, beta
+        self.policy: StochasticActor = StochasticActor(context, hidden, activation, normalize_observations)
+        self.actions = ActionFeatures(context.spaces).to(context.device)
+        size, count = self.policy.encoder.size, context.heads.count
+        self.critics = Critics(2, size + self.actions.size, hidden, count, activation).to(context.device)
+        self.value = MLP(size, hidden, count, activation).to(context.device)
+        self.target_critics = Target(self.critics)
+        parameters = [*self.policy.parameters(), *self.critics.parameters(), *self.value.parameters()]
+        self.optimizer = Optimizer(context, parameters, lr)
+        self.step = context.pure(self._step)
+
+    def learn(self, batch: Batch) -> Update:
+        metrics, values, target = self.step(batch)
+        return Update(metrics, self.td_error(batch, values, target))
+
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        heads, encoder = self.context.heads, self.policy.encoder
+        observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
+        features, action_features = encoder(observation), self.actions(action)
+        with torch.no_grad():
+            target = torch.addcmul(reward, discount, self.value(encoder(next_observation)))  # [B, S]
+            action_value = heads.pessimistic(self.target_critics(features, action_features))
+
+        values = self.critics(features, action_features)  # [critics, B, S]
+        critic_loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
+
+        # Which side of the expectile an action is on is decided once, on the combined advantage.
+        advantages = action_value - self.value(features.detach())
+        advantage = heads.combine(advantages.detach())
+        side = torch.where(advantage > 0, self.expectile, 1 - self.expectile)
+        importance = 1.0 if batch.weight is None else batch.weight
+        value_loss = (importance * side * advantages.square().mean(-1)).mean()
+
+        log_prob, _ = self.policy.evaluate(features.detach(), action)
+        actor_loss = -(importance * (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT) * log_prob).mean()
+
+        self.optimizer.minimize(critic_loss + value_loss + actor_loss)
+        self.target_critics.follow(self.tau)
+        losses = {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss}
+        return {name: loss.detach() for name, loss in losses.items()}, values.detach(), target

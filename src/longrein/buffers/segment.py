@@ -1,0 +1,83 @@
+"""Segments of episodes, for sequence models."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from longrein.buffers._episode_index import EpisodeIndex
+from longrein.buffers.replay import Replay
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.core.ranges import Count, Natural
+from longrein.core.traits import Trait
+
+
+class Segment(Replay):
+    """Samples the `length` steps that lead up to a random step, padded at the front: just what a policy
+    with that much context sees when it acts. Returns-to-go sum the env's own rewards.
+
+    Only whole episodes are sampled, in proportion to their length or uniformly. When the buffer is full,
+    an episode leaves as a whole.
+    """
+
+    offers = (Trait.SEGMENTS, Trait.WHOLE_EPISODES, Trait.LASTING_STORE)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        length: Count = 20,
+        sampling: Literal["length", "uniform"] = "length",
+        capacity: Count = 1_000_000,
+        batch_size: Count = 64,
+        warmup: Natural = 0,
+    ) -> None:
+        super().__init__(context, capacity=capacity, batch_size=batch_size, warmup=warmup)
+        self.length, self.sampling = length, sampling
+        self.index = EpisodeIndex(context.num_envs)
+        self.starts, self.lengths, self.ends = (np.zeros(0, np.int64) for _ in range(3))
+        self.returns_to_go = np.zeros(self.storage.capacity, np.float32)
+
+    @property
+    def window(self) -> int:
+        return self.length
+
+    def add(self, step: Step) -> None:
+        storage = self.storage
+        completed = self.index.completed(step, storage.added)
+        storage.add(step)
+        if not completed and storage.oldest <= self.starts.min(initial=storage.oldest):
+            return
+        for start, length in completed:
+            if start >= storage.oldest:
+                slots = (start + np.arange(length)[::-1] * storage.stride) % storage.capacity
+                self.returns_to_go[slots] = storage.columns["env_reward"][slots].cumsum()
+        episodes = np.concatenate(
+            [np.stack([self.starts, self.lengths], 1), np.array(completed, np.int64).reshape(-1, 2)]
+        )
+        self.starts, self.lengths = episodes[episodes[:, 0] >= storage.oldest].T
+        self.ends = self.lengths.cumsum()
+
+    def batches(self) -> Iterator[Batch]:
+        return super().batches() if len(self.starts) else iter(())
+
+    def sample(self) -> Batch:
+        if self.sampling == "length":
+            episode = self.ends.searchsorted(self.rng.integers(self.ends[-1], size=self.batch_size), "right")
+        else:
+            episode = self.rng.integers(len(self.starts), size=self.batch_size)
+        return self.segments(episode, self.rng.integers(self.lengths[episode]))
+
+    def segments(self, episode: np.ndarray, last: np.ndarray) -> Batch:
+        """For each of the held episodes given, the segment that ends with its step number `last`."""
+        time = last[:, None] + np.arange(1 - self.length, 1)
+        mask, time = time >= 0, np.maximum(time, 0)
+        slots = (self.starts[episode, None] + time * self.storage.stride) % self.storage.capacity
+        return self.storage.batch(slots, mask, time=time, return_to_go=self.returns_to_go[slots])
+
+    def stats(self) -> dict[str, float]:
+        """Of the whole episodes alone."""
+        size, total = int(self.lengths.sum()), self.returns_to_go[self.starts % self.storage.capacity].sum(dtype=float)
+        means = {"mean_reward": float(total / size), "mean_return": float(total / len(self.starts))} if size else {}
+        return {"size": size, "episodes": len(self.starts), **means}

@@ -1,0 +1,6 @@
+"""Stored experience: a run's buffer, or a Minari dataset."""
+
+from longrein.datasets.dataset import Dataset, Episode
+from longrein.datasets.locating import DatasetNames, load, require_fit
+
+__all__ = ["Dataset", "DatasetNames", "Episode", "load", "require_fit"]

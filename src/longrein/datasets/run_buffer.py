@@ -1,0 +1,48 @@
+"""A run's buffer as episodes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from longrein.buffers.storage import Storage
+from longrein.config import schema
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.spaces import Spaces
+from longrein.core.traits import Trait
+from longrein.datasets.dataset import Episode
+from longrein.errors import ConfigError
+from longrein.runs import tensor_files
+from longrein.runs.directory import RunDirectory
+
+
+class RunBuffer:
+    """What the buffer held at the run's last checkpoint: the env's own actions and rewards."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._directory = RunDirectory.open(path)
+        config = self._directory.config()
+        self.env_id: str | None = config["env"]["id"]
+        self._num_envs = 1 if config["dataset"] else config["env"]["num_envs"]
+        advice = f"Record its policy instead: longrein collect {path} --episodes 100 --out DIR"
+        if Trait.LASTING_STORE not in schema.locate(config["buffer"]["_target_"]).offers:
+            raise ConfigError(f"The run {path} is on-policy, and keeps no buffer to learn from. {advice}")
+        if not (self._directory.checkpoint_file.exists() and self._directory.policy_file.exists()):
+            raise ConfigError(f"The run {path} has no checkpoint, which is where its buffer would be.")
+        policy = tensor_files.load(self._directory.policy_file)
+        if observers := policy["hooks"]["by_name"]:
+            raise ConfigError(f"The run {path} stored observations as hook {next(iter(observers))} made them. {advice}")
+        self.spaces = Spaces.from_description(policy["spaces"])
+
+    def episodes(self) -> list[Episode]:
+        state = tensor_files.load(self._directory.checkpoint_file)["experiment"]["buffer"]["storage"]
+        storage = Storage(Context(self.spaces, self._num_envs), state["capacity"])
+        storage.load_state_dict(state)
+        episodes = []
+        for part in storage.stretches():
+            shown = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
+            whole = bool(part.time[0] == 0 and part.done[-1])
+            part.truncated[-1] |= ~part.terminated[-1]
+            episodes.append(Episode(shown, part.env_action, part.env_reward, part.terminated, part.truncated, whole))
+        return episodes

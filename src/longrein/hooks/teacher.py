@@ -1,0 +1,48 @@
+"""Labelling the states that a student visits with a teacher's actions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from longrein.buffers import Buffer
+from longrein.core.component import Context
+from longrein.core.experience import Step
+from longrein.core.ranges import Location
+from longrein.core.spaces import same_space
+from longrein.core.traits import Trait
+from longrein.errors import ConfigError
+from longrein.hooks.base import Hook
+
+
+class Teacher(Hook):
+    """Stores the action of the last policy of `run` in place of the one that the env received."""
+
+    offers = (Trait.DEMONSTRATIONS,)
+    needs = (Trait.IMITATION, Trait.RAW_OBSERVATIONS)
+
+    def __init__(self, context: Context, *, run: Location) -> None:
+        import longrein
+
+        super().__init__(context)
+        teacher, spaces = longrein.load(run), context.spaces
+        if not (
+            same_space(teacher.spaces.layout, spaces.layout, bounds=False)
+            and same_space(teacher.spaces.action, spaces.action, bounds=True)
+        ):
+            raise ConfigError(f"The teacher {run} was trained on {teacher.config['env']['id']}, whose spaces differ.")
+        self.player = teacher.player(context.num_envs)  # checkpointed with its weights, in case that run goes on
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        cls(context, **options)
+        return []
+
+    def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any]:
+        self.player.reset(step.time == 0)
+        label = self.player.act(step.observation)
+        self.player.record(step.env_action, step.env_reward)
+        actions = self.context.spaces.actions
+        gap = actions.to_agent(label) - actions.to_agent(step.env_action)
+        self.log(disagreement=np.abs(gap).mean() if actions.kind == "continuous" else (gap != 0).mean())
+        return {"action": label}

@@ -1,0 +1,63 @@
+"""Curiosity-driven Exploration by Self-supervised Prediction (Pathak et al., 2017)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longrein.core.component import Context
+from longrein.core.ranges import Count, Fraction, NonNegative, Scheduled, Widths
+from longrein.networks import MLP, Encoder, Optimizer
+from longrein.networks.action_features import ActionFeatures
+from longrein.reward_signals.learned import LearnedSignal, Moves
+
+
+class Curiosity(LearnedSignal):
+    """Pays a forward model's error in predicting the next observation's features.
+
+    The features learn only from the inverse model, which must tell the action from them, and are
+    layer-normalised. Otherwise the forward loss shrinks them, and the bonus with them.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        strength: NonNegative = 0.01,
+        gamma: Fraction = 0.9,
+        lr: Scheduled = 1e-3,
+        hidden: Widths = (64,),
+        features: Count = 32,
+        forward_weight: Fraction = 0.2,
+        **shared: Any,
+    ) -> None:
+        super().__init__(context, strength=strength, gamma=gamma, **shared)
+        self.forward_weight = forward_weight
+        encoder = Encoder(context.spaces, normalize=True)
+        self.encoders = [encoder]
+        self.actions = ActionFeatures(context.spaces)
+        norm = nn.LayerNorm(features, elementwise_affine=False)
+        self.features = nn.Sequential(encoder, MLP(encoder.size, hidden, features, output_gain=1.0), norm)
+        self.forward_model = MLP(features + self.actions.size, hidden, features)
+        self.inverse_model = MLP(2 * features, hidden, self.actions.size)
+        networks = nn.ModuleList([self.actions, self.features, self.forward_model, self.inverse_model])
+        self.optimizer = Optimizer(context, networks.to(context.device).parameters(), lr)
+        self.step = context.pure(self._step)
+
+    def bonus(self, moves: Moves) -> Tensor:
+        return self._surprise(self.features(moves.observation), moves.action, self.features(moves.next_observation))
+
+    def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
+        return self.step(moves, share)
+
+    def _surprise(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        predicted = self.forward_model(torch.cat([before.detach(), self.actions(action)], -1))
+        return (predicted - after.detach()).square().mean(-1)
+
+    def _step(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
+        before, after = self.features(moves.observation), self.features(moves.next_observation)
+        forward_loss = (self._surprise(before, moves.action, after) * share).sum()
+        guess = self.inverse_model(torch.cat([before, after], -1))
+        inverse_loss = (self.actions.loss(guess, moves.action) * share).sum()
+        self.optimizer.minimize(self.forward_weight * forward_loss + (1 - self.forward_weight) * inverse_loss)
+        return {"forward_loss": forward_loss.detach(), "inverse_loss": inverse_loss.detach()}

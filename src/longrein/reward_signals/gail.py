@@ -1,0 +1,122 @@
+"""Generative Adversarial Imitation Learning (Ho and Ermon, 2016), with a gradient penalty (Kostrikov et al.,
+2019) and, optionally, the variational discriminator bottleneck (Peng et al., 2019)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from longrein import datasets
+from longrein.core.component import Context
+from longrein.core.ranges import NonNegative, Positive, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.errors import LongreinError
+from longrein.networks import MLP, Encoder, Optimizer
+from longrein.networks.action_features import ActionFeatures
+from longrein.reward_signals.learned import LearnedSignal, Moves
+
+_CODE_SIZE = 32
+_MULTIPLIER_RATE = 5e-4
+
+
+class GAIL(LearnedSignal):
+    """Pays `-log(1 - D)`, where D is a discriminator's belief that a step is from the demonstrations.
+
+    It sees the observation and the action or, without `use_actions`, the observation and the next one.
+    The reward is positive, so it also favours staying alive.
+    """
+
+    needs = (Trait.VALUE_HEADS, Trait.RAW_OBSERVATIONS)
+    transient = ("_demonstrations",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        dataset: datasets.DatasetNames,
+        use_actions: bool = True,
+        lr: Scheduled = 1e-3,
+        hidden: Widths = (64, 64),
+        gradient_penalty: NonNegative = 10.0,
+        bottleneck: bool = False,
+        kl_target: Positive = 0.5,
+        **shared: Any,
+    ) -> None:
+        super().__init__(context, **shared)
+        self.use_actions, self.gradient_penalty = use_actions, gradient_penalty
+        self.bottleneck, self.kl_target = bottleneck, kl_target
+        self._demonstrations = datasets.load(dataset, context.spaces)
+        self.checksum = self._demonstrations.checksum()
+        self.encoder, self.actions = Encoder(context.spaces, normalize=True), ActionFeatures(context.spaces)
+        self.encoders = [self.encoder]
+        for chunk in self._demonstrations.chunks():
+            self.observe(chunk)
+        inputs = self.encoder.size + (self.actions.size if use_actions else self.encoder.size)
+        self.body = MLP(inputs, hidden, 2 * _CODE_SIZE if bottleneck else 1, "tanh")
+        self.head = nn.Linear(_CODE_SIZE, 1) if bottleneck else nn.Identity()
+        self.multiplier = torch.zeros((), device=context.device)  # of the bottleneck's constraint
+        networks = nn.ModuleList([self.encoder, self.actions, self.body, self.head])
+        self.optimizer = Optimizer(context, networks.to(context.device).parameters(), lr)
+        self.step = context.pure(self._step)
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if not options["dataset"]:
+            return [("it needs demonstrations", {"dataset": "PATH"})]
+        datasets.require_fit(options["dataset"], context.spaces)
+        return super().option_conflicts(options, context)
+
+    def bonus(self, moves: Moves) -> Tensor:
+        return functional.softplus(self._judge(self._inputs(moves))[0])
+
+    def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
+        count, tensors = len(share), self.context.tensors
+        step = self._demonstrations.steps(self.rng.integers(len(self._demonstrations), size=count))
+        action = self.context.spaces.actions.to_agent(step.action)
+        expert = Moves(*tensors((step.observation, action, step.next_observation)))
+        blend = tensors(self.rng.random((count, 1), np.float32))
+        return self.step(moves, expert, share, blend, self.noise(2, count, _CODE_SIZE) if self.bottleneck else None)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["checksum"] != self.checksum:
+            raise LongreinError("GAIL's demonstrations have changed since this run began. Put the old ones back.")
+        super().load_state_dict(state)
+
+    def _inputs(self, moves: Moves) -> Tensor:
+        second = self.actions(moves.action) if self.use_actions else self.encoder(moves.next_observation)
+        return torch.cat([self.encoder(moves.observation), second], -1)
+
+    def _judge(self, inputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The logit of D, and the information that passed the bottleneck."""
+        code = self.body(inputs)
+        information = torch.zeros_like(code[..., 0])
+        if self.bottleneck:
+            code, log_std = code.chunk(2, -1)
+            information = (0.5 * (code.square() + (2 * log_std).exp() - 1) - log_std).sum(-1)
+            code = code if noise is None else code + log_std.exp() * noise
+        return self.head(code).squeeze(-1), information
+
+    def _step(self, own: Moves, expert: Moves, share: Tensor, blend: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
+        inputs = torch.stack([self._inputs(own), self._inputs(expert)])
+        (own_logit, expert_logit), information = self._judge(inputs, noise)
+        loss = ((functional.softplus(own_logit) + functional.softplus(-expert_logit)) * share).sum()
+
+        between = torch.lerp(inputs[0], inputs[1], blend).detach().requires_grad_()
+        (slope,) = torch.autograd.grad(self._judge(between)[0].sum(), between, create_graph=True)
+        penalty = (((slope.square().sum(-1) + 1e-12).sqrt() - 1).square() * share).sum()
+
+        kl = (information.mean(0) * share).sum()
+        self.optimizer.minimize(loss + self.gradient_penalty * penalty + self.multiplier * kl)
+        metrics = {
+            "loss": loss,
+            "gradient_penalty": penalty,
+            "policy_score": (own_logit.sigmoid() * share).sum(),
+            "expert_score": expert_logit.sigmoid().mean(),
+        }
+        if self.bottleneck:
+            self.multiplier.add_(_MULTIPLIER_RATE * (kl.detach() - self.kl_target)).clamp_(min=0)
+            metrics["kl"] = kl
+        return {name: value.detach() for name, value in metrics.items()}

@@ -1,0 +1,91 @@
+"""What signals with networks of their own share: their training schedule, and a scale for their reward."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.core.minibatches import minibatches
+from longrein.core.ranges import Count
+from longrein.core.tree import Tree
+from longrein.networks import Encoder
+from longrein.networks.encoder import flatten
+from longrein.reward_signals.base import RewardSignal
+
+_MEMORY = 10_000  # labelled steps over which the scale is averaged
+_LARGEST = 20.0  # in multiples of the mean
+
+
+class Moves(NamedTuple):
+    """Steps in one flat list."""
+
+    observation: Tree
+    action: Tensor
+    next_observation: Tree
+
+
+class LearnedSignal(RewardSignal):
+    """A subclass writes `bonus` and `learn`, and lists its `encoders`.
+
+    The bonus is divided by its recent mean, so that on any env a typical step earns about 1 before the
+    strength. On fresh trajectories the networks train for `epochs` epochs of `batch_size`. On replay they
+    take one step for every `update_every` batches of the agent.
+    """
+
+    transient = ("encoders", "_labelled_mean")
+
+    def __init__(
+        self, context: Context, *, epochs: Count = 4, batch_size: Count = 256, update_every: Count = 1, **shared: Any
+    ) -> None:
+        super().__init__(context, **shared)
+        self.epochs, self.batch_size, self.update_every = epochs, batch_size, update_every
+        self.encoders: list[Encoder] = []
+        self.mean = torch.zeros((), device=context.device)
+        self.batches = self.steps = 0
+        self._labelled_mean = self.mean
+        self.scaled_bonus = context.pure(self._scaled_bonus)
+
+    @abstractmethod
+    def bonus(self, moves: Moves) -> Tensor:
+        """`[N]`, never negative, on any scale. This is part of a pure step."""
+
+    @abstractmethod
+    def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
+        """Take a gradient step on a loss whose rows are weighted by `share`, and return what to log."""
+
+    def observe(self, step: Step) -> None:
+        for encoder in self.encoders:
+            encoder.accumulate(step.next_observation)
+
+    def reward(self, batch: Batch) -> Tensor:
+        for encoder in self.encoders:
+            encoder.publish()
+        reward, self._labelled_mean = self.scaled_bonus(batch)
+        return reward
+
+    def update(self, batch: Batch) -> None:
+        self.log(raw_reward=self._labelled_mean)
+        count = batch.mask.numel()
+        self.batches, self.steps = self.batches + 1, self.steps + count
+        self.mean.lerp_(self._labelled_mean, min(count / min(self.steps, _MEMORY), 1.0))
+
+        moves = Moves(batch.observation, batch.action, batch.next_observation)
+        if batch.fresh:
+            flat = flatten(moves)
+            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
+                self.logged.add(self.learn(Moves(*tree.take(flat, rows)), share))
+        elif self.batches % self.update_every == 0:
+            share = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
+            self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
+
+    def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            moves = Moves(*flatten((batch.observation, batch.action, batch.next_observation)))
+            bonus = self.bonus(moves).view(batch.mask.shape)
+            mean = (bonus * batch.mask).sum() / batch.mask.sum()
+            scale = torch.where(self.mean > 0, self.mean, mean)  # The first batch has only itself to go by.
+            return (bonus / (scale + 1e-12)).clamp(max=_LARGEST), mean

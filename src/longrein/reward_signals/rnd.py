@@ -1,0 +1,47 @@
+"""Exploration by Random Network Distillation (Burda et al., 2019)."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from longrein.core.component import Context
+from longrein.core.ranges import Count, Fraction, NonNegative, Scheduled, Widths
+from longrein.networks import MLP, Encoder, Optimizer
+from longrein.reward_signals.learned import LearnedSignal, Moves
+
+
+class RND(LearnedSignal):
+    """Pays the error with which a network predicts a fixed random network's view of the next observation.
+    The error is small where the agent has often been."""
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        strength: NonNegative = 0.01,
+        gamma: Fraction = 0.9,
+        lr: Scheduled = 1e-3,
+        hidden: Widths = (64, 64),
+        features: Count = 32,
+        **shared: Any,
+    ) -> None:
+        super().__init__(context, strength=strength, gamma=gamma, **shared)
+        self.encoders = [Encoder(context.spaces, normalize=True) for _ in range(2)]
+        self.target, self.predictor = (
+            nn.Sequential(encoder, MLP(encoder.size, hidden, features, output_gain=1.0)).to(context.device)
+            for encoder in self.encoders
+        )
+        self.target.requires_grad_(False)
+        self.optimizer = Optimizer(context, self.predictor.parameters(), lr)
+        self.step = context.pure(self._step)
+
+    def bonus(self, moves: Moves) -> Tensor:
+        return (self.predictor(moves.next_observation) - self.target(moves.next_observation)).square().mean(-1)
+
+    def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
+        return {"loss": self.step(moves, share)}
+
+    def _step(self, moves: Moves, share: Tensor) -> Tensor:
+        loss = (self.bonus(moves) * share).sum()
+        self.optimizer.minimize(loss)
+        return loss.detach()

@@ -1,0 +1,59 @@
+"""Experience from a dataset."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from longrein.buffers import Buffer
+from longrein.core.component import Context
+from longrein.core.experience import Step
+from longrein.datasets import Dataset
+from longrein.hooks import Hooks
+from longrein.networks import Policy
+from longrein.sources.base import Source
+
+
+class DatasetSource(Source):
+    """Yields the whole dataset in the loop's first turn. Each turn is one step of the clock.
+
+    Hooks see it a step at a time, as if one env were playing it back.
+    """
+
+    transient = ("_dataset",)
+
+    def __init__(
+        self,
+        context: Context,
+        dataset: Dataset,
+        policy: Policy,
+        hooks: Hooks | None = None,
+        buffer: Buffer | None = None,
+    ) -> None:
+        super().__init__(context, policy, hooks, buffer)
+        self._dataset: Dataset | None = dataset
+        self.fed = False
+
+    def collect(self) -> Iterator[Step]:
+        self.context.clock.advance(1)
+        dataset, self._dataset, self.fed = self._dataset, None, True
+        for chunk in dataset.chunks() if dataset else ():
+            yield from self._hooked(chunk) if self.hooks.by_name else (chunk,)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.fed:
+            self._dataset = None
+
+    def _hooked(self, chunk: Step) -> Iterator[Step]:
+        """An episode at a time, so that the buffer's statistics keep up."""
+        ends = [*(np.flatnonzero(chunk.done[:-1]) + 1).tolist(), len(chunk.reward)]
+        for start, end in zip([0, *ends], ends, strict=False):
+            part = chunk.rows(slice(start, end))
+            after = self.hooks.observation(part.next_observation)
+            part = part._replace(
+                observation=self.hooks.observation(part.observation), next_observation=after, upcoming=after
+            )
+            yield Step.join(
+                [self.hooks.apply(part.rows(slice(row, row + 1)), self.buffer) for row in range(end - start)]
+            )
