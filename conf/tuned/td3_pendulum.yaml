@@ -1,5 +1,8 @@
 # @package _global_
 steps: 20_000
 eval: {every: 2000}
+agent:
+  hidden: [128, 128]
 preset:
   extrinsic: {gamma: 0.98}
+  replay: {batch_size: 128}
