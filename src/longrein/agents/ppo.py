@@ -52,19 +52,23 @@ class PPO(Agent):
         self.critic.to(context.device)
         parameters = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Optimizer(context, parameters, lr, max_grad_norm, eps=1e-5)
-        self.step = context.pure(self._step)
+        self.prepare, self.step = context.pure(self._prepare), context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
-        encoder = self.policy.encoder
-        samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
-        with torch.no_grad():  # Nothing has changed since the policy acted, so these are its log-probs then.
-            old_log_prob, _ = self.policy.evaluate(encoder(samples.observation), samples.action)
+        samples, old_log_prob = self.prepare(batch)
         results = [
             self.step(samples, old_log_prob, rows, share)
             for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs)
         ]
         metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
         return Update(metrics, gradient_steps=len(results))
+
+    @torch.no_grad()
+    def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:
+        """Nothing has changed since the policy acted, so its log-probs now are those it acted with."""
+        encoder = self.policy.encoder
+        samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
+        return samples, self.policy.evaluate(encoder(samples.observation), samples.action)[0]
 
     def _step(self, samples: Samples, old_log_prob: Tensor, rows: Tensor, share: Tensor) -> Tensor:
         def pick(column: Tensor) -> Tensor:

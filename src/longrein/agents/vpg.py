@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from longrein.agents._rollouts import Samples, estimate
+from longrein.agents._rollouts import estimate
 from longrein.agents.base import Agent
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
@@ -47,20 +47,21 @@ class VPG(Agent):
         self.baseline_step = context.pure(self._baseline_step)
 
     def learn(self, batch: Batch) -> Update:
-        heads, encoder = self.context.heads, self.policy.encoder
-        samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
-        metrics, features = self.policy_step(samples)
+        metrics, features, target, share = self.policy_step(batch)
         for _ in range(self.baseline_steps):
-            value_loss = self.baseline_step(features, samples.target, samples.share)
+            value_loss = self.baseline_step(features, target, share)
         return Update({**metrics, "value_loss": value_loss})
 
-    def _policy_step(self, samples: Samples) -> tuple[dict[str, Tensor], Tensor]:
-        features = self.policy.encoder(samples.observation)
+    def _policy_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
+        heads, encoder = self.context.heads, self.policy.encoder
+        samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
+        features = encoder(samples.observation)
         log_prob, entropies = self.policy.evaluate(features, samples.action)
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         self.policy_optimizer.minimize(policy_loss - self.entropy_bonus * entropy)
-        return {"policy_loss": policy_loss.detach(), "entropy": entropy.detach()}, features.detach()
+        metrics = {"policy_loss": policy_loss.detach(), "entropy": entropy.detach()}
+        return metrics, features.detach(), samples.target, samples.share
 
     def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor) -> Tensor:
         loss = ((self.baseline(features) - target).square().sum(-1) * share).sum()

@@ -1,5 +1,6 @@
 """From a checked config to components."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,11 +24,13 @@ from longrein.sources import EnvSource
 from longrein.sources.base import Source
 from longrein.sources.dataset_source import DatasetSource
 
+log = logging.getLogger(__name__)
+
 
 def build(config: Mapping[str, Any]) -> Experiment:
     seed, env = config["seed"], make_env(config)
     device = pick_device(config["device"])
-    context = Context(env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), compile=config["compile"])
+    context = Context(env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), compile=_can_compile(config, device))
     dataset = None
     if config["dataset"]:
         whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers
@@ -90,6 +93,16 @@ def pick_device(name: str) -> torch.device:
         if device.index is not None:
             torch.cuda.set_device(device)
     return device
+
+
+def _can_compile(config: Mapping[str, Any], device: torch.device) -> bool:
+    if not config["compile"]:
+        return False
+    from longrein.core.compiler import obstacle
+
+    if cause := obstacle(device):
+        log.warning(f"compile=true, but the compiler does not work here ({cause}). Running eagerly instead.")
+    return not cause
 
 
 def _component(values: Mapping[str, Any], context: Context, name: str = "") -> Any:

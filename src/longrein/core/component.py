@@ -56,7 +56,7 @@ class Context:
 
     def pure(self, step: Function) -> Function:
         """Mark a function as a pure tensor step: static shapes, no `.item()`, no branch on data, no
-        Python state, noise passed in."""
+        Python state, noise passed in. With `compile=true` it then runs as one compiled program."""
         return cast(Function, CompiledStep(step)) if self.compile else step
 
 

@@ -71,7 +71,7 @@ class Critics(nn.Module):
         for weight, bias in self._chain[:-1]:
             x = self._activation(torch.baddbmm(bias, x, weight))
         weight, bias = self._chain[-1]
-        return torch.baddbmm(bias, x, weight)
+        return torch.baddbmm(bias.mT, weight.mT, x.mT).mT  # Transposed, so thin a product is many times faster.
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:
         """`[B, outputs]` from the first critic alone. Gradients reach the inputs, not the weights."""

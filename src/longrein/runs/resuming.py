@@ -12,6 +12,7 @@ import torch
 from longrein.config.differences import differences, flatten
 from longrein.config.problems import text
 from longrein.core import schedules
+from longrein.core.component import Context
 from longrein.errors import ConfigError, LongreinError
 from longrein.runs import tensor_files
 from longrein.runs.directory import RunDirectory
@@ -55,11 +56,11 @@ def load_checkpoint(directory: RunDirectory) -> dict[str, Any] | None:
     return None
 
 
-def conditions(config: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     """All that must stay the same for a resume to be exact."""
-    cpu = f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+    cpu, device = f"cpu ({torch.backends.cpu.get_cpu_capability()})", context.device
     found = {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu}
-    found |= {"threads": config["threads"], "compile": config["compile"], "python": platform.python_version()}
+    found |= {"threads": config["threads"], "compile": context.compile, "python": platform.python_version()}
     for module, package in _PACKAGES.items():
         if module in sys.modules:
             try:

@@ -89,7 +89,7 @@ class _Session:
         self.resources.callback(self.experiment.source.close)
         self.clock = self.experiment.clock
         self.scoreboard = Scoreboard(self.experiment, config)
-        self.conditions = resuming.conditions(config, self.experiment.agent.context.device)
+        self.conditions = resuming.conditions(config, self.experiment.agent.context)
         directory.update_record(versions=self.conditions)
         groups = config["groups"]
         what = f"{groups['agent']} on {config['env']['id']} (seed {config['seed']}, {self.conditions['device']})"

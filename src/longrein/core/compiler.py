@@ -1,0 +1,136 @@
+"""From a pure step to one program: trace it, hand the graph to Inductor, and on a GPU record a CUDA graph."""
+
+import functools
+import hashlib
+import os
+import platform
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._inductor.inductor_prims import force_stride_order
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from longrein.core.cuda_graph import CudaGraph
+
+_THIN = 8  # A matrix product with a side this short costs more to call than to compute.
+
+
+def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[[list[Tensor]], Any]:
+    """A function of the tensors among `arguments`, of which `examples` is the flat list."""
+    _choose_cache()
+    from torch._inductor import compile as inductor
+
+    examples = [example.clone() for example in examples]
+    graph, state, rebuild = trace(step, arguments, examples)
+    on_gpu = any(tensor.is_cuda for tensor in state + examples)
+    options = {"deterministic": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
+    with torch.no_grad():
+        program = functools.partial(inductor(graph, state + examples, options=options), *state)
+    run = CudaGraph(program, state, examples) if on_gpu else program
+    return lambda tensors: rebuild(iter(run(*tensors)))
+
+
+def trace(
+    step: Callable[..., Any], arguments: Any, examples: list[Tensor]
+) -> tuple[fx.GraphModule, list[Tensor], Callable[[Any], Any]]:
+    """The step as a graph of its state and then `examples`, that state, and a function that nests the results.
+    The tensors are fake while it is traced, so a step that reads a value or mixes devices fails here."""
+    structures: list[Any] = []
+
+    def flat_step(*tensors: Tensor) -> list[Tensor]:
+        fresh = iter(tensors)
+        results, structure = pytree.tree_flatten(step(*pytree.tree_map_only(Tensor, lambda _: next(fresh), arguments)))
+        structures.append(structure)
+        return [result.clone() for result in results]  # A result that is a view would be rebuilt in Python.
+
+    graph = make_fx(flat_step, _THIN_PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    state = _lift_state(graph)
+    return fx.GraphModule({}, graph.graph), state, _builder(structures[0])  # a module without the captured tensors
+
+
+@functools.cache
+def obstacle(device: torch.device) -> str | None:
+    """Why nothing can be compiled here, if that is so."""
+    example = torch.ones(2, device=device)
+    try:
+        compile_step(torch.exp, (example,), [example])([example])
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    return None
+
+
+def _choose_cache() -> None:
+    """PyTorch's default is a temporary folder, which the nodes of a cluster do not share. Compiled code is
+    specific to the processor, so each kind has a folder of its own."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default_cache_dir()) != default_cache_dir():
+        return
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    features = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
+    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    folder = root / "longrein" / hashlib.sha256(features.encode()).hexdigest()[:8]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+
+
+def _thin_product(*operands: Tensor) -> Any:
+    """`[bias +] left @ right` as a product and a sum, which the compiler fuses with their neighbours."""
+    *bias, left, right = operands
+    if not left.is_cpu or min(*left.shape[-2:], right.shape[-1]) > _THIN:
+        return NotImplemented
+    if left.shape[-1] <= _THIN and not right.is_contiguous():  # Rows that lie side by side can be vectorised.
+        right = force_stride_order(right.contiguous(), right.contiguous().stride())
+    return sum(bias, (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2))
+
+
+_PRODUCTS: Sequence[str] = ("mm", "addmm", "bmm", "baddbmm")
+_THIN_PRODUCTS = {getattr(torch.ops.aten, name).default: _thin_product for name in _PRODUCTS}
+
+
+def _lift_state(module: fx.GraphModule) -> list[Tensor]:
+    """Turn the tensors that a trace captured into its first inputs, one for each block of memory. Weights
+    that are views of an optimiser's flat tensor become views inside the graph."""
+    graph = module.graph
+    first = next(iter(graph.nodes))
+    blocks: dict[int, tuple[fx.Node, Tensor]] = {}
+    for node in graph.find_nodes(op="get_attr"):
+        tensor = getattr(module, node.target).detach()
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in blocks:
+            with graph.inserting_before(first):
+                blocks[storage.data_ptr()] = graph.placeholder(f"state{len(blocks)}"), tensor.new_empty(0).set_(storage)
+        start, aten = int(tensor.storage_offset()), torch.ops.aten
+        with graph.inserting_before(node):
+            view = blocks[storage.data_ptr()][0]
+            if tensor.is_contiguous():
+                view = graph.call_function(aten.slice.Tensor, (view, 0, start, start + tensor.numel()))
+                view = graph.call_function(aten.view.default, (view, list(tensor.shape)))
+            else:
+                view = graph.call_function(aten.as_strided.default, (view, list(tensor.shape), tensor.stride(), start))
+        node.replace_all_uses_with(view)
+        graph.erase_node(node)
+    for node in graph.nodes:
+        node.meta.clear()
+    return [tensor for _, tensor in blocks.values()]
+
+
+def _builder(structure: Any) -> Callable[[Any], Any]:
+    """A function that nests flat results as the step did, quicker than `tree_unflatten`."""
+    if structure.is_leaf():
+        return next
+    parts = [_builder(child) for child in structure.children()]
+    if structure.type is dict:
+        return lambda results: {key: part(results) for key, part in zip(structure.context, parts, strict=True)}
+    if structure.type in (tuple, list):
+        return lambda results: structure.type([part(results) for part in parts])
+    return lambda results: structure.context(*[part(results) for part in parts])  # a named tuple
