@@ -1,7 +1,7 @@
 """Longrein against its peers, interleaved, on one core.
 
-    pip install -r benchmarks/requirements.txt
-    python benchmarks/speed.py [device=cuda] [repeats=3] [WORKLOAD ...]
+pip install -r benchmarks/requirements.txt
+python benchmarks/speed.py [device=cuda] [repeats=3] [WORKLOAD ...]
 """
 
 import collections

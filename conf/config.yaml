@@ -8,6 +8,8 @@ defaults:
   - logger: none
   - agent: ppo  # after the groups for which it picks a default
   - optional tuned: ${agent}_${env}
+  - launcher: null
+  - sweep: null
 
 seed: 0
 steps: 100_000  # over all envs, rounded up to a whole rollout; with a dataset, gradient steps
@@ -32,3 +34,5 @@ preset: {}
 hydra:
   run:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
+  sweep:
+    dir: ${hydra.run.dir}

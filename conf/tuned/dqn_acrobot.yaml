@@ -4,7 +4,6 @@ agent:
   lr: linear(1.0e-3, 0)
   hidden: [64, 64]
   double: true
-  normalize_observations: true
   target_every: 100
 preset:
   replay: {capacity: 50_000, batch_size: 128, n_step: 3}

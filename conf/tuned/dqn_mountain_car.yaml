@@ -1,11 +1,11 @@
 # @package _global_
 steps: 120_000
 agent:
-  lr: linear(2.0e-3, 0)
+  lr: linear(4.0e-3, 0)
   hidden: [128, 128]
-  double: true
   normalize_observations: true
-  target_every: 150
+  target_every: 50
 preset:
-  replay: {capacity: 20_000, batch_size: 128, train_every: 16, updates: 4, n_step: 3}
+  replay: {capacity: 20_000, batch_size: 128, train_every: 16, updates: 4}
   epsilon_greedy: {epsilon: "linear(1.0, 0.05, fraction=0.2)"}
+  extrinsic: {gamma: 0.98}

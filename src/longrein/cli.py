@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from longrein.errors import LongreinError
 _TRAIN_EXAMPLES = """examples:
   longrein train agent=td3 env=pendulum exploration=ou buffer=prioritized
   longrein train env=gym env.id=my_module:MyEnv-v0 steps=1e6 hydra.run.dir=runs/mine
+  longrein train -m agent=td3 seed=0,1,2 exploration=gaussian,ou launcher=slurm
+  longrein train sweep=smoke launcher=local
 
 `longrein list` shows every group's options, and `--cfg job` every key of an experiment."""
 
@@ -28,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except LongreinError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
+    except BrokenPipeError:  # as from `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
@@ -50,20 +56,22 @@ def _parser() -> argparse.ArgumentParser:
         "help": "your own config files",
     }
 
-    add = command("train", "train", "Run an experiment.", _TRAIN_EXAMPLES)
+    add = command("train", "train", "Run an experiment, or a sweep of them.", _TRAIN_EXAMPLES)
     add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    add("--multirun", "-m", action="store_true", help="a run for each combination of comma-separated values")
+    add("--dry-run", action="store_true", help="check and list the runs, show the batch script, and stop")
     add("--config-dir", "-cd", **config_dir)
     add("--config-name", "-cn", default="config", metavar="NAME", help="a primary config of your own")
     add("--cfg", "-c", nargs="?", const="job", choices=["job"], help="print the checked config and stop")
     add("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's habit: --cfg always resolves
 
-    add = command("resume", "resume", "Continue a run from its stored config.")
+    add = command("resume", "resume", "Continue a run, or the unfinished runs of a sweep.")
     add("directory", type=Path, metavar="DIR")
     add(
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="steps, device, threads, compile, logger, checkpoint.*",
+        help="steps, device, threads, compile, logger, checkpoint.*, launcher",
     )
 
     add = command("eval", "evaluate", "Evaluate a run's saved policy.")
@@ -71,8 +79,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
     add("--best", action="store_true", help="the policy that evaluated best, not the last")
     add("--target-return", type=float, metavar="R", help="for a Decision Transformer")
+    add("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif")
+    add("--wandb", action="store_true", help="also log the video to the run's wandb page")
+    add("--overwrite", action="store_true", help="replace a video that is already there")
 
-    overwrite = {"action": "store_true", "help": "replace a dataset that is already there"}
+    overwrite = {"action": "store_true", "help": "replace what is already there"}
     add = command("collect", "collect", "Record a saved policy's episodes as a Minari dataset.")
     add("run", type=Path, metavar="RUN")
     add("--episodes", type=_count, required=True, metavar="N")
@@ -83,10 +94,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--best", action="store_true", help="the policy that evaluated best, not the last")
     add("--overwrite", **overwrite)
 
-    add = command("export", "export", "Write a run's buffer as a Minari dataset.")
+    add = command("export", "export", "Write a run's buffer as a Minari dataset, or its policy as ONNX.")
     add("run", type=Path, metavar="RUN")
-    add("--dataset", type=Path, required=True, metavar="DIR")
+    add("--dataset", type=Path, metavar="DIR")
+    add("--onnx", type=Path, metavar="FILE")
+    add("--best", action="store_true", help="with --onnx: the policy that evaluated best, not the last")
     add("--overwrite", **overwrite)
+
+    add = command("status", "status", "Show the state of each run under a directory.")
+    add("directory", type=Path, metavar="DIR")
+
+    add = command("report", "report", "Draw learning curves, and tabulate final returns with intervals.")
+    add("directories", type=Path, nargs="+", metavar="DIR")
+    add("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
+    add("--metric", metavar="NAME", help="the key of metrics.jsonl to draw; default: eval/return")
 
     add = command("list", "list_options", "Show every group's options.")
     add("--config-dir", "-cd", **config_dir)

@@ -28,10 +28,10 @@ class Interrupted(LongreinError):
         super().__init__(signal_number, detail)
         self.signal = signal.Signals(signal_number)
         self.exit_code = 128 + signal_number
-        self._detail = detail
+        self.detail = detail
 
     def __str__(self) -> str:
-        return f"Interrupted by {self.signal.name}. {self._detail}".strip()
+        return f"Interrupted by {self.signal.name}. {self.detail}".strip()
 
 
 def missing_extra(what: str, extra: str) -> str:

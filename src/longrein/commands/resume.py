@@ -3,11 +3,18 @@
 from argparse import Namespace
 
 from longrein.config.compose import amend
+from longrein.config.overrides import key_of
+from longrein.launch import choosing, sweep
+from longrein.launch.base import Launcher
+from longrein.runs import session
 from longrein.runs.directory import RunDirectory
 
 
 def main(options: Namespace) -> None:
-    from longrein.runs.session import run
-
-    directory = RunDirectory.open(options.directory)
-    run(directory, amend(directory.config(), options.overrides))
+    directory, overrides = RunDirectory(options.directory), options.overrides
+    settings = [item for item in overrides if key_of(item).startswith("launcher")]
+    if directory.exists() and type(choosing.from_record(directory.path, settings)) is Launcher:
+        config = RunDirectory.open(directory.path).config()
+        session.run(directory, amend(config, [item for item in overrides if item not in settings]))
+    else:
+        sweep.resume(directory.path, overrides)

@@ -3,13 +3,22 @@
 from argparse import Namespace
 
 import yaml
+from hydra.types import RunMode
 
-from longrein.config.compose import Composer
+from longrein.config.compose import Composer, has_launcher, is_sweep
 
 
 def main(options: Namespace) -> None:
     composer = Composer(options.overrides, options.config_dir, options.config_name)
+    composed = composer.compose(RunMode.MULTIRUN)  # which leaves out the keys that have several values
+    multirun = options.multirun or is_sweep(composed)
+    if not multirun and composer.varies():
+        composed = composer.compose()  # explains the commas
     if options.cfg:
         print(yaml.safe_dump(composer.config(), sort_keys=False, allow_unicode=True), end="")
+    elif multirun or has_launcher(composed) or options.dry_run:
+        from longrein.launch import sweep
+
+        sweep.start(composer, composed, multirun, options.dry_run)
     else:
-        composer.train()
+        composer.train(composed)

@@ -30,7 +30,9 @@ log = logging.getLogger(__name__)
 def build(config: Mapping[str, Any]) -> Experiment:
     seed, env = config["seed"], make_env(config)
     device = pick_device(config["device"])
-    context = Context(env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), compile=_can_compile(config, device))
+    context = Context(
+        env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), compile=_can_compile(config, device)
+    )
     dataset = None
     if config["dataset"]:
         whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers

@@ -3,10 +3,8 @@
 import importlib.util
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from longrein import datasets
@@ -15,6 +13,7 @@ from longrein.buffers import Buffer
 from longrein.buffers.storage import Storage
 from longrein.config import catalog, schema, settings
 from longrein.config.compatibility import Part, Selection, conflicts
+from longrein.config.footprint import memory_here
 from longrein.config.problems import Problem, Refusal, override
 from longrein.core.component import Context
 from longrein.envs import GymEnv
@@ -53,7 +52,7 @@ def check(
         with checker.noting():
             datasets.require_fit(checker.result["dataset"], context.spaces)
         if buffer and not offline:
-            checker.memory(buffer, context, memory if remote else _memory_here())
+            checker.memory(buffer, context, memory if remote else memory_here())
     if not remote:
         checker.device()
     if checker.problems:
@@ -185,10 +184,3 @@ class _Checker:
             return values
         self.problems.append(Problem(f"{override(key, values)}: {key} holds keys, so write {key}.KEY=VALUE."))
         return {}
-
-
-def _memory_here() -> float:
-    """The machine's memory, or a container's limit if that is lower."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    return min(psutil.virtual_memory().total, int(text) if text.isdigit() else float("inf"))

@@ -18,24 +18,32 @@ from typing import Any
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longrein.config import catalog
 from longrein.config.overrides import key_of, tidy
-from longrein.errors import ConfigError
+from longrein.errors import ConfigError, missing_extra
 from longrein.runs.directory import Origin, RunDirectory
 
+_NOT_OF_A_RUN = ("hydra", "preset", "launcher", "cases")
 _SINGLE_GROUPS = ("agent", "exploration", "buffer", "env", "logger")
 
 
 class _Loader(ConfigLoaderImpl):
     """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
+
+    def __init__(self, search_path: ConfigSearchPath) -> None:
+        super().__init__(search_path)
+        for source in self.repository.get_sources():  # Hydra would miss a header behind a byte-order mark.
+            source._get_header_dict = lambda text: ConfigSource._get_header_dict(text.lstrip("\ufeff"))  # type: ignore
 
     def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
         return super().load_configuration(config_name, [*map(self._open, overrides)], *args, **kwargs)
@@ -56,7 +64,7 @@ class Composer:
         self.config_dirs = [folder.expanduser().resolve() for folder in config_dirs]
         self.origin = Origin.here(self.overrides, self.config_dirs)
         self.origin.extend_import_path()
-        register_resolvers()
+        _register()
         search_path = create_config_search_path(str(catalog.CONF))
         for folder in self.config_dirs:
             if not folder.is_dir():
@@ -78,14 +86,21 @@ class Composer:
         with self.explained():
             return self.loader.load_configuration(self.config_name, self.overrides, mode)
 
+    def varies(self) -> bool:
+        """Whether an override has several values."""
+        return any(item.is_sweep_override() for item in OverridesParser.create().parse_overrides(self.overrides))
+
     def config(self) -> dict[str, Any]:
         """The checked config of a single run."""
         return resolve(self.compose())
 
-    def train(self) -> dict[str, Any]:
+    def train(self, composed: DictConfig | None = None) -> dict[str, Any]:
+        """Run one experiment in this process."""
         from longrein.runs.session import run
 
-        composed = self.compose()
+        composed = self.compose() if composed is None else composed
+        if is_sweep(composed) or has_launcher(composed):
+            raise ConfigError("longrein.train runs one experiment, here. Start sweeps from the command line.")
         config = resolve(composed)
         with self.explained():
             directory = RunDirectory(composed.hydra.run.dir)
@@ -97,6 +112,8 @@ class Composer:
         try:
             yield
         except MissingConfigException as error:
+            if str(error.missing_cfg_file).startswith("hydra/sweeper/optuna"):
+                raise ConfigError(missing_extra("Tuning", "optuna")) from error
             group, _, name = str(error.missing_cfg_file).partition("/")
             names = list(catalog.options(group, self.config_dirs))
             if not name or not names:
@@ -110,13 +127,22 @@ class Composer:
             raise _brief(error) from error
 
 
-def resolve(composed: DictConfig, hydra: DictConfig | None = None, **machine: Any) -> dict[str, Any]:
+def is_sweep(composed: DictConfig) -> bool:
+    choices = composed.hydra.runtime.choices
+    return bool(choices.get("sweep") or composed.get("cases")) or composed.hydra.mode == RunMode.MULTIRUN
+
+
+def has_launcher(composed: DictConfig) -> bool:
+    return bool(composed.get("launcher")) or composed.hydra.runtime.choices["hydra/launcher"] != "basic"
+
+
+def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
     """A composed config as plain, checked data. `machine` is passed on to the check."""
     from longrein.config.check import check
 
-    hydra = composed.hydra if hydra is None else hydra
+    hydra = composed.hydra
     try:
-        config = {str(key): _plain(composed[key]) for key in composed if key not in ("hydra", "preset", "launcher")}
+        config = {str(key): plain(composed[key]) for key in composed if key not in _NOT_OF_A_RUN}
     except OmegaConfBaseException as error:
         raise _brief(error) from error
     config["groups"] = {group: hydra.runtime.choices.get(group) for group in _SINGLE_GROUPS}
@@ -128,29 +154,41 @@ def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> d
     from longrein.config.check import check
 
     config = copy.deepcopy(stored)
+    for name in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
+        if name not in catalog.options("logger"):
+            raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
+        if name != config["groups"]["logger"]:
+            config["logger"], config["groups"]["logger"] = catalog.read("logger", name), name
+    apply_overrides(config, [item for item in overrides if key_of(item) != "logger"])
+    return check(config, **machine)
+
+
+def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
+    """Set single values in plain data."""
     try:
         parsed = OverridesParser.create().parse_overrides(tidy(overrides))
     except HydraException as error:
         raise _brief(error) from error
-    for change in sorted(parsed, key=lambda change: change.key_or_group != "logger"):
-        key, value = change.key_or_group, change.value()
-        if key == "logger" and value in catalog.options("logger"):
-            config["logger"], config["groups"]["logger"] = catalog.read("logger", str(value)), value
-        elif key in catalog.GROUPS or change.is_sweep_override() or change.is_delete():
+    for change in parsed:
+        *parents, last = change.key_or_group.split(".")
+        section = config
+        for name in parents:
+            section = section.setdefault(name, {}) if isinstance(section, dict) else section
+        is_value = isinstance(section, dict) and change.key_or_group not in catalog.GROUPS
+        if not is_value or change.is_sweep_override() or change.is_delete():
             raise ConfigError(f"{change.input_line} cannot be applied to a run that exists. Start a new one.")
-        else:
-            *parents, last = key.split(".")
-            section = functools.reduce(lambda values, name: values.setdefault(name, {}), parents, config)
-            section[last] = value
-    return check(config, **machine)
+        section[last] = change.value()
 
 
-def register_resolvers() -> None:
+@functools.cache
+def _register() -> None:
     setup_globals()
+    for name in catalog.options("sweep"):  # They lie outside conf/, so Hydra is told of each.
+        ConfigStore.instance().store(name, catalog.read("sweep", name), group="sweep", package="_global_")
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
 
 

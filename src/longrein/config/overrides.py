@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 from longrein.config import catalog
 from longrein.errors import ConfigError
 
-_DIRECTORIES = ("hydra.run.dir", "hydra.sweep.dir")
+_TEXT_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint")  # commas and all
 _ENV_ID = re.compile(r"[\w:./-]+-v\d+")
 
 
@@ -38,9 +38,9 @@ def _tidy(override: str) -> list[str]:
             if catalog.read("env", name).get("id") == value:
                 return [f"env={name}"]
         return ["env=gym", f"env.id={quote(value)}"]
-    if key in _DIRECTORIES and not value.startswith(("'", '"')):
+    if key in _TEXT_KEYS and not value.startswith(("'", '"')) and value != "null":
         return [f"{key}={quote(value)}"]
-    return [f"{key.lstrip('+') if key == '+sweep' else key}={_quote_where_needed(value)}"]
+    return [f"{key.lstrip('+') if key in ('+sweep', '+launcher') else key}={_quote_where_needed(value)}"]
 
 
 def _quote_where_needed(value: str) -> str:

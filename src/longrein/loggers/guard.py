@@ -38,7 +38,7 @@ class GuardedLogger:
     def _open(self, directory: RunDirectory, config: dict[str, Any], step: int) -> None:
         record, groups = directory.record(), config["groups"]
         typed = [item for item in record["overrides"] if _tells_runs_apart(key_of(item))]
-        group = record["group"] or " ".join([f"{groups['agent']} {config['env']['id']}", *typed])
+        group = " ".join([f"{groups['agent']} {config['env']['id']}", *typed])
         name = record["name"] or f"{group} seed={config['seed']}"
         folder = schema.locate(config["logger"]["_target_"]).folder
         is_new = folder is not None and not (directory.path / folder).exists()
@@ -58,4 +58,5 @@ class GuardedLogger:
 
 
 def _tells_runs_apart(key: str) -> bool:
-    return key not in ("agent", "env", "env.id", "seed") and not key.startswith(("hydra", "logger", "launcher"))
+    incidental = ("hydra", "logger", "launcher", "checkpoint")
+    return key not in ("agent", "env", "env.id", "seed") and not key.startswith(incidental)

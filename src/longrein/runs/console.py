@@ -26,6 +26,8 @@ class _Notices(logging.Handler):
 def notices(log_file: Path | None = None) -> Iterator[None]:
     """Send the package's log to the terminal or, given one, to a file."""
     handler: logging.Handler = _Notices(logging.INFO)
+    if not log_file and any(isinstance(other, _Notices) for other in _log.handlers):
+        handler = logging.NullHandler()
     if log_file:
         with files.writing(log_file):
             handler = logging.FileHandler(log_file, encoding="utf-8")

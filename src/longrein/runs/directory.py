@@ -1,16 +1,12 @@
 """The files of one run. Nothing heavy is imported here, so that `longrein status` is quick."""
 
-import errno
-import fcntl
 import functools
 import json
-import logging
 import subprocess
 import sys
-import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +14,18 @@ from typing import Any
 import yaml
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.runs import files
+from longrein.runs import files, locks
 
-log = logging.getLogger(__name__)
+BLANK_SUMMARY: dict[str, Any] = {
+    "format_version": files.FORMAT_VERSION,
+    "status": "running",
+    "steps": 0,
+    "updates": 0,
+    "eval_return": None,
+    "train_seconds": 0.0,
+    "weights_sha256": None,
+    "error": None,
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,6 @@ class Origin:
     overrides: list[str]
     import_path: list[str]  # where the user's own envs and components may be
     name: str | None = None
-    group: str | None = None
 
     @classmethod
     def here(cls, overrides: Sequence[str], config_dirs: Sequence[Path]) -> "Origin":
@@ -52,6 +56,7 @@ class RunDirectory:
         self.previous_checkpoint_file = self.path / "checkpoint.previous.pt"
         self.policy_file = self.path / "policy.pt"
         self.best_policy_file = self.path / "best_policy.pt"
+        self.job_file = self.path / ".job"  # names the launch that is to work on this run
         self._lock_file = self.path / ".lock"
 
     @classmethod
@@ -105,6 +110,13 @@ class RunDirectory:
         """Empty until the run has started."""
         return files.read_json(self.summary_file) if self.summary_file.exists() else {}
 
+    def is_finished(self) -> bool:
+        return self.summary().get("status") == "finished"
+
+    def mark(self, status: str, error: str | None = None) -> None:
+        """Set the status from outside the run's own process."""
+        self.write_summary(BLANK_SUMMARY | self.summary() | {"status": status, "error": error})
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         files.write_text(self.summary_file, files.to_json(summary, indent=2))
 
@@ -120,40 +132,12 @@ class RunDirectory:
         with files.writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(files.to_json(row))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the only process that works here. The system frees the lock however the process ends."""
-        with files.writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = self._lock_file.open("a")
-        with file:
-            for _ in range(10):  # `is_live` holds the lock for a moment too.
-                if _try_lock(file, fcntl.LOCK_EX):
-                    break
-                time.sleep(0.05)
-            else:
-                raise ConfigError(f"Another process is working in {self.path}. Stop it, or choose another directory.")
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """Be the only process that works here."""
+        return locks.held(self._lock_file)
 
     def is_live(self) -> bool:
-        try:
-            with self._lock_file.open() as file:
-                return not _try_lock(file, fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
-
-
-def _try_lock(file: Any, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        if kind == fcntl.LOCK_EX:
-            log.warning("This file system has no locks, so a second process on this directory would go unnoticed.")
-    return True
+        return locks.is_held(self._lock_file)
 
 
 @functools.cache

@@ -16,15 +16,13 @@ from longrein.core import randomness
 from longrein.errors import Interrupted, LongreinError, NonFiniteError
 from longrein.loggers.guard import GuardedLogger
 from longrein.runs import console, files, resuming, tensor_files
-from longrein.runs.directory import Origin, RunDirectory
+from longrein.runs.directory import BLANK_SUMMARY, Origin, RunDirectory
 from longrein.runs.scoreboard import Scoreboard
 from longrein.runs.stop_signals import StopSignals
 
 log = logging.getLogger(__name__)
 
 _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
-_BLANK_SUMMARY = {"format_version": files.FORMAT_VERSION, "status": "running", "steps": 0, "updates": 0}
-_BLANK_SUMMARY |= {"eval_return": None, "train_seconds": 0.0, "weights_sha256": None, "error": None}
 
 
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
@@ -57,7 +55,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
 class _Session:
     def __init__(self, directory: RunDirectory, config: dict[str, Any], stop: StopSignals) -> None:
         self.directory, self.config, self.stop = directory, config, stop
-        self.summary: dict[str, Any] = _BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
+        self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []
         self.resources = ExitStack()
         self.logger: GuardedLogger | None = None
@@ -69,12 +67,15 @@ class _Session:
             self.summary["status"] = "finished"
             self.directory.write_summary(self.summary)
         except BaseException as error:
-            interrupted = isinstance(error, (Interrupted, KeyboardInterrupt))
+            # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
+            interrupted = isinstance(error, (Interrupted, KeyboardInterrupt)) or self.stop.received is not None
             cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
             self.summary |= {"status": "interrupted"} if interrupted else {"status": "failed", "error": cause}
             log.debug(cause, exc_info=None if interrupted else error)
             with suppress(LongreinError):  # The disk may be the cause.
                 self.directory.write_summary(self.summary)
+            if not isinstance(error, Interrupted):
+                self.stop.raise_if_received()
             raise
         finally:
             self.resources.close()
@@ -116,13 +117,14 @@ class _Session:
             raise Interrupted(
                 interruption.signal, f"Saved at step {self.clock.step:,}. Continue with: {command}"
             ) from None
-        except NonFiniteError:
+        except NonFiniteError as error:
+            cause = str(error)
             try:  # Losses are read late, so an unread one may be the cause of this error.
                 self.scoreboard.settle()
             except NonFiniteError as earlier:
-                error = earlier
+                cause = str(earlier)
             raise NonFiniteError(
-                f"Stopped at step {self.clock.step:,}. {error} The last checkpoint is intact."
+                f"Stopped at step {self.clock.step:,}. {cause} The last checkpoint is intact."
             ) from error
         self._show()
         self._checkpoint()

@@ -1,0 +1,9 @@
+"""`longrein status`."""
+
+from argparse import Namespace
+
+from longrein.runs import overview, survey
+
+
+def main(options: Namespace) -> None:
+    print(overview.describe(options.directory, survey.survey(survey.find(options.directory))))

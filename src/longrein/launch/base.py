@@ -1,0 +1,82 @@
+"""The interface of a launcher, and the one that needs no setting."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from longrein.errors import Interrupted, LongreinError
+from longrein.runs import files, locks, overview, session, survey
+from longrein.runs.console import Progress
+from longrein.runs.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+_LOCK = ".launch.lock"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run whose config is final."""
+
+    directory: RunDirectory
+    config: dict[str, Any]
+    overrides: list[str]
+
+    @property
+    def cpus(self) -> int:
+        return self.config["threads"] + self.config["env"].get("workers", 0)
+
+
+@dataclass(kw_only=True)
+class Launcher:
+    """Works through the runs one after another, in this process."""
+
+    remote: ClassVar[bool] = False  # whether the runs are for other machines
+
+    wait: bool = True
+
+    def memory_per_run(self) -> float | None:
+        """In bytes, where a remote run has a limit."""
+        return None
+
+    def describe(self, root: Path, jobs: Sequence[Job]) -> str:
+        """What a dry run prints of the launch."""
+        return "They would run one after another, in this process."
+
+    def launch(self, root: Path, jobs: Sequence[Job]) -> None:
+        with claim(root, [job.directory for job in jobs]):
+            for number, job in enumerate(jobs, 1):
+                log.info(f"\nRun {number} of {len(jobs)}")
+                try:
+                    session.run(job.directory, job.config)
+                except Interrupted as interruption:
+                    raise Interrupted(interruption.signal) from None
+                except Exception as error:
+                    cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
+                    log.warning(f"Failed: {cause}")
+                    if not job.directory.is_live():
+                        job.directory.mark("failed", cause)
+
+
+def claim(root: Path, runs: Sequence[RunDirectory]) -> AbstractContextManager[None]:
+    """The runs count as queued for as long as the block lasts."""
+    for run in runs:
+        with files.writing(run.job_file):
+            run.job_file.write_text(f"local {os.path.relpath(root / _LOCK, run.path)}", encoding="utf-8")
+    return locks.held(root / _LOCK)
+
+
+def show(progress: Progress, jobs: Sequence[Job]) -> None:
+    """Bring the overall progress up to date."""
+    standings = survey.survey([job.directory for job in jobs])
+    steps = (min(each.summary.get("steps", 0), job.config["steps"]) for each, job in zip(standings, jobs, strict=True))
+    progress.show(sum(steps), overview.tally(standings))
+
+
+def overall_progress(jobs: Sequence[Job]) -> Progress:
+    done = sum(min(job.directory.summary().get("steps", 0), job.config["steps"]) for job in jobs)
+    return Progress(done, sum(job.config["steps"] for job in jobs))

@@ -1,0 +1,79 @@
+"""From a config's `launcher` section to a launcher, and the record of it that a sweep keeps."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from longrein.config import catalog, schema
+from longrein.config.compose import apply_overrides, plain
+from longrein.config.overrides import key_of
+from longrein.config.problems import Problem, Refusal
+from longrein.errors import ConfigError
+from longrein.launch.base import Launcher
+from longrein.runs import files
+
+RECORD = "launcher.json"
+
+_SUBMITIT_KEYS = {"timeout_min": "time", "cpus_per_task": "cpus", "array_parallelism": "parallelism"}
+_SUBMITIT_KEYS |= {name: name for name in ("partition", "account", "qos", "constraint", "setup")}
+_SUBMITIT_FLAGS = ("comment", "exclude", "gres", "cpus_per_gpu", "gpus_per_task", "mem_per_gpu", "mem_per_cpu")
+
+
+def from_config(composed: DictConfig) -> Launcher:
+    values, theirs = plain(composed.get("launcher")) or {}, composed.hydra.runtime.choices["hydra/launcher"]
+    if theirs == "submitit_slurm":
+        values = _from_submitit(composed.hydra.launcher) | values
+    elif theirs == "submitit_local":
+        values = catalog.read("launcher", "local") | values
+    elif theirs != "basic":
+        raise ConfigError(f"hydra/launcher={theirs} is not supported. Use launcher=local or launcher=slurm.")
+    return _build(values)
+
+
+def from_record(root: Path, overrides: list[str]) -> Launcher:
+    """The launcher that a sweep was last given, with `launcher` overrides applied."""
+    values = files.read_json(root / RECORD)["launcher"] if (root / RECORD).exists() else {}
+    for choice in (item.partition("=")[2] for item in overrides if key_of(item) == "launcher"):
+        if choice not in (*catalog.options("launcher"), "null"):
+            raise ConfigError(f"There is no launcher '{choice}'. Options: local, slurm, or null for none.")
+        chosen = {} if choice == "null" else catalog.read("launcher", choice)
+        values = values if chosen.get("_target_") == values.get("_target_") else chosen
+    config = {"launcher": values}
+    apply_overrides(config, [item for item in overrides if key_of(item) != "launcher"])
+    return _build(config["launcher"])
+
+
+def record(root: Path, launcher: Launcher) -> None:
+    cls = type(launcher)
+    values = {} if cls is Launcher else {"_target_": f"{cls.__module__}.{cls.__name__}", **asdict(launcher)}
+    files.write_text(root / RECORD, files.to_json({"format_version": files.FORMAT_VERSION, "launcher": values}, 2))
+
+
+def _build(values: dict[str, Any]) -> Launcher:
+    options = {name: value for name, value in values.items() if name != "_target_"}
+    if "_target_" not in values:
+        if options and options != {"wait": True}:
+            raise Refusal([Problem(f"launcher.{next(iter(options))} needs a launcher.", ("launcher=local",))])
+        return Launcher()
+    cls = schema.locate(values["_target_"])
+    options, problems = schema.validate(cls, options, "launcher.", f"launcher={cls.__name__.lower()}")
+    if problems:
+        raise Refusal(problems)
+    return cls(**options)
+
+
+def _from_submitit(settings: DictConfig) -> dict[str, Any]:
+    """Hydra's plugin would compose each config anew in its job, requeue nothing by default, and wait for ever
+    on a killed job. So its settings are given to our launcher instead."""
+    if settings.nodes != 1 or settings.tasks_per_node != 1:
+        raise ConfigError("A run is one process on one node. To share a job, use launcher.pack.")
+    values = {ours: plain(settings[name]) for name, ours in _SUBMITIT_KEYS.items() if settings[name] is not None}
+    values |= {"gpus": settings.gpus_per_node or 0, "memory": settings.mem_gb and f"{settings.mem_gb}G"}
+    values |= {"max_requeues": settings.max_num_timeout} if settings.max_num_timeout else {}
+    flags = {name: settings[name] for name in _SUBMITIT_FLAGS if settings[name] is not None}
+    flags |= plain(settings.additional_parameters)
+    if "${" not in settings._get_node("name")._value():  # type: ignore[union-attr]
+        flags["job_name"] = settings.name
+    return catalog.read("launcher", "slurm") | values | {"sbatch": flags}

@@ -1,0 +1,79 @@
+"""Runs side by side on this machine."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from longrein.config.footprint import buffer_bytes, cores_here
+from longrein.core.ranges import Count
+from longrein.errors import Interrupted, LongreinError
+from longrein.launch.base import Job, Launcher, claim, overall_progress, show
+from longrein.launch.supervisor import supervise
+from longrein.runs import survey
+
+log = logging.getLogger(__name__)
+
+_PROCESS_BYTES = 1e9
+
+
+@dataclass(kw_only=True)
+class Local(Launcher):
+    """A process per run. Without `parallelism`, as many at once as cores and memory allow. GPUs take turns."""
+
+    parallelism: Count | None = None
+
+    def describe(self, root: Path, jobs: Sequence[Job]) -> str:
+        return f"They would run {len(self._slots(jobs))} at a time on this machine."
+
+    def launch(self, root: Path, jobs: Sequence[Job]) -> None:
+        slots, runs = self._slots(jobs), [job.directory for job in jobs]
+        log.info(f"Running {len(slots)} at a time.")
+        if not self.wait:
+            _detach(root, jobs)
+            return
+        with claim(root, runs), closing(overall_progress(jobs)) as progress:
+            due = 0.0
+
+            def each_turn() -> None:
+                nonlocal due
+                if time.monotonic() >= due:
+                    show(progress, jobs)
+                    due = time.monotonic() + 1 + len(jobs) / 100
+
+            if received := supervise(runs, slots, each_turn):
+                raise Interrupted(received)
+
+    def _slots(self, jobs: Sequence[Job]) -> list[dict[str, str]]:
+        memory = psutil.virtual_memory().available // (_PROCESS_BYTES + max(buffer_bytes(job.config) for job in jobs))
+        fitting = max(min(cores_here() // max(job.cpus for job in jobs), int(memory)), 1)
+        count, gpus = min(self.parallelism or fitting, len(jobs)), torch.cuda.device_count()
+        if gpus < 2 or any(":" in job.config["device"] for job in jobs):
+            return [{}] * count
+        names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
+        return [{"CUDA_VISIBLE_DEVICES": names[slot % gpus]} for slot in range(count)]
+
+
+def _detach(root: Path, jobs: Sequence[Job]) -> None:
+    """Leave the launch to a process that outlives the terminal, and return once it has the runs in hand."""
+    command = [sys.executable, "-P", "-m", "longrein", "resume", str(root), "launcher.wait=true"]
+    output_file = root / "launcher.log"
+    with output_file.open("ab") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    while not survey.survey([jobs[-1].directory])[0].in_hand:
+        if process.poll() is not None:
+            if process.returncode:
+                raise LongreinError(f"The launch failed. See {output_file}.")
+            return
+        time.sleep(0.1)
+    log.info(f"Started in the background, as process {process.pid}. SIGTERM stops it, and saves every run.")

@@ -1,0 +1,26 @@
+"""What runs inside a SLURM job."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from submitit.helpers import Checkpointable
+
+from longrein.launch.supervisor import supervise
+from longrein.runs.directory import RunDirectory
+
+
+class PackedRuns(Checkpointable):
+    """All its state is in the runs' directories, so a requeued job just makes the same call again."""
+
+    def __call__(self, paths: Sequence[str]) -> None:
+        runs = [RunDirectory(path) for path in paths]
+        print("Working on", *paths, sep="\n  ", flush=True)
+        received = supervise(runs, [{}] * len(runs))
+        left = {run.summary().get("status") for run in runs} - {"finished"}
+        if received and left - {"failed"}:
+            if received == signal.SIGUSR2:  # The time limit is near: submitit's handler requeues the job.
+                signal.raise_signal(received)
+            sys.exit(128 + received)  # SLURM itself requeues a job that it preempts.
+        if left:
+            sys.exit("Not every run of this job finished. `longrein status` says why.")

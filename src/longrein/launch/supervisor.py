@@ -1,0 +1,67 @@
+"""Runs as child processes, so that none can harm another. This is all that a launched job does."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from longrein.errors import LongreinError
+from longrein.runs import files
+from longrein.runs.directory import RunDirectory
+from longrein.runs.stop_signals import StopSignals
+
+_OUTPUT = "output.log"
+
+
+def supervise(
+    runs: Sequence[RunDirectory], slots: Sequence[Mapping[str, str]], each_turn: Callable[[], None] = lambda: None
+) -> int | None:
+    """Work through the unfinished runs, one at a time in each slot, which holds extra environment variables.
+
+    A stop signal is passed on. Once every run has saved itself, its number is returned.
+    """
+    waiting = deque(run for run in runs if not run.is_finished())
+    busy: dict[int, tuple[RunDirectory, subprocess.Popen]] = {}
+    with StopSignals() as stop:
+        try:
+            while (busy or waiting) and not stop.received:
+                for slot, environment in enumerate(slots):
+                    if slot in busy and busy[slot][1].poll() is not None:
+                        _record_crash(*busy.pop(slot))
+                    if slot not in busy and waiting:
+                        run = waiting.popleft()
+                        busy[slot] = run, _start(run, environment)
+                each_turn()
+                time.sleep(0.1)
+        finally:
+            for _, process in busy.values():
+                process.terminate()
+            for _, process in busy.values():
+                process.wait()
+        return stop.received
+
+
+def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Popen:
+    command = [sys.executable, "-P", "-m", "longrein", "resume", str(run.path), "launcher=null"]
+    environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ, **environment}
+    with files.writing(run.path / _OUTPUT), (run.path / _OUTPUT).open("wb") as output:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
+
+
+def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
+    """A run records its own end, unless it was killed or never got that far."""
+    code = process.returncode
+    with suppress(LongreinError, OSError):
+        status = run.summary().get("status")
+        if code == 0 or run.is_live() or (status == "interrupted" and code > 128) or (status == "failed" and code == 1):
+            return
+        if code < 0:
+            hint = " It may have run out of memory." * (code == -signal.SIGKILL)
+            run.mark("failed", f"Its process was killed by {signal.Signals(-code).name}.{hint}")
+        else:
+            last_words = (run.path / _OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2].strip(" -")
+            run.mark("failed", f"{last_words} (exit code {code}; see {_OUTPUT})".strip())

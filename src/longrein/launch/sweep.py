@@ -1,0 +1,140 @@
+"""A sweep from start to end: freeze its runs, launch the unfinished ones, and say how it went."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from longrein.config.compose import Composer, amend, resolve
+from longrein.config.overrides import key_of
+from longrein.errors import ConfigError, Interrupted, LongreinError
+from longrein.launch import choosing
+from longrein.launch.base import Job, Launcher
+from longrein.launch.planning import Planner
+from longrein.runs import console, overview, resuming, survey
+from longrein.runs.directory import Origin, RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool) -> None:
+    """Without `multirun` it launches the one run of the command line."""
+    launcher = choosing.from_config(master)
+    planner = Planner(composer, master, launcher)
+    with console.notices():
+        if not multirun:
+            config = resolve(master, remote=launcher.remote, memory=launcher.memory_per_run())
+            jobs = [Job(RunDirectory(master.hydra.run.dir), config, composer.overrides)]
+        elif master.hydra.runtime.choices["hydra/sweeper"] == "basic":
+            jobs = planner.jobs(planner.grid())
+        else:
+            from longrein.launch.tuning import tune
+
+            return tune(planner, launcher, dry_run)
+        root = planner.root if multirun else jobs[0].directory.path
+        if multirun and RunDirectory(root).exists():
+            raise ConfigError(f"{root} holds a single run. Choose another directory for the sweep.")
+        if dry_run:
+            return preview(root, jobs, launcher)
+        freeze(jobs, composer.origin)
+        choosing.record(root, launcher)
+        launch(root, jobs, launcher)
+        conclude(root, jobs, launcher)
+
+
+def resume(root: Path, overrides: Sequence[str]) -> None:
+    """Launch what is unfinished, as it was launched before."""
+    root, runs = root.expanduser().resolve(), survey.find(root)
+    settings = [item for item in overrides if key_of(item).startswith("launcher")]
+    changes, launcher = [item for item in overrides if item not in settings], choosing.from_record(root, settings)
+    jobs = []
+    for run in runs:
+        config = RunDirectory.open(run.path).config()
+        if changes:
+            config = amend(config, changes, remote=launcher.remote, memory=launcher.memory_per_run())
+            resuming.require_same_experiment(run, config)
+        jobs.append(Job(run, config, []))
+    with console.notices():
+        if changes:
+            freeze(jobs, Origin.here((), ()))
+        if [item for item in settings if key_of(item) != "launcher.wait"]:
+            choosing.record(root, launcher)
+        launch(root, jobs, launcher)
+        conclude(root, jobs, launcher)
+
+
+def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
+    print(f"{len(jobs)} checked runs, for {root}:" if len(jobs) > 1 else "One checked run:")
+    for job in jobs:
+        name = job.directory.path.relative_to(root) if root in job.directory.path.parents else job.directory.path
+        print(f"  {name}  {shlex.join(job.overrides)}")
+    print(launcher.describe(root, jobs))
+
+
+def freeze(jobs: Sequence[Job], origin: Origin) -> None:
+    """Write each run's config into its directory. Nothing is written if any directory holds another run."""
+    existing = {
+        each.directory.path: each for each in survey.survey([j.directory for j in jobs if j.directory.exists()])
+    }
+    for job in jobs:
+        if standing := existing.get(job.directory.path):
+            if job.directory.has_begun() or standing.in_hand:
+                resuming.require_same_experiment(job.directory, job.config)
+            if standing.in_hand and job.directory.config() != job.config:
+                raise ConfigError(f"{job.directory.path} is {standing.state}. Stop it before changing its config.")
+    for job, name in zip(jobs, survey.varying([job.overrides for job in jobs]), strict=True):
+        run, standing = job.directory, existing.get(job.directory.path)
+        if standing and (standing.in_hand or run.config() == job.config):
+            continue
+        with run.locked():
+            if not standing:
+                run.create(job.config, replace(origin, overrides=job.overrides, name=name or None))
+            elif standing.state != "finished" or job.config["steps"] > standing.summary["steps"]:
+                run.write_config(job.config)
+                if standing.state == "finished":
+                    run.mark("interrupted")
+                elif job.overrides and not run.has_begun():
+                    run.update_record(overrides=job.overrides, name=name or None)
+
+
+def launch(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
+    standings = survey.survey([job.directory for job in jobs])
+    due = [job for job, each in zip(jobs, standings, strict=True) if each.state != "finished" and not each.in_hand]
+    left_alone = f" ({overview.tally(standings)})" * (len(due) < len(jobs))
+    log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
+    try:
+        if due:
+            launcher.launch(root, due)
+    except Interrupted as interruption:
+        advice = f"Check with: {_command('status', root)}" if launcher.remote else ""
+        advice = advice or f"Every run is saved. Continue with: {_command('resume', root)}"
+        raise Interrupted(interruption.signal, f"{interruption.detail} {advice}".strip()) from None
+
+
+def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: bool = False) -> None:
+    """Raises if a run that was waited for did not finish, unless that is `tolerated`."""
+    standings = survey.survey([job.directory for job in jobs])
+    if launcher.wait:
+        print(f"\n{overview.describe(root, standings)}")
+    if any(each.in_hand for each in standings):
+        print(f"  Follow   {_command('status', root)}")
+    print(f"  Report   {_command('report', root)}")
+    if any(job.config["groups"]["logger"] == "wandb" for job in jobs) and (
+        not launcher.wait or any(next(job.directory.path.glob("wandb/offline-run-*"), None) for job in jobs)
+    ):
+        depths = dict.fromkeys(len(job.directory.path.relative_to(root).parts) for job in jobs)
+        folders = " ".join(f"{shlex.quote(str(root))}{'/*' * depth}/wandb/offline-run-*" for depth in depths)
+        print(f"  Upload   wandb sync {folders}   (for the runs that were offline)")
+    short = [each for each in standings if each.state != "finished" and not each.in_hand]
+    if short and launcher.wait and not tolerated:
+        raise LongreinError(
+            f"{len(short)} of {len(jobs)} runs did not finish. Each one's train.log has its traceback. "
+            f"To try them again: {_command('resume', root)}"
+        )
+
+
+def _command(name: str, root: Path) -> str:
+    return shlex.join(["longrein", name, str(root)])

@@ -1,0 +1,129 @@
+"""Sorting runs into groups that differ only in their seed, and naming each group by what sets it apart."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from longrein.config.differences import flatten
+from longrein.config.problems import text
+from longrein.errors import LongreinError
+from longrein.runs.survey import Standing
+
+_CHOICES = ("agent", "exploration", "buffer", "reward_signal", "hook")
+_INCIDENTAL = ("device", "threads", "compile", "env.workers", "eval.every", "log.", "logger.", "checkpoint.")
+_TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
+_FEW_KEYS = 2
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class Run:
+    standing: Standing
+    settings: dict[str, str]  # the config by dotted key, without the seed
+    seed: int | None
+    repeats: "Run | None" = None  # a run with the same config and seed, which is counted in its place
+
+    @property
+    def counts(self) -> bool:
+        return self.standing.state == "finished" and self.repeats is None
+
+
+@dataclass
+class Group:
+    runs: list[Run]
+    env: str = ""
+    label: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def counted(self) -> list[Run]:
+        return [run for run in self.runs if run.counts]
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.array([run.standing.summary["eval_return"] for run in self.counted], float)
+
+    @property
+    def typed(self) -> list[str]:
+        return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.standing.overrides]
+
+
+def load(standing: Standing) -> Run:
+    try:
+        config = standing.directory.config()
+    except LongreinError as error:
+        return Run(Standing(standing.directory, "unreadable", {}, [], str(error)), {}, None)
+    choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
+    seed, settings = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
+    return Run(standing, {key: text(value) for key, value in settings.items()}, seed)
+
+
+def group(runs: Iterable[Run]) -> list[Group]:
+    """Settings that should not change a result, such as the device, split a group only if its seeds repeat."""
+    groups = []
+    for alike in split([run for run in runs if run.settings], lambda run: _essentials(run.settings)):
+        done = [run.seed for run in alike if run.counts]
+        parts = [alike] if len(set(done)) == len(done) else split(alike, lambda run: frozenset(run.settings.items()))
+        for part in parts:
+            for same_seed in split(sorted(part, key=lambda run: not run.counts), lambda run: run.seed):
+                for run in same_seed[1:]:
+                    run.repeats = same_seed[0]
+            groups.append(
+                Group(part, settings=part[0].settings if len(parts) > 1 else dict(_essentials(part[0].settings)))
+            )
+    _name_envs(groups)
+    _name_groups(groups)
+    return [each for on_env in split(groups, lambda each: each.env) for each in on_env]
+
+
+def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """Items with equal keys together, in the order of their first appearance."""
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return list(parts.values())
+
+
+def _essentials(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(item for item in settings.items() if not item[0].startswith(_INCIDENTAL)))
+
+
+def _name_envs(groups: Sequence[Group]) -> None:
+    for same_id in split(groups, lambda each: each.settings["env.id"]):
+        keys = [key for key in _differing(same_id) if key.startswith(_TASK)]
+        for each in same_id:
+            details = [f"{key.split('.', 2)[-1]}={each.settings[key]}" for key in keys if key in each.settings]
+            each.env = " ".join([each.settings["env.id"], *details])
+
+
+def _name_groups(groups: Sequence[Group]) -> None:
+    """A label holds what was typed differently. Differences that follow from that, such as a preset's values,
+    are left out, so one method has one label on every env. Further keys join until the labels tell an env's
+    groups apart."""
+    by_env = split(groups, lambda each: each.env)
+    within = list(dict.fromkeys(key for on_env in by_env for key in _differing(on_env)))
+    varying = {*within, *(key for key in _differing(groups) if key in _CHOICES)}
+    keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
+    shown = {id(each): [k for k in keys if len(keys) <= _FEW_KEYS or k in ("agent", *each.typed)] for each in groups}
+
+    def label(each: Group) -> str:
+        words = [f"{key}={each.settings[key]}" for key in shown[id(each)] if key in each.settings]
+        return " ".join(words) or f"agent={each.settings['agent']}"
+
+    for on_env, key in itertools.product(by_env, sorted(within, key=lambda key: key not in _CHOICES)):
+        for namesakes in split(on_env, label):
+            if len({each.settings.get(key) for each in namesakes}) > 1:
+                for each in namesakes:
+                    shown[id(each)].append(key)
+    for each in groups:
+        each.label = label(each)
+
+
+def _differing(groups: Sequence[Group]) -> list[str]:
+    keys = dict.fromkeys(key for each in groups for key in each.settings)
+    return [key for key in keys if len({each.settings.get(key) for each in groups}) > 1]

@@ -1,0 +1,52 @@
+"""File locks, which the system frees however their process ends."""
+
+import errno
+import fcntl
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from longrein.errors import ConfigError
+from longrein.runs import files
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def held(path: Path) -> Iterator[None]:
+    """Be the only process that holds `path`."""
+    with files.writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    with file:
+        for _ in range(10):  # `is_held` has the lock for a moment too.
+            if _try(file, fcntl.LOCK_EX):
+                break
+            time.sleep(0.05)
+        else:
+            raise ConfigError(f"Another process is working in {path.parent}. Stop it, or choose another directory.")
+        yield
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            return not _try(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        if kind == fcntl.LOCK_EX:
+            log.warning("This file system has no locks, so a second process on this directory would go unnoticed.")
+    return True

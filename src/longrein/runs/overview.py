@@ -1,0 +1,25 @@
+"""Many runs at a glance."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from longrein.runs import survey
+from longrein.tables import Table
+
+
+def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
+    rows = []
+    for standing, overrides in zip(standings, survey.varying([each.overrides for each in standings]), strict=True):
+        summary, name = standing.summary, os.path.relpath(standing.directory.path, root.expanduser().resolve())
+        progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
+        returns = [summary.get(key) for key in ("train_return", "eval_return")]
+        shown = [None if value is None else f"{value:.5g}" for value in returns]
+        rows.append([name, overrides or None, standing.state, progress, *shown, standing.error or ""])
+    header = ["Run", "Overrides", "State", "Steps", "Return", "Eval", "Error" * any(row[-1] for row in rows)]
+    return f"{Table(header, rows).plain()}\n{tally(standings)}"
+
+
+def tally(standings: Sequence[survey.Standing]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in standings).most_common())

@@ -1,0 +1,97 @@
+"""Finding the runs under a directory, and telling what state each is really in."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from longrein.errors import ConfigError, LongreinError
+from longrein.runs import locks, slurm_queue
+from longrein.runs.directory import RunDirectory
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`state` is finished, running, queued, interrupted, failed, died, not started or unreadable."""
+
+    directory: RunDirectory
+    state: str
+    summary: dict[str, Any]
+    overrides: list[str]
+    error: str | None = None
+
+    @property
+    def in_hand(self) -> bool:
+        return self.state in ("running", "queued")
+
+
+def find(root: Path) -> list[RunDirectory]:
+    """The runs at or under `root`, numbered ones in their order."""
+    if not (root := root.expanduser()).is_dir():
+        raise ConfigError(f"{root} is not a directory.")
+    found = list(_walk(root))
+    if not found:
+        raise ConfigError(f"There is no run in {root}: no directory there has a run.json.")
+    return found
+
+
+def survey(directories: Sequence[RunDirectory]) -> list[Standing]:
+    jobs = [_job_of(directory) for directory in directories]
+    queue = slurm_queue.states() if any(kind == "slurm" for kind, _ in jobs) else {}
+    return [_standing(directory, *job, queue or {}) for directory, job in zip(directories, jobs, strict=True)]
+
+
+def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
+    """For each run, those of its overrides that not all runs share."""
+    typed = [[item for item in items if not item.lstrip("+").startswith(("hydra", "launcher"))] for items in overrides]
+    shared = set.intersection(*map(set, typed))
+    return [" ".join(item for item in items if item not in shared) for items in typed]
+
+
+def _walk(folder: Path) -> Iterator[RunDirectory]:
+    if (folder / "run.json").is_file():
+        yield RunDirectory(folder)
+        return
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+    for name in sorted(names, key=lambda name: (len(name) if name.isdigit() else 1000, name)):
+        child = folder / name
+        if not child.is_symlink() or (child / "run.json").is_file():  # Other links may form a loop.
+            yield from _walk(child)
+
+
+def _job_of(directory: RunDirectory) -> tuple[str, str]:
+    try:
+        kind, _, name = directory.job_file.read_text(encoding="utf-8").partition(" ")
+    except FileNotFoundError:
+        return "", ""
+    return kind, name
+
+
+def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, str]) -> Standing:
+    live = directory.is_live()  # before the summary is read, or a run that ends in between would seem to have died
+    try:
+        summary, overrides = directory.summary(), directory.record()["overrides"]
+    except LongreinError as error:
+        return Standing(directory, "unreadable", {}, [], str(error))
+    status, job_state = summary.get("status", "not started"), queue.get(job) if kind == "slurm" else None
+    launched = locks.is_held(directory.path / job) if kind == "local" else slurm_queue.is_active(job_state)
+    cause = None
+    if status == "finished":
+        state = status
+    elif live or (status == "running" and job_state == "RUNNING"):  # A lock may not show on another node.
+        state = "running"
+    elif launched and (status != "failed" or _predates(directory.summary_file, directory.job_file)):
+        state = "queued"
+    else:
+        state, cause = "died" if status == "running" else status, summary.get("error")
+        if not cause and job_state:
+            cause = f"SLURM job {job} ended as {job_state}."
+        elif state == "died":
+            cause = "Its process ended without a word."
+    return Standing(directory, state, summary, overrides, cause)
+
+
+def _predates(first: Path, second: Path) -> bool:
+    return first.stat().st_mtime_ns < second.stat().st_mtime_ns
