@@ -1,5 +1,7 @@
 # @package _global_
 # Which noise finds a sparse reward? DDPG on MountainCarContinuous.
+compile: true
+eval: {episodes: 5}
 hydra:
   sweeper:
     params:

@@ -7,7 +7,7 @@ curiosity:
   hidden: [64]
   features: 32
   forward_weight: 0.2  # The inverse model gets the rest.
-  lr: 1.0e-3
+  lr: 3.0e-3
   epochs: 4  # on fresh trajectories
   batch_size: 256
   update_every: 1  # on replay: one step per so many of the agent's

@@ -6,7 +6,7 @@ rnd:
   episodic: true
   hidden: [64, 64]
   features: 32
-  lr: 1.0e-3
+  lr: ${oc.select:preset.rnd.lr,1.0e-3}
   epochs: 4  # on fresh trajectories
   batch_size: 256
   update_every: 1  # on replay: one step per so many of the agent's

@@ -1,5 +1,7 @@
 # @package _global_
 steps: 100_000
+compile: true
+eval: {every: 20_000}
 agent:
   lr: linear(1.0e-3, 0)
   hidden: [64, 64]

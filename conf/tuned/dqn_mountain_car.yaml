@@ -1,5 +1,7 @@
 # @package _global_
 steps: 120_000
+compile: true
+eval: {every: 20_000}
 agent:
   lr: linear(4.0e-3, 0)
   hidden: [128, 128]

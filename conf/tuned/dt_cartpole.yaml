@@ -1,6 +1,6 @@
 # @package _global_
-steps: 4000
-eval: {every: 2000}
+steps: 2000
+eval: {every: 1000}
 log: {every: 200}
 agent:
   lr: linear(2.0e-3, 0)

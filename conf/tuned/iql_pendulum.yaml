@@ -1,9 +1,12 @@
 # @package _global_
-steps: 10_000
+steps: 6000
 eval: {every: 2000}
 agent:
-  lr: 1.0e-3
+  lr: linear(3.0e-3, 0)
   hidden: [64, 64]
-  tau: 0.02
+  tau: 0.05
+  expectile: 0.9
+  beta: 30.0  # for normalised rewards
 preset:
-  extrinsic: {gamma: 0.98}
+  replay: {n_step: 3}
+  extrinsic: {gamma: 0.98, normalize: true}

@@ -9,3 +9,4 @@ agent:
 preset:
   num_envs: 16
   rollout: {length: 64}
+  curiosity: {strength: 0.002}

@@ -24,7 +24,7 @@ def train(overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def build(overrides: Sequence[str] = ()) -> "Experiment":
-    """An experiment's parts, checked and built but not run, for a loop of your own."""
+    """An experiment's parts, checked and built but not run, for a loop of your own. `threads` is left to you."""
     from longrein.config import building
     from longrein.config.compose import Composer
 

@@ -65,6 +65,7 @@ class _SequencePolicy(Policy):
         sizes = (1, encoder.size, self.actions.size)
         self.embeddings = nn.ModuleList(nn.Linear(size, self.width) for size in sizes)
         self.time_embedding, self.norm = nn.Linear(self.width, self.width), nn.LayerNorm(self.width)
+        nn.init.normal_(self.time_embedding.weight, std=0.02 / self.width**0.5)  # as faint at first as a fresh table
         self.head = MLP(self.width, (), self.actions.size)
         self.to(context.device)
 

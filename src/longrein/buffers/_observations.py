@@ -1,11 +1,16 @@
 """Two ways to keep one leaf of each step's observation and next observation."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
+from torch import Tensor
 
+from longrein.buffers._ring_reader import RingReader
+from longrein.core.component import Context
 from longrein.core.spaces import is_image
 
 _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
@@ -14,7 +19,8 @@ _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
 class Pairs:
     """Both in full: the fastest way for small observations."""
 
-    def __init__(self, space: gymnasium.Space, capacity: int) -> None:
+    def __init__(self, space: gymnasium.Space, capacity: int, reader: Callable[[], RingReader]) -> None:
+        self._readers = reader(), reader()
         self._now, self._next = (np.zeros((capacity, *(space.shape or ())), space.dtype) for _ in range(2))
 
     def write(self, start: int, observation: np.ndarray, next_observation: np.ndarray) -> None:
@@ -28,11 +34,17 @@ class Pairs:
     def read_next(self, slots: np.ndarray) -> np.ndarray:
         return self._next.take(slots, 0)
 
+    def tensors(self, slots: np.ndarray, added: int, after: bool) -> Tensor:
+        """What `read` or, with `after`, `read_next` returns, on the run's device."""
+        return self._readers[after].take(self._next if after else self._now, added, slots)
+
     def save(self, size: int) -> dict[str, Any]:
         return {"now": self._now[:size], "next": self._next[:size]}
 
     def load(self, state: dict[str, Any]) -> None:
         self.write(0, state["now"], state["next"])
+        for reader in self._readers:
+            reader.forget()
 
 
 class Frames:
@@ -42,8 +54,10 @@ class Frames:
     if episodes are so short, or stacks so irregular, that it would overwrite a frame still in use.
     """
 
-    def __init__(self, space: gymnasium.Space, capacity: int, num_envs: int, frame_stack: int) -> None:
-        self._shape = space.shape or ()
+    def __init__(
+        self, space: gymnasium.Space, capacity: int, num_envs: int, frame_stack: int, reader: RingReader
+    ) -> None:
+        self._shape, self._reader = space.shape or (), reader
         self._num_envs = num_envs
         self._stack = _stack(space, frame_stack)
         count = math.ceil(capacity * _SPARE_FRAMES) + 2 * num_envs * self._stack
@@ -70,6 +84,10 @@ class Frames:
     def read_next(self, slots: np.ndarray) -> np.ndarray:
         return self._assemble(self._next[slots])
 
+    def tensors(self, slots: np.ndarray, added: int, after: bool) -> Tensor:
+        rows = (self._next if after else self._now)[slots] % len(self._frames)
+        return self._reader.take(self._frames, self._pushed, rows).view(slots.shape + self._shape)
+
     def save(self, size: int) -> dict[str, Any]:
         ring = {"frames": self._frames[: self._pushed], "room": len(self._frames), "pushed": self._pushed}
         return {"now": self._now[:size], "next": self._next[:size], **ring}
@@ -77,6 +95,7 @@ class Frames:
     def load(self, state: dict[str, Any]) -> None:
         self._frames = np.zeros((state["room"], self._frames.shape[1]), self._frames.dtype)
         self._pushed = state["pushed"]
+        self._reader.forget()
         for array, name in ((self._frames, "frames"), (self._now, "now"), (self._next, "next")):
             array[: len(state[name])] = state[name]
 
@@ -111,8 +130,11 @@ class Frames:
                 self._frames[number % len(self._frames)] = old[number % len(old)]
 
 
-def column(space: gymnasium.Space, capacity: int, num_envs: int, frame_stack: int) -> Pairs | Frames:
-    return Frames(space, capacity, num_envs, frame_stack) if is_image(space) else Pairs(space, capacity)
+def column(space: gymnasium.Space, capacity: int, context: Context, resident: bool) -> Pairs | Frames:
+    reader = functools.partial(RingReader, context, resident)
+    if is_image(space):
+        return Frames(space, capacity, context.num_envs, context.spaces.frame_stack, reader())
+    return Pairs(space, capacity, reader)
 
 
 def bytes_per_step(space: gymnasium.Space, frame_stack: int) -> float:

@@ -1,7 +1,7 @@
 """Experience replay (Lin, 1992)."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from longrein.buffers.base import Buffer
 from longrein.core.component import Context
@@ -14,7 +14,7 @@ class Replay(Buffer):
     """Yields `updates` uniform batches per `train_every` steps, once `warmup` steps have arrived. Each
     sample is a window of `n_step` steps. A dataset is held whole, and yields one batch per call."""
 
-    offers = (Trait.TRANSITIONS, Trait.LASTING_STORE)
+    offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE)
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from longrein.buffers import _observations
+from longrein.buffers._ring_reader import fits_on_device
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
@@ -20,15 +21,17 @@ class Storage:
     """A ring of raw steps. The n-th step ever added has *position* n and lives in *slot* `n % capacity`.
     Envs are interleaved, so the same env's next step is at position `n + num_envs`."""
 
-    def __init__(self, context: Context, capacity: int) -> None:
+    def __init__(self, context: Context, capacity: int, resident: bool | None = None) -> None:
+        """`resident` keeps a copy of the observations on the device. By default it does so where they fit."""
         self._context = context
         self.stride = context.num_envs
         self.capacity = math.ceil(capacity / self.stride) * self.stride
         self.added = 0
         spaces = context.spaces
+        if resident is None:
+            resident = fits_on_device(context, self.capacity * self.bytes_per_step(spaces))
         self._observations = tree.apply(
-            lambda leaf: _observations.column(leaf, self.capacity, self.stride, spaces.frame_stack),
-            spaces.layout,
+            lambda leaf: _observations.column(leaf, self.capacity, context, resident), spaces.layout
         )
         self._leaves = tree.leaves(self._observations)
         self.columns = {
@@ -76,10 +79,10 @@ class Storage:
         """The steps at `[B, T]` slots, as tensors. `extras` are further fields of the batch, as arrays."""
         tensors, columns = self._context.tensors, self.columns
         return Batch(
-            tree.apply(lambda leaf: tensors(leaf.read(slots)), self._observations),
+            tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations),
             tensors(self._context.spaces.actions.to_agent(columns["action"].take(slots, 0))),
             tensors(columns["reward"].take(slots)),
-            tree.apply(lambda leaf: tensors(leaf.read_next(slots)), self._observations),
+            tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=True), self._observations),
             tensors(columns["terminated"].take(slots)),
             tensors(columns["truncated"].take(slots)),
             tensors(mask),

@@ -2,15 +2,25 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import torch
 
+from longrein.errors import ConfigError
+from longrein.loggers import Wandb
+from longrein.loggers.guard import run_info
+from longrein.runs import console, files, video
+from longrein.runs.directory import RunDirectory
 from longrein.runs.saved_policy import SavedPolicy
 
 
 def main(options: Namespace) -> None:
+    if options.wandb and not options.video:
+        raise ConfigError("--wandb logs a video, so it needs --video FILE.")
+    video_file = options.video and files.vacant(options.video, options.overwrite)
     policy = SavedPolicy(options.run, options.best, options.target_return)
     torch.set_num_threads(policy.config["threads"])
+    filmed = video_file and video.record(policy, video_file)
     scores = policy.evaluate(options.episodes)
     if scores.unfinished:
         print(scores.warning(policy.config["eval"]["max_steps"]), file=sys.stderr)
@@ -19,3 +29,18 @@ def main(options: Namespace) -> None:
     spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
     print(f"  Return  {returns.mean():.2f} ({spread})")
     print(f"  Length  {scores.lengths.mean():.1f}")
+    if filmed:
+        print(f"  Video   {filmed}")
+    if options.wandb:
+        _log_video(RunDirectory(options.run), policy, video_file)
+
+
+def _log_video(directory: RunDirectory, policy: SavedPolicy, path: Path) -> None:
+    if directory.is_live():
+        raise ConfigError("The video was not logged: this run is still training, and wandb takes one writer.")
+    config = directory.config()
+    own = config["logger"] if config["groups"]["logger"] == "wandb" else {}
+    with console.notices():
+        logger = Wandb(run_info(directory, config, policy.step), **{k: v for k, v in own.items() if k != "_target_"})
+        logger.log_video(path, policy.step)
+        logger.close(directory.summary())

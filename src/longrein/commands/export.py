@@ -6,10 +6,22 @@ from longrein.config.building import make_env
 from longrein.datasets.minari_writing import write
 from longrein.datasets.run_buffer import RunBuffer
 from longrein.errors import ConfigError
+from longrein.runs import files, onnx_export
 from longrein.runs.directory import RunDirectory
+from longrein.runs.saved_policy import SavedPolicy
 
 
 def main(options: Namespace) -> None:
+    if bool(options.dataset) == bool(options.onnx):
+        raise ConfigError("Give either --dataset DIR or --onnx FILE.")
+    if options.onnx:
+        path = files.vacant(options.onnx, options.overwrite)
+        print(onnx_export.export(SavedPolicy(options.run, options.best), path))
+    else:
+        _export_buffer(options)
+
+
+def _export_buffer(options: Namespace) -> None:
     directory = RunDirectory.open(options.run)
     config, buffer = directory.config(), RunBuffer(directory.path)
     recipe = make_env(config)

@@ -24,7 +24,7 @@ class Part:
     @classmethod
     def shipped(cls, group: str, name: str) -> "Part":
         values = catalog.read(group, name)
-        values = values.get(group) or values.get(name) or values
+        values = values if "_target_" in values else values.get(group) or values[name]
         target = schema.locate(values["_target_"])
         defaults = {key: option.default for key, option in schema.options_of(target).items()}
         return cls(group, name, target, defaults | {k: v for k, v in values.items() if "${" not in str(v)})

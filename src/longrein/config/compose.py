@@ -17,13 +17,14 @@ from typing import Any
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -37,13 +38,26 @@ _NOT_OF_A_RUN = ("hydra", "preset", "launcher", "cases")
 _SINGLE_GROUPS = ("agent", "exploration", "buffer", "env", "logger")
 
 
+class _UsersFolder(FileConfigSource):
+    """Hydra's own would miss a `# @package` header behind a byte-order mark."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "folder"
+
+    @staticmethod
+    def _get_header_dict(config_text: str) -> dict[str, str | None]:
+        return FileConfigSource._get_header_dict(config_text.lstrip("\ufeff"))
+
+    def load_config(self, config_path: str) -> Any:
+        try:
+            return super().load_config(config_path)
+        except (UnicodeDecodeError, OSError) as error:
+            raise ConfigError(f"{config_path} in {self.path} is not a YAML mapping in UTF-8: {error}") from error
+
+
 class _Loader(ConfigLoaderImpl):
     """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
-
-    def __init__(self, search_path: ConfigSearchPath) -> None:
-        super().__init__(search_path)
-        for source in self.repository.get_sources():  # Hydra would miss a header behind a byte-order mark.
-            source._get_header_dict = lambda text: ConfigSource._get_header_dict(text.lstrip("\ufeff"))  # type: ignore
 
     def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
         return super().load_configuration(config_name, [*map(self._open, overrides)], *args, **kwargs)
@@ -69,7 +83,7 @@ class Composer:
         for folder in self.config_dirs:
             if not folder.is_dir():
                 raise ConfigError(f"--config-dir {folder} is not a directory.")
-            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="main"))
+            search_path.prepend("command-line", f"folder://{folder}", SearchPathQuery(provider="main"))
         self.loader = _Loader(search_path)
 
     @classmethod
@@ -157,8 +171,8 @@ def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> d
     for name in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
         if name not in catalog.options("logger"):
             raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
-        if name != config["groups"]["logger"]:
-            config["logger"], config["groups"]["logger"] = catalog.read("logger", name), name
+        if (chosen := catalog.read("logger", name))["_target_"] != config["logger"]["_target_"]:
+            config["logger"], config["groups"]["logger"] = chosen, name
     apply_overrides(config, [item for item in overrides if key_of(item) != "logger"])
     return check(config, **machine)
 
@@ -183,6 +197,7 @@ def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
 @functools.cache
 def _register() -> None:
     setup_globals()
+    SourcesRegistry.instance().register(_UsersFolder)
     for name in catalog.options("sweep"):  # They lie outside conf/, so Hydra is told of each.
         ConfigStore.instance().store(name, catalog.read("sweep", name), group="sweep", package="_global_")
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)

@@ -44,6 +44,8 @@ def _tidy(override: str) -> list[str]:
 
 
 def _quote_where_needed(value: str) -> str:
+    if re.fullmatch(r"[\w.+-]+", value, re.ASCII):  # Hydra's parser is slow.
+        return value
     try:
         OverridesParser.create().parse_overrides([f"key={value}"])
     except HydraException:

@@ -34,7 +34,9 @@ class CompiledStep:
 
 def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
     for value in values:
-        if isinstance(value, Tensor):
+        if value is None:  # the commonest case that is not a tensor, and the dearest to find by `isinstance`
+            layout.append(None)
+        elif isinstance(value, Tensor):
             tensors.append(value.contiguous())
             layout.append(value.shape)
         elif isinstance(value, (tuple, list)):

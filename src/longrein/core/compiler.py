@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._inductor.inductor_prims import force_stride_order
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from longrein.core.cuda_graph import CudaGraph
 
@@ -22,14 +24,17 @@ _THIN = 8  # A matrix product with a side this short costs more to call than to 
 def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[[list[Tensor]], Any]:
     """A function of the tensors among `arguments`, of which `examples` is the flat list."""
     _choose_cache()
-    from torch._inductor import compile as inductor
+    from torch._inductor import standalone_compile
 
     examples = [example.clone() for example in examples]
     graph, state, rebuild = trace(step, arguments, examples)
     on_gpu = any(tensor.is_cuda for tensor in state + examples)
     options = {"deterministic": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
     with torch.no_grad():
-        program = functools.partial(inductor(graph, state + examples, options=options), *state)
+        compiled = standalone_compile(
+            graph, [*state, *examples], dynamic_shapes="from_example_inputs", options={"config_patches": options}
+        )
+    program = functools.partial(compiled, *state)
     run = CudaGraph(program, state, examples) if on_gpu else program
     return lambda tensors: rebuild(iter(run(*tensors)))
 
@@ -43,13 +48,32 @@ def trace(
 
     def flat_step(*tensors: Tensor) -> list[Tensor]:
         fresh = iter(tensors)
-        results, structure = pytree.tree_flatten(step(*pytree.tree_map_only(Tensor, lambda _: next(fresh), arguments)))
+        with _Undone():
+            nested = step(*pytree.tree_map_only(Tensor, lambda _: next(fresh), arguments))
+        results, structure = pytree.tree_flatten(nested)
         structures.append(structure)
         return [result.clone() for result in results]  # A result that is a view would be rebuilt in Python.
 
     graph = make_fx(flat_step, _THIN_PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
     state = _lift_state(graph)
     return fx.GraphModule({}, graph.graph), state, _builder(structures[0])  # a module without the captured tensors
+
+
+class _Undone(TorchDispatchMode):
+    """Fake mode really runs simple arithmetic among captured tensors, such as `count.add_(one)`. Tracing must
+    not be a step, so what that wrote is put back."""
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        target = args[0] if function._schema.is_mutable else None
+        if not isinstance(target, Tensor) or is_fake(target):
+            return function(*args, **kwargs or {})
+        with _disable_current_modes():
+            before = target.detach().clone()
+        try:
+            return function(*args, **kwargs or {})
+        finally:
+            with _disable_current_modes():
+                target.data.copy_(before)
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 
 LayerFactory: TypeAlias = Callable[[int, int, bool], nn.Module]  # inputs, outputs, whether it is hidden
+_CPU = torch.device("cpu")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -34,7 +35,7 @@ class Context:
     spaces: Spaces
     num_envs: int = 1
     seed: int = 0
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device: torch.device = _CPU
     clock: Clock = field(default_factory=Clock)
     heads: Heads = field(default_factory=Heads)
     layer: LayerFactory = plain_layer  # builds the policy's layers; the exploration chooses it
@@ -48,7 +49,7 @@ class Context:
         if not isinstance(arrays, np.ndarray):
             return tree.apply(self.tensors, arrays)
         tensor = torch.from_numpy(arrays)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device, non_blocking=True)
+        return tensor if self.device == _CPU else tensor.to(self.device, non_blocking=True)
 
     def scheduled(self, value: float | str) -> torch.Tensor:
         """A scalar tensor that follows a schedule."""

@@ -54,8 +54,8 @@ def _capture(value: Any, where: str) -> Any:
         items = [_capture(item, where) for item in value]
         return items if isinstance(value, deque) else type(value)(items)
     raise LongreinError(
-        f"{where} holds a {type(value).__name__}, which a checkpoint cannot store. Keep it as plain data, "
-        "give it state_dict and load_state_dict, or name the attribute in the class's `transient`."
+        f"{where} holds a value of type {type(value).__name__}, which a checkpoint cannot store. Keep it as "
+        "plain data, give it state_dict and load_state_dict, or name the attribute in the class's `transient`."
     )
 
 

@@ -45,7 +45,10 @@ class Dataset:
         lengths = np.array([len(episode.rewards) for episode in episodes])
         layout = (spaces.layout, None, None, None, None)
         arrays = tree.apply(lambda _, *parts: np.concatenate(parts), layout, *(episode[:5] for episode in episodes))
-        flat = Episode(*arrays[:2], arrays[2].astype(np.float64), arrays[3].astype(bool), arrays[4].astype(bool))
+        observations, actions, rewards, terminations, truncations = arrays
+        flat = Episode(
+            observations, actions, rewards.astype(float), terminations.astype(bool), truncations.astype(bool)
+        )
         ends = lengths.cumsum()
         flat.truncations[ends - 1] |= ~flat.terminations[ends - 1]
         time = np.arange(ends[-1], dtype=np.int32) - np.repeat(ends - lengths, lengths).astype(np.int32)
@@ -94,9 +97,9 @@ def require_sound(name: str, spaces: Spaces, episodes: Sequence[Episode]) -> Non
     if not episodes:
         raise LongreinError(f"Dataset {name} is empty.")
     leaf_spaces = tree.leaves(spaces.layout)
-    roles = [*(("observations", space) for space in leaf_spaces), ("actions", spaces.action)]
+    roles: list[tuple[str, Any]] = [*(("observations", space) for space in leaf_spaces), ("actions", spaces.action)]
     roles += [("rewards", None), ("terminations", None), ("truncations", None)]
-    shapes = [(role == "observations", space.shape if space is not None else ()) for role, space in roles]
+    shapes = [(role == "observations", tuple(space.shape) if space is not None else ()) for role, space in roles]
     table = [tree.leaves(episode[:5]) for episode in episodes]
 
     def fail(number: int, cause: str) -> LongreinError:

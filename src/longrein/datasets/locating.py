@@ -50,7 +50,7 @@ def load(names: Sequence[str], spaces: Spaces, whole_only: bool = False, env_id:
     pooled: list[Episode] = []
     for store in require_fit(names, spaces):
         episodes = store.episodes()
-        require_sound(store.name, spaces, episodes)
+        require_sound(store.name, store.spaces, episodes)
         steps = sum(len(episode.rewards) for episode in episodes)
         if isinstance(store, MinariFolder) and store.stated_steps() not in (None, steps):
             raise LongreinError(f"Dataset {store.name} is cut off: it has {steps} of {store.stated_steps()} steps.")

@@ -44,6 +44,7 @@ class MinariFolder:
         from minari.dataset.minari_storage import is_image_space
 
         episodes: list[Episode] = []
+        found: Iterator[Tree]
         layout = (self.spaces.layout, self.spaces.action, None, None, None)
         with self._reading(lambda: f" at episode {len(episodes)}"):
             count, kind = self._metadata["total_episodes"], self._metadata["data_format"]

@@ -1,10 +1,12 @@
 """The `env` group: a recipe for a Gymnasium env."""
 
 import copy
+import functools
 import importlib
 import pkgutil
 import warnings
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -52,6 +54,7 @@ class GymEnv:
     def make(self, **overrides: Any) -> gymnasium.Env:
         if self._spec is None:
             self._spec = self._find()
+        _hush(str(self._spec.entry_point))
         # Our limit replaces the env's own. It goes outermost, so it counts the agent's steps, not frames.
         limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_episode_steps else {}
         env = gymnasium.make(self._spec, disable_env_checker=True, **copy.deepcopy(self.kwargs) | limit | overrides)
@@ -75,10 +78,10 @@ class GymEnv:
                 env = self.make()
         except Exception as error:
             raise self._explain(error) from error
-        with env:
+        with closing(env):
             layer = env
             while isinstance(layer, gymnasium.Wrapper):
-                if fix := _LEARNING_WRAPPERS.get(type(layer)):  # type: ignore[call-overload]
+                if fix := _LEARNING_WRAPPERS.get(type(layer)):
                     raise ConfigError(
                         f"The wrapper {type(layer).__name__} learns statistics that evaluation and the saved "
                         f"policy would lack. Remove it and set {fix}."
@@ -106,3 +109,17 @@ class GymEnv:
             f"env.id={self.id} could not be made: {type(error).__name__}: {cause}. "
             "Check env.id, env.kwargs and env.wrappers."
         )
+
+
+@functools.cache
+def _hush(entry_point: str) -> None:
+    """Simulators print the same lines for every env that is made, and each evaluation makes many."""
+    if entry_point.startswith("ale_py"):
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    elif entry_point.startswith("gymnasium.envs.mujoco"):
+        import mujoco
+
+        if mujoco.get_mju_user_warning() is None:  # What Gymnasium's own models use is not the user's to fix.
+            mujoco.set_mju_user_warning(lambda text: "is deprecated" in text or warnings.warn(text, stacklevel=1))

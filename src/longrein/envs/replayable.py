@@ -33,7 +33,7 @@ class ReplayableEnv:
 
     def step(self, action: Any) -> tuple[Tree, Any, bool, bool, dict[str, Any]]:
         self._actions.append(action)
-        result = self.env.step(action if type(action) is int else action.copy())  # The env may write to it.
+        result = self.env.step(action.copy() if type(action) is np.ndarray else action)  # The env may write to it.
         reward = result[1]
         self._reward_sum += reward.item() if isinstance(reward, np.ndarray) else float(reward)
         return result
@@ -60,7 +60,7 @@ class ReplayableEnv:
 
 
 def env_actions(space: gymnasium.Space, actions: np.ndarray) -> list[Any]:
-    """The rows of a batch as envs expect them: ints for a Discrete space, else arrays."""
+    """The rows of a batch as envs expect them: NumPy integers for a Discrete space, else arrays."""
     if isinstance(space, gymnasium.spaces.Discrete):
-        return actions.tolist()
+        return list(actions)
     return [actions[row, ...] for row in range(len(actions))]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from longrein.buffers import Buffer
+from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Step
 from longrein.core.ranges import Location
@@ -20,6 +21,7 @@ class Teacher(Hook):
 
     offers = (Trait.DEMONSTRATIONS,)
     needs = (Trait.IMITATION, Trait.RAW_OBSERVATIONS)
+    transient = ("_layout",)
 
     def __init__(self, context: Context, *, run: Location) -> None:
         import longrein
@@ -31,6 +33,7 @@ class Teacher(Hook):
             and same_space(teacher.spaces.action, spaces.action, bounds=True)
         ):
             raise ConfigError(f"The teacher {run} was trained on {teacher.config['env']['id']}, whose spaces differ.")
+        self._layout = teacher.spaces.layout  # Its Dict may have the same keys in another order.
         self.player = teacher.player(context.num_envs)  # checkpointed with its weights, in case that run goes on
 
     @classmethod
@@ -40,7 +43,7 @@ class Teacher(Hook):
 
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any]:
         self.player.reset(step.time == 0)
-        label = self.player.act(step.observation)
+        label = self.player.act(tree.apply(lambda _, leaf: leaf.copy(), self._layout, step.observation))
         self.player.record(step.env_action, step.env_reward)
         actions = self.context.spaces.actions
         gap = actions.to_agent(label) - actions.to_agent(step.env_action)

@@ -1,6 +1,7 @@
 """From a sweep's command line to its runs, each composed and checked."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,8 @@ class Planner:
         for key, override in last.items():
             if override.is_sweep_override() and key.startswith(("launcher", "hydra", "sweep")):
                 raise ConfigError(f"{key} is the same for a whole sweep. If the commas are part of it, quote it.")
-        return [override for override in last.values() if not override.is_hydra_override()]
+        of_runs = [override for override in last.values() if not override.is_hydra_override()]
+        return sorted(of_runs, key=lambda override: override.key_or_group == "seed")  # A config's seeds stay together.
 
     def grid(self) -> list[list[str]]:
         """Every combination, for each of the sweep's `cases`."""
@@ -47,6 +49,7 @@ class Planner:
             raise ConfigError("cases must be a list of mappings, such as [{agent: td3, env: pendulum}].")
         with self.composer.explained():
             runs = [run for case in cases for run in BasicSweeper.split_arguments(self.parsed(case), None)[0]]
+        runs = [[re.sub("=(True|False)$", lambda found: found[0].lower(), item) for item in run] for run in runs]
         return list({frozenset(run): run for run in runs}.values())
 
     def jobs(self, runs: Sequence[Sequence[str]], first: int = 0) -> list[Job]:

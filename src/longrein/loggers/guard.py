@@ -36,14 +36,9 @@ class GuardedLogger:
             closing.join(_HURRIED_SECONDS if summary["status"] == "interrupted" else _CLOSING_SECONDS)
 
     def _open(self, directory: RunDirectory, config: dict[str, Any], step: int) -> None:
-        record, groups = directory.record(), config["groups"]
-        typed = [item for item in record["overrides"] if _tells_runs_apart(key_of(item))]
-        group = " ".join([f"{groups['agent']} {config['env']['id']}", *typed])
-        name = record["name"] or f"{group} seed={config['seed']}"
         folder = schema.locate(config["logger"]["_target_"]).folder
         is_new = folder is not None and not (directory.path / folder).exists()
-        run = RunInfo(directory.path, config, record["id"], name, group, 0 if is_new else step)
-        self._logger = instantiate(config["logger"], run)
+        self._logger = instantiate(config["logger"], run_info(directory, config, 0 if is_new else step))
         for row in directory.rows() if is_new else ():
             self.log(row)
 
@@ -55,6 +50,14 @@ class GuardedLogger:
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             log.warning(f"logger={self._name} failed and is now off ({cause}). metrics.jsonl has every row.")
             log.debug("The logger's traceback:", exc_info=error)
+
+
+def run_info(directory: RunDirectory, config: dict[str, Any], step: int) -> RunInfo:
+    record, groups = directory.record(), config["groups"]
+    typed = [item for item in record["overrides"] if _tells_runs_apart(key_of(item))]
+    group = " ".join([f"{groups['agent']} {config['env']['id']}", *typed])
+    name = record["name"] or f"{group} seed={config['seed']}"
+    return RunInfo(directory.path, config, record["id"], name, group, step)
 
 
 def _tells_runs_apart(key: str) -> bool:

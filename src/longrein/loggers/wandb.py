@@ -6,6 +6,7 @@ import netrc
 import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlparse
 
@@ -73,6 +74,12 @@ class Wandb(Logger):
     def log(self, row: dict[str, Any]) -> None:
         if row["step"] > self._sent:
             self._run.log(row)
+
+    def log_video(self, path: Path, step: int) -> None:
+        import wandb
+
+        kind: Any = path.suffix[1:].lower()
+        self._run.log({"step": step, "eval/video": wandb.Video(str(path), format=kind)})
 
     def close(self, summary: dict[str, Any]) -> None:
         self._run.summary.update(summary)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,14 +64,19 @@ class Critics(nn.Module):
         sizes = list(pairwise([inputs, *hidden, outputs]))
         self.weights = nn.ParameterList(initial(rows, rows, columns) for rows, columns in sizes)
         self.biases = nn.ParameterList(initial(rows, 1, columns) for rows, columns in sizes)
-        self._chain = tuple(zip(self.weights, self.biases, strict=True))
+
+    @property
+    def _chain(self) -> list[tuple[Any, Any]]:
+        """Walking a ParameterList costs as much as a small layer does."""
+        return list(zip(self.weights._parameters.values(), self.biases._parameters.values(), strict=True))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """`[critics, B, outputs]`."""
         x = torch.cat([features, action], -1).expand(self.count, -1, -1)
-        for weight, bias in self._chain[:-1]:
+        *hidden, last = self._chain
+        for weight, bias in hidden:
             x = self._activation(torch.baddbmm(bias, x, weight))
-        weight, bias = self._chain[-1]
+        weight, bias = last
         return torch.baddbmm(bias.mT, weight.mT, x.mT).mT  # Transposed, so thin a product is many times faster.
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:

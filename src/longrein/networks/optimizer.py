@@ -47,7 +47,7 @@ class Optimizer(Stateful):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        gradient = torch._C._nn.flatten_dense_tensors(torch.autograd.grad(loss, self._parameters))
+        gradient = torch._C._nn.flatten_dense_tensors([*torch.autograd.grad(loss, self._parameters)])
         excess = None
         if self._max_norm is not None:
             excess = torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_min_(self._one)

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -21,7 +22,17 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.2, 1.2)))
 _TITLES = {"eval/return": "Evaluation return", "episode/return": "Training return"}
 _CROWD, _PER_PANEL, _MOST_PER_ENV, _MOST_POINTS = 6, 4, 24, 400
-_STYLE = {"text.parse_math": False, "font.size": 9, "pdf.fonttype": 42, "axes.spines.top": False}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "pdf.fonttype": 42,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 2.8,
+    "legend.labelspacing": 0.3,
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ def draw(curves: Sequence[Curve], metric: str) -> tuple[dict[str, bytes], list[s
     columns = 2 if len(panels) == 4 else min(len(panels), 3 if len(panels) < 13 else 4)
     rows = [panels[start : start + columns] for start in range(0, len(panels), columns)]
     heights = [3 + 0.17 * max(sum(_legend(c).count("\n") + 1 for c in shown) for shown, _ in row) for row in rows]
-    with matplotlib.rc_context(_STYLE | {"axes.spines.right": False}):  # type: ignore[arg-type]
+    with matplotlib.rc_context(_STYLE):
         figure = Figure((4.6 * columns, sum(heights)), dpi=150)
         for index, (shown, context) in enumerate(panels):
             row, column = divmod(index, columns)
@@ -101,8 +112,7 @@ def _panel(axes: Axes, shown: Sequence[Curve], context: Sequence[Curve], labels:
     axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
     axes.grid(color="0.93", linewidth=0.6)
     axes.set_axisbelow(True)
-    place = {"loc": "upper left", "bbox_to_anchor": (-0.14, -0.19), "handlelength": 2.8, "labelspacing": 0.3}
-    axes.legend(lines, map(_legend, shown), frameon=False, fontsize=8, **place)
+    axes.legend(lines, map(_legend, shown), loc="upper left", bbox_to_anchor=(-0.14, -0.19))
 
 
 def _legend(curve: Curve) -> str:

@@ -25,7 +25,7 @@ class Curiosity(LearnedSignal):
         *,
         strength: NonNegative = 0.01,
         gamma: Fraction = 0.9,
-        lr: Scheduled = 1e-3,
+        lr: Scheduled = 3e-3,
         hidden: Widths = (64,),
         features: Count = 32,
         forward_weight: Fraction = 0.2,

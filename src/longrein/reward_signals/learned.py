@@ -1,7 +1,7 @@
 """What signals with networks of their own share: their training schedule, and a scale for their reward."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class LearnedSignal(RewardSignal):
     take one step for every `update_every` batches of the agent.
     """
 
-    transient = ("encoders", "_labelled_mean")
+    transient: ClassVar[tuple[str, ...]] = ("encoders", "_labelled_mean")
 
     def __init__(
         self, context: Context, *, epochs: Count = 4, batch_size: Count = 256, update_every: Count = 1, **shared: Any

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from longrein.errors import LongreinError
+from longrein.errors import ConfigError, LongreinError
 
 FORMAT_VERSION = 1
 
@@ -39,6 +39,14 @@ def atomic(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
         finally:
             with suppress(OSError):
                 partial.unlink()
+
+
+def vacant(path: Path, overwrite: bool) -> Path:
+    """A file that the user asked for, which must not replace another unasked."""
+    path = path.expanduser().resolve()
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise ConfigError(f"{path} already exists. Choose another name{', or pass --overwrite' * path.is_file()}.")
+    return path
 
 
 def write_text(path: Path, text: str) -> None:

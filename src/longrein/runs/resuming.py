@@ -59,7 +59,7 @@ def load_checkpoint(directory: RunDirectory) -> dict[str, Any] | None:
 def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     """All that must stay the same for a resume to be exact."""
     cpu, device = f"cpu ({torch.backends.cpu.get_cpu_capability()})", context.device
-    found = {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu}
+    found: dict[str, Any] = {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu}
     found |= {"threads": config["threads"], "compile": context.compile, "python": platform.python_version()}
     for module, package in _PACKAGES.items():
         if module in sys.modules:

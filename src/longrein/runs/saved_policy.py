@@ -54,9 +54,9 @@ class SavedPolicy:
         context.clock.total = self.config["steps"]
         context.clock.advance(self.step)
         observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
-        self._hooks, context = building.make_hooks(observers, context)
-        self._hooks.load_state_dict(saved["hooks"])
-        self._context = context
+        self.hooks, context = building.make_hooks(observers, context)
+        self.hooks.load_state_dict(saved["hooks"])
+        self.context = context
         self.network = building.make_agent(self.config, context)[0].policy.eval()
         self.network.load_state_dict(saved["policy"])
         self.reset()
@@ -73,10 +73,11 @@ class SavedPolicy:
         if self._last is not None:
             self._player.record(self._last, np.full(1, reward, np.float64))
         self._last = self._player.act(batch)
-        return env_actions(self.spaces.action, self._last.copy())[0]
+        (action,) = env_actions(self.spaces.action, self._last.copy())
+        return action if isinstance(action, np.ndarray) else int(action)
 
     def player(self, count: int) -> Player:
-        return Player(self._context, self.network, self._hooks, count)
+        return Player(self.context, self.network, self.hooks, count)
 
     def evaluate(self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None) -> Scores:
         """On the seeds of the run's own evaluations."""
@@ -86,4 +87,4 @@ class SavedPolicy:
             env.spaces()  # explains an env that cannot be made
             make_env = env.make
         count = episodes or settings["episodes"]
-        return evaluate(self._context, self.network, self._hooks, make_env, count, settings["max_steps"])
+        return evaluate(self.context, self.network, self.hooks, make_env, count, settings["max_steps"])

@@ -1,0 +1,47 @@
+"""Prints the compatibility table of components.md from what the components declare. A test compares the two."""
+
+from longrein.config import catalog
+from longrein.config.compatibility import Part, Selection, conflicts
+from longrein.tables import Table
+
+KINDS = ("discrete", "continuous", "multi-discrete")
+
+
+def row(agent):
+    usual = {group: Part.shipped(group, name) for group, name in catalog.agent_choices(agent).items() if group != "env"}
+
+    def works(**changes):
+        kinds, offline = changes.pop("kinds", KINDS), changes.pop("offline", (False, True))
+        parts = {"agent": Part.shipped("agent", agent)} | usual | changes
+        acting = "exploration" in changes
+        teacher = (Part.shipped("hook", "teacher"),) * (acting and agent == "bc")
+        return any(
+            not conflicts(Selection(**{"listed": teacher} | parts | idle, action_kind=kind, dataset=dataset))
+            for kind in kinds
+            for dataset in ((False,) if acting else offline)
+            for idle in [{"exploration": Part.shipped("exploration", "none")} if dataset else {}]
+        )
+
+    def options(group):
+        names = [name for name in catalog.options(group) if works(**{group: Part.shipped(group, name)})]
+        return ", ".join(sorted(names, key=lambda name: name != usual[group].name)) or None
+
+    dataset = (
+        "no"
+        if not works(offline=(True,))
+        else "optional"
+        if works(exploration=Part.shipped("exploration", "none"))
+        else "required"
+    )
+    bonuses = "yes" if works(listed=(Part.shipped("reward_signal", "rnd"),)) else "no"
+    kinds = ", ".join(kind for kind in KINDS if works(kinds=(kind,)))
+    return [agent, kinds, options("exploration"), options("buffer"), bonuses, dataset]
+
+
+def table():
+    header = ["Agent", "Actions", "Explorations", "Buffers", "Bonuses", "Dataset"]
+    return Table(header, [row(agent) for agent in catalog.options("agent")]).markdown()
+
+
+if __name__ == "__main__":
+    print(table())

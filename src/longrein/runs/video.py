@@ -1,0 +1,75 @@
+"""A video of a saved policy."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from longrein.config.building import make_env
+from longrein.errors import ConfigError, LongreinError, missing_extra
+from longrein.runs import files
+from longrein.runs.saved_policy import SavedPolicy
+
+_MOST_GIF_FRAMES = 1000  # A GIF is held in memory until it is complete.
+_FFMPEG = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
+
+
+class _Filmed(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, writer: Any, limit: int) -> None:
+        super().__init__(env)
+        self._writer, self._limit = writer, limit
+        self.frames = 0
+
+    def reset(self, **arguments: Any) -> Any:
+        return self._shoot(super().reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return self._shoot(super().step(action))
+
+    def _shoot(self, result: Any) -> Any:
+        if self.frames < self._limit:
+            try:
+                frame = self.render()
+            except Exception as error:
+                advice = "Without a display, MuJoCo needs EGL or OSMesa, and MUJOCO_GL=egl or MUJOCO_GL=osmesa."
+                raise LongreinError(f"The env cannot be drawn ({type(error).__name__}: {error}). {advice}") from error
+            if frame is None:
+                raise LongreinError("The env's render() returned no frame.")
+            self._writer.append_data(frame)
+            self.frames += 1
+        return result
+
+
+def record(policy: SavedPolicy, path: Path) -> str:
+    """Film the first evaluation episode, and describe the result."""
+    is_gif = path.suffix.lower() == ".gif"
+    if not is_gif and path.suffix.lower() != ".mp4":
+        raise ConfigError(f"A video's name ends in .mp4 or .gif, and {path.name} does not.")
+    try:
+        import imageio.v2 as imageio
+        import imageio_ffmpeg  # noqa: F401
+    except ImportError as error:
+        raise ConfigError(missing_extra("A video", "video")) from error
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    recipe = make_env(policy.config)
+    recipe.spaces()  # explains an env that cannot be made
+    with recipe.make() as plain:
+        metadata = plain.metadata
+    if "rgb_array" not in metadata.get("render_modes", ()):
+        raise ConfigError(f"{recipe.id} cannot be filmed: its metadata lacks the render mode rgb_array.")
+    fps = metadata.get("render_fps") or 30
+    settings: dict[str, Any] = {"duration": max(1000 / fps, 20), "loop": 0} if is_gif else {"fps": fps, **_FFMPEG}
+    with files.writing(path), tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, f"video{path.suffix.lower()}")
+        with imageio.get_writer(draft, **settings) as writer:
+            env = _Filmed(recipe.make(render_mode="rgb_array"), writer, _MOST_GIF_FRAMES if is_gif else sys.maxsize)
+            scores = policy.evaluate(1, lambda: env)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.atomic(path) as file:
+            file.write(draft.read_bytes())
+    cut = f", of which the first {env.frames:,} frames" * (env.frames <= int(scores.lengths[0]))
+    return f"{path} (the first episode{cut}; return {scores.returns[0]:.2f})"

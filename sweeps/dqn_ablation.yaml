@@ -1,0 +1,16 @@
+# @package _global_
+# DQN on CartPole: plain, with each of five extensions alone, and with all of them.
+cases:
+  - {}
+  - {agent.double: true}
+  - {agent.dueling: true}
+  - {exploration: noisy_net}
+  - {buffer: prioritized}
+  - {buffer.n_step: 3}
+  - {agent.double: true, agent.dueling: true, exploration: noisy_net, buffer: prioritized, buffer.n_step: 3}
+hydra:
+  sweeper:
+    params:
+      agent: dqn
+      env: cartpole
+      seed: range(5)

@@ -1,0 +1,92 @@
+"""Every combination trains, or is refused with a fix that works."""
+
+import copy
+import functools
+import itertools
+
+import pytest
+from helpers import AGENTS, ON_POLICY, finish, probe
+
+from longrein.config import catalog
+from longrein.config.building import build
+from longrein.config.check import check
+from longrein.config.compatibility import Part, Selection, conflicts
+from longrein.config.compose import Composer, plain
+from longrein.config.problems import Refusal
+
+KINDS = ("discrete", "continuous", "multi-discrete")
+EXPLORATIONS, BUFFERS = (list(catalog.options(group)) for group in ("exploration", "buffer"))
+TINY = {
+    "agent": {"hidden": [8], "epochs": 1, "baseline_steps": 1},
+    "buffer": {
+        "length": 4,
+        "episodes": 1,
+        "batch_size": 4,
+        "warmup": 8,
+        "train_every": 4,
+        "updates": 1,
+        "capacity": 64,
+    },
+    "exploration": {"random_steps": 0, "adapt_every": 1},
+    "env": {"num_envs": 2},
+}
+
+
+@functools.cache
+def composed(*overrides):
+    config = Composer([*probe("Noise"), *overrides]).compose()
+    return {key: plain(config[key]) for key in config if key not in ("hydra", "preset")}
+
+
+def train_briefly(config):
+    """Shrinks the run, and changes none of its choices."""
+    for group, sizes in TINY.items():
+        config[group] |= {key: value for key, value in sizes.items() if key in config[group]}
+    return finish(build(config | {"steps": 3 if config["dataset"] else 28, "compile": False, "device": "cpu"}))
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_whole_grid(agent, experience):
+    def config(kind, cell):
+        values = composed() | {group: composed(f"{group}={cell[group]}")[group] for group in cell if group != "dataset"}
+        values = copy.deepcopy(values) | {"groups": {**cell, "env": "gym", "logger": "none"}}
+        values["env"]["kwargs"] = {"action": kind}
+        return check(values | {"dataset": cell["dataset"] and str(experience(*probe("Noise", action=kind)))})
+
+    trained = 0
+    settings = [(name, None) for name in EXPLORATIONS] + [("none", "PATH")]
+    for (exploration, dataset), buffer, kind in itertools.product(settings, BUFFERS, KINDS):
+        cell = {"agent": agent, "exploration": exploration, "buffer": buffer, "dataset": dataset}
+        try:
+            checked = config(kind, cell)
+        except Refusal as refusal:
+            assert all(problem.fix for problem in refusal.problems), refusal
+            fixes = dict(fix.split("=") for problem in refusal.problems for fix in problem.fix)
+            assert config(kind, cell | fixes)["groups"] != cell  # That cell is trained in its own turn.
+        else:
+            assert train_briefly(checked).agent.updates > 0, (cell, kind)
+            trained += 1
+    assert trained == {"reinforce": 3, "dqn": 18, "ddpg": 18, "td3": 18, "sac": 20, "dt": 3, "td3_bc": 2}.get(agent, 6)
+
+
+@pytest.mark.parametrize("preset", catalog.options("tuned"))
+def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
+    agent = max((name for name in AGENTS if preset.startswith(f"{name}_")), key=len)
+    env = f"env={preset.removeprefix(f'{agent}_')}"
+    offline = agent in ("bc", "td3_bc", "iql", "dt")
+    pair = [f"agent={agent}", env, *([f"dataset={experience(env, steps=220)}"] if offline else [])]
+    run = train_briefly(Composer([*pair, "env.max_episode_steps=6"]).config())
+    usual, kind = catalog.agent_choices(agent), run.agent.context.spaces.actions.kind
+    swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt"))
+    for group in ("buffer",) if offline or agent in ON_POLICY else ("buffer", "exploration"):
+        for name in set(catalog.options(group)) - {usual[group]}:
+            parts = {
+                key: Part.shipped(key, value)
+                for key, value in (usual | {"agent": agent, group: name}).items()
+                if key != "env"
+            }
+            if not conflicts(Selection(**parts, action_kind=kind, dataset=offline)):
+                swaps.append(f"{group}={name}")
+    for swap in swaps:
+        assert train_briefly(Composer([*pair, "env.max_episode_steps=6", swap]).config()).agent.updates > 0, swap
+    assert run.agent.updates > 0

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+os.environ |= {
+    "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": str(Path(__file__).parent),  # for runs in other processes
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_X_DISABLE_STATS": "true",
+    "WANDB_X_DISABLE_MACHINE_INFO": "true",
+}
+
+import functools
+
+import pytest
+from helpers import OFFLINE, kind_for, probe, small, train
+
+
+@pytest.fixture(autouse=True)
+def _in_a_directory_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def experience(tmp_path_factory):
+    """The directory of a run that played at random, and kept every step. Do not change it."""
+
+    @functools.cache
+    def make(*env, steps=120):
+        agent = ["agent=dqn"] if {"env=cartpole", "env.kwargs.action=discrete"} & set(env) else ["agent=td3"]
+        if {"env.kwargs.action=multi-discrete", "env.kwargs.action=binary"} & set(env):
+            teacher = train(tmp_path_factory.mktemp("teacher"), *small("ppo", steps=20), *env)
+            agent = ["agent=bc", "hook=[teacher]", f"hook.teacher.run={teacher.path}"]
+        idle = ["exploration=random", "buffer.warmup=1e6", f"buffer.capacity={steps}", "agent.hidden=[8]"]
+        settings = [f"steps={steps}", "eval.every=0", "eval.episodes=1", "device=cpu", "compile=false"]
+        return train(tmp_path_factory.mktemp("experience"), *agent, *env, *idle, *settings).path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def setting(experience):
+    """A small experiment for any agent, on the noise probe unless an env is given."""
+
+    def make(agent, env=None, **options):
+        env = env or probe("Noise", action=kind_for(agent))
+        return [*small(agent, **options), *env, *([f"dataset={experience(*env)}"] if agent in OFFLINE else [])]
+
+    return make

@@ -1,0 +1,77 @@
+import pytest
+import torch
+from helpers import AGENTS, apart, cli, finish, kind_for, outcome, probe, sabotage, small, train, trained, weights
+
+import longrein
+from longrein.core import compiler
+from longrein.runs.directory import RunDirectory
+
+SCHEDULED = "agent.lr=linear(1e-2,1e-3)"
+ALL_SIGNALS = "reward_signal=[extrinsic,curiosity,rnd,gail]"
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Runs each traced graph as it is. That checks all but Inductor, which takes many seconds for each."""
+    steps = []
+
+    def interpret(step, arguments, examples):
+        steps.append(step)
+        graph, state, rebuild = compiler.trace(step, arguments, examples)
+        return torch.no_grad()(lambda tensors: rebuild(iter(graph(*state, *tensors))))
+
+    monkeypatch.setattr(compiler, "compile_step", interpret)
+    monkeypatch.setattr(compiler, "obstacle", lambda device: None)
+    return steps
+
+
+def assert_agree(first, second):
+    assert first.agent.updates == second.agent.updates > 0
+    tensors = [run.agent.learned_tensors() for run in (first, second)]
+    for found in tensors:  # A key's bias has no gradient but rounding error, which Adam magnifies.
+        found.pop("policy.body.blocks.0.attention_in.1.bias", None)
+    torch.testing.assert_close(*tensors, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_traced_agent_learns_what_an_eager_one_does(agent, setting, traces):
+    overrides = [*setting(agent, steps=60), SCHEDULED, *["agent.dropout=0"] * (agent == "dt")]
+    assert_agree(trained(*overrides, "compile=true"), trained(*overrides))
+    assert traces
+    if agent not in ("reinforce", "vpg"):  # Their batches come in a few lengths.
+        assert len(traces) == len(set(traces)), "a step was traced again"
+
+
+@pytest.mark.parametrize("extra", ["exploration=noisy_net", "exploration=parameter_noise"])
+def test_traced_steps_see_noisy_layers_and_priorities(extra, traces):
+    overrides = [*small("dqn", "prioritized", 60), *probe("Noise"), "buffer.n_step=3", "agent.double=true", extra]
+    assert_agree(trained(*overrides, "compile=true"), trained(*overrides))
+
+
+def test_traced_signals_learn_what_eager_ones_do(setting, experience, traces):
+    demonstrations = experience(*probe("Noise", action="discrete"))
+    overrides = [*setting("ppo", steps=40), ALL_SIGNALS, f"reward_signal.gail.dataset={demonstrations}"]
+    compiled, eager = (
+        trained(*overrides, "reward_signal.gail.bottleneck=true", f"compile={on}") for on in (True, False)
+    )
+    assert_agree(compiled, eager)
+    for name, network in [("rnd", "predictor"), ("curiosity", "forward_model"), ("gail", "body")]:
+        found = [weights(getattr(run.signals.by_name[name], network)) for run in (compiled, eager)]
+        torch.testing.assert_close(*found, atol=2e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "td3"])
+def test_compiled_runs_agree_with_eager_ones_and_resume_exactly(agent):
+    overrides = [*small(agent), *probe("Noise", action=kind_for(agent)), SCHEDULED, "compile=true"]
+    assert_agree(finish(longrein.build(overrides)), trained(*overrides, "compile=false"))
+    assert cli("train", *overrides, *sabotage(50), "hydra.run.dir=stopped").code == 143
+    assert RunDirectory("stopped").record()["versions"]["compile"] is True
+    assert outcome(train("stopped", *overrides)) == outcome(train("whole", *overrides))
+
+
+def test_without_a_compiler_a_run_says_so_and_goes_on(tmp_path, monkeypatch, setting):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    assert apart("train", *setting("dqn"), "compile=true", "hydra.run.dir=run", log="log") == 0
+    assert "Running eagerly" in (tmp_path / "log").read_text()
+    assert outcome(RunDirectory("run")) == outcome(train("eager", *setting("dqn")))

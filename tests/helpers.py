@@ -1,0 +1,156 @@
+import contextlib
+import io
+import multiprocessing
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+import longrein
+from longrein import loop
+from longrein.cli import main
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.core.spaces import Spaces
+from longrein.runs.directory import RunDirectory
+
+ON_POLICY, OFFLINE = ("reinforce", "vpg", "a2c", "ppo"), ("bc", "td3_bc", "iql", "dt")
+OFF_POLICY = ("dqn", "ddpg", "td3", "sac")
+AGENTS = (*ON_POLICY, *OFF_POLICY, *OFFLINE)
+
+
+def probe(name, **kwargs):
+    return ["env=gym", f"env.id=probes:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
+
+
+def kind_for(agent):
+    return "continuous" if agent in ("ddpg", "td3", "sac", "td3_bc") else "discrete"
+
+
+def small(agent, buffer=None, steps=120, offline=None):
+    """Settings under which any agent makes a few cheap updates."""
+    buffer = buffer or {"reinforce": "episodes", "vpg": "episodes", "dt": "segment"}.get(agent)
+    buffer = buffer or ("rollout" if agent in ON_POLICY else "replay")
+    offline = agent in OFFLINE if offline is None else offline
+    online = ["buffer.warmup=20", "buffer.train_every=4", "buffer.updates=1", "buffer.capacity=64"]
+    own = {
+        "rollout": ["buffer.length=10"],
+        "episodes": ["buffer.episodes=2"],
+        "segment": ["buffer.length=3", "buffer.batch_size=8"],
+    }.get(buffer, ["buffer.batch_size=8", *([] if offline else online)])
+    own += ["exploration.random_steps=10"] * (agent not in ON_POLICY and not offline)
+    own += {"ppo": ["agent.epochs=2", "agent.batch_size=12"], "dqn": ["agent.target_every=7"]}.get(agent, [])
+    shared = [f"agent={agent}", f"buffer={buffer}", "agent.hidden=[8]", "env.num_envs=2", "device=cpu", "compile=false"]
+    timing = [f"steps={steps // 4 if offline else steps}", "log.every=7", "eval.every=50", "eval.episodes=2"]
+    return [*shared, *own, *timing]
+
+
+def sabotage(step, signal="SIGTERM"):
+    return ["logger._target_=probes.Saboteur", f"logger.step={step}", f"logger.signal={signal}"]
+
+
+def train(path, *overrides):
+    longrein.train([*overrides, f"hydra.run.dir={path}"])
+    return RunDirectory(path)
+
+
+def finish(experiment):
+    """The loop alone, without a run's directory."""
+    with contextlib.closing(experiment.source):
+        loop.train(experiment, lambda: experiment.clock.step < experiment.clock.total)
+    return experiment
+
+
+def trained(*overrides):
+    return finish(longrein.build(overrides))
+
+
+def weights(module):
+    return torch.cat([weight.detach().flatten() for weight in module.parameters()])
+
+
+def outcome(run):
+    """All of a run that must be the same, however often it was stopped."""
+    summary = {key: value for key, value in run.summary().items() if key != "train_seconds"}
+    return summary, [{key: value for key, value in row.items() if not key.startswith("time/")} for row in run.rows()]
+
+
+def cli(*arguments):
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+    return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def start(*arguments, log=os.devnull, before=None):
+    """The command line in a new process. It is forked from one that has imported the package and done no more."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["helpers", "longrein.commands.resume", "longrein.commands.train"])
+    process = processes.Process(target=_child, args=([*map(str, arguments)], log, before, Path.cwd(), {**os.environ}))
+    process.start()
+    return process
+
+
+def apart(*arguments, **options):
+    """The exit code of the command line in a new process."""
+    process = start(*arguments, **options)
+    process.join(200)
+    process.kill()
+    return process.exitcode
+
+
+def _child(arguments, log, before, folder, environment):
+    os.chdir(folder)
+    os.environ.update(environment)
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    if before:
+        before()
+    main(arguments)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def context(observation=None, action=None, frame_stack=1, **fields):
+    spaces = Spaces(observation or Box(-np.inf, np.inf, (1,)), action or Discrete(2), frame_stack)
+    return Context(spaces, **fields)
+
+
+def episode(rewards, first=0, ending="terminated"):
+    """Steps of one env that shows first, first + 1..."""
+    count, rewards = len(rewards), np.array(rewards, float)
+    shown, last = np.arange(first, first + count + 1, dtype=np.float32)[:, None], np.arange(count) == count - 1
+    action = np.zeros(count, np.int64)
+    flags = (last & (ending == "terminated"), last & (ending == "truncated"))
+    arrays = (shown[:-1], action, rewards, shown[1:], *flags, np.arange(count), action, rewards, rewards.cumsum())
+    return Step(*arrays, shown[1:], [{}] * count)
+
+
+def filled(buffer, *episodes):
+    for steps in episodes:
+        for row in range(len(steps.reward)):
+            buffer.add(steps.rows(slice(row, row + 1)))
+    return buffer
+
+
+def window(signals, terminated=(), truncated=(), real=None):
+    """One labelled window of `[T, S]` rewards, with the indices of its endings."""
+    signals = torch.tensor(signals, dtype=torch.float32).reshape(1, len(signals), -1)
+    time = torch.arange(signals.shape[1])[None]
+    flags = [torch.isin(time, torch.tensor(indices, dtype=torch.long)) for indices in (terminated, truncated)]
+    shown, mask = time.unsqueeze(-1).float(), time < (real or time.numel())
+    return Batch(shown, time * 0, signals[..., 0], shown + 1, *flags, mask, signals=signals)

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from helpers import cli, context, episode, outcome, probe, sabotage, small, train, trained
+
+import longrein
+from longrein.core.experience import Step
+from longrein.hooks import Hook, Hooks, RewardBaseline
+
+
+def stored(run):
+    return run.buffer.storage.columns["reward"][: run.buffer.storage.size]
+
+
+def test_hooks_change_what_is_stored_in_order_and_not_what_is_logged():
+    hooks = ["hook=[reward_scale,reward_clip]", "hook.reward_scale.scale=0.4"]
+    run = trained(*small("dqn"), *probe("Counter"), *hooks)
+    assert np.unique(stored(run)) == pytest.approx([0.4, 0.8, 1])
+    assert run.source.metrics()["return"] == run.buffer.stats()["mean_return"] == 6
+
+
+def test_hooks_apply_to_a_dataset(experience):
+    env = probe("Counter", action="discrete")
+    run = trained(*small("iql"), *env, f"dataset={experience(*env)}", "hook=[reward_scale]")
+    assert np.unique(stored(run)) == pytest.approx([0.1, 0.2, 0.3])
+
+
+def test_the_baseline_is_the_mean_reward_of_recent_episodes_in_any_env():
+    hook, first, second = RewardBaseline(context(num_envs=2), episodes=2), episode([1, 3, 0]), episode([8])
+    steps = [Step.join([first.rows(slice(time, time + 1)), second]) for time in range(3)]
+    assert [hook(step, None)["reward"].tolist() for step in [*steps, steps[0]]] == [[1, 8], [-5, 0], [-8, 0], [-2, 5]]
+
+
+class Widened(Hook):
+    """Appends the largest reward that `info` has reported."""
+
+    largest = 0.0
+
+    def __call__(self, step, buffer):
+        self.largest = max(self.largest, *(info["at"] for info in step.info))
+        self.log(held=buffer.stats()["size"])
+
+    def observation(self, observation):
+        return np.concatenate([observation, np.full_like(observation, self.largest)], 1)
+
+    def observation_space(self, space):
+        return Box(0, np.inf, (2,))
+
+
+def test_an_observation_hook_goes_with_the_policy_and_resumes(monkeypatch):
+    monkeypatch.setattr("probes.Widened", Widened, raising=False)
+    overrides = [*small("td3"), *probe("Counter", action="continuous"), "hook.wide._target_=probes.Widened"]
+    run = train("whole", *overrides)
+    assert run.rows()[-1]["hook/wide/held"] == 64
+    policy = longrein.load("whole")
+    expected = policy.spaces.actions.to_stored(policy.network.act(policy.context.tensors(np.float32([[1, 3]]))))
+    assert policy.act(np.float32([1])) == expected[0]
+    assert cli("train", *overrides, *sabotage(50), "hydra.run.dir=stopped").code == 143
+    assert outcome(train("stopped", *overrides)) == outcome(run)
+    assert "ONNX cannot hold" in cli("export", "whole", "--onnx", "policy.onnx").err
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rewards": np.zeros(1)}, "keys among"),
+        ({"reward": 1.0}, "of shape"),
+        ({"reward": np.array([np.nan])}, "NaN"),
+        ({"action": np.array([0.5])}, "cannot hold"),
+    ],
+)
+def test_a_faulty_result_names_its_hook(changes, message):
+    with pytest.raises(longrein.LongreinError, match=f"Hook mine .*{message}"):
+        Hooks({"mine": lambda step, buffer: changes}).apply(episode([1]), None)
+
+
+def test_a_hook_cannot_write_into_a_step():
+    with pytest.raises(ValueError, match="read-only"):
+        Hooks({"mine": lambda step, buffer: step.reward.fill(0)}).apply(episode([1]), None)

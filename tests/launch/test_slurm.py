@@ -1,0 +1,113 @@
+"""Against a real SLURM: the test cluster of .ci/slurm.sh. A job in its partition `urgent` preempts the others."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import cli, outcome, probe, small, start, train, wait_until
+
+from longrein.runs import slurm_queue
+from longrein.runs.directory import RunDirectory
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def has_test_cluster():
+    conf = Path(os.environ.get("SLURM_CONF", "/nowhere"))
+    return conf.is_file() and "ClusterName=test\n" in conf.read_text() and slurm_queue.states() is not None
+
+
+pytestmark = [
+    pytest.mark.skipif(not has_test_cluster(), reason="needs the SLURM test cluster that .ci/slurm.sh starts"),
+    pytest.mark.xdist_group("slurm"),
+]
+
+SWEEP = "a swéép"
+
+
+@pytest.fixture
+def slow():
+    """Runs that crawl until the file `go` exists."""
+    brake = ["logger._target_=probes.Brake", f"logger.until={Path('go').resolve()}", "log.every=2"]
+    yield [*small("dqn", steps=400), *probe("Noise"), *brake]
+    for job in {job_of(number) for number in range(4) if run(number).job_file.exists()}:
+        subprocess.run(["scancel", job], check=False)
+
+
+def run(number):
+    return RunDirectory(f"{SWEEP}/{number}")
+
+
+def job_of(number):
+    return run(number).job_file.read_text().split()[1]
+
+
+def restarts(number):
+    return run(number).log_file.read_text().count("Resuming")
+
+
+def test_preemption_and_the_time_limit_change_no_bit(slow):
+    launch = ["launcher=slurm", "launcher.pack=2", f"hydra.sweep.dir={SWEEP}"]
+    submitter = start("train", "-m", *slow, "env.workers=1,0", "seed=0,1", *launch, log="log")
+    try:
+        wait_until(lambda: all(run(number).rows() for number in range(4)))
+        assert "gpu:1" in slurm("scontrol", "show", "job", job_of(0)) and job_of(0) == job_of(1) != job_of(2)
+        slurm("sbatch", "--partition=urgent", "--gpus-per-node=1", "--output=/dev/null", "--wrap=sleep 1")
+        preempted = wait_until(lambda: [n for n in (0, 2) if run(n).summary()["status"] == "interrupted"])[0]
+        slurm("scancel", "--signal=USR2", job_of(2 - preempted))
+        wait_until(lambda: all(run(number).summary()["status"] == "interrupted" for number in range(4)))
+        Path("go").touch()
+        submitter.join(200)
+    finally:
+        submitter.kill()
+    assert submitter.exitcode == 0, Path("log").read_text()
+    assert [restarts(number) for number in range(4)] == [1] * 4
+    expected = [outcome(train(f"alone{seed}", *slow, f"seed={seed}")) for seed in (0, 1)]
+    assert [outcome(run(number)) for number in range(4)] == expected * 2
+
+
+def test_a_failing_run_in_a_packed_job_of_hydras_own_launcher(monkeypatch):
+    monkeypatch.setenv("SLURM_CPU_BIND", "mask_cpu:0xF0000")  # as inside another allocation
+    faults = [*small("dqn"), *probe("Counter", at=9), "env.kwargs.fault=raise,null"]
+    theirs = ["hydra/launcher=submitit_slurm", "hydra.launcher.timeout_min=30", "hydra.launcher.gpus_per_node=1"]
+    result = cli("train", "-m", *faults, *theirs, "launcher.pack=2", f"hydra.sweep.dir={SWEEP}")
+    assert result.code == 1 and "the motor burnt out" in result.out and run(1).is_finished()
+    assert "in step" in run(0).log_file.read_text()
+    assert {"JobState=FAILED", "TimeLimit=00:30:00"} <= set(slurm("scontrol", "show", "job", job_of(0)).split())
+
+
+def test_jobs_outlive_a_killed_submitter_and_waiting_outlives_no_job(slow):
+    submitter = start("train", "-m", *slow, "seed=0,1", "launcher=slurm", f"hydra.sweep.dir={SWEEP}")
+    try:
+        wait_until(lambda: run(0).rows() and run(1).rows())
+    finally:
+        submitter.kill()
+    assert "Launching 0 of 2" in cli("resume", SWEEP).err
+    slurm("scontrol", "requeue", job_of(0))
+    slurm("scancel", "--signal=KILL", job_of(1))
+    wait_until(lambda: not slurm_queue.is_active(slurm_queue.states().get(job_of(1))))
+    assert not {"running", "finished"} & set(cli("status", run(1).path).out.split())
+
+    killed = job_of(1)
+    submitter = start("resume", SWEEP, log="log")
+    try:
+        wait_until(lambda: job_of(1) != killed)
+        slurm("scancel", job_of(1))
+        submitter.join(60)
+    finally:
+        submitter.kill()
+    assert submitter.exitcode == 1 and "CANCELLED" in Path("log").read_text()
+    Path("go").touch()
+    wait_until(run(0).is_finished)
+    assert restarts(0) == 1 and outcome(run(0)) == outcome(train("alone", *slow))
+
+
+def test_a_refused_submission_can_be_corrected(slow):
+    result = cli("train", *slow, "launcher=slurm", "launcher.partition=nowhere", f"hydra.run.dir={SWEEP}/0")
+    assert result.code == 1 and "invalid partition" in result.err.lower()
+    later = ["launcher.partition=gpu", "launcher.wait=false", "launcher.sbatch.hold=true"]
+    assert cli("resume", run(0).path, *later).code == 0
+    assert "1 queued" in cli("status", SWEEP).out

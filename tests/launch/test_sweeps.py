@@ -1,0 +1,135 @@
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import cli, outcome, probe, small, start, train, wait_until
+
+from longrein.launch import slurm
+from longrein.runs.directory import RunDirectory
+
+PLAIN = [*small("dqn", steps=60), *probe("Counter")]
+SWEEP = ["train", "-m", *PLAIN, "hydra.sweep.dir=sweep"]
+
+
+def run(number):
+    return RunDirectory(f"sweep/{number}")
+
+
+def brake():
+    return ["logger._target_=probes.Brake", f"logger.until={Path('go').resolve()}", "log.every=2"]
+
+
+def test_runs_in_one_process_equal_runs_on_their_own_and_are_not_redone():
+    assert cli(*SWEEP, "seed=0,1").code == 0
+    assert outcome(run(1)) == outcome(train("alone", *PLAIN, "seed=1")) != outcome(run(0))
+    assert "Launching 0 of 2" in cli(*SWEEP, "seed=0,1").err
+    assert "Launching 1 of 3" in cli(*SWEEP, "seed=0,1,2").err
+    assert "holds a different experiment" in cli(*SWEEP, "seed=5,6,7,8").err and not run(3).exists()
+
+
+def test_one_bad_config_stops_the_sweep_before_anything_is_written():
+    result = cli(*SWEEP, "exploration=none,ou", "seed=0,1")
+    assert result.code == 2 and "exploration=ou seed=0 and 1 more: " in result.err
+    assert not Path("sweep").exists()
+
+
+def test_a_failed_run_harms_no_other_and_is_all_that_a_resume_launches():
+    result = cli(*SWEEP, "env.kwargs.fault=raise,null", "env.kwargs.at=9")
+    assert result.code == 1 and "1 of 2 runs did not finish" in result.err and run(1).is_finished()
+    line = next(line for line in cli("status", "sweep").out.splitlines() if "failed" in line)
+    assert "env.kwargs.fault=raise" in line and "RuntimeError: the motor burnt out" in line
+    assert "Launching 1 of 2" in cli("resume", "sweep").err
+
+
+def test_local_processes_stop_together_and_resume_from_frozen_configs(tmp_path):
+    (tmp_path / "conf/exploration").mkdir(parents=True)
+    edited = tmp_path / "conf/exploration/mine.yaml"
+    edited.write_text("_target_: longrein.exploration.EpsilonGreedy\nepsilon: 0.5")
+    mine = ["exploration=mine", "--config-dir", "conf"]
+    submitter = start(*SWEEP, *mine, *brake(), "seed=0,1,2", "launcher=local", "launcher.parallelism=2")
+    try:
+        wait_until(lambda: run(0).rows() and run(1).rows())
+        assert "2 running, 1 queued" in cli("status", "sweep").out
+        assert "Launching 0 of 3" in cli("resume", "sweep").err
+    finally:
+        submitter.terminate()
+        submitter.join()
+    assert submitter.exitcode == 128 + signal.SIGTERM
+    assert "2 interrupted, 1 not started" in cli("status", "sweep").out
+    Path("go").touch()
+    expected = [outcome(train(f"alone{seed}", *PLAIN, *mine, *brake(), f"seed={seed}")) for seed in range(3)]
+    edited.write_text("no longer: [valid")
+    assert cli("resume", "sweep", "launcher=null").code == 0
+    assert [outcome(run(number)) for number in range(3)] == expected
+
+
+def test_a_launch_in_the_background_records_a_process_that_is_killed():
+    faults = ["env.kwargs.fault=die", "env.kwargs.at=9", "hydra.run.dir=run"]
+    result = cli("train", *PLAIN, *faults, "launcher=local", "launcher.wait=false")
+    assert result.code == 0 and "longrein status" in result.out
+    wait_until(lambda: "killed by SIGKILL" in cli("status", "run").out)
+
+
+def test_cases_and_params_of_a_sweep_file_give_way_to_the_command_line(tmp_path):
+    (tmp_path / "sweep").mkdir()
+    cases = [{"agent": "td3", "exploration": "ou,gaussian"}, {"agent.hidden": [4, 4], "agent.lr": "linear(1, 0)"}]
+    content = {"cases": cases, "hydra": {"sweeper": {"params": {"seed": "range(9)"}}}}
+    (tmp_path / "sweep/mine.yaml").write_text("# @package _global_\n" + yaml.safe_dump(content))
+    lines = cli("train", "sweep=mine", "seed=3", "--config-dir", ".", "--dry-run").out.splitlines()
+    assert [set(shlex.split(line)[1:]) - {"sweep=mine", "seed=3"} for line in lines[1:-1]] == [
+        {"agent=td3", "exploration=ou"},
+        {"agent=td3", "exploration=gaussian"},
+        {"agent.hidden=[4,4]", "agent.lr='linear(1, 0)'"},
+    ]
+
+
+def test_a_dry_run_shows_the_batch_script_and_values_stay_text():
+    settings = ["account=my lab; rm x", "partition=a,b", "time=1-12", "pack=2", "setup=[module load cuda/12]", "qos=q"]
+    result = cli(*SWEEP, "seed=0,1,2", "launcher=slurm", *(f"launcher.{item}" for item in settings), "--dry-run")
+    flags = [
+        "account='my lab; rm x'",
+        "partition=a,b",
+        "time=2160",
+        "array=0-1%2",
+        "gpus-per-node=1",
+        "cpus-per-task=2",
+    ]
+    assert {*(f"#SBATCH --{flag}" for flag in flags), "module load cuda/12"} <= set(result.out.splitlines())
+    assert not Path("sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("time=soon", "HOURS:MINUTES"),
+        ("memory=16", "16G"),
+        ("partiton=a", "launcher.partition?"),
+        ("pack=1,2", "whole sweep"),
+    ],
+)
+def test_a_launchers_keys_are_checked(setting, message):
+    result = cli(*SWEEP, "launcher=slurm", f"launcher.{setting}", "--dry-run")
+    assert result.code == 2 and message in result.err
+
+
+def test_time_limits_mean_what_they_mean_to_slurm():
+    limits = {"90": 90, "1:30": 2, "4:00:00": 240, "2-0": 2880, "1-1:30": 1530, "0-0:10:30": 11}
+    assert {limit: slurm._minutes(limit) for limit in limits} == limits
+
+
+def test_tuning_finds_the_best_trial_and_survives_a_failed_one():
+    search = ["agent.lr=1e-3", "agent.epochs=1", "agent.gae_lambda=1", "env.kwargs.length=choice(1,2,9)"]
+    trials = [
+        "hydra.sweeper.n_trials=8",
+        "env.kwargs.fault=raise",
+        "env.kwargs.at=9",
+        "env.num_envs=1",
+        "buffer.length=4",
+    ]
+    result = cli(
+        "train", "sweep=tune", *small("ppo", steps=4), *probe("Counter"), *search, *trials, "hydra.sweep.dir=sweep"
+    )
+    assert result.code == 0 and "failed" in result.out and "Best     env.kwargs.length=2 (3," in result.out
+    assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == 3

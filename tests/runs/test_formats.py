@@ -1,0 +1,40 @@
+"""What earlier releases stored still opens. tests/fixtures/README.md says how each fixture was made."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import cli
+
+import longrein
+from longrein import datasets
+from longrein.runs.directory import RunDirectory
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def _a_copy():
+    shutil.copytree(FIXTURES / "format_1", ".", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("name", ["0", "1"])
+def test_a_stored_run_evaluates_as_it_did(name):
+    assert (
+        longrein.load(f"sweep/{name}").evaluate().returns.mean()
+        == RunDirectory(f"sweep/{name}").summary()["eval_return"]
+    )
+
+
+def test_a_stored_sweep_reports_and_goes_on():
+    rows = RunDirectory("sweep/1").rows()
+    assert "2 finished" in cli("status", "sweep").out and cli("report", "sweep").code == 0
+    result = cli("resume", "sweep", "steps=80")
+    assert result.code == 0 and result.err.count("at step 40") == 2
+    assert RunDirectory("sweep/1").rows()[: len(rows)] == rows and RunDirectory("sweep/1").summary()["steps"] == 80
+
+
+def test_a_stored_buffer_and_its_export_hold_the_same_steps():
+    spaces = longrein.load("sweep/1").spaces
+    buffer, export = (datasets.load([name], spaces) for name in ("sweep/1", "dataset"))
+    assert len(buffer) == 40 and buffer.checksum() == export.checksum()

@@ -1,0 +1,82 @@
+"""Placement is checked with fake tensors everywhere. The rest needs a GPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import AGENTS, cli, kind_for, outcome, probe, sabotage, train, trained
+from torch._subclasses import FakeTensorMode
+
+import longrein
+from longrein.config import building
+from longrein.config.compose import Composer
+from longrein.core import tree
+from longrein.reward_signals import Signals
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ONLINE = ["ppo", "dqn", "td3", "sac"]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_update_stays_on_its_device_and_reads_no_value(agent, setting, experience, monkeypatch):
+    """A tensor on the meta device has no values, and fake mode refuses to mix it with one on the CPU."""
+    env = probe("Noise", observation="dict", action=kind_for(agent))
+    bonuses = ["reward_signal=[extrinsic,curiosity,rnd,gail]", f"reward_signal.gail.dataset={experience(*env)}"]
+    overrides = [*setting(agent, env), "agent.normalize_observations=true", *bonuses * (agent in ONLINE)]
+    source, batch = longrein.build(overrides), None
+    while batch is None:
+        for step in source.source.collect():
+            source.buffer.add(step)
+        batch = next(source.buffer.batches(), None)
+
+    meta, config = torch.device("meta"), Composer(overrides).config()
+    context = replace(source.agent.context, device=meta, heads=source.signals.heads(meta))
+    monkeypatch.setattr("longrein.networks.normalizer.Normalizer.publish", lambda self: None)
+    signals = Signals({name: building.instantiate(values, context) for name, values in config["reward_signal"].items()})
+    learner = building.make_agent(config, context)[0]
+    mask = batch.mask  # Minibatches are drawn on the host, once for each rollout.
+    batch = batch._make(tree.apply(lambda leaf: leaf.to(meta) if torch.is_tensor(leaf) else leaf, tuple(batch)))
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda self: mask if self is batch.mask and batch.fresh else self.item())
+    for optimizer in (part for owner in (learner, *signals.by_name.values()) for part in vars(owner).values()):
+        if isinstance(optimizer, longrein.networks.Optimizer):
+            optimizer._compiled = True  # The fused kernel has no meta version.
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        for _ in range(2):
+            result = learner.update(signals.label(batch))
+            signals.update(batch)
+    assert {value.device for value in result.metrics.values()} == {meta}
+
+
+@needs_gpu
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("agent", [*ONLINE, "dt"])
+def test_a_gpu_run_resumes_exactly(agent, compile, setting):
+    overrides = [*setting(agent), "device=cuda", f"compile={compile}"]
+    assert cli("train", *overrides, *sabotage(21), "hydra.run.dir=run").code == 143
+    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
+
+
+@needs_gpu
+@pytest.mark.parametrize("agent", ONLINE)
+def test_cuda_graphs_learn_what_the_cpu_does(agent, setting):
+    found = [trained(*setting(agent), *own).agent.learned_tensors() for own in (["device=cuda", "compile=true"], [])]
+    torch.testing.assert_close(*found, check_device=False, atol=1e-3, rtol=1e-2)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_checkpoint_moves_between_devices(first, second, setting):
+    cli("train", *setting("sac"), f"device={first}", *sabotage(49), "hydra.run.dir=run")
+    summary = train("run", *setting("sac"), f"device={second}").summary()
+    assert summary["status"] == "finished" and "device changed" in summary["inexact_because"][0]
+
+
+@needs_gpu
+def test_an_update_does_not_wait_for_the_gpu(setting):
+    run = trained(*setting("sac"), "device=cuda", "compile=true")
+    run.agent.metrics()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert run.agent.update(run.signals.label(run.buffer.sample())).metrics
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,0 +1,87 @@
+"""The manual's commands compose, its code runs, and its generated table is current."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import cli, outcome, sabotage
+
+from longrein.cli import _parser
+from longrein.config import catalog
+from longrein.runs.directory import RunDirectory
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").replace("python run.py", "longrein train").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("longrein ")]
+
+
+@pytest.fixture
+def _files(experience):
+    """The example's files, and small stand-ins for the datasets."""
+    for block in blocks(ROOT / "docs/extending.md", "(?:python|yaml)"):
+        if name := re.match(r"# (lab/.*)\n", block):
+            Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(name[1]).write_text(block[name.end() :])
+    Path("data").mkdir()
+    for env, run in (("pendulum", "td3_pendulum"), ("cartpole", "ppo_cartpole")):
+        for name in (run, f"{env}-expert", f"{env}-demos", f"{env}-random"):
+            Path("data", name).symlink_to(experience(f"env={env}", steps=220))
+
+
+@pytest.mark.usefixtures("_files")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_compose_and_links_lead_somewhere(page):
+    for command in commands(page):
+        options = _parser().parse_known_args(command)[0]
+        if options.module == "train":
+            result = cli(*command, "seed=0", "--dry-run")
+            assert result.code == 0, (command, result.err)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.usefixtures("_files")
+@pytest.mark.parametrize("name", sorted(set(catalog.options("sweep")) - {"smoke"}))
+def test_every_sweep_composes(name):
+    shown = any(f"sweep={name}" in command for page in PAGES for command in commands(page))
+    assert shown or "checked runs" in cli("train", f"sweep={name}", "seed=0", "--dry-run").out
+
+
+@pytest.mark.usefixtures("_files")
+def test_the_example_of_each_component_trains_and_resumes():
+    command, listing = commands(ROOT / "docs/extending.md")
+    command += ["log.every=50", "eval.episodes=2"]
+    assert cli(*command, *sabotage(150), "hydra.run.dir=run").code == 143
+    assert cli("resume", "run", "logger=none").code == cli(*command, "hydra.run.dir=whole").code == 0
+    assert outcome(RunDirectory("run")) == outcome(RunDirectory("whole"))
+    assert {"agent/loss", "hook/fall_penalty/falls", "reward_signal/motion/reward"} <= set(
+        RunDirectory("run").rows()[-1]
+    )
+    assert "sticky" in cli(*listing).out
+
+
+def test_the_python_examples_run():
+    names = {}
+    for page in PAGES:
+        for block in blocks(page, "python"):
+            exec(block, names)
+    assert names["action"] in (0, 1) and names["parts"].agent.updates > 0
+
+
+def test_the_compatibility_table_is_current():
+    table = runpy.run_path(str(ROOT / "docs/compatibility_table.py"))["table"]()
+    assert table in (ROOT / "docs/components.md").read_text()
