@@ -44,7 +44,7 @@ def test_commands_compose_and_links_lead_somewhere(page):
     for command in commands(page):
         options = _parser().parse_known_args(command)[0]
         if options.module == "train":
-            result = cli(*command, "seed=0", "--dry-run")
+            result = cli(*command, "--dry-run", "seed=0")
             assert result.code == 0, (command, result.err)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

@@ -25,7 +25,7 @@ def read_back(folder):
 
     run = next(record["run"] for record in records if "run" in record)
     rows = [record["history"]["item"] for record in records if "history" in record]
-    summary = [record["summary"]["update"] for record in records if "summary" in record][-1]
+    summary = {key: value for record in records for key, value in record.get("summary", {}).get("update", {}).items()}
     return run, run["config"]["update"], rows, summary
 
 

@@ -1,5 +1,6 @@
 """The config files that ship with the package, read without composing them."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def read(group: str, name: str) -> dict[str, Any]:
     return yaml.safe_load(options(group)[name].read_text(encoding="utf-8")) or {}
 
 
+@functools.cache
 def agent_choices(agent: str) -> dict[str, str]:
     """The options of other groups that a shipped agent picks."""
     entries = read("agent", agent)["defaults"] if agent in options("agent") else []

@@ -114,7 +114,10 @@ class _Checker:
         for key in sorted(typed):
             chosen = key == "exploration" and self.config["groups"]["exploration"] != "none"
             if chosen or key.startswith("exploration.") or key in _ONLINE_KEYS:
-                self.problems.append(Problem(f"{key} has no effect when learning from a dataset. Leave it out."))
+                cause = f"{key} has no effect when learning from a dataset."
+                self.problems.append(
+                    Problem(cause, ("exploration=none",)) if chosen else Problem(f"{cause} Leave it out.")
+                )
         self.config = self.config | {"exploration": {"_target_": "longrein.exploration.NoExploration"}}
         self.config["groups"] = self.result["groups"] = self.config["groups"] | {"exploration": "none"}
 

@@ -1,5 +1,6 @@
 """Which components go together, worked out from what they declare."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +23,7 @@ class Part:
     options: dict[str, Any]
 
     @classmethod
+    @functools.cache
     def shipped(cls, group: str, name: str) -> "Part":
         values = catalog.read(group, name)
         values = values if "_target_" in values else values.get(group) or values[name]
@@ -108,7 +110,8 @@ def conflicts(selection: Selection) -> list[Problem]:
             if trait in on_offer or part in dropped:
                 continue
             if trait in _DATA:
-                problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH",)))
+                idle = ("exploration=none",) * (repaired.exploration.name != "none")
+                problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH", *idle)))
             else:
                 key, default = f"{part.key}.{name}", schema.options_of(part.cls)[str(name)].default
                 other = repaired.buffer if trait.source == "buffer" else repaired.agent
@@ -123,7 +126,7 @@ def _repair(selection: Selection) -> Selection:
         if not _blames(selection, group):
             continue
         if group == "agent":
-            names = list(_STAND_IN_AGENTS)
+            names = [*_STAND_IN_AGENTS, *["iql"] * selection.dataset]
         else:
             usual = catalog.agent_choices(selection.agent.name).get(group)
             names = sorted(catalog.options(group), key=lambda name: name != usual)

@@ -45,13 +45,13 @@ class _UsersFolder(FileConfigSource):
     def scheme() -> str:
         return "folder"
 
-    @staticmethod
-    def _get_header_dict(config_text: str) -> dict[str, str | None]:
-        return FileConfigSource._get_header_dict(config_text.lstrip("\ufeff"))
-
     def load_config(self, config_path: str) -> Any:
         try:
-            return super().load_config(config_path)
+            loaded = super().load_config(config_path)
+            loaded.header = self._get_header_dict(
+                Path(self.path, self._normalize_file_name(config_path)).read_text(encoding="utf-8-sig")
+            )
+            return loaded
         except (UnicodeDecodeError, OSError) as error:
             raise ConfigError(f"{config_path} in {self.path} is not a YAML mapping in UTF-8: {error}") from error
 

@@ -25,11 +25,11 @@ class CompiledStep:
         layout: list[Any] = []
         _flatten(arguments, tensors, layout)
         key = tuple(layout)
-        if key not in self._programs:
+        if (program := self._programs.get(key)) is None:
             from longrein.core.compiler import compile_step  # Importing the compiler takes seconds.
 
-            self._programs[key] = compile_step(self._step, arguments, tensors)
-        return self._programs[key](tensors)
+            program = self._programs[key] = compile_step(self._step, arguments, tensors)
+        return program(tensors)
 
 
 def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:

@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from longrein.core.cuda_graph import CudaGraph
+from longrein.core.shortcut import Shortcut
 
 _THIN = 8  # A matrix product with a side this short costs more to call than to compute.
 
@@ -34,9 +35,8 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
         compiled = standalone_compile(
             graph, [*state, *examples], dynamic_shapes="from_example_inputs", options={"config_patches": options}
         )
-    program = functools.partial(compiled, *state)
-    run = CudaGraph(program, state, examples) if on_gpu else program
-    return lambda tensors: rebuild(iter(run(*tensors)))
+    runner = CudaGraph(functools.partial(compiled, *state), state, examples) if on_gpu else Shortcut(compiled, state)
+    return lambda tensors: rebuild(iter(runner.run(tensors)))
 
 
 def trace(

@@ -28,8 +28,8 @@ class CudaGraph:
             tensor.copy_(saved)
         torch.cuda.set_rng_state(random_state)
 
-    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+    def run(self, tensors: list[Tensor]) -> list[Tensor]:
         if tensors:
-            torch._foreach_copy_(self._inputs, list(tensors))
+            torch._foreach_copy_(self._inputs, tensors)
         self._graph.replay()
         return [output.clone() for output in self._outputs]  # The next replay overwrites the originals.

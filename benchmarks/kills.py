@@ -1,0 +1,74 @@
+"""Kill runs of every agent with SIGKILL at a random moment, resume them, and compare them with unbroken ones.
+
+python benchmarks/kills.py [KILLS]
+"""
+
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+
+import longrein
+from longrein.runs.directory import RunDirectory
+
+OFF_POLICY = ["steps=400", "buffer.warmup=100", "buffer.train_every=2", "buffer.updates=1", "buffer.batch_size=32"]
+OFF_POLICY += ["exploration.random_steps=50"]
+OWN = {
+    "dqn": [*OFF_POLICY, "buffer=prioritized", "buffer.n_step=3", "exploration=noisy_net"],
+    "ddpg": [*OFF_POLICY, "exploration=parameter_noise"],
+    "td3": [*OFF_POLICY, "env=hopper", "exploration=ou"],
+    "sac": [*OFF_POLICY, "reward_signal=[extrinsic,rnd]"],
+    "ppo": ["steps=2048", "env=hopper", "buffer.length=32", "agent.epochs=2", "reward_signal=[extrinsic,curiosity]"],
+    **{agent: ["steps=3000"] for agent in ("reinforce", "vpg", "a2c")},
+    **{agent: ["steps=150", "env=pendulum", "dataset=ddpg"] for agent in ("bc", "td3_bc", "iql", "dt")},
+}
+SHARED = ["agent.hidden=[32]", "compile=false", "log.every=50", "eval.every=0", "eval.episodes=1", "eval.max_steps=50"]
+
+
+def train(agent, name):
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    longrein.train([f"agent={agent}", *SHARED, *OWN[agent], "checkpoint.every_seconds=0.1", f"hydra.run.dir={name}"])
+
+
+def start(agent, name):
+    process = multiprocessing.Process(target=train, args=(agent, name))
+    process.start()
+    return process
+
+
+def outcome(name):
+    run = RunDirectory(name)
+    rows = [{key: value for key, value in row.items() if not key.startswith("time/")} for row in run.rows()]
+    return run.summary()["status"], run.summary()["weights_sha256"], rows
+
+
+def main(kills):
+    agents, killed, same, attempt = list(OWN), 0, 0, 0
+    for agent in agents:
+        start(agent, agent).join()
+    while killed < kills:
+        agent, attempt = agents[killed % len(agents)], attempt + 1
+        process, run = start(agent, f"try{attempt}"), RunDirectory(f"try{attempt}")
+        while not run.summary_file.exists() and process.is_alive():
+            time.sleep(0.005)
+        time.sleep(random.random() * RunDirectory(agent).summary()["train_seconds"])
+        process.kill()
+        process.join()
+        if process.exitcode != -signal.SIGKILL or run.is_finished():
+            continue  # It was too quick, and does not count.
+        start(agent, run.path).join()
+        killed, same = killed + 1, same + (outcome(run.path) == outcome(agent) and run.is_finished())
+    print(f"{killed} kills, {same} identical results")
+    return killed == same
+
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("forkserver")
+    multiprocessing.set_forkserver_preload(["longrein.commands.resume", "gymnasium.envs.mujoco"])
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 50))
