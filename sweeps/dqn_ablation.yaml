@@ -13,4 +13,6 @@ hydra:
     params:
       agent: dqn
       env: cartpole
+      agent.double: false  # whatever another env's preset says
+      buffer.n_step: 1
       seed: range(5)

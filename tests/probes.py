@@ -139,6 +139,13 @@ class ThreeForces(gymnasium.ActionWrapper):
         return np.float32([action - 1])
 
 
+class Lottery(gymnasium.RewardWrapper):
+    """Replaces a reward of 3 by a draw from NumPy's global generator."""
+
+    def reward(self, reward):
+        return np.random.rand() if reward == 3 else reward
+
+
 class Saboteur(Logger):
     """Sends a signal to its own process at the first row from `step` on."""
 

@@ -1,4 +1,4 @@
-# A winding, firm FrozenLake that needs exploration; env.kwargs.desc sets the map.
+# A winding, firm FrozenLake with a 30-step limit; env.kwargs.desc sets the map.
 defaults:
   - _base
   - _self_

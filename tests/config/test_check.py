@@ -21,6 +21,7 @@ from longrein.config.compose import Composer
         ("agent.hidden=64", "such as [64,64]"),
         ("steps=1.5", "steps=1.5"),
         ("agent=ppoo", "Did you mean agent=ppo?"),
+        ("env=frozen_lake env.kwargs.map_name=8x8", "env.kwargs.desc=null"),
         ("env=gym", "env.id has no default"),
         ("env=gym env.id=CartPol-v1", "Did you mean: `CartPole`?"),
         ("env=gym env.id=nowhere:Thing-v0", "No module named 'nowhere'"),

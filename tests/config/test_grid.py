@@ -66,9 +66,17 @@ def test_the_whole_grid(agent, experience):
         else:
             assert train_briefly(checked).agent.updates > 0, (cell, kind)
             trained += 1
-    assert trained == {"reinforce": 3, "bc": 3, "dqn": 18, "ddpg": 18, "td3": 18, "sac": 20, "dt": 3, "td3_bc": 2}.get(
-        agent, 6
-    )
+    assert trained == {
+        "reinforce": 3,
+        "ppo": 3,
+        "bc": 3,
+        "dqn": 18,
+        "ddpg": 18,
+        "td3": 18,
+        "sac": 20,
+        "dt": 3,
+        "td3_bc": 2,
+    }.get(agent, 6)
 
 
 @pytest.mark.parametrize("preset", catalog.options("tuned"))

@@ -79,3 +79,10 @@ def test_running_moments_equal_those_of_all_rows():
     for part in np.split(rows, [1, 8, 9]):
         moments.add(part)
     np.testing.assert_allclose([moments.mean, moments.variance], [rows.mean(0), rows.var(0)])
+
+
+@pytest.mark.parametrize(("value", "count"), [(0.1, 3), (0.1, 6), (500.3, 4096)])
+def test_constant_rows_have_no_variance(value, count):
+    moments = RunningMoments()
+    moments.add(np.full(count, value))
+    assert (moments.mean, moments.variance) == (value, 0)

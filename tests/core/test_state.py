@@ -32,9 +32,23 @@ def test_attributes_come_back_from_disk_as_they_were(tmp_path):
     assert (twin.counts[1, 2].tolist(), twin.counts[1, 2].dtype, shared.tolist()) == ([0, 1, 2], np.uint16, [1, 1])
 
 
-def test_an_attribute_that_cannot_be_saved_is_named():
+def test_what_was_made_after_the_constructor_keeps_its_kind():
+    part, twin = Part(), Part()
+    part.counts["late"] = [deque([1], maxlen=3), np.random.default_rng(1)]
+    twin.load_state_dict(part.state_dict())
+    recent, rng = twin.counts["late"]
+    assert (recent.maxlen, rng.random()) == (3, part.counts["late"][1].random())
+
+
+class Average:
+    def __call__(self, value):
+        self.value = value
+
+
+@pytest.mark.parametrize("handle", [object(), Average()])
+def test_an_attribute_that_cannot_be_saved_is_named(handle):
     part = Part()
-    part.handle = object()
+    part.handle = handle
     with pytest.raises(LongreinError, match=r"Part\.handle .*transient"):
         part.state_dict()
 

@@ -5,6 +5,7 @@ from helpers import cli, context, episode, outcome, probe, sabotage, small, trai
 
 import longrein
 from longrein.core.experience import Step
+from longrein.datasets.run_buffer import RunBuffer
 from longrein.hooks import Hook, Hooks, RewardBaseline
 
 
@@ -58,6 +59,21 @@ def test_an_observation_hook_goes_with_the_policy_and_resumes(monkeypatch):
     assert cli("train", *overrides, *sabotage(50), "hydra.run.dir=stopped").code == 143
     assert outcome(train("stopped", *overrides)) == outcome(run)
     assert "ONNX cannot hold" in cli("export", "whole", "--onnx", "policy.onnx").err
+
+
+class OtherEndings(Hook):
+    def __call__(self, step, buffer):
+        return {"terminated": step.time == 0}
+
+
+def test_endings_that_a_hook_changes_are_learned_from_but_neither_logged_nor_exported(monkeypatch):
+    monkeypatch.setattr("probes.OtherEndings", OtherEndings, raising=False)
+    overrides = [*small("dqn"), *probe("Counter"), "hook.endings._target_=probes.OtherEndings"]
+    steps = [source.step() for source in [longrein.build(overrides).source] * 3]
+    assert [(step.terminated[0], step.truncated[0]) for step in steps] == [(True, False), (False, False), (False, True)]
+    run = train("run", *overrides)
+    assert run.rows()[-1]["buffer/mean_return"] == 6
+    assert {tuple(each.terminations) for each in RunBuffer(run.path).episodes() if each.whole} == {(False, False, True)}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Against a real SLURM: the test cluster of .ci/slurm.sh. A job in its partition `urgent` preempts the others."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,9 +16,15 @@ def slurm(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def queue():
+    return slurm_queue.entries([os.getuid()])
+
+
 def has_test_cluster():
     conf = Path(os.environ.get("SLURM_CONF", "/nowhere"))
-    return conf.is_file() and "ClusterName=test\n" in conf.read_text() and slurm_queue.states() is not None
+    return (
+        conf.is_file() and "ClusterName=test\n" in conf.read_text() and shutil.which("sbatch") and queue() is not None
+    )
 
 
 pytestmark = [
@@ -76,6 +83,7 @@ def test_a_failing_run_in_a_packed_job_of_hydras_own_launcher(monkeypatch):
     result = cli("train", "-m", *faults, *theirs, "launcher.pack=2", f"hydra.sweep.dir={SWEEP}")
     assert result.code == 1 and "the motor burnt out" in result.out and run(1).is_finished()
     assert "in step" in run(0).log_file.read_text()
+    wait_until(lambda: not queue()[job_of(0)].active)
     assert {"JobState=FAILED", "TimeLimit=00:30:00"} <= set(slurm("scontrol", "show", "job", job_of(0)).split())
 
 
@@ -85,10 +93,10 @@ def test_jobs_outlive_a_killed_submitter_and_waiting_outlives_no_job(slow):
         wait_until(lambda: run(0).rows() and run(1).rows())
     finally:
         submitter.kill()
-    assert "Launching 0 of 2" in cli("resume", SWEEP).err
+    assert "Launching 0 of 2" in cli("resume", SWEEP, "launcher.wait=false").err
     slurm("scontrol", "requeue", job_of(0))
     slurm("scancel", "--signal=KILL", job_of(1))
-    wait_until(lambda: not slurm_queue.is_active(slurm_queue.states().get(job_of(1))))
+    wait_until(lambda: not queue()[job_of(1)].active)
     assert not {"running", "finished"} & set(cli("status", run(1).path).out.split())
 
     killed = job_of(1)
@@ -96,12 +104,11 @@ def test_jobs_outlive_a_killed_submitter_and_waiting_outlives_no_job(slow):
     try:
         wait_until(lambda: job_of(1) != killed)
         slurm("scancel", job_of(1))
-        submitter.join(60)
+        Path("go").touch()
+        submitter.join(120)
     finally:
         submitter.kill()
     assert submitter.exitcode == 1 and "CANCELLED" in Path("log").read_text()
-    Path("go").touch()
-    wait_until(run(0).is_finished)
     assert restarts(0) == 1 and outcome(run(0)) == outcome(train("alone", *slow))
 
 
@@ -110,4 +117,4 @@ def test_a_refused_submission_can_be_corrected(slow):
     assert result.code == 1 and "invalid partition" in result.err.lower()
     later = ["launcher.partition=gpu", "launcher.wait=false", "launcher.sbatch.hold=true"]
     assert cli("resume", run(0).path, *later).code == 0
-    assert "1 queued" in cli("status", SWEEP).out
+    assert "1 queued" in (status := cli("status", SWEEP).out) and "JobHeld" in status

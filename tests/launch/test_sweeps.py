@@ -27,6 +27,7 @@ def test_runs_in_one_process_equal_runs_on_their_own_and_are_not_redone():
     assert "Launching 0 of 2" in cli(*SWEEP, "seed=0,1").err
     assert "Launching 1 of 3" in cli(*SWEEP, "seed=0,1,2").err
     assert "holds a different experiment" in cli(*SWEEP, "seed=5,6,7,8").err and not run(3).exists()
+    assert "holds a sweep" in cli("train", *PLAIN, "hydra.run.dir=sweep").err
 
 
 def test_one_bad_config_stops_the_sweep_before_anything_is_written():
@@ -52,7 +53,7 @@ def test_local_processes_stop_together_and_resume_from_frozen_configs(tmp_path):
     try:
         wait_until(lambda: run(0).rows() and run(1).rows())
         assert "2 running, 1 queued" in cli("status", "sweep").out
-        assert "Launching 0 of 3" in cli("resume", "sweep").err
+        assert "Launching 0 of 3" in cli("resume", "sweep", "launcher.wait=false").err
     finally:
         submitter.terminate()
         submitter.join()
@@ -72,6 +73,15 @@ def test_a_launch_in_the_background_records_a_process_that_is_killed():
     wait_until(lambda: "killed by SIGKILL" in cli("status", "run").out)
 
 
+def test_while_squeue_fails_nothing_is_taken_for_dead_or_launched_again(tmp_path, monkeypatch):
+    train("sweep/0", *PLAIN).mark("interrupted")
+    run(0).job_file.write_text("slurm 7_0")
+    Path("squeue").write_text("#!/bin/sh\nexit 1")
+    Path("squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "1 unknown" in cli("status", "sweep").out and "squeue does not answer" in cli("resume", "sweep").err
+
+
 def test_cases_and_params_of_a_sweep_file_give_way_to_the_command_line(tmp_path):
     (tmp_path / "sweep").mkdir()
     cases = [{"agent": "td3", "exploration": "ou,gaussian"}, {"agent.hidden": [4, 4], "agent.lr": "linear(1, 0)"}]
@@ -86,7 +96,15 @@ def test_cases_and_params_of_a_sweep_file_give_way_to_the_command_line(tmp_path)
 
 
 def test_a_dry_run_shows_the_batch_script_and_values_stay_text():
-    settings = ["account=my lab; rm x", "partition=a,b", "time=1-12", "pack=2", "setup=[module load cuda/12]", "qos=q"]
+    settings = [
+        "account=my lab; rm x",
+        "partition=a,b",
+        "time=1-12",
+        "pack=2",
+        "setup=[module load cuda/12]",
+        "qos=1_0",
+        "sbatch.ntasks=1",
+    ]
     result = cli(*SWEEP, "seed=0,1,2", "launcher=slurm", *(f"launcher.{item}" for item in settings), "--dry-run")
     flags = [
         "account='my lab; rm x'",
@@ -96,6 +114,7 @@ def test_a_dry_run_shows_the_batch_script_and_values_stay_text():
         "gpus-per-node=1",
         "cpus-per-task=2",
     ]
+    flags += ["qos=1_0", "ntasks=1"]
     assert {*(f"#SBATCH --{flag}" for flag in flags), "module load cuda/12"} <= set(result.out.splitlines())
     assert not Path("sweep").exists()
 

@@ -59,7 +59,30 @@ def test_a_method_has_one_name_across_envs_whatever_its_presets():
     assert {row["group"]: float(row["iqm"]) for row in report("aggregate")} == pytest.approx(
         {"agent=ppo": 1, "agent=dqn": 0.25}
     )
-    assert "lack a finished run on some env: 1" in Path("out/results.md").read_text()
+    assert "on some env: agent=a2c." in Path("out/results.md").read_text()
+
+
+def test_a_baseline_is_one_method_although_its_presets_differ():
+    for env in ("cartpole", "acrobot"):
+        store([1, 2], "agent=dqn", f"env={env}")
+        store([3, 4], "agent=dqn", f"env={env}", "agent.lr=0.01")
+    assert [row["group"] for row in report("aggregate")] == ["agent.lr=preset", "agent.lr=0.01"]
+
+
+def test_what_was_typed_on_one_env_alone_makes_another_method():
+    store([1, 2], "agent=dqn", "env=cartpole", "agent.dueling=true", "steps=5")
+    store([1, 2], "agent=dqn", "env=acrobot")
+    assert [row["group"] for row in report()] == ["agent.dueling=true", "agent.dueling=false"]
+    assert not Path("out/aggregate.csv").exists()
+
+
+def test_a_failed_arm_keeps_its_row_and_a_damaged_run_is_named():
+    store([1], "threads=1")
+    store([1], "threads=2", status="failed")
+    store([1], first_seed=1)
+    RunDirectory("runs/2").config_file.write_text("")
+    assert [(row["group"], row["seeds"]) for row in report()] == [("threads=1", "1"), ("threads=2", "0")]
+    assert [row["cause"] for row in report("runs")] == ["", "it <b>broke</b>", "Its config.yaml is missing or damaged."]
 
 
 def test_a_difference_that_nobody_typed_still_splits_a_group():

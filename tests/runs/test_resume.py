@@ -40,7 +40,7 @@ def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setti
         ("dqn", "prioritized", "buffer.n_step=3 agent.double=true agent.dueling=true env.kwargs.observation=dict"),
         ("td3", "prioritized", "hook=[reward_scale,reward_clip,reward_baseline]"),
         ("iql", "prioritized", "hook=[reward_baseline] reward_signal=[extrinsic,rnd]"),
-        ("ppo", "episodes", "env.workers=2"),
+        ("a2c", "episodes", "env.workers=2"),
         ("ppo", "rollout", "SIGNALS reward_signal.rnd.episodic=false"),
         ("sac", "prioritized", "SIGNALS buffer.n_step=2 reward_signal.gail.bottleneck=true"),
         ("dqn", "replay", "SIGNALS reward_signal.gail.use_actions=false"),
@@ -51,6 +51,14 @@ def test_each_component_resumes(agent, buffer, extra, setting, experience):
     signals = f"reward_signal=[extrinsic,curiosity,rnd,gail] reward_signal.gail.dataset={demonstrations}"
     overrides = [*setting(agent, buffer=buffer), *extra.replace("SIGNALS", signals).split()]
     assert cli("train", *overrides, *sabotage(14 if agent in OFFLINE else 75), "hydra.run.dir=run").code == 143
+    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_global_generators_go_on_where_they_were(workers):
+    overrides = [*small("dqn"), *probe("Counter"), "env.wrappers=[probes.Lottery]", "env.reseed_every=1"]
+    overrides.append(f"env.workers={workers}")
+    cli("train", *overrides, *sabotage(28), "hydra.run.dir=run")
     assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
 
 

@@ -132,7 +132,7 @@ class DecisionTransformer(Agent):
 
     def observe(self, step: Step) -> None:
         super().observe(step)
-        best = step.env_return[step.done].max(initial=float(self.policy.best_return))
+        best = step.env_return[step.env_done].max(initial=float(self.policy.best_return))
         self.policy.best_return.fill_(float(best))
 
     def learn(self, batch: Batch) -> Update:

@@ -21,7 +21,7 @@ class PPO(Agent):
     """Several epochs of clipped policy-gradient steps on each rollout."""
 
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
-    needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
+    needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)
     transient = ("clip", "entropy_bonus")
 
     def __init__(

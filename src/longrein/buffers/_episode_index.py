@@ -10,9 +10,9 @@ class EpisodeIndex(Stateful):
     def __init__(self, num_envs: int) -> None:
         self.starts = list(range(num_envs))  # the position at which each env's current episode began
 
-    def completed(self, step: Step, position: int) -> list[tuple[int, int]]:
+    def completed(self, step: Step, done: np.ndarray, position: int) -> list[tuple[int, int]]:
         """The first position and the length of each episode that `step`, stored at `position`, ends."""
-        stride, done, episodes = len(self.starts), step.done, []
+        stride, episodes = len(self.starts), []
         for row in np.flatnonzero(done | (step.time == 0)).tolist():
             env, here = row % stride, position + row
             if step.time[row] == 0:

@@ -18,7 +18,7 @@ from longrein.errors import LongreinError
 class Rollout(Buffer):
     """Yields `[num_envs, length]` steps each time that many have arrived."""
 
-    offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM)
+    offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM, Trait.ONE_POLICY)
 
     def __init__(self, context: Context, *, length: Count = 128) -> None:
         super().__init__(context, length * context.num_envs)
@@ -44,7 +44,7 @@ class Rollout(Buffer):
 
 
 class Episodes(Buffer):
-    """Yields whole episodes, `episodes` at a time, one to a row and padded at the end.
+    """Yields whole episodes, `episodes` or a multiple of that at a time, one to a row and padded at the end.
 
     With several envs, an episode that is under way during an update began under the policy before it.
     """
@@ -58,7 +58,7 @@ class Episodes(Buffer):
         self.waiting: list[tuple[int, int]] = []
 
     def add(self, step: Step) -> None:
-        self.waiting += self.index.completed(step, self.storage.added)
+        self.waiting += self.index.completed(step, step.done, self.storage.added)
         self.storage.add(step)
         if min(self.index.starts + [start for start, _ in self.waiting]) < self.storage.oldest:
             raise LongreinError(
@@ -67,9 +67,9 @@ class Episodes(Buffer):
             )
 
     def batches(self) -> Iterator[Batch]:
-        while len(self.waiting) >= self.episodes:
-            starts, lengths = np.array(self.waiting[: self.episodes]).T[:, :, None]
-            del self.waiting[: self.episodes]
+        if count := len(self.waiting) // self.episodes * self.episodes:  # A second batch would be stale.
+            starts, lengths = np.array(self.waiting[:count]).T[:, :, None]
+            del self.waiting[:count]
             time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
             positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
             yield self.storage.batch(positions % self.storage.capacity, time < lengths)._replace(fresh=True)

@@ -45,7 +45,7 @@ class Segment(Replay):
 
     def add(self, step: Step) -> None:
         storage = self.storage
-        completed = self.index.completed(step, storage.added)
+        completed = self.index.completed(step, step.env_done, storage.added)
         storage.add(step)
         if not completed and storage.oldest <= self.starts.min(initial=storage.oldest):
             return

@@ -72,8 +72,9 @@ class Storage:
             column[slots] = getattr(step, name)
         self.added += count
 
-    def done(self, slots: np.ndarray | slice) -> np.ndarray:
-        return self.columns["terminated"][slots] | self.columns["truncated"][slots]
+    def done(self, slots: np.ndarray | slice, prefix: str = "") -> np.ndarray:
+        """With the prefix `env_`, the env's own endings instead of those that are learned from."""
+        return self.columns[f"{prefix}terminated"][slots] | self.columns[f"{prefix}truncated"][slots]
 
     def batch(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
         """The steps at `[B, T]` slots, as tensors. `extras` are further fields of the batch, as arrays."""
@@ -105,7 +106,7 @@ class Storage:
         """All that is held, env by env, an episode at a time. An env's first and last may be parts of one."""
         for env in range(self.stride if self.added else 0):
             slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity
-            for part in np.split(slots, np.flatnonzero(self.done(slots[:-1])) + 1):
+            for part in np.split(slots, np.flatnonzero(self.done(slots[:-1], "env_")) + 1):
                 after = tree.apply(lambda leaf, part=part: leaf.read_next(part), self._observations)
                 now = tree.apply(lambda leaf, part=part: leaf.read(part), self._observations)
                 plain: dict[str, Any] = {name: column[part] for name, column in self.columns.items()}
@@ -116,7 +117,7 @@ class Storage:
         self._summed = self.added
         for block in np.unique(changed // _BLOCK).tolist():
             slots = slice(block * _BLOCK, (block + 1) * _BLOCK)
-            returns = self.columns["env_return"][slots][self.done(slots)]
+            returns = self.columns["env_return"][slots][self.done(slots, "env_")]
             self._block_sums[block] = self.columns["env_reward"][slots].sum(), len(returns), returns.sum()
         reward, episodes, returns = self._block_sums.sum(0).tolist()
         stats: dict[str, float] = {"size": self.size, "episodes": int(episodes)}
@@ -148,7 +149,8 @@ class Storage:
         it. Its last step then counts as truncated, so that no window or return runs across the gap."""
         slot = (self.added - self.stride) % self.capacity
         slots = slice(slot, slot + self.stride)
-        self.columns["truncated"][slots] |= starting & ~self.columns["terminated"][slots]
+        for prefix in ("", "env_"):
+            self.columns[f"{prefix}truncated"][slots] |= starting & ~self.columns[f"{prefix}terminated"][slots]
 
 
 def _columns(spaces: Spaces) -> dict[str, tuple[tuple[int, ...], Any]]:
@@ -161,4 +163,6 @@ def _columns(spaces: Spaces) -> dict[str, tuple[tuple[int, ...], Any]]:
         "env_action": (spaces.actions.shape, spaces.action.dtype),
         "env_reward": ((), np.float64),
         "env_return": ((), np.float64),
+        "env_terminated": ((), bool),
+        "env_truncated": ((), bool),
     }

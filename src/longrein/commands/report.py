@@ -58,6 +58,9 @@ def _figure(
         known = sorted({key for row in counted[0].standing.directory.rows() for key in row})
         raise ConfigError(f"No run has logged {metric}. The first has: {', '.join(known) or 'no rows'}.")
     figure, notes = curves.draw(drawn, metric)
+    shown = {id(curve.group) for curve in drawn}
+    if lacking := [f"{group.label} on {group.env}" for group in groups if group.counted and id(group) not in shown]:
+        notes.append(f"It was not logged by: {'; '.join(lacking)}.")
     return figure, " ".join([f"Curves: the mean of {metric} over seeds, with a 95% t band at each step.", *notes])
 
 

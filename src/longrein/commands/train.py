@@ -6,6 +6,7 @@ import yaml
 from hydra.types import RunMode
 
 from longrein.config.compose import Composer, has_launcher, is_sweep
+from longrein.errors import ConfigError
 
 
 def main(options: Namespace) -> None:
@@ -14,6 +15,8 @@ def main(options: Namespace) -> None:
     multirun = options.multirun or is_sweep(composed)
     if not multirun and composer.varies():
         composed = composer.compose()  # explains the commas
+    if options.cfg and multirun:
+        raise ConfigError("--cfg shows the config of one run. For a sweep's runs, use --dry-run.")
     if options.cfg:
         print(yaml.safe_dump(composer.config(), sort_keys=False, allow_unicode=True), end="")
     elif multirun or has_launcher(composed) or options.dry_run:

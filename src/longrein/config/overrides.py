@@ -10,7 +10,9 @@ from hydra.errors import HydraException
 from longrein.config import catalog
 from longrein.errors import ConfigError
 
-_TEXT_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint")  # commas and all
+# Their values are text, commas and digits and all.
+_TEXT_KEYS = {"hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint"}
+_TEXT_KEYS |= {"launcher.account", "launcher.qos"}
 _ENV_ID = re.compile(r"[\w:./-]+-v\d+")
 
 

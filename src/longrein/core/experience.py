@@ -23,12 +23,18 @@ class Step(NamedTuple):
     env_action: np.ndarray  # what the env received
     env_reward: np.ndarray  # what the env paid
     env_return: np.ndarray  # the episode's sum of `env_reward`, up to and including this step
+    env_terminated: np.ndarray  # what the env said, whatever a hook made of it
+    env_truncated: np.ndarray
     upcoming: Tree  # what the next action is chosen from: after an ending, the new episode's start
     info: Sequence[dict[str, Any]] = ()
 
     @property
     def done(self) -> np.ndarray:
         return self.terminated | self.truncated
+
+    @property
+    def env_done(self) -> np.ndarray:
+        return self.env_terminated | self.env_truncated
 
     def rows(self, which: slice) -> "Step":
         return Step._make([*tree.take(self[:-1], which), self.info[which]])

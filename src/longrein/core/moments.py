@@ -14,6 +14,8 @@ class RunningMoments(Stateful):
         self._squares = np.zeros(shape)
 
     def add(self, rows: np.ndarray) -> None:
+        if not self.count:  # Centred on 0, constant rows would leave a rounding error for a variance.
+            self.mean = self.mean + rows[0]
         before = rows - self.mean
         self.count += len(rows)
         self.mean = self.mean + np.add.reduce(before) / self.count
@@ -21,7 +23,7 @@ class RunningMoments(Stateful):
 
     @property
     def variance(self) -> np.ndarray:
-        return self._squares / self.count if self.count else np.ones_like(self._squares)
+        return np.maximum(self._squares, 0) / self.count if self.count else np.ones_like(self._squares)
 
 
 class ReturnScale(Stateful):

@@ -1,7 +1,9 @@
 """Checkpointing by default: an object's state is all its attributes that hold data."""
 
 import copy
-from collections import deque
+import functools
+import inspect
+from collections import defaultdict, deque
 from pathlib import PurePath
 from typing import Any, ClassVar
 
@@ -9,11 +11,14 @@ import gymnasium
 import numpy as np
 import torch
 
+from longrein.core.compiled import CompiledStep
+from longrein.core.schedules import Schedule
 from longrein.core.spaces import Spaces
 from longrein.errors import LongreinError
 
 _DATA = (type(None), bool, int, float, str, bytes, np.ndarray, np.generic, torch.Tensor)
-_SETTINGS = (Spaces, gymnasium.Space, PurePath, torch.device, torch.dtype, np.dtype)
+_SETTINGS: tuple[type, ...] = (Spaces, gymnasium.Space, PurePath, torch.device, torch.dtype, np.dtype)
+_SETTINGS += (type, functools.partial, np.ufunc, Schedule, CompiledStep)
 
 
 class Stateful:
@@ -38,7 +43,7 @@ class Stateful:
 
 
 def _is_setting(value: Any) -> bool:
-    return isinstance(value, _SETTINGS) or (callable(value) and not hasattr(value, "state_dict"))
+    return isinstance(value, _SETTINGS) or inspect.isroutine(value)
 
 
 def _capture(value: Any, where: str) -> Any:
@@ -52,7 +57,7 @@ def _capture(value: Any, where: str) -> Any:
         return {key: _capture(item, where) for key, item in value.items()}
     if type(value) in (list, tuple, deque, set):
         items = [_capture(item, where) for item in value]
-        return items if isinstance(value, deque) else type(value)(items)
+        return {"__deque__": items, "maxlen": value.maxlen} if isinstance(value, deque) else type(value)(items)
     raise LongreinError(
         f"{where} holds a value of type {type(value).__name__}, which a checkpoint cannot store. Keep it as "
         "plain data, give it state_dict and load_state_dict, or name the attribute in the class's `transient`."
@@ -69,14 +74,28 @@ def _restore(current: Any, saved: Any) -> Any:
         if current.shape != saved.shape or current.dtype != saved.dtype:
             return saved.to(current.device, copy=True)
         current.detach().copy_(saved)
-    elif isinstance(current, deque):
-        return deque(copy.deepcopy(saved), current.maxlen)
     elif isinstance(current, dict) and isinstance(saved, dict):
-        items = {key: _restore(current.get(key), item) for key, item in saved.items()}
+        made_on_demand = isinstance(current, defaultdict) and current.default_factory
+        items = {
+            key: _restore(current[key] if made_on_demand else current.get(key), item) for key, item in saved.items()
+        }
         current.clear()
         dict.update(current, items)
     elif isinstance(current, (list, tuple)) and type(saved) is type(current) and len(saved) == len(current):
         return type(current)(map(_restore, current, saved))
     else:
-        return copy.deepcopy(saved)
+        return _rebuild(saved)
     return current
+
+
+def _rebuild(saved: Any) -> Any:
+    """A value of which the constructor made no likeness."""
+    if isinstance(saved, (list, tuple)):
+        return type(saved)(map(_rebuild, saved))
+    if not isinstance(saved, dict):
+        return copy.deepcopy(saved)
+    if "__deque__" in saved:
+        return deque(_rebuild(saved["__deque__"]), saved["maxlen"])
+    if {"bit_generator", "state"} <= saved.keys():
+        return _restore(np.random.Generator(getattr(np.random, saved["bit_generator"])()), saved)
+    return {key: _rebuild(item) for key, item in saved.items()}

@@ -7,6 +7,7 @@ class Trait(Enum):
     """Each has the group that can offer it, and words for a message."""
 
     FRESH_TRAJECTORIES = "buffer", "fresh on-policy trajectories"
+    ONE_POLICY = "buffer", "batches that the current policy alone has played"
     WHOLE_EPISODES = "buffer", "whole episodes"
     UNBROKEN_STREAM = "buffer", "steps that run on across episodes"
     TRANSITIONS = "buffer", "replayed transitions"

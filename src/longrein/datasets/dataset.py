@@ -77,6 +77,8 @@ class Dataset:
             env_action=action,
             env_reward=reward,
             env_return=self.returns[rows],
+            env_terminated=flat.terminations[rows],
+            env_truncated=flat.truncations[rows],
             upcoming=after,
             info=[{}] * len(rows),
         )

@@ -42,7 +42,8 @@ class RunBuffer:
         episodes = []
         for part in storage.stretches():
             shown = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
-            whole = bool(part.time[0] == 0 and part.done[-1])
-            part.truncated[-1] |= ~part.terminated[-1]
-            episodes.append(Episode(shown, part.env_action, part.env_reward, part.terminated, part.truncated, whole))
+            whole = bool(part.time[0] == 0 and part.env_done[-1])
+            terminated, truncated = part.env_terminated, part.env_truncated
+            truncated[-1] |= ~terminated[-1]
+            episodes.append(Episode(shown, part.env_action, part.env_reward, terminated, truncated, whole))
         return episodes

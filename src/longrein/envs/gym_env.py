@@ -72,6 +72,8 @@ class GymEnv:
 
     def spaces(self) -> Spaces:
         """Make one env and read its spaces. Whatever goes wrong is the config's fault, and says so."""
+        if "FrozenLake" in self.id and self.kwargs.get("desc") and self.kwargs.get("map_name"):
+            raise ConfigError("FrozenLake ignores env.kwargs.map_name while there is a desc. Set env.kwargs.desc=null.")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

@@ -81,6 +81,20 @@ class WorkerEnvs:
         return results
 
 
+class _Share(LocalEnvs):
+    """A worker's envs, with the global generators of its process."""
+
+    def state(self) -> list[dict[str, Any]]:
+        first, *others = super().state()
+        return [first | {"generators": (random.getstate(), np.random.get_state())}, *others]
+
+    def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
+        restored = super().restore(states)
+        random.setstate(states[0]["generators"][0])
+        np.random.set_state(states[0]["generators"][1])
+        return restored
+
+
 def _start() -> tuple[subprocess.Popen, Connection]:
     ours, theirs = Pipe()
     command = [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
@@ -105,7 +119,7 @@ def serve(descriptor: int) -> None:
                     sys.path[:], recipe, seeds, reseed_every = arguments
                     random.seed(seeds[0])
                     np.random.seed(seeds[0])
-                    envs = LocalEnvs(cloudpickle.loads(recipe), seeds, reseed_every)
+                    envs = _Share(cloudpickle.loads(recipe), seeds, reseed_every)
                 pipe.send((None, None if method == "build" else getattr(envs, method)(*arguments)))
             except Exception as error:
                 pipe.send((f"{type(error).__name__}: {error}", traceback.format_exc()))

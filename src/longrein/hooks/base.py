@@ -76,6 +76,8 @@ class Hooks(Stateful):
             step = step._replace(
                 **{key: _fill(np.empty_like(getattr(step, key)), value, name, key) for key, value in changes.items()}
             )
+            if "terminated" in changes or "truncated" in changes:  # Nothing may run on across the env's reset.
+                step = step._replace(truncated=step.truncated | (step.env_done & ~step.terminated))
         return step
 
 

@@ -59,7 +59,7 @@ class RewardBaseline(Hook):
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any]:
         reward = step.reward - self.baseline
         self.sums = self.sums * (step.time > 0) + step.reward
-        for env in np.flatnonzero(step.done):
+        for env in np.flatnonzero(step.env_done):
             self.recent.append((float(self.sums[env]), int(step.time[env]) + 1))
             totals, lengths = zip(*self.recent, strict=True)
             self.baseline = sum(totals) / sum(lengths)

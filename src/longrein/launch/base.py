@@ -2,15 +2,14 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from longrein.errors import Interrupted, LongreinError
-from longrein.runs import files, locks, overview, session, survey
-from longrein.runs.console import Progress
+from longrein.runs import files, locks, session
 from longrein.runs.directory import RunDirectory
 
 log = logging.getLogger(__name__)
@@ -62,21 +61,11 @@ class Launcher:
                         job.directory.mark("failed", cause)
 
 
-def claim(root: Path, runs: Sequence[RunDirectory]) -> AbstractContextManager[None]:
+@contextmanager
+def claim(root: Path, runs: Sequence[RunDirectory]) -> Iterator[None]:
     """The runs count as queued for as long as the block lasts."""
-    for run in runs:
-        with files.writing(run.job_file):
-            run.job_file.write_text(f"local {os.path.relpath(root / _LOCK, run.path)}", encoding="utf-8")
-    return locks.held(root / _LOCK)
-
-
-def show(progress: Progress, jobs: Sequence[Job]) -> None:
-    """Bring the overall progress up to date."""
-    standings = survey.survey([job.directory for job in jobs])
-    steps = (min(each.summary.get("steps", 0), job.config["steps"]) for each, job in zip(standings, jobs, strict=True))
-    progress.show(sum(steps), overview.tally(standings))
-
-
-def overall_progress(jobs: Sequence[Job]) -> Progress:
-    done = sum(min(job.directory.summary().get("steps", 0), job.config["steps"]) for job in jobs)
-    return Progress(done, sum(job.config["steps"] for job in jobs))
+    with locks.held(root / _LOCK):
+        for run in runs:
+            with files.writing(run.job_file):
+                run.job_file.write_text(f"local {os.path.relpath(root / _LOCK, run.path)}", encoding="utf-8")
+        yield

@@ -16,8 +16,9 @@ import torch
 from longrein.config.footprint import buffer_bytes, cores_here
 from longrein.core.ranges import Count
 from longrein.errors import Interrupted, LongreinError
-from longrein.launch.base import Job, Launcher, claim, overall_progress, show
+from longrein.launch.base import Job, Launcher, claim
 from longrein.launch.supervisor import supervise
+from longrein.launch.watching import Overall
 from longrein.runs import survey
 
 log = logging.getLogger(__name__)
@@ -40,16 +41,16 @@ class Local(Launcher):
         if not self.wait:
             _detach(root, jobs)
             return
-        with claim(root, runs), closing(overall_progress(jobs)) as progress:
+        with claim(root, runs), closing(Overall(jobs)) as progress:
             due = 0.0
 
             def each_turn() -> None:
                 nonlocal due
                 if time.monotonic() >= due:
-                    show(progress, jobs)
+                    progress.refresh()
                     due = time.monotonic() + 1 + len(jobs) / 100
 
-            if received := supervise(runs, slots, each_turn):
+            if received := supervise(runs, slots, each_turn=each_turn):
                 raise Interrupted(received)
 
     def _slots(self, jobs: Sequence[Job]) -> list[dict[str, str]]:

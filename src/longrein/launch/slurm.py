@@ -7,31 +7,29 @@ import re
 import shlex
 import shutil
 import sys
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import submitit
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, StrictBool
 from submitit.core.utils import FailedJobError
 from submitit.slurm.slurm import _make_sbatch_string
 
 from longrein.config.footprint import buffer_bytes
 from longrein.core.ranges import Count, Natural
-from longrein.errors import ConfigError, Interrupted, LongreinError
-from longrein.launch.base import Job, Launcher, overall_progress, show
+from longrein.errors import ConfigError, LongreinError
+from longrein.launch.base import Job, Launcher
 from longrein.launch.slurm_job import PackedRuns
-from longrein.runs import files, slurm_queue
+from longrein.runs import files
 from longrein.runs.stop_signals import StopSignals
 
 log = logging.getLogger(__name__)
 
 _LARGEST_ARRAY = 1000  # SLURM's default MaxArraySize
 _PROCESS_BYTES = 3 * 2**30  # PyTorch with its CUDA libraries
-_SILENCE_SECONDS = 900
 
 
 def _minutes(limit: str) -> int:
@@ -81,7 +79,7 @@ class Slurm(Launcher):
     parallelism: Count = 256
     max_requeues: Natural = 100
     setup: _Lines = ()
-    sbatch: dict[_Line, bool | _Line] | None = None
+    sbatch: dict[_Line, StrictBool | _Line] | None = None
 
     def memory_per_run(self) -> float | None:
         return _bytes(self.memory) / self.pack if self.memory else None
@@ -101,8 +99,6 @@ class Slurm(Launcher):
         arrays = " ".join(dict.fromkeys(job.partition("_")[0] for job in ids))
         log.info(f"Submitted {_count(len(ids), 'job')} to SLURM. To cancel: scancel {arrays}")
         stop.raise_if_received()
-        if self.wait:
-            _wait(ids, jobs)
 
     def _submit(self, root: Path, jobs: Sequence[Job]) -> list[str]:
         executor = submitit.SlurmExecutor(_folder(root), max_num_timeout=self.max_requeues)
@@ -113,7 +109,7 @@ class Slurm(Launcher):
             paths = [[str(job.directory.path) for job in pack] for pack in array]
             try:
                 with _outside_any_allocation(), files.writing(_folder(root)):
-                    submitted = executor.map_array(PackedRuns(), paths)
+                    submitted = executor.map_array(PackedRuns(0.7 * self._warning_seconds), paths)
             except FailedJobError as error:
                 again = shlex.join(["longrein", "resume", str(root)])
                 advice = f"The runs are ready. Submit them with other settings: {again} launcher.KEY=VALUE"
@@ -123,6 +119,10 @@ class Slurm(Launcher):
                 for job in pack:
                     files.write_text(job.directory.job_file, f"slurm {slurm_job.job_id}")
         return ids
+
+    @property
+    def _warning_seconds(self) -> int:
+        return min(120, 15 * _minutes(self.time))
 
     def _packs(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         return [jobs[start : start + self.pack] for start in range(0, len(jobs), self.pack)]
@@ -142,11 +142,14 @@ class Slurm(Launcher):
             "cpus_per_task": self.cpus or max(sum(job.cpus for job in pack) for pack in packs),
             "mem": f"{math.ceil((_bytes(self.memory) if self.memory else needed) / 2**20)}M",
             "array_parallelism": self.parallelism,
-            "signal_delay_s": min(120, 15 * minutes),
+            "signal_delay_s": self._warning_seconds,
             "setup": list(self.setup) or None,
             "stderr_to_stdout": True,
             "additional_parameters": {name: value for name, value in ({"requeue": True} | flags).items() if value},
         }
+        has_gpu = self.gpus or set(_RIVALS["gpus_per_node"]) & set(flags)
+        if not has_gpu and any(job.config["device"].startswith("cuda") for job in jobs):
+            raise ConfigError("device=cuda, but the jobs ask for no GPU. Set launcher.gpus=1, or device=auto.")
         for ours, rivals in _RIVALS.items():
             if set(rivals) & set(flags):
                 parameters[ours] = None
@@ -159,25 +162,6 @@ _RIVALS = {
     "mem": ("mem_per_cpu", "mem_per_gpu"),
     "cpus_per_task": ("cpus_per_gpu",),
 }
-
-
-def _wait(ids: Sequence[str], jobs: Sequence[Job]) -> None:
-    """Until no job is in the queue, twice in a row: a job passes through an ended state when it is requeued."""
-    began = heard = time.monotonic()
-    empty = 0
-    with StopSignals() as stop, closing(overall_progress(jobs)) as progress:
-        while empty < 2:
-            due = time.monotonic() + min(1 + (time.monotonic() - began) / 30, 30)  # gentle on a shared controller
-            while time.monotonic() < due:
-                if stop.received:
-                    raise Interrupted(stop.received, "The jobs go on.")
-                time.sleep(0.1)
-            if (states := slurm_queue.states()) is not None:
-                heard = time.monotonic()
-                empty = 0 if any(slurm_queue.is_active(states.get(job)) for job in ids) else empty + 1
-                show(progress, jobs)
-            elif time.monotonic() - heard > _SILENCE_SECONDS:
-                raise LongreinError("squeue has not answered for 15 minutes. The jobs may go on: see longrein status.")
 
 
 @contextmanager

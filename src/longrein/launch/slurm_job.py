@@ -13,10 +13,13 @@ from longrein.runs.directory import RunDirectory
 class PackedRuns(Checkpointable):
     """All its state is in the runs' directories, so a requeued job just makes the same call again."""
 
+    def __init__(self, patience: float) -> None:
+        self.patience = patience
+
     def __call__(self, paths: Sequence[str]) -> None:
         runs = [RunDirectory(path) for path in paths]
         print("Working on", *paths, sep="\n  ", flush=True)
-        received = supervise(runs, [{}] * len(runs))
+        received = supervise(runs, [{}] * len(runs), self.patience)
         left = {run.summary().get("status") for run in runs} - {"finished"}
         if received and left - {"failed"}:
             if received == signal.SIGUSR2:  # The time limit is near: submitit's handler requeues the job.

@@ -1,5 +1,6 @@
 """Runs as child processes, so that none can harm another. This is all that a launched job does."""
 
+import math
 import os
 import signal
 import subprocess
@@ -18,11 +19,15 @@ _OUTPUT = "output.log"
 
 
 def supervise(
-    runs: Sequence[RunDirectory], slots: Sequence[Mapping[str, str]], each_turn: Callable[[], None] = lambda: None
+    runs: Sequence[RunDirectory],
+    slots: Sequence[Mapping[str, str]],
+    patience: float = math.inf,
+    each_turn: Callable[[], None] = lambda: None,
 ) -> int | None:
     """Work through the unfinished runs, one at a time in each slot, which holds extra environment variables.
 
-    A stop signal is passed on. Once every run has saved itself, its number is returned.
+    A stop signal is passed on. Once every run has saved itself, its number is returned. A run that takes
+    more than `patience` seconds over that is killed, and goes back to its last checkpoint.
     """
     waiting = deque(run for run in runs if not run.is_finished())
     busy: dict[int, tuple[RunDirectory, subprocess.Popen]] = {}
@@ -40,7 +45,11 @@ def supervise(
         finally:
             for _, process in busy.values():
                 process.terminate()
+            deadline = time.monotonic() + patience
             for _, process in busy.values():
+                while process.poll() is None and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                process.kill()
                 process.wait()
         return stop.received
 

@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from longrein.config.compose import Composer, amend, resolve
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
-from longrein.launch import choosing
+from longrein.launch import choosing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import console, overview, resuming, survey
@@ -100,8 +100,11 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> None:
                     run.update_record(overrides=job.overrides, name=name or None)
 
 
-def launch(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
+def launch(root: Path, jobs: Sequence[Job], launcher: Launcher, advice: str = "") -> None:
+    """A launcher that waits also waits for the runs that an earlier launch has in hand."""
     standings = survey.survey([job.directory for job in jobs])
+    if any(each.state == "unknown" for each in standings):
+        raise LongreinError("squeue does not answer, so some of these runs may still be queued. Try again later.")
     due = [job for job, each in zip(jobs, standings, strict=True) if each.state != "finished" and not each.in_hand]
     left_alone = f" ({overview.tally(standings)})" * (len(due) < len(jobs))
     log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
@@ -109,9 +112,10 @@ def launch(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
         if due:
             launcher.launch(root, due)
     except Interrupted as interruption:
-        advice = f"Check with: {_command('status', root)}" if launcher.remote else ""
-        advice = advice or f"Every run is saved. Continue with: {_command('resume', root)}"
-        raise Interrupted(interruption.signal, f"{interruption.detail} {advice}".strip()) from None
+        advice = advice or f"Continue with: {_command('resume', root)}"
+        raise Interrupted(interruption.signal, f"Every run is saved. {advice}") from None
+    if launcher.wait and ((launcher.remote and due) or any(each.in_hand for each in standings)):
+        watching.wait(jobs)
 
 
 def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: bool = False) -> None:

@@ -38,7 +38,7 @@ class _Batches:
             raise _Previewed
         sweep.freeze(jobs, planner.composer.origin)
         choosing.record(root, self._launcher)
-        sweep.launch(root, jobs, self._launcher)
+        sweep.launch(root, jobs, self._launcher, "To go on, repeat the command on this directory.")
         self.jobs += jobs
         return [_result(standing) for standing in survey.survey([job.directory for job in jobs])]
 
@@ -67,8 +67,10 @@ def tune(planner: Planner, launcher: Launcher, dry_run: bool) -> None:
     except _Previewed:
         print("Later batches depend on these runs' results.")
         return
-    except ValueError:  # Optuna has no best trial.
-        if not batches.jobs or any(job.directory.is_finished() for job in batches.jobs):
+    except ValueError as error:
+        if not batches.jobs:
+            raise ConfigError(f"The sweeper cannot search {' '.join(searched)}: {error}") from error
+        if any(job.directory.is_finished() for job in batches.jobs):  # Otherwise it only lacks a best trial.
             raise
     finished = [job for job in batches.jobs if job.directory.is_finished()]
     sweep.conclude(planner.root, batches.jobs, launcher, tolerated=bool(finished))

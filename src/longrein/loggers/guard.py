@@ -55,7 +55,9 @@ class GuardedLogger:
 def run_info(directory: RunDirectory, config: dict[str, Any], step: int) -> RunInfo:
     record, groups = directory.record(), config["groups"]
     typed = [item for item in record["overrides"] if _tells_runs_apart(key_of(item))]
-    group = " ".join([f"{groups['agent']} {config['env']['id']}", *typed])
+    group = " ".join(
+        [groups["agent"], *([] if groups["env"] == "gym" else [groups["env"]]), config["env"]["id"], *typed]
+    )
     name = record["name"] or f"{group} seed={config['seed']}"
     return RunInfo(directory.path, config, record["id"], name, group, step)
 

@@ -98,6 +98,8 @@ def _panel(axes: Axes, shown: Sequence[Curve], context: Sequence[Curve], labels:
         colour, dashes = _COLOURS[number % len(_COLOURS)], _DASHES[number % len(_DASHES)]
         marker = "o" if len(curve.steps) == 1 else None
         lines += axes.plot(curve.steps, curve.mean.value, color=colour, linestyle=dashes, linewidth=1.6, marker=marker)
+        if marker:
+            axes.vlines(curve.steps, curve.mean.low, curve.mean.high, color=colour, alpha=0.3, linewidth=5)
         axes.fill_between(curve.steps, curve.mean.low, curve.mean.high, color=colour, alpha=0.14, linewidth=0)
     # One scale for an env's panels. The band of two or three seeds can be so wide that it would flatten the curves.
     means = np.concatenate([curve.mean.value for curve in context])

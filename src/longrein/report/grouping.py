@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from longrein.runs.survey import Standing
 _CHOICES = ("agent", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL = ("device", "threads", "compile", "env.workers", "eval.every", "log.", "logger.", "checkpoint.")
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
+_PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
 _FEW_KEYS = 2
 
 Item = TypeVar("Item")
@@ -48,7 +50,7 @@ class Group:
     def returns(self) -> np.ndarray:
         return np.array([run.standing.summary["eval_return"] for run in self.counted], float)
 
-    @property
+    @cached_property
     def typed(self) -> list[str]:
         return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.standing.overrides]
 
@@ -56,10 +58,11 @@ class Group:
 def load(standing: Standing) -> Run:
     try:
         config = standing.directory.config()
-    except LongreinError as error:
-        return Run(Standing(standing.directory, "unreadable", {}, [], str(error)), {}, None)
-    choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
-    seed, settings = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
+        choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
+        seed, settings = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
+    except (LongreinError, LookupError, TypeError, AttributeError):
+        cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
+        return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
     return Run(standing, {key: text(value) for key, value in settings.items()}, seed)
 
 
@@ -67,8 +70,8 @@ def group(runs: Iterable[Run]) -> list[Group]:
     """Settings that should not change a result, such as the device, split a group only if its seeds repeat."""
     groups = []
     for alike in split([run for run in runs if run.settings], lambda run: _essentials(run.settings)):
-        done = [run.seed for run in alike if run.counts]
-        parts = [alike] if len(set(done)) == len(done) else split(alike, lambda run: frozenset(run.settings.items()))
+        distinct = len({run.seed for run in alike}) == len(alike)
+        parts = [alike] if distinct else split(alike, lambda run: frozenset(run.settings.items()))
         for part in parts:
             for same_seed in split(sorted(part, key=lambda run: not run.counts), lambda run: run.seed):
                 for run in same_seed[1:]:
@@ -107,19 +110,25 @@ def _name_groups(groups: Sequence[Group]) -> None:
     groups apart."""
     by_env = split(groups, lambda each: each.env)
     within = list(dict.fromkeys(key for on_env in by_env for key in _differing(on_env)))
-    varying = {*within, *(key for key in _differing(groups) if key in _CHOICES)}
+    varying = {*within, *(key for key in _differing(groups) if not key.startswith(_PER_ENV))}
     keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
-    shown = {id(each): [k for k in keys if len(keys) <= _FEW_KEYS or k in ("agent", *each.typed)] for each in groups}
+    shown: dict[int, dict[str, str | None]] = {}
+    for same_agent in split(groups, lambda each: each.settings["agent"]):
+        untyped = {key: {each.settings.get(key) for each in same_agent if key not in each.typed} for key in keys}
+        for each in same_agent:
+            own = [key for key in keys if len(keys) <= _FEW_KEYS or key == "agent" or key in each.typed]
+            agreed = [key for key in own if key in each.typed or len(untyped[key]) == 1]
+            shown[id(each)] = {key: each.settings.get(key) if key in agreed else "preset" for key in own}
 
     def label(each: Group) -> str:
-        words = [f"{key}={each.settings[key]}" for key in shown[id(each)] if key in each.settings]
+        words = [f"{key}={value}" for key, value in shown[id(each)].items() if value is not None]
         return " ".join(words) or f"agent={each.settings['agent']}"
 
     for on_env, key in itertools.product(by_env, sorted(within, key=lambda key: key not in _CHOICES)):
         for namesakes in split(on_env, label):
             if len({each.settings.get(key) for each in namesakes}) > 1:
                 for each in namesakes:
-                    shown[id(each)].append(key)
+                    shown[id(each)][key] = each.settings.get(key)
     for each in groups:
         each.label = label(each)
 

@@ -48,11 +48,11 @@ def across_envs(groups: Sequence[Group], ranges: Mapping[str, tuple[float, float
     """`ranges` holds the returns that score 0 and 1 on each env."""
     if len(ranges) < 2:
         return None
-    shown, data, lacking = [], [], 0
+    shown, data, lacking = [], [], []
     for method in split(groups, lambda group: group.label):
         scores = [_normalized(group.returns, *ranges[group.env]) for group in method if len(group.returns)]
         if len(scores) < len(ranges):
-            lacking += 1
+            lacking.append(method[0].label)
             continue
         estimate, runs = intervals.interquartile_mean(scores, np.random.default_rng(0)), sum(map(len, scores))
         shown.append([method[0].label, len(scores), runs, *_with_interval(_rounded(*estimate))])
@@ -64,7 +64,7 @@ def across_envs(groups: Sequence[Group], ranges: Mapping[str, tuple[float, float
         "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
         f"On each env, 0 and 1 are the lowest and highest evaluation in this report ({scales})."
     )
-    about += f" Groups left out, since they lack a finished run on some env: {lacking}." * bool(lacking)
+    about += f" Left out, for lack of a finished run on some env: {'; '.join(lacking)}." * bool(lacking)
     return Section(
         "aggregate",
         "Across envs",
@@ -81,7 +81,7 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
     for run in runs:
         standing, (env, label) = run.standing, names.get(id(run), (None, None))
         path, summary = _name(run, root), standing.summary
-        cause = f"It repeats {_name(run.repeats, root)}." if run.repeats else standing.error
+        cause = standing.error or (run.repeats and f"It repeats {_name(run.repeats, root)}.")
         final = summary["eval_return"] if standing.state == "finished" else None
         results = [summary.get("steps"), final, summary.get("train_seconds"), summary.get("exact")]
         data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause])

@@ -13,7 +13,8 @@ from longrein.reward_signals.base import RewardSignal
 
 class Extrinsic(RewardSignal):
     """The stored reward, optionally clipped to `[-clip, clip]` and then divided by the running standard
-    deviation of its discounted return. Both change what is learned from, never what is logged or stored."""
+    deviation of its discounted return, up to 10. Both change what is learned from, never what is logged or stored.
+    """
 
     needs = ()
 
@@ -31,4 +32,4 @@ class Extrinsic(RewardSignal):
 
     def reward(self, batch: Batch) -> Tensor:
         reward = batch.reward if self.clip is None else batch.reward.clamp(-self.clip, self.clip)
-        return reward if self.scale is None else reward / self.scale.deviation
+        return reward if self.scale is None else (reward / self.scale.deviation).clamp(-10, 10)

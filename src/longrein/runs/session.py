@@ -13,7 +13,7 @@ import torch
 from longrein import loop
 from longrein.config.building import build
 from longrein.core import randomness
-from longrein.errors import Interrupted, LongreinError, NonFiniteError
+from longrein.errors import ConfigError, Interrupted, LongreinError, NonFiniteError
 from longrein.loggers.guard import GuardedLogger
 from longrein.runs import console, files, resuming, tensor_files
 from longrein.runs.directory import BLANK_SUMMARY, Origin, RunDirectory
@@ -36,6 +36,8 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             if summary.get("status") == "finished" and config["steps"] <= summary["steps"]:
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['steps']:,}.")
                 return _announce(directory, summary)
+        elif (directory.path / "launcher.json").exists():
+            raise ConfigError(f"{directory.path} holds a sweep. Choose another directory for a single run.")
         else:
             directory.create(config, origin or Origin.here((), ()))
         checkpoint = resuming.load_checkpoint(directory)

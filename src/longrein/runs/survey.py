@@ -13,7 +13,8 @@ from longrein.runs.directory import RunDirectory
 
 @dataclass(frozen=True)
 class Standing:
-    """`state` is finished, running, queued, interrupted, failed, died, not started or unreadable."""
+    """`state` is finished, running, queued, interrupted, failed, died, not started or unreadable. It is
+    unknown while SLURM does not answer."""
 
     directory: RunDirectory
     state: str
@@ -23,7 +24,7 @@ class Standing:
 
     @property
     def in_hand(self) -> bool:
-        return self.state in ("running", "queued")
+        return self.state in ("running", "queued", "unknown")
 
 
 def find(root: Path) -> list[RunDirectory]:
@@ -38,8 +39,10 @@ def find(root: Path) -> list[RunDirectory]:
 
 def survey(directories: Sequence[RunDirectory]) -> list[Standing]:
     jobs = [_job_of(directory) for directory in directories]
-    queue = slurm_queue.states() if any(kind == "slurm" for kind, _ in jobs) else {}
-    return [_standing(directory, *job, queue or {}) for directory, job in zip(directories, jobs, strict=True)]
+    pairs = list(zip(directories, jobs, strict=True))
+    owners = {directory.job_file.stat().st_uid for directory, (kind, _) in pairs if kind == "slurm"}
+    queue = slurm_queue.entries(owners) if owners else {}
+    return [_standing(directory, *job, queue) for directory, job in pairs]
 
 
 def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
@@ -50,11 +53,11 @@ def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
 
 
 def _walk(folder: Path) -> Iterator[RunDirectory]:
-    if (folder / "run.json").is_file():
-        yield RunDirectory(folder)
-        return
     with os.scandir(folder) as entries:
         names = [entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+    if (folder / "run.json").is_file():
+        yield RunDirectory(folder)
+        names = [name for name in names if name not in ("wandb", "tensorboard")]
     for name in sorted(names, key=lambda name: (len(name) if name.isdigit() else 1000, name)):
         child = folder / name
         if not child.is_symlink() or (child / "run.json").is_file():  # Other links may form a loop.
@@ -69,25 +72,28 @@ def _job_of(directory: RunDirectory) -> tuple[str, str]:
     return kind, name
 
 
-def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, str]) -> Standing:
+def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, slurm_queue.Entry] | None) -> Standing:
     live = directory.is_live()  # before the summary is read, or a run that ends in between would seem to have died
     try:
         summary, overrides = directory.summary(), directory.record()["overrides"]
     except LongreinError as error:
         return Standing(directory, "unreadable", {}, [], str(error))
-    status, job_state = summary.get("status", "not started"), queue.get(job) if kind == "slurm" else None
-    launched = locks.is_held(directory.path / job) if kind == "local" else slurm_queue.is_active(job_state)
+    status, entry = summary.get("status", "not started"), queue.get(job) if queue and kind == "slurm" else None
+    launched = locks.is_held(directory.path / job) if kind == "local" else entry and entry.active
+    settled = status == "failed" and not (kind and _predates(directory.summary_file, directory.job_file))
     cause = None
     if status == "finished":
         state = status
-    elif live or (status == "running" and job_state == "RUNNING"):  # A lock may not show on another node.
+    elif live or (status == "running" and entry and entry.state == "RUNNING"):  # A lock may not show on another node.
         state = "running"
-    elif launched and (status != "failed" or _predates(directory.summary_file, directory.job_file)):
-        state = "queued"
+    elif kind == "slurm" and queue is None and not settled:
+        state, cause = "unknown", "(squeue does not answer)"
+    elif launched and not settled:
+        state, cause = "queued", entry and entry.obstacle and f"(SLURM holds it back: {entry.obstacle})"
     else:
         state, cause = "died" if status == "running" else status, summary.get("error")
-        if not cause and job_state:
-            cause = f"SLURM job {job} ended as {job_state}."
+        if not cause and entry:
+            cause = f"SLURM job {job} ended as {entry.state}."
         elif state == "died":
             cause = "Its process ended without a word."
     return Standing(directory, state, summary, overrides, cause)

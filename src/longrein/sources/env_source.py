@@ -66,6 +66,8 @@ class EnvSource(Source):
             env_action=env_action,
             env_reward=reward,
             env_return=self.returns + reward,
+            env_terminated=terminated,
+            env_truncated=truncated,
             upcoming=after if upcoming is None else self._seen(upcoming),
             info=info,
         )

@@ -35,7 +35,7 @@ def episodes(source: EnvSource, deterministic: bool = False) -> Iterator[Step]:
     """Whole episodes as they end, as rows in time order. Those already under way are skipped."""
     running: list[list[Step]] = [[] for _ in range(source.context.num_envs)]
     for step in steps(source, deterministic):
-        for env, (rows, done) in enumerate(zip(running, step.done, strict=True)):
+        for env, (rows, done) in enumerate(zip(running, step.env_done, strict=True)):
             rows.append(step.rows(slice(env, env + 1)))
             if done:
                 running[env] = []

@@ -1,0 +1,52 @@
+"""Following runs that other processes work on."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from longrein.errors import Interrupted, LongreinError
+from longrein.launch.base import Job
+from longrein.runs import overview, survey
+from longrein.runs.console import Progress
+from longrein.runs.stop_signals import StopSignals
+
+_SILENCE_SECONDS = 900
+
+
+class Overall(Progress):
+    """The progress of many runs together."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
+        super().__init__(
+            self._done([job.directory.summary() for job in jobs]), sum(job.config["steps"] for job in jobs)
+        )
+
+    def refresh(self) -> list[survey.Standing]:
+        standings = survey.survey([job.directory for job in self._jobs])
+        obstacles = dict.fromkeys(each.error for each in standings if each.in_hand and each.error)
+        self.show(self._done([each.summary for each in standings]), " ".join([overview.tally(standings), *obstacles]))
+        return standings
+
+    def _done(self, summaries: Sequence[dict]) -> int:
+        pairs = zip(summaries, self._jobs, strict=True)
+        return sum(min(summary.get("steps", 0), job.config["steps"]) for summary, job in pairs)
+
+
+def wait(jobs: Sequence[Job]) -> None:
+    """Until no run is in hand, twice in a row: a SLURM job passes through an ended state when it is requeued."""
+    began = heard = time.monotonic()
+    quiet = 0
+    with StopSignals() as stop, closing(Overall(jobs)) as progress:
+        while quiet < 2:
+            due = time.monotonic() + min(1 + (time.monotonic() - began) / 30, 30)  # gentle on a shared controller
+            while time.monotonic() < due:
+                if stop.received:
+                    raise Interrupted(stop.received, "The runs go on.")
+                time.sleep(0.1)
+            standings = progress.refresh()
+            quiet = 0 if any(each.in_hand for each in standings) else quiet + 1
+            if all(each.state != "unknown" for each in standings):
+                heard = time.monotonic()
+            elif time.monotonic() - heard > _SILENCE_SECONDS:
+                raise LongreinError("squeue has not answered for 15 minutes. The jobs may go on: see longrein status.")
