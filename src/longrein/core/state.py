@@ -52,7 +52,7 @@ def _capture(value: Any, where: str) -> Any:
     if hasattr(value, "state_dict"):
         return value.state_dict()
     if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
+        return {"__generator__": value.bit_generator.state}
     if isinstance(value, dict):
         return {key: _capture(item, where) for key, item in value.items()}
     if type(value) in (list, tuple, deque, set):
@@ -69,7 +69,7 @@ def _restore(current: Any, saved: Any) -> Any:
     if hasattr(current, "load_state_dict"):
         current.load_state_dict(saved)
     elif isinstance(current, np.random.Generator):
-        current.bit_generator.state = saved
+        current.bit_generator.state = saved["__generator__"]
     elif isinstance(current, torch.Tensor) and isinstance(saved, torch.Tensor):
         if current.shape != saved.shape or current.dtype != saved.dtype:
             return saved.to(current.device, copy=True)
@@ -96,6 +96,6 @@ def _rebuild(saved: Any) -> Any:
         return copy.deepcopy(saved)
     if "__deque__" in saved:
         return deque(_rebuild(saved["__deque__"]), saved["maxlen"])
-    if {"bit_generator", "state"} <= saved.keys():
-        return _restore(np.random.Generator(getattr(np.random, saved["bit_generator"])()), saved)
+    if "__generator__" in saved:
+        return _restore(np.random.Generator(getattr(np.random, saved["__generator__"]["bit_generator"])()), saved)
     return {key: _rebuild(item) for key, item in saved.items()}

@@ -79,6 +79,10 @@ class Scoreboard(Stateful):
             "weights_sha256": _digest(experiment.agent.learned_tensors()),
         }
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state | {"best": None})
+        self.best = state["best"]  # It is saved state itself, and stays so.
+
     def _crossed(self, every: int) -> bool:
         """Whether a multiple of `every`, or the end, has been reached since the last row."""
         clock = self._experiment.clock
