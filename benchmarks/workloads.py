@@ -25,12 +25,12 @@ class Workload:
 WARMUP, CAPACITY, TARGET_EVERY, EPSILON, SIGMA, LR = 500, 100_000, 250, 0.05, 0.1, 3e-4
 
 WORKLOADS = {
-    "ppo_cartpole": Workload("ppo", "CartPole-v1", 64, 256, 4096, 81_920, num_envs=8, rollout=128, epochs=4),
-    "ppo_halfcheetah": Workload("ppo", "HalfCheetah-v5", 64, 64, 2048, 10_240, rollout=2048, epochs=10),
-    "dqn_cartpole": Workload("dqn", "CartPole-v1", 64, 64, 1000, 5000),
-    "td3_pendulum": Workload("td3", "Pendulum-v1", 64, 128, 1000, 3000),
-    "td3_halfcheetah": Workload("td3", "HalfCheetah-v5", 256, 256, 600, 1200),
-    "sac_halfcheetah": Workload("sac", "HalfCheetah-v5", 256, 256, 600, 1200),
+    "ppo_cartpole": Workload("ppo", "CartPole-v1", 64, 256, 4096, 40_960, num_envs=8, rollout=128, epochs=4),
+    "ppo_halfcheetah": Workload("ppo", "HalfCheetah-v5", 64, 64, 2048, 6144, rollout=2048, epochs=10),
+    "dqn_cartpole": Workload("dqn", "CartPole-v1", 64, 64, 600, 3000),
+    "td3_pendulum": Workload("td3", "Pendulum-v1", 64, 128, 600, 1800),
+    "td3_halfcheetah": Workload("td3", "HalfCheetah-v5", 256, 256, 600, 600),
+    "sac_halfcheetah": Workload("sac", "HalfCheetah-v5", 256, 256, 600, 600),
     "dqn_pong": Workload("dqn", "ALE/Pong-v5", 0, 32, 600, 600, train_every=4),
-    "dt_halfcheetah": Workload("dt", "HalfCheetah-v5", 128, 64, 5, 20, rollout=20),
+    "dt_halfcheetah": Workload("dt", "HalfCheetah-v5", 128, 64, 3, 12, rollout=20),
 }

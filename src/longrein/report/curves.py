@@ -110,8 +110,9 @@ def _panel(axes: Axes, shown: Sequence[Curve], context: Sequence[Curve], labels:
     offline = {curve.group.settings["dataset"] != "[]" for curve in shown}
     unit = "Steps" if len(offline) > 1 else "Gradient steps" if True in offline else "Environment steps"
     axes.set(xlabel=unit, ylabel=quantity, xlim=(0, None), ylim=(low - margin, high + margin))
-    axes.set_title(textwrap.fill(printable(shown[0].group.env), 60, max_lines=2), fontsize=9, fontweight="bold", pad=4)
-    axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
+    title = textwrap.fill(printable(shown[0].group.env), 56, max_lines=2)
+    axes.set_title(title, fontsize=7.5 if len(title) > 40 else 10, pad=4)
+    axes.xaxis.set(major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), major_formatter=EngFormatter(sep=""))
     axes.grid(color="0.93", linewidth=0.6)
     axes.set_axisbelow(True)
     axes.legend(lines, map(_legend, shown), loc="upper left", bbox_to_anchor=(-0.14, -0.19))

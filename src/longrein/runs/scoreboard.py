@@ -49,7 +49,7 @@ class Scoreboard(Stateful):
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
         self.row_step, self.row_seconds = step, seconds()
-        return row | {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": round(speed, 1)}
+        return row | {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
 
     def settle(self) -> None:
         """Read all logged losses, which raises if one is not finite."""
