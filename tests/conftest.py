@@ -11,9 +11,14 @@ os.environ |= {
 }
 
 import functools
+import gc
 
 import pytest
 from helpers import OFFLINE, kind_for, probe, small, train
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks all of PyTorch.
 
 
 @pytest.fixture(autouse=True)

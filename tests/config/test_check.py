@@ -97,7 +97,9 @@ def test_the_command_line_beats_a_preset_which_beats_the_agent():
 
 def test_yaml_from_a_windows_editor(tmp_path):
     (tmp_path / "agent").mkdir()
-    text = (catalog.CONF / "agent/dqn.yaml").read_text().replace("double: false", "double: true")
+    text = "---\n# Für später\n" + (catalog.CONF / "agent/dqn.yaml").read_text().replace(
+        "double: false", "double: true"
+    )
     (tmp_path / "agent/mine.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert yaml.safe_load(cli("train", "agent=mine", "--config-dir", ".", "--cfg").out)["agent"]["double"] is True
     assert "  mine " in cli("list", "--config-dir", ".").out

@@ -39,7 +39,7 @@ _SINGLE_GROUPS = ("agent", "exploration", "buffer", "env", "logger")
 
 
 class _UsersFolder(FileConfigSource):
-    """Hydra's own would miss a `# @package` header behind a byte-order mark."""
+    """Hydra's own would miss a `# @package` header behind a byte-order mark, a comment or `---`."""
 
     @staticmethod
     def scheme() -> str:
@@ -48,9 +48,8 @@ class _UsersFolder(FileConfigSource):
     def load_config(self, config_path: str) -> Any:
         try:
             loaded = super().load_config(config_path)
-            loaded.header = self._get_header_dict(
-                Path(self.path, self._normalize_file_name(config_path)).read_text(encoding="utf-8-sig")
-            )
+            text = Path(self.path, self._normalize_file_name(config_path)).read_text(encoding="utf-8-sig")
+            loaded.header = self._get_header_dict("\n".join(re.findall(r"^# *@package .*", text, re.MULTILINE)[:1]))
             return loaded
         except (UnicodeDecodeError, OSError) as error:
             raise ConfigError(f"{config_path} in {self.path} is not a YAML mapping in UTF-8: {error}") from error
