@@ -70,7 +70,7 @@ def test_the_whole_grid(agent, experience):
         "reinforce": 3,
         "ppo": 3,
         "bc": 3,
-        "dqn": 18,
+        "dqn": 16,
         "ddpg": 18,
         "td3": 18,
         "sac": 20,

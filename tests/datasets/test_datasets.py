@@ -8,6 +8,7 @@ import minari
 import numpy as np
 import pytest
 from helpers import cli, probe, small, train
+from minari.data_collector import EpisodeBuffer
 from probes import Noise
 
 from longrein import datasets
@@ -71,22 +72,30 @@ def test_nothing_is_overwritten_unasked(experience):
     assert sorted(map(str, Path().glob("*/*"))) == ["mine/notes.txt", "out/data"]
 
 
-def minari_dataset(monkeypatch, observation="vector", data_format="hdf5", **options):
+def minari_dataset(monkeypatch, observation="vector", data_format="hdf5"):
     """One that Minari writes by itself."""
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("store").resolve()))
-    env = minari.DataCollector(
-        gymnasium.make("probes:Noise-v0", observation=observation, action="discrete"),
-        data_format=data_format,
-        **options,
-    )
+    env, episodes = gymnasium.make("probes:Noise-v0", observation=observation), []
     env.action_space.seed(0)
     for seed in range(3):
-        env.reset(seed=seed)
-        while not any(env.step(env.action_space.sample())[2:4]):
-            pass
+        shown, steps = [env.reset(seed=seed)[0]], []
+        while not steps or not any(steps[-1][2:]):
+            after, *results, _ = env.step(action := env.action_space.sample())
+            shown.append(after)
+            steps.append((action, *results))
+        columns = dict(
+            zip(
+                ("actions", "rewards", "terminations", "truncations"),
+                map(np.array, zip(*steps, strict=True)),
+                strict=True,
+            )
+        )
+        episodes.append(
+            EpisodeBuffer(observations=tree.apply(lambda *rows: np.stack(rows), *shown), infos={}, **columns)
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return env.create_dataset("lab/noise-v0")
+        return minari.create_dataset_from_buffers("lab/noise-v0", episodes, env, data_format=data_format)
 
 
 @pytest.mark.parametrize("observation", ["vector", "dict", "photo"])
