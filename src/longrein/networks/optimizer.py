@@ -77,7 +77,9 @@ class Optimizer(Stateful):
         self.mean.lerp_(gradient, 1 - _BETA1)
         self.square.lerp_(gradient.square(), 1 - _BETA2)
         first, second = (-torch.expm1(self.count * math.log(beta)) for beta in (_BETA1, _BETA2))
-        change = self.mean / (self.square.sqrt() * second.rsqrt() + self.eps) * (self._lr / first)
+        # Stacked, the two factors are worked out once. The compiler would otherwise do so for every weight.
+        step_size, unbias = torch.stack([self._lr / first, second.rsqrt()])
+        change = self.mean / (self.square.sqrt() * unbias + self.eps) * step_size
         self._flat.sub_(change + self._flat * (self._lr * self.weight_decay) if self.weight_decay else change)
 
 
