@@ -37,8 +37,10 @@ def filled(*overrides):
     """An experiment whose buffer is full of copies of its own first steps."""
     experiment = longrein.build([*overrides, "steps=1e9", "compile=false", "device=cpu", "buffer.warmup=0"])
     steps = Step.join([experiment.source.step() for _ in range(1000)])
-    while experiment.buffer.storage.added < experiment.buffer.storage.capacity:
-        experiment.buffer.add(steps)
+    buffer = experiment.buffer
+    while buffer.storage.added < buffer.storage.capacity:
+        buffer.add(steps)
+    buffer.rounds = buffer.storage.added // buffer.train_every  # The copies are owed no updates.
     return experiment
 
 

@@ -63,6 +63,26 @@ def test_replay_keeps_its_ratio_of_updates_to_steps():
     assert due == [0, 10, 5, 10]
 
 
+@pytest.mark.parametrize("envs", [1, 3])
+@pytest.mark.parametrize("count", [0, 1, 5, 40])
+def test_saved_observations_come_back_bit_for_bit(envs, count):
+    rng, storage = np.random.default_rng(count), Storage(context(num_envs=envs), 21)
+    for _ in range(count):
+        now, after = rng.choice(np.float32([0.0, -0.0, np.nan]), (2, envs, 1))
+        storage.add(Step.join([episode([0])] * envs)._replace(observation=now, next_observation=after))
+    restored = Storage(context(num_envs=envs), 21)
+    restored.load_state_dict(storage.state_dict())
+    assert restored.size == min(envs * count, 21)
+    for before, after in zip(storage.stretches(), restored.stretches(), strict=True):
+        assert before.observation.tobytes() == after.observation.tobytes()
+        assert before.next_observation.tobytes() == after.next_observation.tobytes()
+
+
+def test_only_the_last_next_observation_of_an_episode_is_saved():
+    storage = filled(Storage(context(), 10), episode([0] * 5), episode([0] * 3, 50))
+    assert storage.state_dict()["observations"][0]["next"].tolist() == [[5], [53]]
+
+
 def stacked_frames(rng, count, longest):
     """Steps of an env that stacks its last four frames."""
     while count > 0:

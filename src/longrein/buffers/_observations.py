@@ -19,7 +19,8 @@ _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
 class Pairs:
     """Both in full: the fastest way for small observations."""
 
-    def __init__(self, space: gymnasium.Space, capacity: int, reader: Callable[[], RingReader]) -> None:
+    def __init__(self, space: gymnasium.Space, capacity: int, num_envs: int, reader: Callable[[], RingReader]) -> None:
+        self._num_envs = num_envs
         self._readers = reader(), reader()
         self._now, self._next = (np.zeros((capacity, *(space.shape or ())), space.dtype) for _ in range(2))
 
@@ -39,10 +40,16 @@ class Pairs:
         return self._readers[after].take(self._next if after else self._now, added, slots)
 
     def save(self, size: int) -> dict[str, Any]:
-        return {"now": self._now[:size], "next": self._next[:size]}
+        """Most next observations are also the env's following observation. Only the others are saved."""
+        following = _as_bytes(self._now)[self._num_envs : size]
+        differs = np.ones(size, bool)
+        differs[: len(following)] = _as_bytes(self._next)[: len(following)] != following
+        return {"now": self._now[:size], "differs": differs, "next": self._next[:size][differs]}
 
     def load(self, state: dict[str, Any]) -> None:
-        self.write(0, state["now"], state["next"])
+        now, following = state["now"], state["now"][self._num_envs :]
+        self._now[: len(now)], self._next[: len(following)] = now, following
+        self._next[: len(now)][state["differs"]] = state["next"]
         for reader in self._readers:
             reader.forget()
 
@@ -134,13 +141,18 @@ def column(space: gymnasium.Space, capacity: int, context: Context, resident: bo
     reader = functools.partial(RingReader, context, resident)
     if is_image(space):
         return Frames(space, capacity, context.num_envs, context.spaces.frame_stack, reader())
-    return Pairs(space, capacity, reader)
+    return Pairs(space, capacity, context.num_envs, reader)
 
 
 def bytes_per_step(space: gymnasium.Space, frame_stack: int) -> float:
     size = math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
     stack = _stack(space, frame_stack)
     return size / stack * _SPARE_FRAMES + 16 * stack if is_image(space) else 2 * size
+
+
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    """A view with one item per row, which compares bit for bit: -0.0 is not 0.0, and NaN is NaN."""
+    return array.reshape(len(array), -1).view(f"V{array[0].nbytes}")[:, 0]
 
 
 def _stack(space: gymnasium.Space, frame_stack: int) -> int:
