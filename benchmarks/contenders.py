@@ -16,7 +16,8 @@ from workloads import CAPACITY, EPSILON, LR, SIGMA, TARGET_EVERY, WARMUP, WORKLO
 
 import longrein
 from longrein import loop
-from longrein.config.building import make_env
+from longrein.assembly.components import make_env
+from longrein.assembly.configs import resolve
 from longrein.config.compose import Composer
 
 
@@ -144,7 +145,7 @@ def time_floor(work, device, scratch):
 
 
 def _recipe(work):
-    return make_env(Composer(env_overrides(work)).config())
+    return make_env(resolve(Composer(env_overrides(work)).compose()))
 
 
 def _seconds(action, device):

@@ -12,7 +12,7 @@ import tempfile
 import time
 
 import longrein
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 OFF_POLICY = ["steps=400", "buffer.warmup=100", "buffer.train_every=2", "buffer.updates=1", "buffer.batch_size=32"]
 OFF_POLICY += ["exploration.random_steps=50"]

@@ -14,11 +14,12 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 
+from longrein.assembly.configs import resolve
 from longrein.config.compose import Composer
 
 
 def main(overrides):
-    config = Composer(overrides).config()
+    config = resolve(Composer(overrides).compose())
     name, agent, buffer = config["groups"]["agent"], config["agent"], config["buffer"]
     if name not in ("td3", "sac"):
         sys.exit("This compares agent=td3 and agent=sac.")

@@ -18,11 +18,12 @@ import torch
 
 import longrein
 from longrein import datasets, loop
+from longrein.assembly.configs import resolve
 from longrein.config.compose import Composer
 from longrein.core.experience import Step
 from longrein.datasets import Episode, minari_writing
-from longrein.runs import tensor_files
-from longrein.runs.directory import Origin, RunDirectory
+from longrein.store import tensor_files
+from longrein.store.directory import Origin, RunDirectory
 
 RNG = np.random.default_rng(0)
 
@@ -90,7 +91,7 @@ def loading(scratch):
 def commands(scratch):
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         summary = longrein.train(["steps=512", f"hydra.run.dir={scratch}/model"])
-    config, row = Composer([]).config(), RunDirectory(scratch / "model").rows()[-1]
+    config, row = resolve(Composer([]).compose()), RunDirectory(scratch / "model").rows()[-1]
     for number in range(1000):
         group, seed = divmod(number, 20)
         run, lr = RunDirectory(scratch / f"sweep/{number}"), (group + 1) / 1e4

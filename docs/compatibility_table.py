@@ -1,7 +1,7 @@
 """Prints the compatibility table of components.md from what the components declare. A test compares the two."""
 
+from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.config import catalog
-from longrein.config.compatibility import Part, Selection, conflicts
 from longrein.tables import Table
 
 KINDS = ("discrete", "continuous", "multi-discrete")

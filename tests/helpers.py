@@ -12,11 +12,13 @@ from gymnasium.spaces import Box, Discrete
 
 import longrein
 from longrein import loop
+from longrein.assembly.configs import resolve
 from longrein.cli import main
+from longrein.config.compose import Composer
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.spaces import Spaces
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 ON_POLICY, OFFLINE = ("reinforce", "vpg", "a2c", "ppo"), ("bc", "td3_bc", "iql", "dt")
 OFF_POLICY = ("dqn", "ddpg", "td3", "sac")
@@ -51,6 +53,10 @@ def small(agent, buffer=None, steps=120, offline=None):
 
 def sabotage(step, signal="SIGTERM"):
     return ["logger._target_=probes.Saboteur", f"logger.step={step}", f"logger.signal={signal}"]
+
+
+def checked(overrides):
+    return resolve(Composer(overrides).compose())
 
 
 def train(path, *overrides):

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import AGENTS, cli, kind_for, outcome, probe, sabotage, train, trained
+from helpers import AGENTS, checked, cli, kind_for, outcome, probe, sabotage, train, trained
 from torch._subclasses import FakeTensorMode
 
 import longrein
-from longrein.config import building
-from longrein.config.compose import Composer
+from longrein.assembly import components
 from longrein.core import tree
 from longrein.reward_signals import Signals
 
@@ -29,11 +28,13 @@ def test_an_update_stays_on_its_device_and_reads_no_value(agent, setting, experi
             source.buffer.add(step)
         batch = next(source.buffer.batches(), None)
 
-    meta, config = torch.device("meta"), Composer(overrides).config()
+    meta, config = torch.device("meta"), checked(overrides)
     context = replace(source.agent.context, device=meta, heads=source.signals.heads(meta))
     monkeypatch.setattr("longrein.networks.normalizer.Normalizer.publish", lambda self: None)
-    signals = Signals({name: building.instantiate(values, context) for name, values in config["reward_signal"].items()})
-    learner = building.make_agent(config, context)[0]
+    signals = Signals(
+        {name: components.instantiate(values, context) for name, values in config["reward_signal"].items()}
+    )
+    learner = components.make_agent(config, context)[0]
     mask = batch.mask  # Minibatches are drawn on the host, once for each rollout.
     batch = batch._make(tree.apply(lambda leaf: leaf.to(meta) if torch.is_tensor(leaf) else leaf, tuple(batch)))
     monkeypatch.setattr(torch.Tensor, "cpu", lambda self: mask if self is batch.mask and batch.fresh else self.item())

@@ -10,7 +10,7 @@ from helpers import cli, outcome, sabotage
 
 from longrein.cli import _parser
 from longrein.config import catalog
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

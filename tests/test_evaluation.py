@@ -5,8 +5,8 @@ from helpers import cli, probe, small, train
 
 import longrein
 from longrein.core import randomness
-from longrein.runs.directory import RunDirectory
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.store.directory import RunDirectory
 
 
 @pytest.mark.parametrize(("agent", "exploration"), [("ppo", "stochastic"), ("dqn", "noisy_net"), ("td3", "ou")])

@@ -19,16 +19,18 @@ __all__ = ["ConfigError", "LongreinError", "build", "load", "train"]
 def train(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Run or resume one experiment, as `longrein train` does, and return its summary."""
     from longrein.config.compose import Composer
+    from longrein.runs import starting
 
-    return Composer.from_arguments(overrides).train()
+    composer = Composer.from_arguments(overrides)
+    return starting.train(composer, composer.compose())
 
 
 def build(overrides: Sequence[str] = ()) -> "Experiment":
     """An experiment's parts, checked and built but not run, for a loop of your own. `threads` is left to you."""
-    from longrein.config import building
+    from longrein.assembly import building, configs
     from longrein.config.compose import Composer
 
-    return building.build(Composer.from_arguments(overrides).config())
+    return building.build(configs.resolve(Composer.from_arguments(overrides).compose()))
 
 
 def load(run_dir: str | Path, best: bool = False) -> "SavedPolicy":

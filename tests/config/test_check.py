@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import cli, probe, small, train
+from helpers import checked, cli, probe, small, train
 
 from longrein.config import catalog
-from longrein.config.compose import Composer
 
 
 @pytest.mark.parametrize(
@@ -86,11 +85,11 @@ def test_a_missing_extra_is_named(monkeypatch):
     ],
 )
 def test_input_as_people_type_it(typed, meant):
-    assert Composer([typed]).config() == Composer(meant.split()).config()
+    assert checked([typed]) == checked(meant.split())
 
 
 def test_the_command_line_beats_a_preset_which_beats_the_agent():
-    config = Composer(["agent=td3", "buffer.batch_size=7", "buffer=prioritized"]).config()
+    config = checked(["agent=td3", "buffer.batch_size=7", "buffer=prioritized"])
     assert (config["buffer"]["batch_size"], config["reward_signal"]["extrinsic"]["gamma"]) == (7, 0.98)
     assert list(config["groups"].values()) == ["td3", "gaussian", "prioritized", "pendulum", "none"]
 

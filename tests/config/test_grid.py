@@ -5,14 +5,14 @@ import functools
 import itertools
 
 import pytest
-from helpers import AGENTS, ON_POLICY, finish, probe
+from helpers import AGENTS, ON_POLICY, checked, finish, probe
 
+from longrein.assembly.building import build
+from longrein.assembly.check import check
+from longrein.assembly.compatibility import Part, Selection, conflicts
+from longrein.assembly.problems import Refusal
 from longrein.config import catalog
-from longrein.config.building import build
-from longrein.config.check import check
-from longrein.config.compatibility import Part, Selection, conflicts
 from longrein.config.compose import Composer, plain
-from longrein.config.problems import Refusal
 
 KINDS = ("discrete", "continuous", "multi-discrete")
 EXPLORATIONS, BUFFERS = (list(catalog.options(group)) for group in ("exploration", "buffer"))
@@ -58,13 +58,13 @@ def test_the_whole_grid(agent, experience):
     for (exploration, dataset), buffer, kind in itertools.product(settings, BUFFERS, KINDS):
         cell = {"agent": agent, "exploration": exploration, "buffer": buffer, "dataset": dataset}
         try:
-            checked = config(kind, cell)
+            valid = config(kind, cell)
         except Refusal as refusal:
             assert all(problem.fix for problem in refusal.problems), refusal
             fixes = dict(fix.split("=") for problem in refusal.problems for fix in problem.fix)
             assert config(kind, cell | fixes)["groups"] != cell  # That cell is trained in its own turn.
         else:
-            assert train_briefly(checked).agent.updates > 0, (cell, kind)
+            assert train_briefly(valid).agent.updates > 0, (cell, kind)
             trained += 1
     assert trained == {
         "reinforce": 3,
@@ -85,7 +85,7 @@ def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
     env = f"env={preset.removeprefix(f'{agent}_')}"
     offline = agent in ("bc", "td3_bc", "iql", "dt")
     pair = [f"agent={agent}", env, *([f"dataset={experience(env, steps=220)}"] if offline else [])]
-    run = train_briefly(Composer([*pair, "env.max_episode_steps=6"]).config())
+    run = train_briefly(checked([*pair, "env.max_episode_steps=6"]))
     usual, kind = catalog.agent_choices(agent), run.agent.context.spaces.actions.kind
     swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt"))
     for group in ("buffer",) if offline or agent in ON_POLICY else ("buffer", "exploration"):
@@ -98,5 +98,5 @@ def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
             if not conflicts(Selection(**parts, action_kind=kind, dataset=offline)):
                 swaps.append(f"{group}={name}")
     for swap in swaps:
-        assert train_briefly(Composer([*pair, "env.max_episode_steps=6", swap]).config()).agent.updates > 0, swap
+        assert train_briefly(checked([*pair, "env.max_episode_steps=6", swap])).agent.updates > 0, swap
     assert run.agent.updates > 0

@@ -8,7 +8,7 @@ import torch
 from longrein import LongreinError
 from longrein.core import randomness
 from longrein.core.state import Stateful
-from longrein.runs import tensor_files
+from longrein.store import tensor_files
 
 
 class Part(Stateful):

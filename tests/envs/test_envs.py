@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from helpers import cli, outcome, probe, small, train
+from helpers import checked, cli, outcome, probe, small, train
 from probes import ACTIONS, OBSERVATIONS, Noise
 
 import longrein
+from longrein.assembly.components import make_env
 from longrein.buffers.storage import Storage
-from longrein.config.building import make_env
-from longrein.config.compose import Composer
 from longrein.envs import GymEnv
 
 
@@ -59,7 +58,7 @@ def test_a_wrapper_that_learns_is_refused_with_what_replaces_it():
 
 @pytest.mark.parametrize("name", ["frozen_lake", "minigrid", "lunar_lander", "ant", "atari"])
 def test_an_env_is_restored_in_mid_episode(name):
-    recipe = make_env(Composer([f"env={name}", "env.max_episode_steps=12", "env.reseed_every=20"]).config())
+    recipe = make_env(checked([f"env={name}", "env.max_episode_steps=12", "env.reseed_every=20"]))
     actions, rng = recipe.spaces().actions, np.random.default_rng(0)
     plan = actions.to_env(actions.to_stored(actions.uniform(rng, 45)))[:, None]
     first, second = recipe.vector([7]), recipe.vector([7])

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import cli, outcome, probe, small, start, train, wait_until
 
-from longrein.runs import slurm_queue
-from longrein.runs.directory import RunDirectory
+from longrein.status import slurm_queue
+from longrein.store.directory import RunDirectory
 
 
 def slurm(*command):

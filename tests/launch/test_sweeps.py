@@ -7,7 +7,7 @@ import yaml
 from helpers import cli, outcome, probe, small, start, train, wait_until
 
 from longrein.launch import slurm
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 PLAIN = [*small("dqn", steps=60), *probe("Counter")]
 SWEEP = ["train", "-m", *PLAIN, "hydra.sweep.dir=sweep"]

@@ -7,7 +7,7 @@ import pytest
 from helpers import cli, outcome, probe, sabotage, small, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 PLAIN = [*small("dqn"), *probe("Noise")]
 

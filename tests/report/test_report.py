@@ -4,16 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import checked, cli
 
-from longrein.config.compose import Composer
 from longrein.report import curves
-from longrein.runs.directory import BLANK_SUMMARY, Origin, RunDirectory
+from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
 
 
 @functools.cache
 def config(*overrides):
-    return Composer(overrides).config()
+    return checked(overrides)
 
 
 def store(finals, *overrides, status="finished", first_seed=0):

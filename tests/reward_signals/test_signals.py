@@ -1,12 +1,24 @@
 import numpy as np
 import pytest
 import torch
-from helpers import OFF_POLICY, ON_POLICY, context, episode, filled, finish, kind_for, probe, small, train, weights
+from helpers import (
+    OFF_POLICY,
+    ON_POLICY,
+    checked,
+    context,
+    episode,
+    filled,
+    finish,
+    kind_for,
+    probe,
+    small,
+    train,
+    weights,
+)
 
 import longrein
+from longrein.assembly.building import build
 from longrein.buffers import Replay
-from longrein.config.building import build
-from longrein.config.compose import Composer
 from longrein.datasets.run_buffer import RunBuffer
 from longrein.reward_signals import RND, Curiosity, Extrinsic
 
@@ -18,7 +30,7 @@ def test_a_bonus_reaches_the_policy_and_strength_zero_leaves_no_trace(agent, set
     demonstrations = experience(*probe("Noise", action=kind_for(agent)))
 
     signals = ["reward_signal=[extrinsic,curiosity,rnd,gail]", f"reward_signal.gail.dataset={demonstrations}"]
-    config = Composer([*setting(agent, steps=48), *signals]).config()
+    config = checked([*setting(agent, steps=48), *signals])
     options = config["reward_signal"]
 
     def policy(**strengths):

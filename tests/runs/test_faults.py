@@ -12,8 +12,8 @@ import pytest
 import torch
 from helpers import AGENTS, apart, cli, outcome, probe, sabotage, small, start, train, wait_until
 
-from longrein.runs import tensor_files
-from longrein.runs.directory import RunDirectory
+from longrein.store import tensor_files
+from longrein.store.directory import RunDirectory
 
 PLAIN = [*small("dqn"), *probe("Noise")]
 

@@ -8,7 +8,7 @@ from helpers import cli
 
 import longrein
 from longrein import datasets
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import AGENTS, OFFLINE, apart, cli, kind_for, outcome, probe, sabotage, small, start, train, wait_until
 
 from longrein.config.compose import Composer
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 CLASSIC = {"discrete": ["env=cartpole"], "continuous": ["env=pendulum", "env.max_episode_steps=25"]}
 MUJOCO = ["env=ant", "env.max_episode_steps=25"]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from longrein.config.building import make_env
+from longrein.assembly.components import make_env
 from longrein.core import randomness, tree
 from longrein.datasets import Episode
 from longrein.datasets.minari_writing import write

@@ -7,11 +7,13 @@ from pathlib import Path
 import torch
 
 from longrein.errors import ConfigError
+from longrein.export import video
 from longrein.loggers import Wandb
-from longrein.loggers.guard import run_info
-from longrein.runs import console, files, video
-from longrein.runs.directory import RunDirectory
+from longrein.runs import console
+from longrein.runs.logger_guard import run_info
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.store import files
+from longrein.store.directory import RunDirectory
 
 
 def main(options: Namespace) -> None:

@@ -2,13 +2,14 @@
 
 from argparse import Namespace
 
-from longrein.config.building import make_env
+from longrein.assembly.components import make_env
 from longrein.datasets.minari_writing import write
 from longrein.datasets.run_buffer import RunBuffer
 from longrein.errors import ConfigError
-from longrein.runs import files, onnx_export
-from longrein.runs.directory import RunDirectory
+from longrein.export import onnx_export
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.store import files
+from longrein.store.directory import RunDirectory
 
 
 def main(options: Namespace) -> None:

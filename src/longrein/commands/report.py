@@ -9,7 +9,8 @@ import numpy as np
 
 from longrein.errors import ConfigError
 from longrein.report import curves, grouping, pages, results
-from longrein.runs import files, survey
+from longrein.status import survey
+from longrein.store import files
 
 _OUTPUTS = ("curves.png", "curves.pdf", "results.csv", "aggregate.csv", "runs.csv", "results.md", "report.html")
 

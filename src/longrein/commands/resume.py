@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from longrein.config.compose import amend
+from longrein.assembly.configs import amend
 from longrein.config.overrides import key_of
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Launcher
 from longrein.runs import session
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 
 def main(options: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from longrein.runs import overview, survey
+from longrein.status import overview, survey
 
 
 def main(options: Namespace) -> None:

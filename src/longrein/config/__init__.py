@@ -1,2 +1,1 @@
-"""From overrides to a checked config, and from that to components. Hydra is confined to this package and
-to `launch`."""
+"""Composing a config with Hydra."""

@@ -5,7 +5,6 @@ checked, and no global Hydra is set up that could clash with a caller's own.
 """
 
 import argparse
-import copy
 import difflib
 import functools
 import re
@@ -32,7 +31,7 @@ from omegaconf.errors import OmegaConfBaseException
 from longrein.config import catalog
 from longrein.config.overrides import key_of, tidy
 from longrein.errors import ConfigError, missing_extra
-from longrein.runs.directory import Origin, RunDirectory
+from longrein.store.directory import Origin
 
 _NOT_OF_A_RUN = ("hydra", "preset", "launcher", "cases")
 _SINGLE_GROUPS = ("agent", "exploration", "buffer", "env", "logger")
@@ -103,22 +102,6 @@ class Composer:
         """Whether an override has several values."""
         return any(item.is_sweep_override() for item in OverridesParser.create().parse_overrides(self.overrides))
 
-    def config(self) -> dict[str, Any]:
-        """The checked config of a single run."""
-        return resolve(self.compose())
-
-    def train(self, composed: DictConfig | None = None) -> dict[str, Any]:
-        """Run one experiment in this process."""
-        from longrein.runs.session import run
-
-        composed = self.compose() if composed is None else composed
-        if is_sweep(composed) or has_launcher(composed):
-            raise ConfigError("longrein.train runs one experiment, here. Start sweeps from the command line.")
-        config = resolve(composed)
-        with self.explained():
-            directory = RunDirectory(composed.hydra.run.dir)
-        return run(directory, config, self.origin)
-
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turn Hydra's errors into short ones."""
@@ -149,31 +132,13 @@ def has_launcher(composed: DictConfig) -> bool:
     return bool(composed.get("launcher")) or composed.hydra.runtime.choices["hydra/launcher"] != "basic"
 
 
-def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
-    """A composed config as plain, checked data. `machine` is passed on to the check."""
-    from longrein.config.check import check
-
-    hydra = composed.hydra
+def as_data(composed: DictConfig) -> dict[str, Any]:
+    """What belongs to the run itself, as plain data that has yet to be checked."""
     try:
         config = {str(key): plain(composed[key]) for key in composed if key not in _NOT_OF_A_RUN}
     except OmegaConfBaseException as error:
         raise _brief(error) from error
-    config["groups"] = {group: hydra.runtime.choices.get(group) for group in _SINGLE_GROUPS}
-    return check(config, typed={key_of(override) for override in hydra.overrides.task}, **machine)
-
-
-def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> dict[str, Any]:
-    """A stored config with overrides applied, checked again. Only `logger=` reads a config file."""
-    from longrein.config.check import check
-
-    config = copy.deepcopy(stored)
-    for name in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
-        if name not in catalog.options("logger"):
-            raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
-        if (chosen := catalog.read("logger", name))["_target_"] != config["logger"]["_target_"]:
-            config["logger"], config["groups"]["logger"] = chosen, name
-    apply_overrides(config, [item for item in overrides if key_of(item) != "logger"])
-    return check(config, **machine)
+    return config | {"groups": {group: composed.hydra.runtime.choices.get(group) for group in _SINGLE_GROUPS}}
 
 
 def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:

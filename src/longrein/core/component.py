@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from longrein.compiler.compiled import CompiledStep
 from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
-from longrein.core.compiled import CompiledStep
 from longrein.core.heads import Heads
 from longrein.core.means import Means
 from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
+from longrein.errors import LongreinError
 
 LayerFactory: TypeAlias = Callable[[int, int, bool], nn.Module]  # inputs, outputs, whether it is hidden
 _CPU = torch.device("cpu")
@@ -26,6 +27,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def plain_layer(inputs: int, outputs: int, hidden: bool) -> nn.Module:
     return nn.Linear(inputs, outputs)
+
+
+def _no_loader(run: str) -> Any:
+    raise LongreinError(f"This context cannot load {run}. Give it load_policy=longrein.load.")
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Context:
     window: int = 1  # the buffer's context length
     dataset_steps: int | None = None  # the size of the dataset, when learning offline
     compile: bool = False
+    load_policy: Callable[[str], Any] = _no_loader  # from a run's directory to its last policy
     name: str = ""  # tells apart the random streams of components of one group
 
     def tensors(self, arrays: Tree) -> Tree:

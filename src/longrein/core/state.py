@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from longrein.core.compiled import CompiledStep
+from longrein.compiler.compiled import CompiledStep
 from longrein.core.schedules import Schedule
 from longrein.core.spaces import Spaces
 from longrein.errors import LongreinError

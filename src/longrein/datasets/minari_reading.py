@@ -17,7 +17,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
 from longrein.datasets.dataset import Episode
 from longrein.errors import ConfigError, LongreinError, missing_extra
-from longrein.runs import files
+from longrein.store import files
 
 _FIELDS = Episode._fields[:5]
 

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from longrein.core.spaces import Spaces
 from longrein.datasets.dataset import Episode
 from longrein.errors import ConfigError, missing_extra
-from longrein.runs import files
+from longrein.store import files
 
 
 class Written(NamedTuple):

@@ -1,19 +1,19 @@
 """A run's buffer as episodes."""
 
+import pkgutil
 from pathlib import Path
 
 import numpy as np
 
 from longrein.buffers.storage import Storage
-from longrein.config import schema
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.spaces import Spaces
 from longrein.core.traits import Trait
 from longrein.datasets.dataset import Episode
 from longrein.errors import ConfigError
-from longrein.runs import tensor_files
-from longrein.runs.directory import RunDirectory
+from longrein.store import tensor_files
+from longrein.store.directory import RunDirectory
 
 
 class RunBuffer:
@@ -26,7 +26,7 @@ class RunBuffer:
         self.env_id: str | None = config["env"]["id"]
         self._num_envs = 1 if config["dataset"] else config["env"]["num_envs"]
         advice = f"Record its policy instead: longrein collect {path} --episodes 100 --out DIR"
-        if Trait.LASTING_STORE not in schema.locate(config["buffer"]["_target_"]).offers:
+        if Trait.LASTING_STORE not in pkgutil.resolve_name(config["buffer"]["_target_"]).offers:
             raise ConfigError(f"The run {path} is on-policy, and keeps no buffer to learn from. {advice}")
         if not (self._directory.checkpoint_file.exists() and self._directory.policy_file.exists()):
             raise ConfigError(f"The run {path} has no checkpoint, which is where its buffer would be.")

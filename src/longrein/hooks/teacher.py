@@ -24,10 +24,8 @@ class Teacher(Hook):
     transient = ("_layout",)
 
     def __init__(self, context: Context, *, run: Location) -> None:
-        import longrein
-
         super().__init__(context)
-        teacher, spaces = longrein.load(run), context.spaces
+        teacher, spaces = context.load_policy(run), context.spaces
         if not (
             same_space(teacher.spaces.layout, spaces.layout, bounds=False)
             and same_space(teacher.spaces.action, spaces.action, bounds=True)

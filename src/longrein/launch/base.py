@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from longrein.errors import Interrupted, LongreinError
-from longrein.runs import files, locks, session
-from longrein.runs.directory import RunDirectory
+from longrein.runs import session
+from longrein.store import files, locks
+from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 

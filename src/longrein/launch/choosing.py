@@ -6,13 +6,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from longrein.config import catalog, schema
+from longrein.assembly import schema
+from longrein.assembly.problems import Problem, Refusal
+from longrein.config import catalog
 from longrein.config.compose import apply_overrides, plain
 from longrein.config.overrides import key_of
-from longrein.config.problems import Problem, Refusal
 from longrein.errors import ConfigError
 from longrein.launch.base import Launcher
-from longrein.runs import files
+from longrein.store import files
 
 RECORD = "launcher.json"
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 import torch
 
-from longrein.config.footprint import buffer_bytes, cores_here
+from longrein.assembly.footprint import buffer_bytes, cores_here
 from longrein.core.ranges import Count
 from longrein.errors import Interrupted, LongreinError
 from longrein.launch.base import Job, Launcher, claim
 from longrein.launch.supervisor import supervise
 from longrein.launch.watching import Overall
-from longrein.runs import survey
+from longrein.status import survey
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,14 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, open_dict
 from tqdm import tqdm
 
-from longrein.config.compose import Composer, plain, resolve
+from longrein.assembly.configs import resolve
+from longrein.config.compose import Composer, plain
 from longrein.config.overrides import key_of, tidy
-from longrein.config.problems import text
 from longrein.errors import ConfigError
 from longrein.launch.base import Job, Launcher
-from longrein.runs import survey
-from longrein.runs.directory import RunDirectory
+from longrein.status import survey
+from longrein.store.differences import text
+from longrein.store.directory import RunDirectory
 
 _MOST_REFUSALS = 5
 

@@ -18,13 +18,13 @@ from pydantic import AfterValidator, BeforeValidator, StrictBool
 from submitit.core.utils import FailedJobError
 from submitit.slurm.slurm import _make_sbatch_string
 
-from longrein.config.footprint import buffer_bytes
+from longrein.assembly.footprint import buffer_bytes
 from longrein.core.ranges import Count, Natural
 from longrein.errors import ConfigError, LongreinError
 from longrein.launch.base import Job, Launcher
 from longrein.launch.slurm_job import PackedRuns
-from longrein.runs import files
 from longrein.runs.stop_signals import StopSignals
+from longrein.store import files
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from submitit.helpers import Checkpointable
 
 from longrein.launch.supervisor import supervise
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 
 class PackedRuns(Checkpointable):

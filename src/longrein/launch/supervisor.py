@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from longrein.errors import LongreinError
-from longrein.runs import files
-from longrein.runs.directory import RunDirectory
 from longrein.runs.stop_signals import StopSignals
+from longrein.store import files
+from longrein.store.directory import RunDirectory
 
 _OUTPUT = "output.log"
 

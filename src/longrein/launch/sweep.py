@@ -8,14 +8,16 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from longrein.config.compose import Composer, amend, resolve
+from longrein.assembly.configs import amend, resolve
+from longrein.config.compose import Composer
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
-from longrein.runs import console, overview, resuming, survey
-from longrein.runs.directory import Origin, RunDirectory
+from longrein.runs import console, resuming
+from longrein.status import overview, survey
+from longrein.store.directory import Origin, RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +30,8 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
         if not multirun:
             config = resolve(master, remote=launcher.remote, memory=launcher.memory_per_run())
             jobs = [Job(RunDirectory(master.hydra.run.dir), config, composer.overrides)]
-        elif master.hydra.runtime.choices["hydra/sweeper"] == "basic":
-            jobs = planner.jobs(planner.grid())
         else:
-            from longrein.launch.tuning import tune
-
-            return tune(planner, launcher, dry_run)
+            jobs = planner.jobs(planner.grid())
         root = planner.root if multirun else jobs[0].directory.path
         if multirun and RunDirectory(root).exists():
             raise ConfigError(f"{root} holds a single run. Choose another directory for the sweep.")

@@ -6,9 +6,9 @@ from contextlib import closing
 
 from longrein.errors import Interrupted, LongreinError
 from longrein.launch.base import Job
-from longrein.runs import overview, survey
 from longrein.runs.console import Progress
 from longrein.runs.stop_signals import StopSignals
+from longrein.status import overview, survey
 
 _SILENCE_SECONDS = 900
 

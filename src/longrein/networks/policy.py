@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from longrein.core.compiled import CompiledStep
+from longrein.compiler.compiled import CompiledStep
 from longrein.core.component import Context
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree

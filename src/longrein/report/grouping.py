@@ -9,10 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from longrein.config.differences import flatten
-from longrein.config.problems import text
 from longrein.errors import LongreinError
-from longrein.runs.survey import Standing
+from longrein.status.survey import Standing
+from longrein.store.differences import flatten, text
 
 _CHOICES = ("agent", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL = ("device", "threads", "compile", "env.workers", "eval.every", "log.", "logger.", "checkpoint.")

@@ -1,1 +1,1 @@
-"""A run on disk, and the process that works on it."""
+"""One process's work on a run, and the policy that it saves."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from longrein.runs import files
+from longrein.store import files
 
 _log = logging.getLogger("longrein")
 _LINE_EVERY_SECONDS = 10

@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 
-from longrein.config.differences import differences, flatten
-from longrein.config.problems import text
 from longrein.core import schedules
 from longrein.core.component import Context
 from longrein.errors import ConfigError, LongreinError
-from longrein.runs import tensor_files
-from longrein.runs.directory import RunDirectory
+from longrein.store import tensor_files
+from longrein.store.differences import differences, flatten, text
+from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from longrein.config.building import make_env
+from longrein.assembly.components import make_env
+from longrein.assembly.restored_policy import snapshot
 from longrein.core.state import Stateful
 from longrein.errors import NonFiniteError
 from longrein.evaluation import evaluate
 from longrein.loop import Experiment
-from longrein.runs.saved_policy import snapshot
 
 log = logging.getLogger(__name__)
 

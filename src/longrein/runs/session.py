@@ -11,14 +11,15 @@ import numpy as np
 import torch
 
 from longrein import loop
-from longrein.config.building import build
+from longrein.assembly.building import build
 from longrein.core import randomness
 from longrein.errors import ConfigError, Interrupted, LongreinError, NonFiniteError
-from longrein.loggers.guard import GuardedLogger
-from longrein.runs import console, files, resuming, tensor_files
-from longrein.runs.directory import BLANK_SUMMARY, Origin, RunDirectory
+from longrein.runs import console, resuming
+from longrein.runs.logger_guard import GuardedLogger
 from longrein.runs.scoreboard import Scoreboard
 from longrein.runs.stop_signals import StopSignals
+from longrein.store import files, tensor_files
+from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
 
 log = logging.getLogger(__name__)
 

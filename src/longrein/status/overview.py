@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from longrein.runs import survey
+from longrein.status import survey
 from longrein.tables import Table
 
 

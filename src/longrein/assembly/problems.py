@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from longrein.errors import ConfigError
+from longrein.store.differences import text
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,3 @@ class Refusal(ConfigError):
 def override(key: str, value: Any) -> str:
     """`key=value` as one would type it."""
     return f"{key}={text(value)}"
-
-
-def text(value: Any) -> str:
-    if isinstance(value, (list, tuple)):
-        return "[" + ",".join(map(text, value)) + "]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{text(item)}" for key, item in value.items()) + "}"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -9,14 +9,16 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
-from omegaconf import OmegaConf, open_dict, read_write
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from longrein.config.compose import Composer
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, LongreinError
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
-from longrein.runs import survey
+from longrein.runs import console
+from longrein.status import survey
 
 
 class _Previewed(Exception):
@@ -43,10 +45,13 @@ class _Batches:
         return [_result(standing) for standing in survey.survey([job.directory for job in jobs])]
 
 
-def tune(planner: Planner, launcher: Launcher, dry_run: bool) -> None:
+@console.notices()
+def tune(composer: Composer, master: DictConfig, dry_run: bool) -> None:
+    launcher = choosing.from_config(master)
+    planner = Planner(composer, master, launcher)
     if not launcher.wait:
         raise ConfigError("A tuner needs each batch's results to choose the next. Leave launcher.wait at true.")
-    master, parsed = planner.master, planner.parsed()
+    parsed = planner.parsed()
     # The sweeper would strip the quotes from values that it does not vary, so it never sees those.
     (fixed,) = BasicSweeper.split_arguments([item for item in parsed if not item.is_sweep_override()], None)[0]
     searched = [str(item.input_line) for item in parsed if item.is_sweep_override()]

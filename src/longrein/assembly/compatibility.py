@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from longrein.config import catalog, schema
-from longrein.config.problems import Problem, override
+from longrein.assembly import schema
+from longrein.assembly.problems import Problem, override
+from longrein.config import catalog
 from longrein.core.traits import Trait
 
 _STAND_IN_AGENTS = ("ppo", "dqn", "td3", "sac")

@@ -10,9 +10,9 @@ from typing import Any
 
 import psutil
 
+from longrein.assembly import schema
+from longrein.assembly.components import instantiate
 from longrein.buffers.storage import Storage
-from longrein.config import schema
-from longrein.config.building import instantiate
 
 
 def buffer_bytes(config: Mapping[str, Any]) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from longrein.errors import LongreinError
-from longrein.runs import files
+from longrein.store import files
 
 
 class DamagedFileError(LongreinError):

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from longrein.config import schema
-from longrein.config.building import instantiate
+from longrein.assembly import schema
+from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
 from longrein.loggers.base import Logger, RunInfo
-from longrein.runs.directory import RunDirectory
+from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 

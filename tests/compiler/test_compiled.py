@@ -3,8 +3,8 @@ import torch
 from helpers import AGENTS, apart, cli, finish, kind_for, outcome, probe, sabotage, small, train, trained, weights
 
 import longrein
-from longrein.core import compiler
-from longrein.runs.directory import RunDirectory
+from longrein.compiler import inductor
+from longrein.store.directory import RunDirectory
 
 SCHEDULED = "agent.lr=linear(1e-2,1e-3)"
 ALL_SIGNALS = "reward_signal=[extrinsic,curiosity,rnd,gail]"
@@ -17,11 +17,11 @@ def traces(monkeypatch):
 
     def interpret(step, arguments, examples):
         steps.append(step)
-        graph, state, rebuild = compiler.trace(step, arguments, examples)
+        graph, state, rebuild = inductor.trace(step, arguments, examples)
         return torch.no_grad()(lambda tensors: rebuild(iter(graph(*state, *tensors))))
 
-    monkeypatch.setattr(compiler, "compile_step", interpret)
-    monkeypatch.setattr(compiler, "obstacle", lambda device: None)
+    monkeypatch.setattr(inductor, "compile_step", interpret)
+    monkeypatch.setattr(inductor, "obstacle", lambda device: None)
     return steps
 
 

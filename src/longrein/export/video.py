@@ -8,10 +8,10 @@ from typing import Any
 
 import gymnasium
 
-from longrein.config.building import make_env
+from longrein.assembly.components import make_env
 from longrein.errors import ConfigError, LongreinError, missing_extra
-from longrein.runs import files
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.store import files
 
 _MOST_GIF_FRAMES = 1000  # A GIF is held in memory until it is complete.
 _FFMPEG = {"macro_block_size": 2, "ffmpeg_log_level": "error"}

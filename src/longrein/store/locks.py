@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from longrein.errors import ConfigError
-from longrein.runs import files
+from longrein.store import files
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,14 @@ import torch
 
 from longrein import datasets
 from longrein.agents import Agent
+from longrein.assembly import schema, settings
+from longrein.assembly.compatibility import Part, Selection, conflicts
+from longrein.assembly.footprint import memory_here
+from longrein.assembly.problems import Problem, Refusal, override
+from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.buffers import Buffer
 from longrein.buffers.storage import Storage
-from longrein.config import catalog, schema, settings
-from longrein.config.compatibility import Part, Selection, conflicts
-from longrein.config.footprint import memory_here
-from longrein.config.problems import Problem, Refusal, override
+from longrein.config import catalog
 from longrein.core.component import Context
 from longrein.envs import GymEnv
 from longrein.errors import LongreinError, missing_extra
@@ -124,7 +126,7 @@ class _Checker:
     def context(self, env: Part | None) -> Context | None:
         with self.noting():
             if env and "id" in env.options:
-                return Context(env.cls(**env.options).spaces(), env.options["num_envs"])
+                return Context(env.cls(**env.options).spaces(), env.options["num_envs"], load_policy=RestoredPolicy)
         return None
 
     def options_together(self, part: Part, context: Context) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from longrein.config.problems import text
-
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Values by dotted key."""
@@ -27,3 +25,12 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
                 yield from differences(before, after, f"{prefix}{key}.")
             elif before != after:
                 yield f"{prefix}{key}", text(before), text(after)
+
+
+def text(value: Any) -> str:
+    """A value as one would type it."""
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(text, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{text(item)}" for key, item in value.items()) + "}"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

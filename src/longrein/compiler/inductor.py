@@ -16,8 +16,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from longrein.core.cuda_graph import CudaGraph
-from longrein.core.shortcut import Shortcut
+from longrein.compiler.cuda_graph import CudaGraph
+from longrein.compiler.shortcut import Shortcut
 
 _THIN = 8  # A matrix product with a side this short costs more to call than to compute.
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from longrein.config.problems import Problem, override
+from longrein.assembly.problems import Problem, override
 
 REQUIRED = inspect.Parameter.empty
 

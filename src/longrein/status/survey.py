@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.runs import locks, slurm_queue
-from longrein.runs.directory import RunDirectory
+from longrein.status import slurm_queue
+from longrein.store import locks
+from longrein.store.directory import RunDirectory
 
 
 @dataclass(frozen=True)

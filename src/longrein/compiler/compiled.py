@@ -26,7 +26,7 @@ class CompiledStep:
         _flatten(arguments, tensors, layout)
         key = tuple(layout)
         if (program := self._programs.get(key)) is None:
-            from longrein.core.compiler import compile_step  # Importing the compiler takes seconds.
+            from longrein.compiler.inductor import compile_step  # Importing the compiler takes seconds.
 
             program = self._programs[key] = compile_step(self._step, arguments, tensors)
         return program(tensors)

@@ -16,8 +16,8 @@ from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.networks import Memory
-from longrein.runs import files
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.store import files
 
 
 class _EnvActions(nn.Module):

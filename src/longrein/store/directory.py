@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.runs import files, locks
+from longrein.store import files, locks
 
 BLANK_SUMMARY: dict[str, Any] = {
     "format_version": files.FORMAT_VERSION,

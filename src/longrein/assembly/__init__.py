@@ -1,0 +1,1 @@
+"""From a composed config to components: the one check, and building."""

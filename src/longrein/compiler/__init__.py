@@ -1,0 +1,1 @@
+"""Tracing, Inductor, CUDA graphs and fused kernels: the only package that touches PyTorch's private API."""

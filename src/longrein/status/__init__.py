@@ -1,0 +1,1 @@
+"""What state runs are in. Nothing heavy is imported here, so that `longrein status` is quick."""

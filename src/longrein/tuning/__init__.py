@@ -1,0 +1,1 @@
+"""Sweeps that choose their next runs from the results so far."""
