@@ -3,19 +3,34 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test lint
+PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.13
+
+.PHONY: run test lint test-versions test-oldest test-newest
 
 run: $(VENV)/.core
 	$(BIN)/python run.py $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
+	$(BIN)/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+
+# The tests on both ends of what pyproject.toml allows, each in an environment of its own.
+test-versions: test-oldest test-newest
+test-oldest: CHOICE := --python $(OLDEST_PYTHON)
+test-oldest: RESOLUTION := lowest-direct
+test-newest: CHOICE := --python $(NEWEST_PYTHON)
+test-newest: RESOLUTION := highest
+test-oldest test-newest: test-%: $(VENV)/.dev
+	$(BIN)/uv venv --clear $(CHOICE) $(VENV)/$*
+	$(BIN)/uv pip install --python $(VENV)/$* --resolution $(RESOLUTION) --editable '.[all,test]'
+	$(VENV)/$*/bin/pytest $(PYTEST_ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

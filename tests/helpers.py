@@ -2,6 +2,7 @@ import contextlib
 import io
 import multiprocessing
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -160,3 +161,19 @@ def window(signals, terminated=(), truncated=(), real=None):
     flags = [torch.isin(time, torch.tensor(indices, dtype=torch.long)) for indices in (terminated, truncated)]
     shown, mask = time.unsqueeze(-1).float(), time < (real or time.numel())
     return Batch(shown, time * 0, signals[..., 0], shown + 1, *flags, mask, signals=signals)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def leaves(value, place=()):
+    """Every entry of nested saved state, with its place."""
+    if isinstance(value, (dict, list, tuple)) and len(value):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        return {inner: leaf for key, part in parts for inner, leaf in leaves(part, (*place, key)).items()}
+    return {place: value}
+
+
+def hide(module):
+    sys.modules[module] = None

@@ -38,9 +38,6 @@ def test_an_update_stays_on_its_device_and_reads_no_value(agent, setting, experi
     mask = batch.mask  # Minibatches are drawn on the host, once for each rollout.
     batch = batch._make(tree.apply(lambda leaf: leaf.to(meta) if torch.is_tensor(leaf) else leaf, tuple(batch)))
     monkeypatch.setattr(torch.Tensor, "cpu", lambda self: mask if self is batch.mask and batch.fresh else self.item())
-    for optimizer in (part for owner in (learner, *signals.by_name.values()) for part in vars(owner).values()):
-        if isinstance(optimizer, longrein.networks.Optimizer):
-            optimizer._compiled = True  # The fused kernel has no meta version.
     with FakeTensorMode(allow_non_fake_inputs=True):
         for _ in range(2):
             result = learner.update(signals.label(batch))

@@ -3,7 +3,7 @@ import torch
 from helpers import AGENTS, apart, cli, finish, kind_for, outcome, probe, sabotage, small, train, trained, weights
 
 import longrein
-from longrein.compiler import inductor
+from longrein.compiler import compiled, inductor
 from longrein.store.directory import RunDirectory
 
 SCHEDULED = "agent.lr=linear(1e-2,1e-3)"
@@ -21,7 +21,7 @@ def traces(monkeypatch):
         return torch.no_grad()(lambda tensors: rebuild(iter(graph(*state, *tensors))))
 
     monkeypatch.setattr(inductor, "compile_step", interpret)
-    monkeypatch.setattr(inductor, "obstacle", lambda device: None)
+    monkeypatch.setattr(compiled, "obstacle", lambda device: None)
     return steps
 
 
@@ -51,12 +51,10 @@ def test_traced_steps_see_noisy_layers_and_priorities(extra, traces):
 def test_traced_signals_learn_what_eager_ones_do(setting, experience, traces):
     demonstrations = experience(*probe("Noise", action="discrete"))
     overrides = [*setting("ppo", steps=40), ALL_SIGNALS, f"reward_signal.gail.dataset={demonstrations}"]
-    compiled, eager = (
-        trained(*overrides, "reward_signal.gail.bottleneck=true", f"compile={on}") for on in (True, False)
-    )
-    assert_agree(compiled, eager)
+    traced, eager = (trained(*overrides, "reward_signal.gail.bottleneck=true", f"compile={on}") for on in (True, False))
+    assert_agree(traced, eager)
     for name, network in [("rnd", "predictor"), ("curiosity", "forward_model"), ("gail", "body")]:
-        found = [weights(getattr(run.signals.by_name[name], network)) for run in (compiled, eager)]
+        found = [weights(getattr(run.signals.by_name[name], network)) for run in (traced, eager)]
         torch.testing.assert_close(*found, atol=2e-3, rtol=1e-2)
 
 

@@ -138,12 +138,12 @@ def test_a_run_that_was_moved_to_an_awkward_path(stopped, whole):
 def test_a_newer_format_is_refused_and_left_alone(name, stopped):
     path = stopped.path / name
     if name.endswith(".json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     else:
-        torch.save({"format_version": 2}, path)
+        torch.save({"format_version": 99}, path)
     before = {file: file.read_bytes() for file in stopped.path.iterdir()}
     result = cli("resume", "run")
-    assert result.code == 1 and "format version 2" in result.err and "Upgrade" in result.err
+    assert result.code == 1 and "format version 99" in result.err and "Upgrade" in result.err
     assert before == {file: file.read_bytes() for file in stopped.path.iterdir()}
 
 

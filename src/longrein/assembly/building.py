@@ -12,6 +12,7 @@ from longrein import datasets
 from longrein.assembly import schema
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
 from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.compiler import compiled
 from longrein.core import randomness
 from longrein.core.clock import Clock
 from longrein.core.component import Context
@@ -74,8 +75,6 @@ def pick_device(name: str) -> torch.device:
 def _can_compile(config: Mapping[str, Any], device: torch.device) -> bool:
     if not config["compile"]:
         return False
-    from longrein.compiler.inductor import obstacle
-
-    if cause := obstacle(device):
+    if cause := compiled.obstacle(device):
         log.warning(f"compile=true, but the compiler does not work here ({cause}). Running eagerly instead.")
     return not cause

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from longrein.assembly.components import make_agent, make_hooks
+from longrein.assembly.stored import completed
 from longrein.core.component import Context
 from longrein.core.heads import Heads
 from longrein.core.spaces import Spaces
-from longrein.errors import ConfigError
+from longrein.core.state.strictly import MisfitError, entry, load_module
+from longrein.errors import ConfigError, LongreinError
 from longrein.evaluation import Player
 from longrein.loop import Experiment
 from longrein.store import tensor_files
@@ -36,7 +38,7 @@ class RestoredPolicy:
         if not path.exists():
             raise ConfigError(f"{directory.path} has no {path.name} yet.")
         saved = tensor_files.load(path)
-        self.config = directory.config()
+        self.config = completed(directory.config())
         if target_return is not None:
             if "target_return" not in self.config["agent"]:
                 raise ConfigError(f"agent={self.config['groups']['agent']} does not take a target return.")
@@ -48,10 +50,15 @@ class RestoredPolicy:
         context.clock.advance(self.step)
         observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
         self.hooks, context = make_hooks(observers, context)
-        self.hooks.load_state_dict(saved["hooks"])
         self.context = context
         self.network = make_agent(self.config, context)[0].policy.eval()
-        self.network.load_state_dict(saved["policy"])
+        try:
+            with entry("hooks"):
+                self.hooks.load_state_dict(saved["hooks"])
+            with entry("policy"):
+                load_module(self.network, saved["policy"])
+        except MisfitError as error:
+            raise LongreinError(f"{path} does not fit this code: {error}.") from error
 
     def player(self, count: int) -> Player:
         return Player(self.context, self.network, self.hooks, count)

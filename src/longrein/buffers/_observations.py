@@ -12,6 +12,7 @@ from torch import Tensor
 from longrein.buffers._ring_reader import RingReader
 from longrein.core.component import Context
 from longrein.core.spaces import is_image
+from longrein.core.state.strictly import put, require_entries, require_like
 
 _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
 
@@ -46,10 +47,14 @@ class Pairs:
         differs[: len(following)] = _as_bytes(self._next)[: len(following)] != following
         return {"now": self._now[:size], "differs": differs, "next": self._next[:size][differs]}
 
-    def load(self, state: dict[str, Any]) -> None:
-        now, following = state["now"], state["now"][self._num_envs :]
-        self._now[: len(now)], self._next[: len(following)] = now, following
-        self._next[: len(now)][state["differs"]] = state["next"]
+    def load(self, state: dict[str, Any], size: int) -> None:
+        require_entries(state, ["now", "differs", "next"])
+        put(self._now[:size], state["now"], "now")
+        following, differs = state["now"][self._num_envs :], state["differs"]
+        require_like(differs, np.empty(size, bool), "differs")
+        require_like(state["next"], self._next[: differs.sum()], "next")
+        self._next[: len(following)] = following
+        self._next[:size][differs] = state["next"]
         for reader in self._readers:
             reader.forget()
 
@@ -99,12 +104,17 @@ class Frames:
         ring = {"frames": self._frames[: self._pushed], "room": len(self._frames), "pushed": self._pushed}
         return {"now": self._now[:size], "next": self._next[:size], **ring}
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: dict[str, Any], size: int) -> None:
+        require_entries(state, ["now", "next", "frames", "room", "pushed"])
         self._frames = np.zeros((state["room"], self._frames.shape[1]), self._frames.dtype)
         self._pushed = state["pushed"]
         self._reader.forget()
-        for array, name in ((self._frames, "frames"), (self._now, "now"), (self._next, "next")):
-            array[: len(state[name])] = state[name]
+        for name, array in {
+            "frames": self._frames[: self._pushed],
+            "now": self._now[:size],
+            "next": self._next[:size],
+        }.items():
+            put(array, state[name], name)
 
     def _assemble(self, numbers: np.ndarray) -> np.ndarray:
         return self._frames.take(numbers % len(self._frames), 0).reshape(numbers.shape[:-1] + self._shape)

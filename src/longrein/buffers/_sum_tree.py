@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from longrein.core.state.strictly import put, require_entries
+
 _FAN_OUT = 32  # A level costs a few NumPy calls whatever its width, so a wide, shallow tree is fastest.
 
 
@@ -40,6 +42,7 @@ class SumTree:
         return {"weights": np.trim_zeros(self.weights, "b")}
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        require_entries(state, ["weights"])
         self.weights[:] = 0
-        self.weights[: len(state["weights"])] = state["weights"]
+        put(self.weights[: len(state["weights"])], state["weights"], "weights")
         self.set(np.arange(len(self.weights)), self.weights)

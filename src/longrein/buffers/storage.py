@@ -12,7 +12,7 @@ from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.spaces import Spaces
-from longrein.errors import LongreinError
+from longrein.core.state.strictly import MisfitError, entry, put, require_entries, require_like
 
 _BLOCK = 2048  # Statistics are summed per block of slots, and only changed blocks are summed again.
 
@@ -136,13 +136,18 @@ class Storage:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        require_entries(state, ["added", "capacity", "observations", "columns"])
         if state["capacity"] != self.capacity:
-            raise LongreinError("The dataset has changed in size since this run began. Put the old one back.")
+            raise MisfitError({"capacity": f"is {state['capacity']:,}, not {self.capacity:,}"})
         self.added, self._summed = state["added"], 0
-        for leaf, saved in zip(self._leaves, state["observations"], strict=True):
-            leaf.load(saved)
-        for name, column in self.columns.items():
-            column[: self.size] = state["columns"][name]
+        require_like(state["observations"], self._leaves, "observations")
+        for index, leaf in enumerate(self._leaves):
+            with entry(f"observations.{index}"):
+                leaf.load(state["observations"][index], self.size)
+        with entry("columns"):
+            require_entries(state["columns"], self.columns)
+            for name, column in self.columns.items():
+                put(column[: self.size], state["columns"][name], name)
 
     def _close_abandoned(self, starting: np.ndarray) -> None:
         """An env may start an episode without having ended the last, after a resume that could not restore

@@ -17,12 +17,16 @@ _OUTPUTS = ("curves.png", "curves.pdf", "results.csv", "aggregate.csv", "runs.cs
 
 def main(options: Namespace) -> None:
     found = {run.path: run for root in options.directories for run in survey.find(root)}
-    runs = [grouping.load(standing) for standing in survey.survey(list(found.values()))]
+    runs = grouping.load(survey.survey(list(found.values())))
     groups = grouping.group(runs)
     evaluations = [[curves.series(run, "eval/return") for run in group.counted] for group in groups]
     root = Path(os.path.commonpath([path.parent for path in found]))
     across = results.across_envs(groups, _ranges(groups, evaluations))
-    sections = [results.final_returns(groups), *filter(None, [across]), results.left_out(runs, groups, root)]
+    sections = [
+        results.final_returns(groups),
+        *filter(None, [across, results.caveats(groups, root)]),
+        results.left_out(runs, groups, root),
+    ]
     figure, caption = _figure(groups, evaluations, options.metric)
 
     outputs = {f"curves.{kind}": content for kind, content in figure.items()}

@@ -9,7 +9,10 @@ read has changed, and on small networks that costs as much as the step. A pure s
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from longrein.compiler import kernels
 
 
 class CompiledStep:
@@ -45,3 +48,13 @@ def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
             _flatten(value.values(), tensors, layout)
         else:
             layout.append(value)
+
+
+def obstacle(device: torch.device) -> str | None:
+    """Why nothing can be compiled here, if that is so. A real update is compiled, and checked."""
+    try:
+        trial = kernels.Trial(kernels.PUBLIC, device)
+        found, expected = trial.run(CompiledStep(trial.step)), kernels.Trial(kernels.PUBLIC, device).run()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    return None if torch.allclose(found, expected, atol=1e-4) else "a compiled update differs from the plain one"

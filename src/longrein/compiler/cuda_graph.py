@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from longrein.compiler import kernels
+
 _REHEARSALS = 3
 
 
@@ -13,7 +15,7 @@ class CudaGraph:
     so a resumed run, which records again, takes the same steps as one that never stopped."""
 
     def __init__(self, program: Callable[..., Sequence[Tensor]], state: list[Tensor], examples: list[Tensor]) -> None:
-        self._inputs = examples
+        self._inputs, self._kernels = examples, kernels.best(torch.device("cuda"))
         before, random_state = [tensor.clone() for tensor in state], torch.cuda.get_rng_state()
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
@@ -30,6 +32,6 @@ class CudaGraph:
 
     def run(self, tensors: list[Tensor]) -> list[Tensor]:
         if tensors:
-            torch._foreach_copy_(self._inputs, tensors)
+            self._kernels.copy(self._inputs, tensors)
         self._graph.replay()
         return [output.clone() for output in self._outputs]  # The next replay overwrites the originals.

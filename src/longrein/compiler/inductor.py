@@ -1,40 +1,50 @@
 """From a pure step to one program: trace it, hand the graph to Inductor, and on a GPU record a CUDA graph."""
 
+import copy
 import functools
-import hashlib
-import os
-import platform
+import logging
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._inductor import standalone_compile
 from torch._inductor.inductor_prims import force_stride_order
+from torch._inductor.utils import fresh_cache
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from longrein.compiler import cache
 from longrein.compiler.cuda_graph import CudaGraph
 from longrein.compiler.shortcut import Shortcut
+
+log = logging.getLogger(__name__)
 
 _THIN = 8  # A matrix product with a side this short costs more to call than to compute.
 
 
 def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[[list[Tensor]], Any]:
     """A function of the tensors among `arguments`, of which `examples` is the flat list."""
-    _choose_cache()
-    from torch._inductor import standalone_compile
-
+    folder = cache.prepare()
     examples = [example.clone() for example in examples]
     graph, state, rebuild = trace(step, arguments, examples)
     on_gpu = any(tensor.is_cuda for tensor in state + examples)
     options = {"deterministic": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
-    with torch.no_grad():
-        compiled = standalone_compile(
-            graph, [*state, *examples], dynamic_shapes="from_example_inputs", options={"config_patches": options}
-        )
+
+    @torch.no_grad()
+    def build() -> Any:
+        inputs: list[Any] = [*state, *examples]
+        settings = {"config_patches": options}
+        return standalone_compile(copy.deepcopy(graph), inputs, dynamic_shapes="from_example_inputs", options=settings)
+
+    try:
+        compiled = build()
+    except Exception:
+        with fresh_cache():
+            compiled = build()
+        log.warning(f"The compile cache holds a damaged file, so a step was compiled without it. Delete {folder}.")
     runner = CudaGraph(functools.partial(compiled, *state), state, examples) if on_gpu else Shortcut(compiled, state)
     return lambda tensors: rebuild(iter(runner.run(tensors)))
 
@@ -74,37 +84,6 @@ class _Undone(TorchDispatchMode):
         finally:
             with _disable_current_modes():
                 target.data.copy_(before)
-
-
-@functools.cache
-def obstacle(device: torch.device) -> str | None:
-    """Why nothing can be compiled here, if that is so."""
-    example = torch.ones(2, device=device)
-    try:
-        compile_step(torch.exp, (example,), [example])([example])
-    except Exception as error:
-        return f"{type(error).__name__}: {error}".strip().splitlines()[0]
-    return None
-
-
-def _choose_cache() -> None:
-    """PyTorch's default is a temporary folder, which the nodes of a cluster do not share. Compiled code is
-    specific to the processor, so each kind has a folder of its own."""
-    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
-
-    if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default_cache_dir()) != default_cache_dir():
-        return
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    features = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
-    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    folder = root / "longrein" / hashlib.sha256(features.encode()).hexdigest()[:8]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    if os.access(folder, os.W_OK):
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
 
 
 def _thin_product(*operands: Tensor) -> Any:

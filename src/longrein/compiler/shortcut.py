@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 from torch import Tensor
 from torch._inductor.output_code import CompiledFxGraph
@@ -26,8 +25,11 @@ class Shortcut:
             calls.append((graph.current_callable, given, list(outputs)))
             return outputs
 
-        with mock.patch.object(CompiledFxGraph, "__call__", watched):
+        CompiledFxGraph.__call__ = watched  # type: ignore[method-assign, assignment]
+        try:
             results = self._program(*state, *tensors)
+        finally:
+            CompiledFxGraph.__call__ = inner  # type: ignore[method-assign]
         if len(calls) == 1 and _identical(calls[0][1], state + tensors) and _identical(calls[0][2], results):
             kernel = calls[0][0]
             self.run = lambda tensors: kernel(state + tensors)

@@ -4,6 +4,7 @@ import torch
 
 from longrein.core import schedules
 from longrein.core.schedules import Schedule
+from longrein.core.state.strictly import require_same_layout
 
 
 class Clock:
@@ -34,4 +35,5 @@ class Clock:
         return {"step": self.step}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
+        require_same_layout(state, self.state_dict())
         self.advance(state["step"] - self.step)

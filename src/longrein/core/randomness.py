@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from longrein.core.state.strictly import entry, require_entries
+
 
 def stream(seed: int, name: str) -> np.random.Generator:
     """A generator that is independent of those of every other seed and name."""
@@ -37,11 +39,17 @@ class GlobalGenerators:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        random.setstate(state["python"])
-        np.random.set_state(state["numpy"])
-        torch.set_rng_state(state["torch"])
+        setters: dict[str, Any] = {
+            "python": random.setstate,
+            "numpy": np.random.set_state,
+            "torch": torch.set_rng_state,
+        }
+        require_entries(state, [*setters, "cuda"])
         if state["cuda"] is not None and torch.cuda.is_initialized():
-            torch.cuda.set_rng_state(state["cuda"])
+            setters["cuda"] = torch.cuda.set_rng_state
+        for name, set_state in setters.items():
+            with entry(name):
+                set_state(state[name])
 
 
 @contextmanager
@@ -54,3 +62,9 @@ def isolated(seed: int, name: str) -> Iterator[None]:
         yield
     finally:
         generators.load_state_dict(before)
+
+
+def were_drawn_from(python: Any, numpy: Any, seed: int) -> bool:
+    """Whether these states of `random` and `numpy.random` have moved since both were seeded with `seed`."""
+    _, key, position, *_ = np.random.RandomState(seed).get_state()
+    return python != random.Random(seed).getstate() or not np.array_equal(numpy[1], key) or numpy[2] != position

@@ -12,7 +12,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.traits import Trait
 from longrein.datasets.dataset import Episode
 from longrein.errors import ConfigError
-from longrein.store import tensor_files
+from longrein.store import migrations, tensor_files
 from longrein.store.directory import RunDirectory
 
 
@@ -36,7 +36,8 @@ class RunBuffer:
         self.spaces = Spaces.from_description(policy["spaces"])
 
     def episodes(self) -> list[Episode]:
-        state = tensor_files.load(self._directory.checkpoint_file)["experiment"]["buffer"]["storage"]
+        checkpoint = tensor_files.load(self._directory.checkpoint_file)
+        state = migrations.upgrade_checkpoint(checkpoint, self._directory.config())["experiment"]["buffer"]["storage"]
         storage = Storage(Context(self.spaces, self._num_envs), state["capacity"])
         storage.load_state_dict(state)
         episodes = []

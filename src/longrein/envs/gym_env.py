@@ -91,6 +91,12 @@ class GymEnv:
                 layer = layer.env
             return Spaces.of(env)
 
+    def modules(self) -> list[str]:
+        """Those that register the env and define it."""
+        maker = self._find().entry_point
+        home = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "func", maker).__module__
+        return [name for name in (self.id.rpartition(":")[0], home) if name]
+
     def _find(self) -> EnvSpec:
         module, _, name = self.id.rpartition(":")
         for registrar in [module, *(value for key, value in _REGISTRARS.items() if name.startswith(key))]:

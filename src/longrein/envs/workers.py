@@ -90,8 +90,9 @@ class _Share(LocalEnvs):
 
     def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
         restored = super().restore(states)
-        random.setstate(states[0]["generators"][0])
-        np.random.set_state(states[0]["generators"][1])
+        if generators := states[0].get("generators"):  # They are absent if the envs were shared out differently.
+            random.setstate(generators[0])
+            np.random.set_state(generators[1])
         return restored
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from longrein.compiler import kernels
 from longrein.core.component import Context
 from longrein.core.experience import Batch
 from longrein.core.ranges import Positive
@@ -39,11 +40,12 @@ class NoisyNet(Exploration):
     """The policy's fully connected layers carry noise, drawn anew for each action and each update."""
 
     needs = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS)
-    transient = ("_layers",)
+    transient = ("_layers", "_kernels")
 
     def __init__(self, context: Context, *, initial_sigma: Positive = 0.5, **shared: Any) -> None:
         super().__init__(context, **shared)
         self.initial_sigma = initial_sigma
+        self._kernels = kernels.best(context.device)
         self._layers: list[_NoisyLinear] = []
 
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
@@ -73,4 +75,4 @@ class NoisyNet(Exploration):
         buffers = [layer.noise for layer in self._layers]
         sizes = [len(buffer) for buffer in buffers]
         noise = self.noise(sum(sizes))
-        torch._foreach_copy_(buffers, noise.abs().sqrt().copysign(noise).split(sizes))
+        self._kernels.copy(buffers, noise.abs().sqrt().copysign(noise).split(sizes))

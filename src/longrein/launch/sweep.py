@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from omegaconf import DictConfig
+from tqdm import tqdm
 
 from longrein.assembly.configs import amend, resolve
+from longrein.assembly.stored import completed
 from longrein.config.compose import Composer
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
@@ -50,7 +52,7 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
     changes, launcher = [item for item in overrides if item not in settings], choosing.from_record(root, settings)
     jobs = []
     for run in runs:
-        config = RunDirectory.open(run.path).config()
+        config = completed(RunDirectory.open(run.path).config())
         if changes:
             config = amend(config, changes, remote=launcher.remote, memory=launcher.memory_per_run())
             resuming.require_same_experiment(run, config)
@@ -73,24 +75,33 @@ def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
 
 
 def freeze(jobs: Sequence[Job], origin: Origin) -> None:
-    """Write each run's config into its directory. Nothing is written if any directory holds another run."""
+    """Write each run's config into its directory. Nothing is written if any directory holds another run, or
+    one that could not go on with its new config."""
     existing = {
         each.directory.path: each for each in survey.survey([j.directory for j in jobs if j.directory.exists()])
     }
+    changed = set()
     for job in jobs:
         if standing := existing.get(job.directory.path):
             if job.directory.has_begun() or standing.in_hand:
                 resuming.require_same_experiment(job.directory, job.config)
-            if standing.in_hand and job.directory.config() != job.config:
-                raise ConfigError(f"{job.directory.path} is {standing.state}. Stop it before changing its config.")
+            if completed(job.directory.config()) != job.config:
+                changed.add(job.directory.path)
+                if standing.in_hand:
+                    raise ConfigError(f"{job.directory.path} is {standing.state}. Stop it before changing its config.")
+    unfinished = [
+        job for job in jobs if job.directory.path in changed and not job.directory.has_reached(job.config["steps"])
+    ]
+    if refusals := _rehearse(unfinished):
+        raise LongreinError(f"{_listed(refusals)}\nNothing was changed.")
     for job, name in zip(jobs, survey.varying([job.overrides for job in jobs]), strict=True):
         run, standing = job.directory, existing.get(job.directory.path)
-        if standing and (standing.in_hand or run.config() == job.config):
+        if standing and run.path not in changed:
             continue
         with run.locked():
             if not standing:
                 run.create(job.config, replace(origin, overrides=job.overrides, name=name or None))
-            elif standing.state != "finished" or job.config["steps"] > standing.summary["steps"]:
+            elif not run.has_reached(job.config["steps"]):
                 run.write_config(job.config)
                 if standing.state == "finished":
                     run.mark("interrupted")
@@ -104,6 +115,11 @@ def launch(root: Path, jobs: Sequence[Job], launcher: Launcher, advice: str = ""
     if any(each.state == "unknown" for each in standings):
         raise LongreinError("squeue does not answer, so some of these runs may still be queued. Try again later.")
     due = [job for job, each in zip(jobs, standings, strict=True) if each.state != "finished" and not each.in_hand]
+    if refusals := _rehearse(due):
+        due = [job for job in due if job.directory.path not in refusals]
+        if not due:
+            raise LongreinError(_listed(refusals))
+        log.warning(_listed(refusals))
     left_alone = f" ({overview.tally(standings)})" * (len(due) < len(jobs))
     log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
     try:
@@ -136,6 +152,22 @@ def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: boo
             f"{len(short)} of {len(jobs)} runs did not finish. Each one's train.log has its traceback. "
             f"To try them again: {_command('resume', root)}"
         )
+
+
+def _rehearse(jobs: Sequence[Job]) -> dict[Path, str]:
+    """Why each run that has begun could not go on. A launcher would only find out after it had marked the run."""
+    refusals = {}
+    for job in tqdm(jobs, "Checking checkpoints", unit="run", leave=False, disable=None, delay=1):
+        try:
+            resuming.rehearse(job.directory, job.config)
+        except LongreinError as error:
+            refusals[job.directory.path] = str(error)
+    return refusals
+
+
+def _listed(refusals: dict[Path, str]) -> str:
+    first, *others = refusals.values()
+    return first + f"\n{len(others)} more of the runs cannot go on either." * bool(others)
 
 
 def _command(name: str, root: Path) -> str:

@@ -67,8 +67,7 @@ class Critics(nn.Module):
 
     @property
     def _chain(self) -> list[tuple[Any, Any]]:
-        """Walking a ParameterList costs as much as a small layer does."""
-        return list(zip(self.weights._parameters.values(), self.biases._parameters.values(), strict=True))
+        return list(zip(self.weights, self.biases, strict=True))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """`[critics, B, outputs]`."""

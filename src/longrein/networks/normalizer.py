@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.core.moments import RunningMoments
+from longrein.core.state.strictly import entry, require_entries
 
 
 class Normalizer(nn.Module):
@@ -37,5 +38,7 @@ class Normalizer(nn.Module):
         return {"moments": self._moments.state_dict(), "published": self._published}
 
     def set_extra_state(self, state: dict) -> None:
-        self._moments.load_state_dict(state["moments"])
+        require_entries(state, ["moments", "published"])
+        with entry("moments"):
+            self._moments.load_state_dict(state["moments"])
         self._published = state["published"]

@@ -1,17 +1,18 @@
 """Gradient steps and target networks that can be part of a pure tensor step."""
 
 import copy
-import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from longrein.compiler import kernels
 from longrein.core.component import Context
 from longrein.core.state import Stateful
 from longrein.networks.normalizer import Normalizer
 
-_BETA1, _BETA2 = 0.9, 0.999
+_BETAS = (0.9, 0.999)
 
 
 class Optimizer(Stateful):
@@ -22,7 +23,7 @@ class Optimizer(Stateful):
     belong to one optimizer only, and must be on its device already. Gradients never reach `.grad`.
     """
 
-    transient = ("_parameters", "_flat", "_lr", "_one", "_max_norm", "_compiled")
+    transient = ("_parameters", "_flat", "_lr", "_one", "_max_norm", "_kernels")
 
     def __init__(
         self,
@@ -36,7 +37,7 @@ class Optimizer(Stateful):
         self._parameters = tuple(parameters)
         self._flat = nn.utils.parameters_to_vector(self._parameters).detach()
         nn.utils.vector_to_parameters(self._flat, self._parameters)
-        self._compiled = context.compile
+        self._kernels = kernels.PUBLIC if context.compile else kernels.best(context.device)
         self._lr = context.scheduled(lr)
         # Tensors, because PyTorch would convert a Python number anew in every step.
         self._one = torch.ones((), device=context.device)
@@ -45,42 +46,22 @@ class Optimizer(Stateful):
         self.count = torch.zeros((), device=context.device)
         self.mean, self.square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
 
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        """As in `torch.optim`, but only to be read."""
+        return [{"params": list(self._parameters)}]
+
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        gradient = torch._C._nn.flatten_dense_tensors([*torch.autograd.grad(loss, self._parameters)])
+        gradient = self._kernels.flatten(torch.autograd.grad(loss, self._parameters))
         excess = None
         if self._max_norm is not None:
             excess = torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_min_(self._one)
         self.count.add_(self._one)
-        if self._compiled:
-            self._adam(gradient if excess is None else gradient / excess)
-            return
-        torch._fused_adamw_(
-            [self._flat],
-            [gradient.contiguous()],
-            [self.mean],
-            [self.square],
-            [],
-            [self.count],
-            lr=self._lr,
-            beta1=_BETA1,
-            beta2=_BETA2,
-            weight_decay=self.weight_decay,
-            eps=self.eps,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=excess,
+        adam = kernels.Adam(
+            self._flat, self.mean, self.square, self.count, self._lr, _BETAS, self.eps, self.weight_decay
         )
-
-    def _adam(self, gradient: Tensor) -> None:
-        """What the fused kernel does, spelled out so that a compiler can fuse it with its neighbours."""
-        self.mean.lerp_(gradient, 1 - _BETA1)
-        self.square.lerp_(gradient.square(), 1 - _BETA2)
-        first, second = (-torch.expm1(self.count * math.log(beta)) for beta in (_BETA1, _BETA2))
-        # Stacked, the two factors are worked out once. The compiler would otherwise do so for every weight.
-        step_size, unbias = torch.stack([self._lr / first, second.rsqrt()])
-        change = self.mean / (self.square.sqrt() * unbias + self.eps) * step_size
-        self._flat.sub_(change + self._flat * (self._lr * self.weight_decay) if self.weight_decay else change)
+        self._kernels.adam(adam, gradient, excess)
 
 
 class Target(nn.Module):
@@ -94,6 +75,7 @@ class Target(nn.Module):
         self.network = twin.requires_grad_(False)
         self._own: list[Tensor] = list(twin.parameters())
         self._online: list[Tensor] = list(online.parameters())
+        self._kernels = kernels.best(self._own[0].device) if self._own else kernels.PUBLIC
         self.follow(1.0)
 
     def forward(self, *inputs: object) -> Tensor:
@@ -104,6 +86,6 @@ class Target(nn.Module):
         if self._own:
             with torch.no_grad():
                 if tau == 1:
-                    torch._foreach_copy_(self._own, self._online)
+                    self._kernels.copy(self._own, self._online)
                 else:
-                    torch._foreach_lerp_(self._own, self._online, tau)
+                    self._kernels.lerp(self._own, self._online, tau)

@@ -38,6 +38,8 @@ class Memory(Stateful):
 class Policy(nn.Module):
     """`forward` maps inputs to the deterministic action, in agent form."""
 
+    transient: ClassVar[tuple[str, ...]] = ("compiled",)
+
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder

@@ -5,18 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from longrein.errors import LongreinError
 from longrein.status.survey import Standing
+from longrein.store import migrations
 from longrein.store.differences import flatten, text
+from longrein.store.directory import RunDirectory
 
 _CHOICES = ("agent", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL = ("device", "threads", "compile", "env.workers", "eval.every", "log.", "logger.", "checkpoint.")
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
 _PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
+_PLAIN = ("eval.", "log.", "checkpoint.")
 _FEW_KEYS = 2
 
 Item = TypeVar("Item")
@@ -54,12 +57,38 @@ class Group:
         return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.standing.overrides]
 
 
-def load(standing: Standing) -> Run:
+def load(standings: Sequence[Standing]) -> list[Run]:
+    """If some runs have options that others of the same class lack, the earlier ones are given their defaults."""
+    configs = [_config(standing) for standing in standings]
+    sections = [section for config in configs for _, section in migrations.components(config)]
+    layouts = {(section["_target_"], frozenset(section)) for section in sections}
+    plain = {
+        frozenset(key for key in flatten(config) if key.count(".") < 2 and key.startswith(_PLAIN))
+        for config in configs
+        if config
+    }
+    if len(layouts) > len({target for target, _ in layouts}) or len(plain) > 1:
+        from longrein.assembly.stored import completed  # It imports the classes, and with them PyTorch.
+
+        for standing, config in zip(standings, configs, strict=True):
+            if config and standing.state != "unreadable":
+                RunDirectory.open(standing.directory.path)
+                config |= completed(config)
+    return list(map(_run, standings, configs))
+
+
+def _config(standing: Standing) -> dict[str, Any]:
     try:
-        config = standing.directory.config()
+        return standing.directory.config()
+    except (LongreinError, TypeError):
+        return {}
+
+
+def _run(standing: Standing, config: dict[str, Any]) -> Run:
+    try:
         choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
         seed, settings = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
-    except (LongreinError, LookupError, TypeError, AttributeError):
+    except (LookupError, TypeError, AttributeError):
         cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
         return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
     return Run(standing, {key: text(value) for key, value in settings.items()}, seed)

@@ -98,6 +98,27 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
     )
 
 
+def caveats(groups: Sequence[Group], root: Path) -> Section | None:
+    """What the counted runs differ in that no config shows."""
+    counted = [(group, run) for group in groups for run in group.counted]
+    versions: dict[str, dict[str, int]] = {}
+    for _, run in counted:
+        for file, digest in run.standing.code.items():
+            known = versions.setdefault(file, {})
+            known.setdefault(digest, len(known) + 1)
+    shown = []
+    for group, run in counted:
+        code = [(file, versions[file][digest], len(versions[file])) for file, digest in run.standing.code.items()]
+        notes = [f"Ran version {number} of {count} of {file}." for file, number, count in code if count > 1]
+        notes += [f"Not exact since {cause}." for cause in run.standing.summary.get("inexact_because", ())]
+        if notes:
+            shown.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
+    about = "These runs count above, but their own code was edited between them, or a resume was not exact."
+    return (
+        Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], shown)) if shown else None
+    )
+
+
 def _name(run: Run, root: Path) -> str:
     return str(run.standing.directory.path.relative_to(root))
 

@@ -81,7 +81,7 @@ class GAIL(LearnedSignal):
         return self.step(moves, expert, share, blend, self.noise(2, count, _CODE_SIZE) if self.bottleneck else None)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["checksum"] != self.checksum:
+        if state.get("checksum", self.checksum) != self.checksum:
             raise LongreinError("GAIL's demonstrations have changed since this run began. Put the old ones back.")
         super().load_state_dict(state)
 

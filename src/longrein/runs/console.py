@@ -3,8 +3,9 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from tqdm import tqdm
@@ -23,7 +24,18 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def notices(log_file: Path | None = None) -> Iterator[None]:
+def held_back() -> Iterator[list[logging.LogRecord]]:
+    """Keep the package's log for a file that must not be written yet."""
+    handler = BufferingHandler(sys.maxsize)
+    _log.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        _log.removeHandler(handler)
+
+
+@contextmanager
+def notices(log_file: Path | None = None, earlier: Iterable[logging.LogRecord] = ()) -> Iterator[None]:
     """Send the package's log to the terminal or, given one, to a file."""
     handler: logging.Handler = _Notices(logging.INFO)
     if not log_file and any(isinstance(other, _Notices) for other in _log.handlers):
@@ -33,6 +45,8 @@ def notices(log_file: Path | None = None) -> Iterator[None]:
             handler = logging.FileHandler(log_file, encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         handler.handleError = lambda record: None  # type: ignore[method-assign]  # A full disk is reported once.
+        for record in earlier:
+            handler.handle(record)
     level, propagate = _log.level, _log.propagate
     _log.addHandler(handler)
     _log.setLevel(logging.DEBUG)

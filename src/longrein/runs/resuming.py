@@ -1,88 +1,116 @@
-"""What may change between two processes of one run, and what it costs."""
+"""Whether a stored run can go on, and bringing its parts back. Nothing here writes to the disk."""
 
-import importlib.metadata
 import logging
-import platform
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import torch
-
-from longrein.core import schedules
-from longrein.core.component import Context
+from longrein.assembly import building
+from longrein.assembly.footprint import buffer_bytes, memory_here
+from longrein.assembly.stored import completed
+from longrein.core import randomness
+from longrein.core.state.strictly import MisfitError, entry, require_entries
 from longrein.errors import ConfigError, LongreinError
-from longrein.store import tensor_files
-from longrein.store.differences import differences, flatten, text
+from longrein.loop import Experiment
+from longrein.store import migrations, tensor_files
+from longrein.store.differences import differences
 from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
-_FREE = ("device", "threads", "compile", "logger", "checkpoint", "groups")
-_PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
-_PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid"}
+_FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.", "env.workers.")
+_ENTRIES = ("format_version", "experiment", "scoreboard", "rows", "seconds", "total", "conditions", "code", "inexact")
 
 
 def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> None:
-    stored = directory.config()
+    stored, reached = completed(directory.config()), directory.summary().get("steps", 0)
     lines = [
-        f"  {key}: {old} in the run, {new} now"
+        f"  {key}: {old} in the run, {new} now" + f", and it has reached {reached:,}" * (key == "steps")
         for key, old, new in differences(stored, config)
-        if key.partition(".")[0] not in _FREE and not (key == "steps" and config["steps"] > stored["steps"])
+        if not f"{key}.".startswith(_FREE) and not (key == "steps" and config["steps"] >= min(reached, stored["steps"]))
     ]
     if lines:
         advice = "Repeat its command, use `longrein resume`, or choose another directory."
         raise ConfigError("\n".join([f"{directory.path} holds a different experiment:", *lines, advice]))
 
 
-def load_checkpoint(directory: RunDirectory) -> dict[str, Any] | None:
-    """The newest checkpoint that can be read, or None for a run that has not begun."""
-    damage = []
-    for path in (directory.checkpoint_file, directory.previous_checkpoint_file):
-        if path.exists():
+class Checkpoint:
+    """The newest one that can be read. `content` is in today's format."""
+
+    def __init__(self, directory: RunDirectory, path: Path, content: dict[str, Any]) -> None:
+        self.directory, self.path = directory, path
+        with self.fitting():
+            with entry("experiment"):
+                self.content = migrations.upgrade_checkpoint(content, directory.config())
+            require_entries(self.content, _ENTRIES)
+
+    @classmethod
+    def find(cls, directory: RunDirectory, mapped: bool = False) -> "Checkpoint | None":
+        """None for a run that has not begun."""
+        damage: list[str] = []
+        for path in filter(Path.exists, (directory.checkpoint_file, directory.previous_checkpoint_file)):
             try:
-                checkpoint = tensor_files.load(path)
+                content = tensor_files.load(path, mapped)
             except tensor_files.DamagedFileError as error:
                 damage.append(str(error))
                 continue
             if damage:
                 log.warning(f"{damage[0]} Falling back to the checkpoint before it.")
-                directory.checkpoint_file.replace(directory.path / "checkpoint.damaged.pt")
-            return checkpoint
-    if damage or directory.rows():
-        cause = " ".join(damage) or f"{directory.checkpoint_file} is missing."
-        raise LongreinError(f"{cause} This run cannot be continued. To start over, choose another directory.")
-    return None
+            return cls(directory, path, content)
+        if damage or directory.rows() or directory.is_finished():
+            cause = " ".join(damage) or f"{directory.checkpoint_file} is missing."
+            raise LongreinError(f"{cause} This run cannot be continued. To start over, choose another directory.")
+        return None
+
+    def restore(self, experiment: Experiment, config: dict[str, Any], without: Iterable[str] = ()) -> None:
+        """The parts named in `without` are left as they were built."""
+        state = self.content["experiment"]
+        with self.fitting(), entry("experiment"):
+            size = experiment.buffer.context.dataset_steps
+            if size and (before := state["buffer"].get("storage", {}).get("capacity", size)) != size:
+                raise LongreinError(
+                    f"The dataset had {before:,} steps when {self.directory.path} began, and has {size:,} now. "
+                    "Put the old one back, or start a new run."
+                )
+            for key in self.directory.added_options(config):
+                _supply_setting(experiment, state, key)
+            experiment.load_state_dict(state | {name: getattr(experiment, name).state_dict() for name in without})
+        if experiment.clock.step > experiment.clock.total:
+            raise ConfigError(
+                f"{self.directory.path} has reached step {experiment.clock.step:,}. Ask for no fewer steps."
+            )
+
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        try:
+            yield
+        except MisfitError as error:
+            advice = "If a component of your own has changed, put it back as it was, or start a new run."
+            raise LongreinError(f"{self.path} does not fit this code: {error}. {advice}") from error
 
 
-def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
-    """All that must stay the same for a resume to be exact."""
-    cpu, device = f"cpu ({torch.backends.cpu.get_cpu_capability()})", context.device
-    found: dict[str, Any] = {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu}
-    found |= {"threads": config["threads"], "compile": context.compile, "python": platform.python_version()}
-    for module, package in _PACKAGES.items():
-        if module in sys.modules:
+def rehearse(directory: RunDirectory, config: dict[str, Any]) -> None:
+    """Raise if the run could not go on with `config`. It may be meant for another machine, so this uses the CPU,
+    leaves the envs out, and does not fill a buffer that is large for this one."""
+    if checkpoint := Checkpoint.find(directory, mapped=True):
+        here = config | {"device": "cpu", "compile": False, "env": config["env"] | {"workers": 0}}
+        with randomness.isolated(0, "caller"):
+            experiment = building.build(here)
             try:
-                found[package] = importlib.metadata.version(package)
-            except importlib.metadata.PackageNotFoundError:
-                continue
-    return found
+                checkpoint.restore(
+                    experiment, config, ["source", *["buffer"] * (buffer_bytes(here) > memory_here() / 8)]
+                )
+            finally:
+                experiment.source.close()
 
 
-def breaks_of_exactness(
-    checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any], total: int
-) -> Iterator[str]:
-    for name, before in checkpoint["conditions"].items():
-        if now.get(name, before) != before:
-            yield f"{name} changed from {text(before)} to {text(now[name])}"
-    if total != checkpoint["total"]:
-        stretched = [key for key, value in flatten(config).items() if _follows_total(value)]
-        if stretched:
-            yield f"steps grew from {checkpoint['total']:,} to {total:,}, which stretches {', '.join(stretched)}"
-
-
-def _follows_total(value: Any) -> bool:
-    try:
-        return isinstance(value, str) and schedules.parse(value).follows_total
-    except ValueError:
-        return False
+def _supply_setting(experiment: Experiment, state: dict[str, Any], key: str) -> None:
+    """An attribute that is named like an option which the run began without keeps the constructor's value."""
+    owner, _, option = key.rpartition(".")
+    group, _, name = owner.partition(".")
+    if component := experiment.components().get(owner.replace(".", "/", 1)):
+        saved = state[{"reward_signal": "signals", "hook": "hooks"}[group]]["by_name"][name] if name else state[group]
+        for attribute, value in component.state_dict().items():
+            if attribute.lstrip("_") == option:
+                saved.setdefault(attribute, value)

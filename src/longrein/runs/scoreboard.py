@@ -11,6 +11,7 @@ import torch
 from longrein.assembly.components import make_env
 from longrein.assembly.restored_policy import snapshot
 from longrein.core.state import Stateful
+from longrein.core.state.strictly import require_entries
 from longrein.errors import NonFiniteError
 from longrein.evaluation import evaluate
 from longrein.loop import Experiment
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 class Scoreboard(Stateful):
     """Decides from the step count alone when to evaluate and log, so that a resume changes no row."""
 
-    transient = ("_experiment", "_config", "_env", "_log_every", "_eval_every")
+    transient = ("_experiment", "_config", "_env", "_log_every", "_eval_every", "best")
 
     def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
         self._experiment, self._config, self._env = experiment, config, make_env(config)
@@ -44,7 +45,7 @@ class Scoreboard(Stateful):
         speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
         if self._crossed(self._eval_every):
             self._evaluate(each_step)
-            row |= {f"eval/{name}": value for name, value in self.evaluation.items()}
+            row |= self._evaluated()
         for prefix, component in experiment.components().items():
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
@@ -79,9 +80,21 @@ class Scoreboard(Stateful):
             "weights_sha256": _digest(experiment.agent.learned_tensors()),
         }
 
+    def final_row(self, row: dict[str, Any], each_step: Callable[[], None]) -> dict[str, Any]:
+        """The last row, for a run that was told to end at its step only after it was written."""
+        self._evaluate(each_step)
+        return row | self._evaluated()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"best": self.best}  # It is saved state itself, and stays so.
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state | {"best": None})
-        self.best = state["best"]  # It is saved state itself, and stays so.
+        require_entries(state, ["best"], optional=state)
+        super().load_state_dict({name: value for name, value in state.items() if name != "best"})
+        self.best = state["best"]
+
+    def _evaluated(self) -> dict[str, float]:
+        return {f"eval/{name}": value for name, value in self.evaluation.items()}
 
     def _crossed(self, every: int) -> bool:
         """Whether a multiple of `every`, or the end, has been reached since the last row."""

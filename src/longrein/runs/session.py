@@ -5,7 +5,8 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ import torch
 from longrein import loop
 from longrein.assembly.building import build
 from longrein.core import randomness
+from longrein.core.state.strictly import entry
 from longrein.errors import ConfigError, Interrupted, LongreinError, NonFiniteError
-from longrein.runs import console, resuming
+from longrein.runs import console, exactness, resuming
 from longrein.runs.logger_guard import GuardedLogger
 from longrein.runs.scoreboard import Scoreboard
 from longrein.runs.stop_signals import StopSignals
@@ -33,34 +35,37 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             directory.record()  # refuses a newer format
             if directory.has_begun():  # Until then there is nothing to lose, and a mistake may be corrected.
                 resuming.require_same_experiment(directory, config)
-            summary = directory.summary()
-            if summary.get("status") == "finished" and config["steps"] <= summary["steps"]:
+            if directory.has_reached(config["steps"]):
+                summary = directory.summary()
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['steps']:,}.")
                 return _announce(directory, summary)
         elif (directory.path / "launcher.json").exists():
             raise ConfigError(f"{directory.path} holds a sweep. Choose another directory for a single run.")
         else:
             directory.create(config, origin or Origin.here((), ()))
-        checkpoint = resuming.load_checkpoint(directory)
-        with (
-            console.notices(directory.log_file),
-            _threads(config["threads"]),
-            randomness.isolated(0, "caller"),
-        ):
-            session = _Session(directory, config, stop)
-            with session.recording_the_end():
-                session.start(checkpoint)
-                del checkpoint  # It may hold gigabytes.
+        with _threads(config["threads"]), randomness.isolated(0, "caller"), ExitStack() as resources:
+            session = _Session(directory, config, stop, resources)
+            with console.held_back() as notices:
+                resumed = session.resume()
+            with console.notices(directory.log_file, notices), session.recording_the_end():
+                session.start(resumed)
                 session.train()
             return _announce(directory, session.summary)
 
 
+class _Resumed(NamedTuple):
+    file: Path
+    rows: bytes
+
+
 class _Session:
-    def __init__(self, directory: RunDirectory, config: dict[str, Any], stop: StopSignals) -> None:
+    def __init__(
+        self, directory: RunDirectory, config: dict[str, Any], stop: StopSignals, resources: ExitStack
+    ) -> None:
         self.directory, self.config, self.stop = directory, config, stop
         self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []
-        self.resources = ExitStack()
+        self.resources, self._seconds_before = resources, 0.0
         self.logger: GuardedLogger | None = None
 
     @contextmanager
@@ -85,30 +90,48 @@ class _Session:
             if self.logger:
                 self.logger.close(self.summary)
 
-    def start(self, checkpoint: dict[str, Any] | None) -> None:
+    def resume(self) -> _Resumed | None:
+        """Bring a run that has begun back into memory. Nothing is written, so if this fails, nothing has changed."""
+        try:
+            if not (checkpoint := resuming.Checkpoint.find(self.directory)):
+                return None
+            self._build()
+            checkpoint.restore(self.experiment, self.config)
+        except Exception:
+            self.stop.raise_if_received()
+            raise
+        content = checkpoint.content
+        with checkpoint.fitting(), entry("scoreboard"):
+            self.scoreboard.load_state_dict(content["scoreboard"])
+        log.info(f"Resuming {self._title()} at step {self.clock.step:,} in {self.directory.path}")
+        self.inexact, self._seconds_before = content["inexact"], content["seconds"]
+        changes = exactness.breaks(content, self.circumstances, self.config)
+        for cause in [*changes, *self.experiment.source.losses] if self.clock.step else ():
+            log.warning(f"This resume is not bit-exact: {cause}.")
+            self.inexact.append(f"step {self.clock.step}: {cause}")
+        return _Resumed(checkpoint.path, content["rows"].tobytes())
+
+    def start(self, resumed: _Resumed | None) -> None:
         directory, config = self.directory, self.config
         directory.write_summary(self.summary)
         directory.write_config(config)
-        self.experiment = build(config)
-        self.resources.callback(self.experiment.source.close)
-        self.clock = self.experiment.clock
-        self.scoreboard = Scoreboard(self.experiment, config)
-        self.conditions = resuming.conditions(config, self.experiment.agent.context)
-        directory.update_record(versions=self.conditions)
-        groups = config["groups"]
-        what = f"{groups['agent']} on {config['env']['id']} (seed {config['seed']}, {self.conditions['device']})"
-        if checkpoint:
-            log.info(f"Resuming {what} at step {checkpoint['experiment']['clock']['step']:,} in {directory.path}")
-            self._restore(checkpoint)
+        if resumed:  # Go back to the checkpoint on disk too: what was written after it will be written again.
+            if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
+                directory.checkpoint_file.replace(directory.path / "checkpoint.damaged.pt")
+            self._write_rows(resumed.rows)
         else:
-            log.info(f"Training {what} for {self.clock.total:,} steps in {directory.path}")
-        with randomness.isolated(0, "logger"):
-            self.logger = GuardedLogger(directory, config, self.clock.step)
-        self._began = time.monotonic() - (checkpoint["seconds"] if checkpoint else 0.0)
+            self._build()
+            log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
+        directory.update_record(versions=self.circumstances["conditions"], code=self.circumstances["code"])
+        self._began = time.monotonic() - self._seconds_before
         self._next_show = self._next_summary = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
-        if not checkpoint:
+        if not resumed:
             self._checkpoint()
+        elif self.clock.step == self.clock.total == self.scoreboard.row_step:
+            self._evaluate_last_row()
+        with randomness.isolated(0, "logger"):
+            self.logger = GuardedLogger(directory, config, self.clock.step)
 
     def train(self) -> None:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
@@ -131,6 +154,7 @@ class _Session:
             ) from error
         self._show()
         self._checkpoint()
+        self.directory.previous_checkpoint_file.unlink(missing_ok=True)
         if not self.experiment.agent.updates:
             log.warning("The agent was never updated: the run ended before the buffer had a batch. Raise steps.")
 
@@ -169,27 +193,38 @@ class _Session:
             "scoreboard": self.scoreboard.state_dict(),
             "rows": np.frombuffer(rows, np.uint8),
             "seconds": self._seconds(),
-            "total": self.clock.total,
-            "conditions": self.conditions,
             "inexact": self.inexact,
+            **self.circumstances,
         }
         tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
         tensor_files.save(directory.policy_file, self.scoreboard.policy())
         self._summarize()
         self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
 
-    def _restore(self, checkpoint: dict[str, Any]) -> None:
-        """Go back to the checkpoint, on disk too: what was written after it will be written again."""
-        self.experiment.load_state_dict(checkpoint["experiment"])
-        self.scoreboard.load_state_dict(checkpoint["scoreboard"])
+    def _build(self) -> None:
+        self.experiment = build(self.config)
+        self.resources.callback(self.experiment.source.close)
+        self.clock = self.experiment.clock
+        self.scoreboard = Scoreboard(self.experiment, self.config)
+        conditions = exactness.conditions(self.config, self.experiment.agent.context)
+        self.circumstances = {"conditions": conditions, "code": exactness.code(self.config), "total": self.clock.total}
+
+    def _title(self) -> str:
+        config, device = self.config, self.experiment.agent.context.device
+        return (
+            f"{config['groups']['agent']} on {config['env']['id']} (seed {config['seed']}, {exactness.name_of(device)})"
+        )
+
+    def _evaluate_last_row(self) -> None:
+        *earlier, last = self.directory.rows()
+        if "eval/return" not in last:
+            rows = [*earlier, self.scoreboard.final_row(last, self.stop.raise_if_received)]
+            self._write_rows("".join(map(files.to_json, rows)).encode())
+
+    def _write_rows(self, rows: bytes) -> None:
         with files.atomic(self.directory.metrics_file) as file:
-            file.write(checkpoint["rows"].tobytes())
+            file.write(rows)
         self._save_best()
-        self.inexact = checkpoint["inexact"]
-        changes = resuming.breaks_of_exactness(checkpoint, self.conditions, self.config, self.clock.total)
-        for cause in [*changes, *self.experiment.source.losses] if self.clock.step else ():
-            log.warning(f"This resume is not bit-exact: {cause}.")
-            self.inexact.append(f"step {self.clock.step}: {cause}")
 
     def _save_best(self) -> None:
         if self.scoreboard.best:

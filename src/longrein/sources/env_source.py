@@ -8,6 +8,7 @@ from longrein.buffers import Buffer
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.experience import Step
+from longrein.core.state.strictly import entry, require_entries, require_like
 from longrein.envs import GymEnv
 from longrein.envs.vector import require_finite
 from longrein.exploration import Exploration
@@ -88,6 +89,11 @@ class EnvSource(Source):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load the exploration and the hooks first: an env that starts afresh involves both."""
         super().load_state_dict({name: value for name, value in state.items() if name != "envs"})
+        require_entries(state, ["envs"], optional=state)
+        require_like(state["envs"], [None] * self.context.num_envs, "envs")
+        for row, saved in enumerate(state["envs"]):
+            with entry(f"envs.{row}"):
+                require_entries(saved, ["seedings", "actions", "reward_sum", "shown"], optional=["generators"])
         observation, lost = self.envs.restore(state["envs"])
         if lost.any():
             tree.put(self.observation, lost, tree.take(self._seen(observation), lost))

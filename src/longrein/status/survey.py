@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ class Standing:
     summary: dict[str, Any]
     overrides: list[str]
     error: str | None = None
+    code: dict[str, str] = field(default_factory=dict)  # digests of the user's own modules
 
     @property
     def in_hand(self) -> bool:
@@ -76,7 +77,7 @@ def _job_of(directory: RunDirectory) -> tuple[str, str]:
 def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, slurm_queue.Entry] | None) -> Standing:
     live = directory.is_live()  # before the summary is read, or a run that ends in between would seem to have died
     try:
-        summary, overrides = directory.summary(), directory.record()["overrides"]
+        summary, record = directory.summary(), directory.record()
     except LongreinError as error:
         return Standing(directory, "unreadable", {}, [], str(error))
     status, entry = summary.get("status", "not started"), queue.get(job) if queue and kind == "slurm" else None
@@ -97,7 +98,7 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
             cause = f"SLURM job {job} ended as {entry.state}."
         elif state == "died":
             cause = "Its process ended without a word."
-    return Standing(directory, state, summary, overrides, cause)
+    return Standing(directory, state, summary, record["overrides"], cause, record.get("code", {}))
 
 
 def _predates(first: Path, second: Path) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.store import files, locks
+from longrein.store import files, locks, migrations
 
 BLANK_SUMMARY: dict[str, Any] = {
     "format_version": files.FORMAT_VERSION,
@@ -98,13 +98,33 @@ class RunDirectory:
         files.write_text(self.record_file, files.to_json(self.record() | entries, indent=2))
 
     def config(self) -> dict[str, Any]:
-        try:
-            return yaml.load(self.config_file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        except (OSError, yaml.YAMLError) as error:
-            raise LongreinError(f"Cannot read {self.config_file}: {error}") from error
+        """In today's terms, whichever release wrote it."""
+        return migrations.upgrade_config(self._config_as_written())
 
     def write_config(self, config: dict[str, Any]) -> None:
+        if self.exists() and self.has_begun() and (added := self.added_options(config)):
+            self.update_record(added_options=added)
         files.write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def added_options(self, config: dict[str, Any]) -> list[str]:
+        """The keys of those options in `config` that their components did not have when the run began."""
+        written = dict(migrations.components(self._config_as_written()))
+        added = {
+            f"{key}.{name}"
+            for key, section in migrations.components(config)
+            if key != "logger"
+            for name in section.keys() - written.get(key, section)
+        }
+        return sorted(added.union(self.record().get("added_options", ())))
+
+    def _config_as_written(self) -> dict[str, Any]:
+        try:
+            config = yaml.load(self.config_file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        except (OSError, yaml.YAMLError) as error:
+            raise LongreinError(f"Cannot read {self.config_file}: {error}") from error
+        if not isinstance(config, dict):
+            raise LongreinError(f"Cannot read {self.config_file}: it holds no config.")
+        return config
 
     def summary(self) -> dict[str, Any]:
         """Empty until the run has started."""
@@ -113,12 +133,16 @@ class RunDirectory:
     def is_finished(self) -> bool:
         return self.summary().get("status") == "finished"
 
+    def has_reached(self, steps: int) -> bool:
+        """Whether it has finished, with at least so many steps."""
+        return self.is_finished() and steps <= self.summary()["steps"]
+
     def mark(self, status: str, error: str | None = None) -> None:
         """Set the status from outside the run's own process."""
         self.write_summary(BLANK_SUMMARY | self.summary() | {"status": status, "error": error})
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        files.write_text(self.summary_file, files.to_json(summary, indent=2))
+        files.write_text(self.summary_file, files.to_json(summary | {"format_version": files.FORMAT_VERSION}, indent=2))
 
     def rows(self, containing: str = "") -> list[dict[str, Any]]:
         """The rows of metrics, without a last line that was cut off."""

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from longrein.errors import ConfigError, LongreinError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from longrein.errors import LongreinError
 from longrein.store import files
@@ -17,7 +18,7 @@ class DamagedFileError(LongreinError):
 
 
 def save(path: Path, content: dict[str, Any], keep_old_as: Path | None = None) -> None:
-    encoded = _encode({"format_version": files.FORMAT_VERSION, **content})
+    encoded = _encode({"format_version": files.FORMAT_VERSION, **content}, {})
     with files.atomic(path, keep_old_as) as file:
         try:
             torch.save(encoded, file)
@@ -25,12 +26,13 @@ def save(path: Path, content: dict[str, Any], keep_old_as: Path | None = None) -
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, mapped: bool = False) -> dict[str, Any]:
+    """With `mapped`, tensors are read from the disk only when they are used."""
     try:
         with zipfile.ZipFile(path) as archive:  # PyTorch writes checksums, but does not read them.
             if archive.testzip():
                 raise zipfile.BadZipFile
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
         raise DamagedFileError(f"{path} holds more than plain data, so it was not loaded.") from error
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError) as error:
@@ -40,21 +42,29 @@ def load(path: Path) -> dict[str, Any]:
     return _decode(files.known_version(content, path))
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:
     if isinstance(value, (np.ndarray, np.generic)):
         if value.dtype.hasobject:
             raise LongreinError("A checkpoint cannot store an array of Python objects.")
+        if isinstance(value, np.ndarray) and np.isfortran(value):  # The layout decides a sum's last bits.
+            return _encode(value.T, dtypes) | {"transposed": True}
         raw = np.require(value, requirements=["C", "W"]).reshape(-1).view(np.uint8)  # usually without a copy
         shape = value.shape if isinstance(value, np.ndarray) else None
-        return {"__numpy__": value.dtype.str, "shape": shape, "bytes": torch.from_numpy(raw)}
+        return {
+            "__numpy__": dtype_to_descr(value.dtype),
+            "shape": shape,
+            "bytes": _encode(torch.from_numpy(raw), dtypes),
+        }
     if isinstance(value, torch.Tensor):
-        return value.detach()
+        # PyTorch refuses to write one block of memory under two dtypes.
+        fits = dtypes.setdefault(value.untyped_storage().data_ptr(), value.dtype) == value.dtype
+        return value.detach() if fits else value.detach().clone()
     if isinstance(value, dict):
-        return {_key(key): _encode(item) for key, item in value.items()}
+        return {_key(key): _encode(item, dtypes) for key, item in value.items()}
     if isinstance(value, set):
         return set(map(_key, value))
     if isinstance(value, (list, tuple)):
-        return (list if isinstance(value, list) else tuple)(map(_encode, value))
+        return (list if isinstance(value, list) else tuple)(_encode(item, dtypes) for item in value)
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     raise LongreinError(f"A checkpoint cannot store a {type(value).__name__}. Keep state as plain data.")
@@ -64,13 +74,14 @@ def _key(key: Any) -> Any:
     """NumPy scalars become the Python ones that they equal."""
     if isinstance(key, tuple):
         return tuple(map(_key, key))
-    return _encode(key.item() if isinstance(key, np.generic) else key)
+    return _encode(key.item() if isinstance(key, np.generic) else key, {})
 
 
 def _decode(value: Any) -> Any:
     if isinstance(value, dict):
         if "__numpy__" not in value:
             return {key: _decode(item) for key, item in value.items()}
-        flat = np.frombuffer(value["bytes"].numpy(), value["__numpy__"])
-        return flat[0] if value["shape"] is None else flat.reshape(value["shape"])
+        flat = np.frombuffer(value["bytes"].numpy(), descr_to_dtype(value["__numpy__"]))
+        array = flat[0] if value["shape"] is None else flat.reshape(value["shape"])
+        return array.T if value.get("transposed") else array
     return type(value)(map(_decode, value)) if isinstance(value, (list, tuple)) else value

@@ -1,0 +1,133 @@
+"""Operations on many tensors at once. PyTorch's quickest ones are private, so each has a public twin."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+
+class Adam(NamedTuple):
+    """AdamW on one flat tensor of weights. `steps` includes the step that is about to be taken."""
+
+    weights: Tensor
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+    lr: Tensor
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+
+
+class PublicKernels:
+    """In plain operations, which a compiler can also fuse with their neighbours."""
+
+    def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+    def copy(self, targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
+
+    def lerp(self, targets: Sequence[Tensor], sources: Sequence[Tensor], share: float) -> None:
+        for target, source in zip(targets, sources, strict=True):
+            target.lerp_(source, share)
+
+    def adam(self, adam: Adam, gradient: Tensor, excess: Tensor | None) -> None:
+        """One step along `gradient / excess`."""
+        weights, mean, square, steps, lr, betas, eps, weight_decay = adam
+        gradient = gradient if excess is None else gradient / excess
+        mean.lerp_(gradient, 1 - betas[0])
+        square.lerp_(gradient.square(), 1 - betas[1])
+        first, second = (-torch.expm1(steps * math.log(beta)) if beta else torch.ones_like(steps) for beta in betas)
+        # Stacked, the two factors are worked out once. A compiler would otherwise do so for every weight.
+        step_size, unbias = torch.stack([lr / first, second.rsqrt()])
+        change = mean / (square.sqrt() * unbias + eps) * step_size
+        weights.sub_(change + weights * (lr * weight_decay) if weight_decay else change)
+
+
+class _PrivateKernels(PublicKernels):
+    def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch._C._nn.flatten_dense_tensors([*tensors])
+
+    def copy(self, targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+        torch._foreach_copy_([*targets], [*sources])
+
+    def lerp(self, targets: Sequence[Tensor], sources: Sequence[Tensor], share: float) -> None:
+        torch._foreach_lerp_([*targets], [*sources], share)
+
+    def adam(self, adam: Adam, gradient: Tensor, excess: Tensor | None) -> None:
+        weights, mean, square, steps, lr, betas, eps, weight_decay = adam
+        torch._fused_adamw_(
+            [weights],
+            [gradient.contiguous()],
+            [mean],
+            [square],
+            [],
+            [steps],
+            lr=lr,
+            beta1=betas[0],
+            beta2=betas[1],
+            weight_decay=weight_decay,
+            eps=eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=excess,
+        )
+
+
+PUBLIC, _PRIVATE = PublicKernels(), _PrivateKernels()
+
+
+def best(device: torch.device) -> PublicKernels:
+    """The private kernels if they take the same steps on this device as the public ones, else those."""
+    if device.type == "meta":  # It has no values to compare.
+        return PUBLIC
+    try:
+        found, expected = (Trial(kernels, device).run() for kernels in (_PRIVATE, PUBLIC))
+        cause = None if torch.allclose(found, expected, atol=1e-5) else "they give other values"
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    if cause:
+        _notify(cause)
+    return PUBLIC if cause else _PRIVATE
+
+
+class Trial:
+    """A real update in small: gradients, clipping, an optimiser's step and a target network."""
+
+    def __init__(self, kernels: PublicKernels, device: torch.device) -> None:
+        self._kernels, self.inputs = kernels, torch.linspace(-1, 2, 10, device=device).view(2, 5)
+        weights, one = torch.linspace(1, -1, 18, device=device), torch.ones((), device=device)
+        self._adam = Adam(weights, weights * 0, weights * 0, one * 0, one * 0.1, (0.9, 0.999), 1e-8, 0.1)
+        self._parameters = [part.detach().requires_grad_() for part in (weights[:15].view(5, 3), weights[15:])]
+        self._targets = [torch.zeros_like(part) for part in self._parameters]
+
+    @torch.enable_grad()
+    def step(self, inputs: Tensor) -> Tensor:
+        kernels, (weight, bias) = self._kernels, self._parameters
+        loss = torch.addmm(bias, inputs, weight).tanh().square().mean()
+        gradient = kernels.flatten(torch.autograd.grad(loss, self._parameters))
+        with torch.no_grad():
+            self._adam.steps.add_(1)
+            kernels.adam(self._adam, gradient, gradient.norm() + 1)
+            kernels.lerp(self._targets, self._parameters, 0.25)
+        return loss.detach()
+
+    def run(self, step: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """All that two steps leave behind. `step` stands in for this object's own."""
+        with torch.no_grad():
+            self._kernels.copy(self._targets, self._parameters)
+        losses = [(step or self.step)(self.inputs) for _ in range(2)]
+        return PUBLIC.flatten([*losses, *self._adam[:4], *self._targets])
+
+
+@functools.cache
+def _notify(cause: str) -> None:
+    log.warning(f"PyTorch's fused kernels do not work here ({cause}). Using its public operations, which are slower.")

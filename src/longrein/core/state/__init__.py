@@ -1,0 +1,48 @@
+"""Checkpointing by default: an object's state is all its attributes that hold data.
+
+A resume runs the constructors again, and fills in what they made. So each object keeps a blueprint of that, and
+its saved state notes where it has departed from it. Any difference that no note explains is an error.
+"""
+
+import itertools
+from abc import ABCMeta
+from typing import Any, ClassVar
+
+from longrein.core.state.blueprint import BLUEPRINT, Blueprint
+from longrein.core.state.capturing import capture
+from longrein.core.state.restoring import restore
+
+_SERIAL = itertools.count()
+
+
+class _Blueprinted(ABCMeta):
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        began = next(_SERIAL)
+        made = super().__call__(*arguments, **options)
+        take_as_built(made, began)
+        return made
+
+
+class Stateful(metaclass=_Blueprinted):
+    """Saves numbers, text, arrays, tensors, NumPy generators, anything with a `state_dict`, and lists, tuples,
+    deques, sets and dicts of these, with the links among them. Functions, spaces and paths come from the
+    constructor. Whatever a resume could not bring back is an error when it is saved, so nothing is left out
+    unnoticed: name the attribute in `transient` if it does not matter, or if another part owns it."""
+
+    transient: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        return capture(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        restore(self, state)
+
+
+def take_as_built(owner: Stateful, since: int = 0) -> None:
+    """A resume will find `owner` as it is now, and so those of its parts that were made `since` a serial number."""
+    blueprint = vars(owner)[BLUEPRINT] = Blueprint(owner, next(_SERIAL))
+    for part in blueprint.objects.values():
+        if isinstance(part, Stateful):
+            own = vars(part).get(BLUEPRINT)
+            if own is None or since <= own.serial < blueprint.serial:
+                take_as_built(part, since)

@@ -1,0 +1,81 @@
+"""State outside an object's attributes: on its networks, in closures, in a space's generator, on its class."""
+
+import functools
+import hashlib
+import inspect
+import pickle
+import random
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from torch import nn
+
+from longrein.core.state import kinds
+from longrein.store import user_code
+
+_OF_EVERY_MODULE = set(vars(nn.Module())) - {"training"}
+_GLOBAL_GENERATORS = [getattr(draw, "__self__", None) for draw in (random.random, np.random.rand)]  # saved apart
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
+
+
+def slots(value: Any) -> Iterator[tuple[str, Any, str]]:
+    """A label, a holder and an attribute's name for each thing in `value` that no `state_dict` covers."""
+    if isinstance(value, nn.Module):
+        for prefix, module in value.named_modules():
+            if type(module).get_extra_state is nn.Module.get_extra_state:
+                for name in sorted(vars(module).keys() - _OF_EVERY_MODULE - kinds.declared_transient(module)):
+                    if not isinstance(getattr(module, name), torch.distributions.Distribution):  # a forward's scratch
+                        yield f"{prefix}.{name}".lstrip("."), module, name
+    elif isinstance(value, torch.Tensor):
+        if value.is_leaf:
+            yield from ((name, value, name) for name in ("requires_grad", "grad"))
+    elif isinstance(value, gymnasium.Space):
+        yield from ((name, value, name) for name in ("_np_random", "spaces") if name in vars(value))
+    elif isinstance(value, functools.partial):
+        yield from ((name, value, name) for name in ("func", "args", "keywords"))
+    elif inspect.isfunction(value):
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            yield name, cell, "cell_contents"
+    elif inspect.isroutine(value):
+        if getattr(value, "__self__", None) not in _GLOBAL_GENERATORS:
+            yield "__self__", value, "__self__"
+    elif user_code.defines(type(value)) and not kinds.has_state(value):
+        yield from ((name, value, name) for name in getattr(value, "__dict__", ()))
+
+
+def class_slots(cls: type) -> Iterator[tuple[str, Any, str]]:
+    for base in filter(user_code.defines, cls.__mro__):
+        for name, value in vars(base).items():
+            if not name.startswith("__") and (
+                isinstance(value, (int, float, *kinds.ARRAYS)) or kinds.is_container(value)
+            ):
+                yield f"{base.__name__}.{name}", base, name
+
+
+def read(holder: Any, name: str) -> Any:
+    with suppress(AttributeError, ValueError):  # deleted, or an empty cell
+        return getattr(holder, name)
+    return None
+
+
+def fingerprint(value: Any, saved_anyway: Container[int], within: tuple[int, ...] = ()) -> Any:
+    """Equal at two moments if `value` has not changed. `saved_anyway` holds the ids of objects to pass over."""
+    if isinstance(value, kinds.SCALARS):
+        return repr(value)
+    if id(value) in saved_anyway or id(value) in within:
+        return id(value)
+    if isinstance(value, (nn.Module, torch.optim.Optimizer)):
+        return id(value), fingerprint(list(value.state_dict().values()), ())[1:]
+    if isinstance(value, torch.Tensor) and not value.is_meta:
+        return hashlib.sha256(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data).digest()
+    if kinds.is_container(value):
+        parts = ((key, fingerprint(item, saved_anyway, (*within, id(value)))) for key, item in kinds.items(value))
+        return type(value), frozenset(value) if isinstance(value, set) else None, *parts
+    if isinstance(value, (np.ndarray, *_GENERATORS)):
+        with suppress(TypeError, pickle.PicklingError):
+            return hashlib.sha256(pickle.dumps(value)).digest()
+    return id(value)

@@ -1,0 +1,93 @@
+"""What must stay the same between two processes of one run, for a resume to be exact."""
+
+import importlib.metadata
+import platform
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from longrein.assembly import schema
+from longrein.assembly.components import make_env
+from longrein.compiler import kernels
+from longrein.core import randomness, schedules
+from longrein.core.component import Context
+from longrein.store import user_code
+from longrein.store.differences import flatten, text
+
+_PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
+_PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid"}
+
+
+def name_of(device: torch.device) -> str:
+    on_gpu = device.type == "cuda"
+    return torch.cuda.get_device_name(device) if on_gpu else f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    found = {"device": name_of(context.device), "threads": config["threads"], "compile": context.compile}
+    found["kernels"] = "public" if kernels.best(context.device) is kernels.PUBLIC else "fused"
+    found["python"] = platform.python_version()
+    for module, package in _PACKAGES.items():
+        if module in sys.modules:
+            try:
+                found[package] = importlib.metadata.version(package)
+            except importlib.metadata.PackageNotFoundError:
+                continue
+    return found
+
+
+def code(config: Mapping[str, Any]) -> dict[str, str]:
+    """Digests of the user's modules that the experiment is made of. A logger is no part of it."""
+    targets = [*_targets({key: value for key, value in config.items() if key != "logger"})]
+    targets += [wrapper for wrapper in config["env"].get("wrappers", ()) if isinstance(wrapper, str)]
+    classes = [base for found in map(schema.locate, targets) for base in getattr(found, "__mro__", [found])]
+    own = [getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)]
+    named = [target.partition(":")[0] if ":" in target else target.rpartition(".")[0] for target in targets]
+    return user_code.digests([*named, *own, *make_env(config).modules()])
+
+
+def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
+    """`now` has this process's `conditions`, `code` and `total`."""
+    for name, before in checkpoint["conditions"].items():
+        if now["conditions"].get(name, before) != before:
+            yield f"{name} changed from {text(before)} to {text(now['conditions'][name])}"
+    for file, before in checkpoint["code"].items():
+        if now["code"].get(file, before) != before:
+            yield f"{file} was edited"
+    if (total := now["total"]) != checkpoint["total"]:
+        verbs = ("grew", "stretches") if total > checkpoint["total"] else ("fell", "shortens")
+        if spanning := [key for key, value in flatten(config).items() if _follows_total(value)]:
+            yield f"steps {verbs[0]} from {checkpoint['total']:,} to {total:,}, which {verbs[1]} {', '.join(spanning)}"
+    if _loses_generators(checkpoint["experiment"], config):
+        yield "env.workers changed, and the run draws from the global generators of `random` or `numpy.random`"
+
+
+def _targets(values: Any) -> Iterator[str]:
+    if isinstance(values, dict) and isinstance(values.get("_target_"), str):
+        yield values["_target_"]
+    for key, inner in (
+        values.items() if isinstance(values, dict) else enumerate(values) if isinstance(values, list) else ()
+    ):
+        yield from () if key == "kwargs" else _targets(inner)
+
+
+def _follows_total(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and schedules.parse(value).follows_total
+    except ValueError:
+        return False
+
+
+def _loses_generators(state: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
+    """Each process has its own. A worker's are saved with its first env, whose seed they started from."""
+    envs = state["source"].get("envs", [])
+    saved = {row: env["generators"] for row, env in enumerate(envs) if "generators" in env}
+    if len(saved) == min(config["env"].get("workers", 0), len(envs)):
+        return False
+    if not saved:
+        own = state["generators"]
+        return randomness.were_drawn_from(own["python"], own["numpy"], *randomness.seeds(config["seed"], "globals", 1))
+    seeds = randomness.seeds(config["seed"], "envs", len(envs))
+    return any(randomness.were_drawn_from(python, numpy, seeds[row]) for row, (python, numpy) in saved.items())

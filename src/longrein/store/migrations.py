@@ -1,0 +1,96 @@
+"""From what earlier releases stored to what this one reads. Every migration lives here, and works on plain data.
+
+Renaming or reshaping anything that is stored takes a new `files.FORMAT_VERSION`, a step in the tables below, and
+a new folder of fixtures. A new option takes only an entry in `ADDED_OPTIONS`.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from longrein.store.files import FORMAT_VERSION
+
+Data: TypeAlias = dict[str, Any]
+
+NOTES = "__notes__"  # the entry in which an object's state describes itself
+
+# For each option that the first release lacked, the value under which a run behaves as it did without it. That
+# need not be today's default. A component's options stand under its class, and the other keys under "".
+ADDED_OPTIONS: dict[str, Data] = {"": {}}
+
+
+def upgrade_config(stored: Data) -> Data:
+    config = copy.deepcopy(stored)
+    _fill_in(config, ADDED_OPTIONS[""])
+    for _, section in components(config):
+        _fill_in(section, ADDED_OPTIONS.get(section["_target_"], {}))
+    return config
+
+
+def upgrade_checkpoint(checkpoint: Data, config: Data) -> Data:
+    for version in range(checkpoint["format_version"], FORMAT_VERSION):
+        _CHECKPOINT_STEPS[version](checkpoint, config)
+    return checkpoint | {"format_version": FORMAT_VERSION}
+
+
+def components(config: Data) -> Iterator[tuple[str, Data]]:
+    """The key and the section of each component."""
+    for group, section in config.items():
+        listed = group in ("reward_signal", "hook")
+        for key, values in (
+            {f"{group}.{name}": section[name] for name in section}.items() if listed else [(group, section)]
+        ):
+            if isinstance(values, dict) and "_target_" in values:
+                yield key, values
+
+
+def _fill_in(section: Data, added: Data) -> None:
+    for key, value in added.items():
+        if key not in section:
+            section[key] = copy.deepcopy(value)
+        elif isinstance(value, dict) and "_target_" not in section[key]:
+            _fill_in(section[key], value)
+
+
+# The attributes whose parameters each optimiser of format 1 held, in their order.
+_ACTOR_CRITIC = {
+    "actor_optimizer": ["policy.head", "log_temperature"],
+    "critic_optimizer": ["critics", "policy.encoder"],
+}
+_OPTIMIZED_IN_FORMAT_1 = {
+    "longrein.agents.A2C": {"optimizer": ["policy", "critic"]},
+    "longrein.agents.BC": {"optimizer": ["policy"]},
+    "longrein.agents.DQN": {"optimizer": ["policy"]},
+    "longrein.agents.DecisionTransformer": {"optimizer": ["policy"]},
+    "longrein.agents.IQL": {"optimizer": ["policy", "critics", "value"]},
+    "longrein.agents.PPO": {"optimizer": ["policy", "critic"]},
+    "longrein.agents.Reinforce": {"optimizer": ["policy"]},
+    "longrein.agents.SAC": _ACTOR_CRITIC,
+    "longrein.agents.TD3": _ACTOR_CRITIC,
+    "longrein.agents.VPG": {"policy_optimizer": ["policy"], "baseline_optimizer": ["baseline"]},
+    "longrein.reward_signals.Curiosity": {"optimizer": ["features", "forward_model", "inverse_model"]},
+    "longrein.reward_signals.GAIL": {"optimizer": ["encoder", "body", "head"]},
+    "longrein.reward_signals.RND": {"optimizer": ["predictor"]},
+}
+
+
+def _checkpoint_1_to_2(checkpoint: Data, config: Data) -> None:
+    """Format 2 has digests of the user's code, and names the parameters of each optimiser."""
+    checkpoint["code"] = {}
+    experiment = checkpoint["experiment"]
+    learners = [(experiment["agent"], config["agent"])]
+    learners += [(state, config["reward_signal"][name]) for name, state in experiment["signals"]["by_name"].items()]
+    for state, section in learners:
+        names = [
+            name
+            for key, entry in state.items()
+            for name in ([f"{key}.{inner}" for inner in entry] if isinstance(entry, dict) else [key])
+        ]
+        orders = {
+            optimizer: [name for part in parts for name in names if f"{name}.".startswith(f"{part}.")]
+            for optimizer, parts in _OPTIMIZED_IN_FORMAT_1.get(section["_target_"], {}).items()
+        }
+        state[NOTES] = {"optimizers": orders}
+
+
+_CHECKPOINT_STEPS: dict[int, Callable[[Data, Data], None]] = {1: _checkpoint_1_to_2}

@@ -1,0 +1,205 @@
+"""The stopped runs of every format act and go on as they did. tests/fixtures/README.md says how they were made."""
+
+import copy
+import csv
+import functools
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import AGENTS, cli, contents, leaves, outcome
+
+import longrein
+from longrein import LongreinError, datasets
+from longrein.assembly.building import build
+from longrein.assembly.configs import amend
+from longrein.config import catalog
+from longrein.runs.resuming import Checkpoint
+from longrein.store import files, migrations, tensor_files
+from longrein.store.directory import RunDirectory
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+EXPECTED = {
+    (path.parents[1].name, name): expected
+    for path in sorted(FIXTURES.glob("format_*/stopped/expected.json"))
+    for name, expected in json.loads(path.read_text()).items()
+}
+RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expected]
+STOCK = [run for run in RESUMABLE if not run[1].startswith("own")]
+
+
+@pytest.fixture
+def stored(monkeypatch):
+    """Copies a format's runs here. They name each other by the paths at which they were made."""
+    monkeypatch.syspath_prepend(FIXTURES / "lab")
+
+    def copied(folder, name):
+        shutil.copytree(FIXTURES / folder / "stopped", ".", dirs_exist_ok=True)
+        for path in Path().glob("*/config.yaml"):
+            path.write_text(path.read_text().replace("/tmp/stopped", str(Path.cwd())))
+        return RunDirectory.open(name)
+
+    return copied
+
+
+def test_the_fixtures_cover_every_format_and_component():
+    assert {folder for folder, _ in EXPECTED} == {f"format_{number + 1}" for number in range(files.FORMAT_VERSION)}
+    configs = [RunDirectory(FIXTURES / folder / "stopped" / name).config() for folder, name in RESUMABLE]
+    assert set(AGENTS) <= {config["groups"]["agent"] for config in configs}
+    for group in ("exploration", "buffer", "reward_signal", "hook"):
+        used = {
+            name
+            for config in configs
+            for name in ([config["groups"][group]] if group in config["groups"] else config[group])
+        }
+        assert set(catalog.options(group)) <= used
+
+
+@pytest.mark.parametrize(("folder", "name"), EXPECTED)
+def test_a_policy_acts_as_it_did(folder, name, stored):
+    policy, rng = longrein.load(stored(folder, name).path), np.random.default_rng(0)
+    from fixture_parts import draw
+
+    actions = [policy.act(draw(policy.spaces.observation, rng), 0.5) for _ in range(8)]
+    np.testing.assert_allclose(actions, EXPECTED[folder, name]["actions"], atol=1e-5)
+
+
+@pytest.mark.parametrize(("folder", "name"), RESUMABLE)
+def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
+    run = stored(folder, name)
+    before = run.rows()
+    result = cli("resume", name)
+    assert result.code == 0 and "could not be restored" not in result.err, result.err
+    assert run.rows()[: len(before)] == before
+    for row, expected in zip(outcome(run)[1][len(before) :], EXPECTED[folder, name]["next_rows"], strict=True):
+        assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
+    assert longrein.load(name, best=True).evaluate().returns.mean() == pytest.approx(
+        run.summary()["best_eval_return"], abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(("folder", "name"), RESUMABLE)
+def test_loading_and_saving_again_loses_no_entry(folder, name, stored):
+    run = stored(folder, name)
+    checkpoint, config = Checkpoint.find(run), amend(run.config(), [])
+    before = leaves(copy.deepcopy(checkpoint.content["experiment"]))
+    with closing((experiment := build(config)).source):
+        checkpoint.restore(experiment, config)
+        tensor_files.save(Path("again.pt"), experiment.state_dict())
+    after = leaves(tensor_files.load(Path("again.pt")))
+    for place, value in before.items():
+        if migrations.NOTES not in place and not (value == {} if isinstance(value, dict) else False):
+            np.testing.assert_array_equal(after[place], value, str(place), strict=True)
+
+
+@pytest.mark.parametrize(("folder", "name"), STOCK)
+def test_every_option_that_is_newer_than_a_run_has_a_migration(folder, name, stored):
+    config = stored(folder, name).config()
+    assert amend(config, []) == config
+
+
+def entries(state, place=()):
+    """The mappings that the constructors lay out, each with its place."""
+    if isinstance(state, dict) and not {migrations.NOTES, "sums", "rng"} & set(place) and state:
+        yield place, state
+    parts = state.items() if isinstance(state, dict) else enumerate(state) if isinstance(state, list) else ()
+    for key, part in parts:
+        yield from entries(part, (*place, key))
+
+
+@pytest.mark.parametrize(("folder", "name"), STOCK)
+def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
+    run = stored(folder, name)
+    config = amend(run.config(), ["env.workers=0"])
+    state, count = Checkpoint.find(run).content["experiment"], 0
+
+    def assert_refused(place, key):
+        with pytest.raises(LongreinError) as caught:
+            experiment.load_state_dict(state)
+        assert str(key) in str(caught.value) and str((*place, key)[0]) in str(caught.value), (place, key)
+
+    with closing((experiment := build(config)).source):
+        for place, mapping in list(entries(state)):
+            if place[:2] == ("source", "observation"):  # It is made anew at each step.
+                continue
+            mapping["stowaway"] = 1
+            assert_refused(place, "stowaway")
+            del mapping["stowaway"]
+            for key, value in list(mapping.items()):
+                if (
+                    key == migrations.NOTES
+                    or (key == "generators" and place)
+                    or f"{place[0] if place else ''}.{key}" in run.added_options(config)
+                ):
+                    continue
+                del mapping[key]
+                assert_refused(place, key)
+                if isinstance(value, torch.Tensor) and value.ndim:
+                    mapping[key] = value[:1] if len(value) > 1 else value[0]
+                    assert_refused(place, key)
+                mapping[key], count = value, count + 1
+        experiment.load_state_dict(state)
+    assert count > 50
+
+
+@pytest.mark.parametrize("entry", ["source.time", "buffer.storage.columns.reward", "buffer.storage.observations.0.now"])
+def test_an_array_is_not_broadcast(entry, stored):
+    run = stored("format_1", "td3")
+    checkpoint = tensor_files.load(run.checkpoint_file)
+    *parents, last = entry.split(".")
+    state = checkpoint["experiment"]
+    for key in parents:
+        state = state[int(key) if key.isdigit() else key]
+    state[last] = state[last][:1]
+    tensor_files.save(run.checkpoint_file, checkpoint)
+    before, result = contents("td3"), cli("resume", "td3")
+    assert result.code == 1 and f"experiment.{entry} is " in result.err and contents("td3") == before
+
+
+def renamed(agent):
+    agent.adam = vars(agent).pop("optimizer")
+
+
+def reordered(agent):
+    """Each layer's bias before its weight. Nothing changes in name or in size."""
+    weights = agent.optimizer.param_groups[0]["params"]
+    agent.optimizer = longrein.networks.Optimizer(agent.context, [weights[1], weights[0], *weights[2:]], 1e-3)
+
+
+@pytest.mark.parametrize("folder", sorted({folder for folder, _ in EXPECTED}))
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(renamed, "agent.adam is missing; experiment.agent.optimizer is stored"), (reordered, "in another order")],
+)
+def test_a_change_to_an_agent_is_an_error_until_it_has_a_migration(folder, change, message, stored, monkeypatch):
+    stored(folder, "ppo")
+    constructor = longrein.agents.PPO.__init__
+
+    @functools.wraps(constructor)
+    def changed(self, *arguments, **options):
+        constructor(self, *arguments, **options)
+        change(self)
+
+    monkeypatch.setattr(longrein.agents.PPO, "__init__", changed)
+    before, result = contents("ppo"), cli("resume", "ppo")
+    assert result.code == 1 and message in result.err and contents("ppo") == before
+
+
+def test_an_old_run_is_a_dataset_and_groups_with_a_new_seed(stored):
+    run = stored("format_1", "td3")
+    assert len(datasets.load(["td3"], longrein.load("td3").spaces)) == 32
+    longrein.train([*run.record()["overrides"], "logger.step=-1", "seed=1", "hydra.run.dir=new"])
+    assert cli("resume", "td3").code == cli("report", "td3", "new", "--out", "report").code == 0
+    (row,) = csv.DictReader(Path("report/results.csv").read_text().splitlines())
+    assert row["seeds"] == "2"
+
+
+def test_an_added_option_takes_its_old_behaviour_and_not_the_default(stored, monkeypatch):
+    run = stored("format_1", "own_subclass")
+    run.config_file.write_text(run.config_file.read_text().replace("  epochs: 2\n", ""))
+    monkeypatch.setitem(migrations.ADDED_OPTIONS, "longrein.agents.PPO", {"epochs": 2})
+    assert cli("resume", "own_subclass").code == 0 and run.config()["agent"]["epochs"] == 2
