@@ -3,11 +3,12 @@ defaults:
   - env: cartpole
   - exploration: stochastic
   - buffer: rollout
+  - network: mlp
   - reward_signal: [extrinsic]
   - hook: []
   - logger: none
   - agent: ppo  # after the groups for which it picks a default
-  - optional tuned: ${agent}_${env}
+  - optional tuned: ${agent}_${env}  # or that of the files which they build on
   - launcher: null
   - sweep: null
 
@@ -17,15 +18,19 @@ device: auto  # auto, cpu, cuda or cuda:N
 threads: 1
 compile: false
 dataset: null  # a run's directory, a Minari dataset's directory or id, or a list of them
+init: null  # a run whose weights and normalisation this one starts from
 
 eval:
   every: 10_000  # 0: only at the end
   episodes: 20
   max_steps: 30_000  # stops an evaluation episode that would never end
+  epsilon: 0.0  # the chance of a random action
+  stop_at: null  # finish once an evaluation reaches this return
 log:
   every: 1000
 checkpoint:
   every_seconds: 120
+  snapshot_every: 0  # keep the policy every so many steps
 
 # Agents and tuned presets put values for other groups here, under an option's name. An option reads only
 # its own section, so swapping a group never meets a key that was meant for another.

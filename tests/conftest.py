@@ -12,9 +12,13 @@ os.environ |= {
 
 import functools
 import gc
+import logging
 
 import pytest
+import torch
 from helpers import OFFLINE, kind_for, probe, small, train
+
+from longrein.compiler import compiled, inductor
 
 
 def pytest_collection_finish():
@@ -52,3 +56,29 @@ def setting(experience):
         return [*small(agent, **options), *env, *([f"dataset={experience(*env)}"] if agent in OFFLINE else [])]
 
     return make
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Runs each traced graph as it is. That checks all but Inductor, which takes many seconds for each."""
+    steps = []
+
+    def interpret(step, arguments, examples):
+        steps.append(step)
+        graph, state, rebuild = inductor.trace(step, arguments, examples)
+        return torch.no_grad()(lambda tensors: rebuild(iter(graph(*state, *tensors))))
+
+    monkeypatch.setattr(inductor, "compile_step", interpret)
+    monkeypatch.setattr(compiled, "obstacle", lambda device: None)
+    return steps
+
+
+@pytest.fixture
+def notices():
+    """The package's warnings."""
+    found, log = [], logging.getLogger("longrein")
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: found.append(record.getMessage())
+    log.addHandler(handler)
+    yield found
+    log.removeHandler(handler)

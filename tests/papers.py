@@ -272,7 +272,8 @@ CASES = {
     "td3": (agents.TD3, td3, TD3, ["continuous"]),
     "td3_bc": (agents.TD3, td3, TD3 | {"bc_alpha": 2.5}, ["continuous"]),
     "sac": (agents.SAC, sac, {"tau": 0.3, "initial_temperature": 0.4}, ["continuous"]),
-    "iql": (agents.IQL, iql, {"tau": 0.3, "expectile": 0.8, "beta": 30}, BOTH),
+    "iql": (agents.IQL, iql, {"tau": 0.3, "expectile": 0.8, "beta": 3}, BOTH),
+    "greedy iql": (agents.IQL, iql, {"tau": 0.3, "expectile": 0.1, "beta": 60}, BOTH),
     "bc": (agents.BC, bc, {}, BOTH),
     "dt": (agents.DecisionTransformer, dt, DT, ["continuous"]),
 }
@@ -321,6 +322,8 @@ def assert_follows_its_paper(name):
     shared = {key: value for key, value in SHARED.items() if name != "dt" or key != "activation"}
     for kind in kinds:
         agent, rng = made(cls, kind, **shared | options), np.random.default_rng(0)
+        if cls is agents.IQL:  # so that its advantages have both signs
+            agent.value.layers[-1].bias.data -= 0.5
         paper = Paper(agent, options)
         for paper.updates in range(1, 7):
             batch = random_batch(rng, kind, layouts.get(name, "transitions"))

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import cli, outcome, sabotage
+from helpers import cli, outcome, probe, sabotage
 
 from longrein.cli import _parser
 from longrein.config import catalog
@@ -28,7 +28,7 @@ def commands(page):
 @pytest.fixture
 def _files(experience):
     """The example's files, and small stand-ins for the datasets."""
-    for block in blocks(ROOT / "docs/extending.md", "(?:python|yaml)"):
+    for block in (block for page in PAGES for block in blocks(page, "(?:python|yaml)")):
         if name := re.match(r"# (lab/.*)\n", block):
             Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(name[1]).write_text(block[name.end() :])
@@ -43,7 +43,7 @@ def _files(experience):
 def test_commands_compose_and_links_lead_somewhere(page):
     for command in commands(page):
         options = _parser().parse_known_args(command)[0]
-        if options.module == "train":
+        if options.module == "train" and "init=runs/offline" not in command:  # That one is run below.
             result = cli(*command, "--dry-run", "seed=0")
             assert result.code == 0, (command, result.err)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -63,7 +63,7 @@ def test_every_sweep_composes(name):
 
 @pytest.mark.usefixtures("_files")
 def test_the_example_of_each_component_trains_and_resumes():
-    command, listing = commands(ROOT / "docs/extending.md")
+    command, listing, _ = commands(ROOT / "docs/extending.md")
     command += ["log.every=50", "eval.episodes=2"]
     assert cli(*command, *sabotage(150), "hydra.run.dir=run").code == 143
     assert cli("resume", "run", "logger=none").code == cli(*command, "hydra.run.dir=whole").code == 0
@@ -72,6 +72,35 @@ def test_the_example_of_each_component_trains_and_resumes():
         RunDirectory("run").rows()[-1]
     )
     assert "sticky" in cli(*listing).out
+
+
+@pytest.mark.usefixtures("_files")
+def test_a_method_against_the_baseline():
+    *_, sweep, report, watch, offline, online = commands(ROOT / "docs/your_method.md")
+    brief = ["steps=60", "eval.every=30", "eval.episodes=1"]
+    sweep.remove("launcher=local")
+    assert cli(*sweep, *brief, "seed=0,1", "buffer.warmup=40").code == 0
+    assert cli(*report).out.count("agent=") == 3 and Path("runs/mine/report/curves.png").exists()
+    assert cli(*watch, *brief, "hydra.run.dir=watched").code == cli(*offline, *brief).code == 0
+    assert "hook/watch/weight_norm" in RunDirectory("watched").rows()[-1]
+    assert "policy.head, critics" in cli(*online, *brief, "buffer.warmup=40").err
+
+
+@pytest.mark.usefixtures("_files")
+@pytest.mark.parametrize("number", range(4))
+def test_each_change_of_that_page_learns_compiles_or_says_why_and_resumes(number, traces):
+    page = commands(ROOT / "docs/your_method.md")
+    change = [*page[:2], ["train", "agent=predictive"], ["train", "agent=resets", "agent.reset_every=280"]][number]
+    sac = ["steps=640", "buffer.batch_size=32", "buffer.warmup=100", "exploration.random_steps=300", "agent.tau=0.1"]
+    sac += ["agent.lr=5e-3", "agent.initial_temperature=0.05", "agent.critic_lr=5e-3", "log.every=160"]
+    ppo = ["steps=2048", "buffer.length=16", "agent.epochs=4", "agent.lr=linear(3e-3,0)", "agent.initial_log_std=-1"]
+    command = [*change, "-cd", "lab", *probe("Cue", action="continuous"), "agent.hidden=[32,32]", "compile=true"]
+    command += [*(ppo if number == 1 else sac), "eval.episodes=8"]
+    first = cli(*command, *sabotage(480), "hydra.run.dir=run")
+    assert first.code == 143 and ("runs eagerly" in first.err) == (number == 1)
+    assert cli("resume", "run", "logger=none").code == cli(*command, "hydra.run.dir=whole").code == 0
+    assert outcome(RunDirectory("run")) == outcome(RunDirectory("whole"))
+    assert RunDirectory("run").summary()["eval_return"] > 0.9
 
 
 def test_the_python_examples_run():

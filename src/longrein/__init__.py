@@ -33,8 +33,8 @@ def build(overrides: Sequence[str] = ()) -> "Experiment":
     return building.build(configs.resolve(Composer.from_arguments(overrides).compose()))
 
 
-def load(run_dir: str | Path, best: bool = False) -> "SavedPolicy":
-    """A run's last policy, or the one that evaluated best."""
+def load(run_dir: str | Path, best: bool = False, step: int | None = None) -> "SavedPolicy":
+    """A run's last policy, the one that evaluated best, or the snapshot of a step."""
     from longrein.runs.saved_policy import SavedPolicy
 
-    return SavedPolicy(run_dir, best)
+    return SavedPolicy(run_dir, best, step=step)

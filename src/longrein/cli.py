@@ -78,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     add("run", type=Path, metavar="RUN")
     add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
     add("--best", action="store_true", help="the policy that evaluated best, not the last")
+    add("--step", type=_count, metavar="N", help="the snapshot of this step; see checkpoint.snapshot_every")
     add("--target-return", type=float, metavar="R", help="for a Decision Transformer")
     add("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif")
     add("--wandb", action="store_true", help="also log the video to the run's wandb page")

@@ -1,9 +1,9 @@
 """Deterministic episodes on fixed seeds, apart from training."""
 
 import contextlib
-import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -39,6 +39,11 @@ class Player(Stateful):
         return self._actions.to_env(self._actions.to_stored(action))
 
 
+def manner(settings: Mapping[str, Any]) -> str:
+    """What kind of episodes a config's `eval` section asks for."""
+    return f"episodes with epsilon {settings['epsilon']:g}" if settings["epsilon"] else "deterministic episodes"
+
+
 @dataclass(frozen=True)
 class Scores:
     returns: np.ndarray
@@ -70,25 +75,31 @@ def evaluate(
     episodes: int,
     max_steps: int,
     each_step: Callable[[], None] = lambda: None,
+    epsilon: float = 0.0,
 ) -> Scores:
     """Episode i always has the same seed and an env of its own, and is played to its end: short episodes
     count no more than long ones. Envs, hooks, memory and global random state are all its own, so training
-    cannot tell that it happened."""
+    cannot tell that it happened. With `epsilon`, that share of the actions is random."""
     seeds = randomness.seeds(context.seed, "evaluation", episodes)
     waves = []
     with randomness.isolated(context.seed, "evaluation globals"), policy.evaluating():
         for start in range(0, episodes, _MOST_AT_ONCE):
             wave = seeds[start : start + _MOST_AT_ONCE]
-            player = Player(context, policy, copy.deepcopy(hooks.observers()), len(wave))
+            player = Player(context, policy, hooks.detached(), len(wave))
             with contextlib.ExitStack() as stack:
                 envs = [stack.enter_context(make_env()) for _ in wave]
-                waves.append(_play(player, envs, wave, max_steps, each_step))
+                waves.append(_play(player, envs, wave, max_steps, each_step, epsilon))
     returns, lengths, running = (np.concatenate(column) for column in zip(*waves, strict=True))
     return Scores(returns, lengths, int(running.sum()))
 
 
 def _play(
-    player: Player, envs: list[gymnasium.Env], seeds: list[int], max_steps: int, each_step: Callable[[], None]
+    player: Player,
+    envs: list[gymnasium.Env],
+    seeds: list[int],
+    max_steps: int,
+    each_step: Callable[[], None],
+    epsilon: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     spaces, count = Spaces.of(envs[0]), len(envs)
     observation = spaces.new_observations(count)
@@ -100,9 +111,13 @@ def _play(
         np.zeros(count, int),
         np.ones(count, bool),
     )
+    streams = [randomness.stream(seed, "evaluation actions") for seed in seeds] if epsilon else []
     while running.any() and lengths.max() < max_steps:
         each_step()
         chosen = player.act(observation)
+        for row, rng in enumerate(streams):
+            if rng.random() < epsilon:
+                chosen[row] = spaces.actions.to_env(spaces.actions.to_stored(spaces.actions.uniform(rng, 1)))[0]
         actions = env_actions(spaces.action, chosen.copy())
         observation, reward = tree.apply(np.copy, observation), np.zeros(count)
         lengths += running

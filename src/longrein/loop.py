@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from longrein.agents import Agent
 from longrein.buffers import Buffer
@@ -18,6 +19,8 @@ from longrein.sources.base import Source
 @dataclass
 class Experiment(Stateful):
     """The parts of a run. Its state is the union of theirs, and is restored in this order."""
+
+    is_the_whole: ClassVar[bool] = True
 
     clock: Clock
     agent: Agent

@@ -37,7 +37,7 @@ MISTAKES = [
     ("sac", "agents.sac:SAC._critic_step", "next_value + entropy_term", "next_value"),
     ("sac", "agents.sac:_SquashedGaussian.reparameterize", " - self.bounds.log_slope(raw)", ""),
     ("iql", "agents.iql:IQL._step", "self.expectile, 1 - self.expectile", "0.5, 0.5"),
-    ("iql", "agents.iql:IQL._step", ".clamp(max=_LARGEST_WEIGHT)", ""),
+    ("greedy iql", "agents.iql:IQL._step", ".clamp(max=_LARGEST_WEIGHT)", ""),
     ("iql", "agents.iql:IQL._step", "self.target_critics(features", "self.critics(features"),
     ("bc", "networks.action_features:ActionFeatures.loss", ".square()", ".abs()"),
     ("dt", "agents.dt:_SequencePolicy.outputs", "tokens[:, 1::3]", "tokens[:, 2::3]"),

@@ -3,26 +3,10 @@ import torch
 from helpers import AGENTS, apart, cli, finish, kind_for, outcome, probe, sabotage, small, train, trained, weights
 
 import longrein
-from longrein.compiler import compiled, inductor
 from longrein.store.directory import RunDirectory
 
 SCHEDULED = "agent.lr=linear(1e-2,1e-3)"
 ALL_SIGNALS = "reward_signal=[extrinsic,curiosity,rnd,gail]"
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    """Runs each traced graph as it is. That checks all but Inductor, which takes many seconds for each."""
-    steps = []
-
-    def interpret(step, arguments, examples):
-        steps.append(step)
-        graph, state, rebuild = inductor.trace(step, arguments, examples)
-        return torch.no_grad()(lambda tensors: rebuild(iter(graph(*state, *tensors))))
-
-    monkeypatch.setattr(inductor, "compile_step", interpret)
-    monkeypatch.setattr(compiled, "obstacle", lambda device: None)
-    return steps
 
 
 def assert_agree(first, second):
@@ -34,25 +18,29 @@ def assert_agree(first, second):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_a_traced_agent_learns_what_an_eager_one_does(agent, setting, traces):
+def test_a_traced_agent_learns_what_an_eager_one_does(agent, setting, traces, notices):
     overrides = [*setting(agent, steps=60), SCHEDULED, *["agent.dropout=0"] * (agent == "dt")]
+    notices.clear()
     assert_agree(trained(*overrides, "compile=true"), trained(*overrides))
-    assert traces
+    assert traces and not notices
     if agent not in ("reinforce", "vpg"):  # Their batches come in a few lengths.
         assert len(traces) == len(set(traces)), "a step was traced again"
 
 
 @pytest.mark.parametrize("extra", ["exploration=noisy_net", "exploration=parameter_noise"])
-def test_traced_steps_see_noisy_layers_and_priorities(extra, traces):
+def test_traced_steps_see_noisy_layers_and_priorities(extra, traces, notices):
     overrides = [*small("dqn", "prioritized", 60), *probe("Noise"), "buffer.n_step=3", "agent.double=true", extra]
     assert_agree(trained(*overrides, "compile=true"), trained(*overrides))
+    assert not notices
 
 
-def test_traced_signals_learn_what_eager_ones_do(setting, experience, traces):
+def test_traced_signals_learn_what_eager_ones_do(setting, experience, traces, notices):
     demonstrations = experience(*probe("Noise", action="discrete"))
     overrides = [*setting("ppo", steps=40), ALL_SIGNALS, f"reward_signal.gail.dataset={demonstrations}"]
+    notices.clear()
     traced, eager = (trained(*overrides, "reward_signal.gail.bottleneck=true", f"compile={on}") for on in (True, False))
     assert_agree(traced, eager)
+    assert not notices
     for name, network in [("rnd", "predictor"), ("curiosity", "forward_model"), ("gail", "body")]:
         found = [weights(getattr(run.signals.by_name[name], network)) for run in (traced, eager)]
         torch.testing.assert_close(*found, atol=2e-3, rtol=1e-2)

@@ -49,7 +49,7 @@ def train_briefly(config):
 def test_the_whole_grid(agent, experience):
     def config(kind, cell):
         values = composed() | {group: composed(f"{group}={cell[group]}")[group] for group in cell if group != "dataset"}
-        values = copy.deepcopy(values) | {"groups": {**cell, "env": "gym", "logger": "none"}}
+        values = copy.deepcopy(values) | {"groups": {**cell, "env": "gym", "logger": "none", "network": "mlp"}}
         values["env"]["kwargs"] = {"action": kind}
         return check(values | {"dataset": cell["dataset"] and str(experience(*probe("Noise", action=kind)))})
 

@@ -99,3 +99,11 @@ def test_an_on_policy_sample_is_clipped_for_the_env_alone():
         assert np.array_equal(step.env_action, step.action.clip(0, 10))
         run.buffer.add(step)
     assert next(run.buffer.batches()).action.abs().max() > 1.7
+
+
+def test_parameter_noise_can_aim_for_the_divergence_of_an_epsilon_greedy_policy():
+    run = context(action=Discrete(4))
+    noise = exploration.ParameterNoise(run, epsilon="linear(1, 0.2, steps=10)")
+    assert noise._target() == pytest.approx(np.log(4))
+    run.clock.advance(10)
+    assert noise._target() == pytest.approx(-np.log(0.85))

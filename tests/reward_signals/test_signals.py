@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from helpers import (
     OFF_POLICY,
     ON_POLICY,
@@ -101,3 +102,31 @@ def test_extrinsic_clips_and_then_scales():
     signal.observe(steps)  # discounted returns of 4 and 0, whose deviation is 2
     storage = filled(Replay(context(), capacity=2), steps).storage
     assert signal.reward(storage.batch(*storage.windows(np.array([0]), 2))).tolist() == [[2, -1]]
+
+
+def test_images_are_whitened_pixel_by_pixel():
+    frames = np.random.default_rng(0).integers(200, 210, (50, 5, 5, 1), np.uint8)
+    signal = RND(context(Box(0, 255, (5, 5, 1), np.uint8)))
+    signal.observe(episode([0] * 50)._replace(next_observation=frames))
+    encoder = signal.encoders[0]
+    encoder.publish()
+    encoder.parts[0].layers = torch.nn.Identity()
+    expected = (frames - frames.mean(0)) / frames.std(0)
+    np.testing.assert_allclose(encoder(torch.tensor(frames))[:, 0], expected[..., 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("scaling", ["returns", "none"])
+def test_the_other_scalings_by_hand_and_they_fade(scaling):
+    torch.manual_seed(0)
+    signal, steps = RND(context(), scaling=scaling, gamma=0.5, lr=3e-3), episode([0] * 3)
+    buffer = filled(Replay(context(), capacity=3), steps)
+    signal.observe(steps)
+    batch = buffer.storage.batch(np.arange(3)[None], np.ones((1, 3), bool))
+    first, shown = signal.reward(batch)[0], batch.next_observation[0]
+    a, b, c = errors = (signal.predictor(shown) - signal.target(shown)).square().mean(1).detach()
+    spread = np.std([a, a / 2 + b, a / 4 + b / 2 + c]) if scaling == "returns" else 1
+    torch.testing.assert_close(first, errors / spread)
+    for _ in range(100):
+        signal.label(sample := buffer.sample())
+        signal.update(sample)
+    assert signal.reward(batch).mean() < first.mean() / 20

@@ -43,6 +43,7 @@ def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setti
         ("a2c", "episodes", "env.workers=2"),
         ("ppo", "rollout", "SIGNALS reward_signal.rnd.episodic=false"),
         ("sac", "prioritized", "SIGNALS buffer.n_step=2 reward_signal.gail.bottleneck=true"),
+        ("ppo", "rollout", "SIGNALS reward_signal.rnd.scaling=returns reward_signal.gail.scaling=returns"),
         ("dqn", "replay", "SIGNALS reward_signal.gail.use_actions=false"),
     ],
 )

@@ -115,7 +115,8 @@ def entries(state, place=()):
 def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
     run = stored(folder, name)
     config = amend(run.config(), ["env.workers=0"])
-    state, count = Checkpoint.find(run).content["experiment"], 0
+    checkpoint, count = Checkpoint.find(run), 0
+    state = checkpoint.content["experiment"]
 
     def assert_refused(place, key):
         with pytest.raises(LongreinError) as caught:
@@ -123,6 +124,7 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
         assert str(key) in str(caught.value) and str((*place, key)[0]) in str(caught.value), (place, key)
 
     with closing((experiment := build(config)).source):
+        checkpoint.restore(experiment, config)
         for place, mapping in list(entries(state)):
             if place[:2] == ("source", "observation"):  # It is made anew at each step.
                 continue
@@ -130,11 +132,7 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
             assert_refused(place, "stowaway")
             del mapping["stowaway"]
             for key, value in list(mapping.items()):
-                if (
-                    key == migrations.NOTES
-                    or (key == "generators" and place)
-                    or f"{place[0] if place else ''}.{key}" in run.added_options(config)
-                ):
+                if key == migrations.NOTES or (key == "generators" and place):
                     continue
                 del mapping[key]
                 assert_refused(place, key)

@@ -6,9 +6,9 @@ from longrein.agents._rollouts import estimate
 from longrein.agents.base import Agent
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Scheduled, Widths
+from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks import MLP, Optimizer
+from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
 
 
@@ -32,6 +32,9 @@ class A2C(Agent):
         value_weight: NonNegative = 0.5,
         max_grad_norm: Positive | None = 0.5,
         initial_log_std: Real = 0.0,
+        critic_hidden: Widths | None = None,
+        critic_lr: Scheduled | None = None,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
@@ -39,10 +42,9 @@ class A2C(Agent):
         self.policy: StochasticActor = StochasticActor(
             context, hidden, activation, normalize_observations, initial_log_std
         )
-        self.critic = MLP(self.policy.encoder.size, hidden, context.heads.count, activation, output_gain=1.0)
-        self.critic.to(context.device)
-        parameters = [*self.policy.parameters(), *self.critic.parameters()]
-        self.optimizer = Optimizer(context, parameters, lr, max_grad_norm, eps=1e-5)
+        widths = hidden if critic_hidden is None else critic_hidden
+        self.critic = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
+        self.optimizer = self._optimizing({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -57,7 +59,8 @@ class A2C(Agent):
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
         value_loss = ((self.critic(features) - samples.target).square().sum(-1) * samples.share).sum()
         entropy = (entropies * samples.share).sum()
-        self.optimizer.minimize(policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropy)
+        loss = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropy
+        self.optimizer.minimize(self._with_added(loss, batch, features, samples.share))
         return {
             "policy_loss": policy_loss.detach(),
             "value_loss": value_loss.detach(),

@@ -1,12 +1,36 @@
 """The interface of an agent."""
 
+import operator
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 
+from longrein.agents._upkeep import Upkeep
+from longrein.core import tree
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Step, Update
+from longrein.core.ranges import Recipe
+from longrein.core.tree import Tree
+from longrein.errors import ConfigError
+from longrein.networks import Optimizer, Target
+from longrein.networks.encoder import flatten
 from longrein.networks.policy import Policy
+from longrein.networks.torch_optimizer import TorchOptimizer
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Rows(NamedTuple):
+    """The steps of one gradient step, `[N, ...]` each. Actions are in agent form."""
+
+    observation: Tree
+    action: Tensor
+    reward: Tensor
+    next_observation: Tree
+    features: Tensor  # what the policy's encoder makes of `observation`
 
 
 class Agent(Component, ABC):
@@ -14,14 +38,41 @@ class Agent(Component, ABC):
 
     group = "agent"
     policy: Policy
+    transient: ClassVar[tuple[str, ...]] = ("_upkeep", "_last_added_loss")
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.updates = 0  # gradient steps before the current call of `learn`
+        self._upkeep = Upkeep(self)
+        self._last_added_loss = None
+        if type(self).added_loss is not Agent.added_loss:
+            self._last_added_loss = torch.zeros((), device=context.device)
 
     @abstractmethod
     def learn(self, batch: Batch) -> Update:
         """Improve the policy from a labelled batch."""
+
+    def added_loss(self, rows: Rows) -> Tensor:
+        """A further term for a stock agent's loss: a scalar, or one for each row. It is part of a pure step, and
+        each of the agent's optimisers follows its gradient."""
+        raise NotImplementedError
+
+    def trained(self, module: Module) -> Module:
+        """A network of your own, put on the device, and trained by the optimiser that trains the encoder."""
+        if not self._upkeep.join_the_encoder(module.to(self.context.device)):
+            raise ConfigError(f"{type(self).__name__} makes its own optimisers, so give the network to one of them.")
+        return module
+
+    def every(self, updates: int, work: Callable[[], None]) -> None:
+        """Call `work` after every so many gradient steps, between two updates."""
+        if updates < 1:
+            raise ConfigError(f"An interval must be at least one update, not {updates}.")
+        self._upkeep.intervals.append((updates, work))
+
+    def reinitialize(self, *networks: nn.Module) -> None:
+        """Draw new weights for networks or layers, restart their optimiser's state, and copy them to their targets."""
+        for network in networks:
+            self._upkeep.reset(network)
 
     def observe(self, step: Step) -> None:
         """See each step as it is stored."""
@@ -29,10 +80,18 @@ class Agent(Component, ABC):
 
     def update(self, batch: Batch) -> Update:
         """Learn, and only then let the observation normalisation move."""
+        self._upkeep.follow_edits()
         result = self.learn(batch)
         self.updates += result.gradient_steps
         self.logged.add(result.metrics)
+        if self._last_added_loss is not None:
+            if self.updates == result.gradient_steps and not self._upkeep.adds_loss:
+                raise ConfigError(
+                    f"{type(self).__name__} has its own update, which never calls added_loss. Add it there."
+                )
+            self.log(added_loss=self._last_added_loss.clone())
         self.policy.encoder.publish()
+        self._upkeep.do_what_is_due(self.updates - result.gradient_steps, self.updates)
         return result
 
     def td_error(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor | None:
@@ -51,3 +110,59 @@ class Agent(Component, ABC):
         networks = nn.ModuleDict({name: part for name, part in parts if isinstance(part, nn.Module)})
         found = networks.state_dict() | {name: part for name, part in parts if isinstance(part, nn.Parameter)}
         return {name: value for name, value in found.items() if isinstance(value, Tensor)}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._upkeep.follow_edits()
+        return super().state_dict()
+
+    def _after_constructor(self) -> None:
+        self._upkeep.follow_edits()
+
+    def _optimizing(
+        self,
+        rates: Mapping[str, float | str | None],
+        recipe: Recipe | None,
+        max_grad_norm: float | None = None,
+        weight_decay: float = 0.0,
+        eps: float = 1e-8,
+    ) -> Optimizer | TorchOptimizer:
+        """An optimiser of the networks at these paths. A rate of None is the first one's. It follows edits to them."""
+        lr: Any = next(iter(rates.values()))
+        groups = [{"params": self._upkeep.parameters([path]), "lr": rate} for path, rate in rates.items()]
+        if recipe is None:
+            made: Any = Optimizer(self.context, groups, lr, max_grad_norm, weight_decay, eps)
+        else:
+            made = TorchOptimizer(self.context, groups, lr, recipe, max_grad_norm, weight_decay)
+        self._upkeep.groups[made] = [[path] for path in rates]
+        return made
+
+    def _trailing(self, path: str, twin: nn.Module | None = None) -> Target:
+        """A target of the network at this path. It follows edits to it."""
+        target = Target(operator.attrgetter(path)(self), twin)
+        self._upkeep.trailed[target] = path
+        return target
+
+    def _for_added_loss(self, batch: Batch) -> tuple[Batch, ...]:
+        """A step that has no other use for the batch is given it only where there is an added loss."""
+        return () if self._last_added_loss is None else (batch,)
+
+    def _with_added(
+        self,
+        loss: Tensor,
+        batch: Batch | None,
+        features: Tensor,
+        share: Tensor | None = None,
+        rows: Tensor | None = None,
+    ) -> Tensor:
+        """The added loss is taken on each window's first step or, with a `share` for each, on all steps or `rows`."""
+        if self._last_added_loss is None or batch is None:
+            return loss
+        fields = (batch.observation, batch.action, batch.reward, batch.next_observation)
+        fields = tree.take(fields, (slice(None), 0)) if share is None else flatten(fields)
+        added = self.added_loss(Rows._make([*(fields if rows is None else tree.take(fields, rows)), features]))
+        if added.ndim:
+            per_row = added.reshape(len(features), -1).mean(1)
+            added = per_row.mean() if share is None else (per_row * share).sum()
+        self._upkeep.adds_loss = True
+        self._last_added_loss.copy_(added.detach())
+        return loss + added

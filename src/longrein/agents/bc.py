@@ -8,18 +8,19 @@ from longrein.agents.base import Agent
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Scheduled, Widths
+from longrein.core.ranges import Activation, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import MLP, Encoder, Optimizer, Policy
+from longrein.networks import Network, Policy
 from longrein.networks.action_features import ActionFeatures
 
 
 class _Imitator(Policy):
     def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
-        super().__init__(Encoder(context.spaces, normalize))
+        network = Network.of(context)
+        super().__init__(network.encoder(normalize))
         self.actions = ActionFeatures(context.spaces)
-        self.head = MLP(self.encoder.size, hidden, self.actions.size, activation)
+        self.head = network.actor(self.encoder.size, hidden, self.actions.size, activation, context.layer)
         self.to(context.device)
 
     def forward(self, observation: Tree) -> Tensor:
@@ -40,10 +41,11 @@ class BC(Agent):
         hidden: Widths = (256, 256),
         activation: Activation = "relu",
         normalize_observations: bool = True,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.policy: _Imitator = _Imitator(context, hidden, activation, normalize_observations)
-        self.optimizer = Optimizer(context, self.policy.parameters(), lr)
+        self.optimizer = self._optimizing({"policy": lr}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -51,6 +53,7 @@ class BC(Agent):
 
     def _step(self, batch: Batch) -> Tensor:
         observation, action = tree.take((batch.observation, batch.action), (slice(None), 0))
-        loss = self.policy.actions.loss(self.policy.head(self.policy.encoder(observation)), action).mean()
-        self.optimizer.minimize(loss)
+        features = self.policy.encoder(observation)
+        loss = self.policy.actions.loss(self.policy.head(features), action).mean()
+        self.optimizer.minimize(self._with_added(loss, batch, features))
         return loss.detach()

@@ -11,10 +11,10 @@ from longrein.agents.base import Agent
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Count, Positive, Scheduled, Widths
+from longrein.core.ranges import Activation, Count, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import MLP, Encoder, Optimizer, Policy, Target
+from longrein.networks import Encoder, Network, Policy
 
 
 class _QHead(nn.Module):
@@ -24,8 +24,7 @@ class _QHead(nn.Module):
         super().__init__()
         self._dueling = dueling
         self._shape = (-1, context.spaces.actions.size + dueling, context.heads.count)
-        self.mlp = MLP(inputs, hidden, self._shape[1] * self._shape[2], activation, context.layer)
-        self.to(context.device)
+        self.mlp = Network.of(context).actor(inputs, hidden, self._shape[1] * self._shape[2], activation, context.layer)
 
     def forward(self, features: Tensor) -> Tensor:
         output = self.mlp(features)
@@ -67,15 +66,16 @@ class DQN(Agent):
         dueling: bool = False,
         target_every: Count = 250,
         max_grad_norm: Positive | None = 10.0,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.double, self.target_every = double, target_every
-        encoder = Encoder(context.spaces, normalize_observations).to(context.device)
+        encoder = Network.of(context).encoder(normalize_observations)
         # The twin is built, not copied, so that noisy layers give it noise of its own.
         head, twin = (_QHead(context, encoder.size, hidden, activation, dueling) for _ in range(2))
         self.policy: _QPolicy = _QPolicy(context, encoder, head)
-        self.target_encoder, self.target_head = Target(encoder), Target(head, twin)
-        self.optimizer = Optimizer(context, self.policy.parameters(), lr, max_grad_norm)
+        self.target_encoder, self.target_head = self._trailing("policy.encoder"), self._trailing("policy.head", twin)
+        self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -93,7 +93,8 @@ class DQN(Agent):
             ranking = self.policy.values(next_observation) if self.double else heads.per_action(next_values)
             target = torch.addcmul(reward, discount, heads.at_action(next_values, ranking.argmax(-1)))  # [B, S]
 
-        value = heads.at_action(self.policy.head(self.policy.encoder(observation)), action)
+        features = self.policy.encoder(observation)
+        value = heads.at_action(self.policy.head(features), action)
         loss = returns.regression_loss(functional.huber_loss, value, target, batch.weight)
-        self.optimizer.minimize(loss)
+        self.optimizer.minimize(self._with_added(loss, batch, features))
         return {"loss": loss.detach()}, value.detach(), target

@@ -11,10 +11,10 @@ from longrein.agents.base import Agent
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step, Update
-from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Real, Scheduled, Widths
+from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import MLP, Encoder, Memory, Optimizer, Policy
+from longrein.networks import MLP, Encoder, Memory, Network, Policy
 from longrein.networks.action_features import ActionFeatures
 from longrein.networks.encoder import flatten
 from longrein.networks.transformer import CausalTransformer, sinusoids
@@ -62,8 +62,10 @@ class _SequencePolicy(Policy):
         self.width, self.return_scale = hidden[0], return_scale
         self.target_return: float | None = None
         self.register_buffer("best_return", torch.tensor(torch.finfo().min))
-        sizes = (1, encoder.size, self.actions.size)
+        sizes, network = (1, encoder.size, self.actions.size), Network.of(context)
         self.embeddings = nn.ModuleList(nn.Linear(size, self.width) for size in sizes)
+        if not network.is_plain:  # The transformer stays as it is, so a torso embeds the observation.
+            self.embeddings[1] = network.actor(encoder.size, hidden[:1], self.width, "relu", context.layer)
         self.time_embedding, self.norm = nn.Linear(self.width, self.width), nn.LayerNorm(self.width)
         nn.init.normal_(self.time_embedding.weight, std=0.02 / self.width**0.5)  # as faint at first as a fresh table
         self.head = MLP(self.width, (), self.actions.size)
@@ -110,14 +112,15 @@ class DecisionTransformer(Agent):
         return_scale: Positive = 1000.0,
         weight_decay: NonNegative = 1e-4,
         max_grad_norm: Positive | None = 0.25,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.dropout = dropout
-        encoder = Encoder(context.spaces, normalize_observations)
+        encoder = Network.of(context).encoder(normalize_observations)
         body = CausalTransformer(hidden[0], len(hidden), attention_heads)
         self.policy: _SequencePolicy = _SequencePolicy(context, encoder, body, hidden, return_scale)
         self.policy.target_return = target_return
-        self.optimizer = Optimizer(context, self.policy.parameters(), lr, max_grad_norm, weight_decay)
+        self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm, weight_decay)
         self.step = context.pure(self._step)
 
     @classmethod
@@ -142,5 +145,8 @@ class DecisionTransformer(Agent):
         outputs = self.policy.outputs({name: getattr(batch, name) for name in _FIELDS}, self.dropout)
         losses, mask = self.policy.actions.loss(flatten(outputs), flatten(batch.action)), batch.mask.flatten()
         loss = (losses * mask).sum() / mask.sum()
-        self.optimizer.minimize(loss)
+        total = loss
+        if self._for_added_loss(batch):
+            total = self._with_added(loss, batch, self.policy.encoder(flatten(batch.observation)), mask / mask.sum())
+        self.optimizer.minimize(total)
         return loss.detach()

@@ -8,9 +8,9 @@ from longrein.agents.base import Agent
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Fraction, NonNegative, Scheduled, Widths
+from longrein.core.ranges import Activation, Fraction, NonNegative, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks import MLP, Critics, Optimizer, Target
+from longrein.networks import Network
 from longrein.networks.action_features import ActionFeatures
 from longrein.networks.actors import StochasticActor
 
@@ -34,17 +34,20 @@ class IQL(Agent):
         tau: Fraction = 0.005,
         expectile: Fraction = 0.7,
         beta: NonNegative = 3.0,
+        critic_hidden: Widths | None = None,
+        critic_lr: Scheduled | None = None,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.tau, self.expectile, self.beta = tau, expectile, beta
         self.policy: StochasticActor = StochasticActor(context, hidden, activation, normalize_observations)
         self.actions = ActionFeatures(context.spaces).to(context.device)
-        size, count = self.policy.encoder.size, context.heads.count
-        self.critics = Critics(2, size + self.actions.size, hidden, count, activation).to(context.device)
-        self.value = MLP(size, hidden, count, activation).to(context.device)
-        self.target_critics = Target(self.critics)
-        parameters = [*self.policy.parameters(), *self.critics.parameters(), *self.value.parameters()]
-        self.optimizer = Optimizer(context, parameters, lr)
+        network, size = Network.of(context), self.policy.encoder.size
+        widths = hidden if critic_hidden is None else critic_hidden
+        self.critics = network.critics(2, size + self.actions.size, widths, activation)
+        self.value = network.critic(size, widths, activation)
+        self.target_critics = self._trailing("critics")
+        self.optimizer = self._optimizing({"policy": lr, "critics": critic_lr, "value": critic_lr}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -72,7 +75,7 @@ class IQL(Agent):
         log_prob, _ = self.policy.evaluate(features.detach(), action)
         actor_loss = -(importance * (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT) * log_prob).mean()
 
-        self.optimizer.minimize(critic_loss + value_loss + actor_loss)
+        self.optimizer.minimize(self._with_added(critic_loss + value_loss + actor_loss, batch, features))
         self.target_critics.follow(self.tau)
         losses = {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss}
         return {name: loss.detach() for name, loss in losses.items()}, values.detach(), target

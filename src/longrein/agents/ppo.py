@@ -9,9 +9,9 @@ from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.minibatches import minibatches
-from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Scheduled, Widths
+from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks import MLP, Optimizer
+from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
@@ -40,6 +40,9 @@ class PPO(Agent):
         value_weight: NonNegative = 0.5,
         max_grad_norm: Positive | None = 0.5,
         initial_log_std: Real = 0.0,
+        critic_hidden: Widths | None = None,
+        critic_lr: Scheduled | None = None,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.epochs, self.batch_size = epochs, batch_size
@@ -48,16 +51,15 @@ class PPO(Agent):
         self.policy: StochasticActor = StochasticActor(
             context, hidden, activation, normalize_observations, initial_log_std
         )
-        self.critic = MLP(self.policy.encoder.size, hidden, context.heads.count, activation, output_gain=1.0)
-        self.critic.to(context.device)
-        parameters = [*self.policy.parameters(), *self.critic.parameters()]
-        self.optimizer = Optimizer(context, parameters, lr, max_grad_norm, eps=1e-5)
+        widths = hidden if critic_hidden is None else critic_hidden
+        self.critic = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
+        self.optimizer = self._optimizing({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.prepare, self.step = context.pure(self._prepare), context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
         samples, old_log_prob = self.prepare(batch)
         results = [
-            self.step(samples, old_log_prob, rows, share)
+            self.step(samples, old_log_prob, rows, share, *self._for_added_loss(batch))
             for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs)
         ]
         metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
@@ -70,7 +72,9 @@ class PPO(Agent):
         samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
         return samples, self.policy.evaluate(encoder(samples.observation), samples.action)[0]
 
-    def _step(self, samples: Samples, old_log_prob: Tensor, rows: Tensor, share: Tensor) -> Tensor:
+    def _step(
+        self, samples: Samples, old_log_prob: Tensor, rows: Tensor, share: Tensor, batch: Batch | None = None
+    ) -> Tensor:
         def pick(column: Tensor) -> Tensor:
             return column.index_select(0, rows)
 
@@ -83,7 +87,7 @@ class PPO(Agent):
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
         value_loss = (self.critic(features) - pick(samples.target)).square().sum(-1)
         losses = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies
-        self.optimizer.minimize((losses * share).sum())
+        self.optimizer.minimize(self._with_added((losses * share).sum(), batch, features, share, rows))
 
         with torch.no_grad():
             columns = [policy_loss, value_loss, entropies, ratio - 1 - log_ratio, (ratio != clipped).float()]

@@ -6,9 +6,8 @@ from longrein.agents.base import Agent
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Real, Scheduled, Widths
+from longrein.core.ranges import Activation, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks import Optimizer
 from longrein.networks.actors import StochasticActor
 from longrein.networks.encoder import flatten
 
@@ -30,13 +29,14 @@ class Reinforce(Agent):
         normalize_observations: bool = False,
         standardize_returns: bool = True,
         initial_log_std: Real = 0.0,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.standardize_returns = standardize_returns
         self.policy: StochasticActor = StochasticActor(
             context, hidden, activation, normalize_observations, initial_log_std
         )
-        self.optimizer = Optimizer(context, self.policy.parameters(), lr)
+        self.optimizer = self._optimizing({"policy": lr}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -53,5 +53,5 @@ class Reinforce(Agent):
         log_prob, entropies = self.policy.evaluate(features, flatten(batch.action))
         share = mask / mask.sum()
         loss = -(log_prob * weight * share).sum()
-        self.optimizer.minimize(loss)
+        self.optimizer.minimize(self._with_added(loss, batch, features, share))
         return {"policy_loss": loss.detach(), "entropy": (entropies.detach() * share).sum()}

@@ -12,18 +12,20 @@ from longrein.agents.base import Agent
 from longrein.core import returns, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Fraction, Positive, Real, Scheduled, Widths
+from longrein.core.ranges import Activation, Fraction, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import MLP, Critics, Encoder, Optimizer, Policy, Target
+from longrein.networks import Network, Policy
+from longrein.networks.critics import judged
 from longrein.networks.distributions import HALF_LOG_2PI, Bounds
 
 
 class _SquashedGaussian(Policy):
     def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
-        super().__init__(Encoder(context.spaces, normalize))
+        network = Network.of(context)
+        super().__init__(network.encoder(normalize))
         self._size = context.spaces.actions.size
-        self.head = MLP(self.encoder.size, hidden, 2 * self._size, activation, context.layer)
+        self.head = network.actor(self.encoder.size, hidden, 2 * self._size, activation, context.layer)
         self.bounds = Bounds(context.spaces.actions)
         self.to(context.device)
 
@@ -76,27 +78,30 @@ class SAC(Agent):
         tau: Fraction = 0.005,
         initial_temperature: Positive = 1.0,
         target_entropy: Real | None = None,
+        critic_hidden: Widths | None = None,
+        critic_lr: Scheduled | None = None,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         size = context.spaces.actions.size
         self.tau = tau
         self.target_entropy = -float(size) if target_entropy is None else target_entropy
         self.policy: _SquashedGaussian = _SquashedGaussian(context, hidden, activation, normalize_observations)
-        inputs = self.policy.encoder.size + size
-        self.critics = Critics(2, inputs, hidden, context.heads.count, activation).to(context.device)
-        self.target_critics = Target(self.critics)
+        widths = hidden if critic_hidden is None else critic_hidden
+        self.critics = Network.of(context).critics(2, self.policy.encoder.size + size, widths, activation)
+        self.target_critics = self._trailing("critics")
         self.log_temperature = nn.Parameter(torch.tensor(math.log(initial_temperature), device=context.device))
-        self.actor_optimizer = Optimizer(context, [*self.policy.head.parameters(), self.log_temperature], lr)
-        self.critic_optimizer = Optimizer(context, [*self.critics.parameters(), *self.policy.encoder.parameters()], lr)
+        self.actor_optimizer = self._optimizing({"policy.head": lr, "log_temperature": lr}, optimizer)
+        rate = lr if critic_lr is None else critic_lr
+        self.critic_optimizer = self._optimizing({"critics": rate, "policy.encoder": rate}, optimizer)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
     def learn(self, batch: Batch) -> Update:
         shape = (len(batch.mask), self.context.spaces.actions.size)
         metrics, values, target, features = self.critic_step(batch, self.noise(*shape))
-        return Update(
-            {**metrics, **self.actor_step(features, self.noise(*shape))}, self.td_error(batch, values, target)
-        )
+        metrics |= self.actor_step(features, self.noise(*shape), *self._for_added_loss(batch))
+        return Update(metrics, self.td_error(batch, values, target))
 
     def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
@@ -111,15 +116,16 @@ class SAC(Agent):
         features = encoder(observation)
         values = self.critics(features, action)  # [critics, B, S]
         loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
-        self.critic_optimizer.minimize(loss)
+        self.critic_optimizer.minimize(self._with_added(loss, batch, features))
         return {"critic_loss": loss.detach()}, values.detach(), target, features.detach()
 
-    def _actor_step(self, features: Tensor, noise: Tensor) -> dict[str, Tensor]:
+    def _actor_step(self, features: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
         temperature = self.log_temperature.detach().exp()
         action, log_prob = self.policy.reparameterize(features, noise)
-        value = self.context.heads.combine(self.critics(features, action)).amin(0)
+        value = self.context.heads.combine(judged(self.critics, features, action)).amin(0)
         actor_loss = (temperature * log_prob - value).mean()
         entropy = -log_prob.detach().mean()
-        self.actor_optimizer.minimize(actor_loss + self.log_temperature * (entropy - self.target_entropy))
+        loss = actor_loss + self.log_temperature * (entropy - self.target_entropy)
+        self.actor_optimizer.minimize(self._with_added(loss, batch, features))
         self.target_critics.follow(self.tau)
         return {"actor_loss": actor_loss.detach(), "entropy": entropy, "temperature": temperature}

@@ -15,9 +15,9 @@ from longrein.agents.base import Agent
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Scheduled, Widths
+from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks import Critics, Optimizer, Target
+from longrein.networks import Network
 from longrein.networks.actors import DeterministicActor
 
 
@@ -42,16 +42,21 @@ class TD3(Agent):
         target_noise: NonNegative = 0.2,
         target_noise_clip: NonNegative = 0.5,
         bc_alpha: Positive | None = None,
+        critic_hidden: Widths | None = None,
+        critic_lr: Scheduled | None = None,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.tau, self.policy_delay, self.bc_alpha = tau, policy_delay, bc_alpha
         self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
         self.policy: DeterministicActor = DeterministicActor(context, hidden, activation, normalize_observations)
         inputs = self.policy.encoder.size + context.spaces.actions.size
-        self.critics = Critics(critics, inputs, hidden, context.heads.count, activation).to(context.device)
-        self.target_actor, self.target_critics = Target(self.policy.head), Target(self.critics)
-        self.actor_optimizer = Optimizer(context, self.policy.head.parameters(), lr)
-        self.critic_optimizer = Optimizer(context, [*self.critics.parameters(), *self.policy.encoder.parameters()], lr)
+        widths = hidden if critic_hidden is None else critic_hidden
+        self.critics = Network.of(context).critics(critics, inputs, widths, activation)
+        self.target_actor, self.target_critics = self._trailing("policy.head"), self._trailing("critics")
+        self.actor_optimizer = self._optimizing({"policy.head": lr}, optimizer)
+        rate = lr if critic_lr is None else critic_lr
+        self.critic_optimizer = self._optimizing({"critics": rate, "policy.encoder": rate}, optimizer)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
@@ -63,7 +68,7 @@ class TD3(Agent):
         noise = self.noise(len(batch.mask), self.context.spaces.actions.size)
         metrics, values, target, features = self.critic_step(batch, noise)
         if (self.updates + 1) % self.policy_delay == 0:
-            metrics = {**metrics, "actor_loss": self.actor_step(features, batch.action)}
+            metrics["actor_loss"] = self.actor_step(features, batch.action, *self._for_added_loss(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
     def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
@@ -83,17 +88,17 @@ class TD3(Agent):
         features = encoder(observation)
         values = self.critics(features, action)  # [critics, B, S]
         loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
-        self.critic_optimizer.minimize(loss)
+        self.critic_optimizer.minimize(self._with_added(loss, batch, features))
         return {"critic_loss": loss.detach()}, values.detach(), target, features.detach()
 
-    def _actor_step(self, features: Tensor, actions: Tensor) -> Tensor:
+    def _actor_step(self, features: Tensor, actions: Tensor, batch: Batch | None = None) -> Tensor:
         action = self.policy.bounds.squash(self.policy.head(features))
         value = self.context.heads.combine(self.critics.first(features, action))
         loss = -value.mean()
         if self.bc_alpha is not None:
             cloning_loss = (action - actions[:, 0]).square().mean()
             loss = self.bc_alpha * loss / (value.detach().abs().mean() + 1e-8) + cloning_loss
-        self.actor_optimizer.minimize(loss)
+        self.actor_optimizer.minimize(self._with_added(loss, batch, features))
         self.target_actor.follow(self.tau)
         self.target_critics.follow(self.tau)
         return loss.detach()

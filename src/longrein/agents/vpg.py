@@ -1,15 +1,20 @@
 """The vanilla policy gradient with a learned baseline (Sutton et al., 2000) and an entropy bonus."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from torch import Tensor
 
 from longrein.agents._rollouts import estimate
 from longrein.agents.base import Agent
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Count, Fraction, Real, Scheduled, Widths
+from longrein.core.ranges import Activation, Count, Fraction, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks import MLP, Optimizer
+from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
+
+_BASELINE_LR = 3e-3
 
 
 class VPG(Agent):
@@ -27,11 +32,14 @@ class VPG(Agent):
         hidden: Widths = (64, 64),
         activation: Activation = "tanh",
         normalize_observations: bool = False,
-        baseline_lr: Scheduled = 3e-3,
+        baseline_lr: Scheduled = _BASELINE_LR,
         baseline_steps: Count = 10,
         gae_lambda: Fraction = 1.0,
         entropy_bonus: Scheduled = 0.01,
         initial_log_std: Real = 0.0,
+        critic_hidden: Widths | None = None,
+        critic_lr: Scheduled | None = None,
+        optimizer: Recipe | None = None,
     ) -> None:
         super().__init__(context)
         self.baseline_steps, self.gae_lambda = baseline_steps, gae_lambda
@@ -39,17 +47,25 @@ class VPG(Agent):
         self.policy: StochasticActor = StochasticActor(
             context, hidden, activation, normalize_observations, initial_log_std
         )
-        self.baseline = MLP(self.policy.encoder.size, hidden, context.heads.count, activation, output_gain=1.0)
-        self.baseline.to(context.device)
-        self.policy_optimizer = Optimizer(context, self.policy.parameters(), lr)
-        self.baseline_optimizer = Optimizer(context, self.baseline.parameters(), baseline_lr)
+        widths = hidden if critic_hidden is None else critic_hidden
+        self.baseline = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
+        self.policy_optimizer = self._optimizing({"policy": lr}, optimizer)
+        self.baseline_optimizer = self._optimizing(
+            {"baseline": baseline_lr if critic_lr is None else critic_lr}, optimizer
+        )
         self.policy_step = context.pure(self._policy_step)
         self.baseline_step = context.pure(self._baseline_step)
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if options.get("critic_lr") is not None and options.get("baseline_lr", _BASELINE_LR) != _BASELINE_LR:
+            return [("critic_lr and baseline_lr both set the baseline's learning rate", {"critic_lr": None})]
+        return []
 
     def learn(self, batch: Batch) -> Update:
         metrics, features, target, share = self.policy_step(batch)
         for _ in range(self.baseline_steps):
-            value_loss = self.baseline_step(features, target, share)
+            value_loss = self.baseline_step(features, target, share, *self._for_added_loss(batch))
         return Update({**metrics, "value_loss": value_loss})
 
     def _policy_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
@@ -59,11 +75,12 @@ class VPG(Agent):
         log_prob, entropies = self.policy.evaluate(features, samples.action)
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
         entropy = (entropies * samples.share).sum()
-        self.policy_optimizer.minimize(policy_loss - self.entropy_bonus * entropy)
+        loss = policy_loss - self.entropy_bonus * entropy
+        self.policy_optimizer.minimize(self._with_added(loss, batch, features, samples.share))
         metrics = {"policy_loss": policy_loss.detach(), "entropy": entropy.detach()}
         return metrics, features.detach(), samples.target, samples.share
 
-    def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor) -> Tensor:
+    def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor, batch: Batch | None = None) -> Tensor:
         loss = ((self.baseline(features) - target).square().sum(-1) * share).sum()
-        self.baseline_optimizer.minimize(loss)
+        self.baseline_optimizer.minimize(self._with_added(loss, batch, features, share))
         return loss.detach()

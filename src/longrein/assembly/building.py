@@ -10,12 +10,16 @@ import torch
 
 from longrein import datasets
 from longrein.assembly import schema
+from longrein.assembly.audit import audit
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
 from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.assembly.warm_start import WarmStart
 from longrein.compiler import compiled
 from longrein.core import randomness
 from longrein.core.clock import Clock
 from longrein.core.component import Context
+from longrein.core.outbox import Outbox
+from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
 from longrein.loop import Experiment
 from longrein.reward_signals import Signals
@@ -26,7 +30,8 @@ from longrein.sources.dataset_source import DatasetSource
 log = logging.getLogger(__name__)
 
 
-def build(config: Mapping[str, Any]) -> Experiment:
+def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
+    """A run that is `resuming` is about to get its own weights, and does not read those of `init`."""
     seed, env = config["seed"], make_env(config)
     device = pick_device(config["device"])
     context = Context(env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), load_policy=RestoredPolicy)
@@ -48,8 +53,6 @@ def build(config: Mapping[str, Any]) -> Experiment:
     )
     agent, exploration = make_agent(config, replace(context, heads=signals.heads(device)))
 
-    agent.policy.compiled = {} if context.compile else None
-
     generators = randomness.GlobalGenerators()
     generators.seed(seed, "globals")
     source: Source
@@ -57,7 +60,46 @@ def build(config: Mapping[str, Any]) -> Experiment:
         source = DatasetSource(context, dataset, agent.policy, hooks, buffer)
     else:
         source = EnvSource(context, env, agent.policy, exploration, hooks, buffer)
-    return Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators)
+    experiment = Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators)
+    try:
+        _prepare(experiment, config, context, resuming)
+    except BaseException:
+        source.close()
+        raise
+    return experiment
+
+
+def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context, resuming: bool) -> None:
+    """What takes more than one part. After this, the experiment counts as built."""
+    experiment.hooks.start(experiment)
+    experiment.agent._after_constructor()
+    if config["buffer"].get("demonstrations") and config["buffer"]["demonstration_share"]:
+        _add_demonstrations(experiment, config, context)
+    take_as_built(experiment)
+    audit(experiment.components())
+    if context.compile:
+        experiment.agent.policy.compile_acting()
+    if config["init"] and not resuming:
+        log.info("\n  ".join(WarmStart(experiment, config).notes))
+    if shown := getattr(experiment.buffer, "_shown", None):
+        for stretch in shown.storage.stretches():
+            experiment.agent.observe(stretch)
+
+
+def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], context: Context) -> None:
+    """They pass through hooks of their own, as a dataset's steps would, so that their rewards are scaled alike."""
+    dataset = datasets.load(config["buffer"]["demonstrations"], context.spaces, env_id=config["env"]["id"])
+    own = replace(context, num_envs=1, dataset_steps=len(dataset), outbox=Outbox())
+    shown = make_component(config["buffer"] | {"demonstrations": []}, own, "demonstrations")
+    hooks = make_hooks(config["hook"], own)[0]
+    for hook in hooks.by_name.values():
+        hook._experiment = experiment
+    with randomness.isolated(context.seed, "demonstrations"):
+        for step in DatasetSource(
+            replace(own, clock=Clock()), dataset, experiment.agent.policy, hooks, shown
+        ).collect():
+            shown.add(step)
+    experiment.buffer.share_with(shown)  # type: ignore[attr-defined]
 
 
 def pick_device(name: str) -> torch.device:

@@ -11,6 +11,7 @@ from longrein import datasets
 from longrein.agents import Agent
 from longrein.assembly import schema, settings
 from longrein.assembly.compatibility import Part, Selection, conflicts
+from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.footprint import memory_here
 from longrein.assembly.problems import Problem, Refusal, override
 from longrein.assembly.restored_policy import RestoredPolicy
@@ -23,9 +24,17 @@ from longrein.errors import LongreinError, missing_extra
 from longrein.exploration import Exploration
 from longrein.hooks import Hook
 from longrein.loggers import Logger
+from longrein.networks import Network
 from longrein.reward_signals import RewardSignal
 
-_SINGLE = {"env": GymEnv, "agent": Agent, "exploration": Exploration, "buffer": Buffer, "logger": Logger}
+_SINGLE: dict[str, type] = {
+    "env": GymEnv,
+    "agent": Agent,
+    "exploration": Exploration,
+    "buffer": Buffer,
+    "logger": Logger,
+}
+_SINGLE |= {"network": Network}
 _ONLINE_KEYS = ("buffer.capacity", "buffer.warmup", "buffer.train_every", "buffer.updates")
 _LISTED = {"reward_signal": RewardSignal, "hook": Hook}
 
@@ -39,10 +48,10 @@ def check(
     offline = bool(config.get("dataset"))
     if offline:
         checker.drop_what_acts(typed)
-    env, agent, exploration, buffer, _ = (checker.single(group) for group in _SINGLE)
+    env, agent, exploration, buffer, _, network = (checker.single(group) for group in _SINGLE)
     listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
     checker.signals_present()
-    active = [part for part in listed if part.options.get("strength") != 0]
+    active = [part for part in (network, *listed) if part and part.options.get("strength") != 0]
     context = checker.context(env)
 
     if agent and exploration and buffer:
@@ -51,10 +60,13 @@ def check(
     if context:
         for part in filter(None, (agent, exploration, buffer, *active)):
             checker.options_together(part, context)
-        with checker.noting():
-            datasets.require_fit(checker.result["dataset"], context.spaces)
+        for names in (checker.result["dataset"], buffer and buffer.options.get("demonstrations")):
+            with checker.noting():
+                datasets.require_fit(names or (), context.spaces)
         if buffer and not offline:
             checker.memory(buffer, context, memory if remote else memory_here())
+        if not checker.problems:
+            checker.own_networks(context)
     if not remote:
         checker.device()
     if checker.problems:
@@ -150,6 +162,13 @@ class _Checker:
             fitting = float(f"{buffer.options[key] * available / needed / 2:.0e}")
             cause = f"{buffer} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB."
             self.problems.append(Problem(cause, (override(f"buffer.{key}", int(fitting)),)))
+
+    def own_networks(self, context: Context) -> None:
+        """Only building the agent shows whether a network or an optimiser that is not the default suits it."""
+        config = self.result
+        if config["network"] != catalog.read("network", "mlp") or config["agent"].get("optimizer"):
+            with self.noting():
+                make_agent(config, make_hooks(config["hook"], context)[1])
 
     def device(self) -> None:
         name, count = self.result["device"], torch.cuda.device_count()

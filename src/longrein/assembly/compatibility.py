@@ -51,7 +51,7 @@ class Selection:
     agent: Part
     exploration: Part
     buffer: Part
-    listed: tuple[Part, ...] = ()  # reward signals and hooks
+    listed: tuple[Part, ...] = ()  # the network, reward signals and hooks
     action_kind: str | None = None
     dataset: bool = False
 
@@ -115,7 +115,7 @@ def conflicts(selection: Selection) -> list[Problem]:
                 problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH", *idle)))
             else:
                 key, default = f"{part.key}.{name}", schema.options_of(part.cls)[str(name)].default
-                other = repaired.buffer if trait.source == "buffer" else repaired.agent
+                other = {"buffer": repaired.buffer, "hook": repaired.observer}.get(trait.source) or repaired.agent
                 cause = f"{override(key, part.options[str(name)])} needs {trait}, which rules out {other}."
                 problems.append(Problem(cause, (override(key, default),)))
     return problems

@@ -6,11 +6,15 @@ from typing import Any
 
 from longrein.agents import Agent
 from longrein.assembly import schema
+from longrein.assembly.problems import override
 from longrein.core import randomness
 from longrein.core.component import Context
+from longrein.core.traits import Trait
 from longrein.envs import GymEnv
+from longrein.errors import ConfigError
 from longrein.exploration import Exploration
 from longrein.hooks import Hook, Hooks
+from longrein.networks.modes import MODAL, WhileLearning
 
 
 def instantiate(values: Mapping[str, Any], *leading: Any) -> Any:
@@ -32,8 +36,21 @@ def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Con
 
 
 def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Exploration]:
-    exploration = make_component(config["exploration"], context)
-    return make_component(config["agent"], replace(context, layer=exploration.layer)), exploration
+    exploration, network = (make_component(config[group], context) for group in ("exploration", "network"))
+    network.on_policy = Trait.OWN_ACTIONS in schema.locate(config["agent"]["_target_"]).needs
+    agent = make_component(config["agent"], replace(context, layer=exploration.layer, network=network))
+    name = f"agent={config['groups']['agent']}"
+    for key in sorted(network.unused):
+        setting = override(f"network.{key}", config["network"][key])
+        raise ConfigError(f"{setting} would have no effect: {name}, as it is set up, has no layer that takes it.")
+    for part in agent.policy.modules() if network.on_policy else ():
+        for layer in part.modules() if isinstance(part, WhileLearning) else ():
+            if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
+                raise ConfigError(
+                    f"{name} must learn with the very policy that acted, which rules out the {type(layer).__name__} "
+                    "in its network. Use a layer norm instead."
+                )
+    return agent, exploration
 
 
 def make_component(values: Mapping[str, Any], context: Context, name: str = "") -> Any:

@@ -1,7 +1,14 @@
 """What a run stores of its policy, and the policy built again from that."""
 
+import io
+import pickle
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
+import torch
 
 from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.stored import completed
@@ -11,8 +18,10 @@ from longrein.core.spaces import Spaces
 from longrein.core.state.strictly import MisfitError, entry, load_module
 from longrein.errors import ConfigError, LongreinError
 from longrein.evaluation import Player
+from longrein.hooks import Hooks
 from longrein.loop import Experiment
-from longrein.store import tensor_files
+from longrein.networks import Policy
+from longrein.store import files, tensor_files
 from longrein.store.directory import RunDirectory
 
 
@@ -32,11 +41,11 @@ def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
 class RestoredPolicy:
     """A run's network and observation hooks, on the CPU. It needs neither the env nor the checkpoint."""
 
-    def __init__(self, run_dir: str | Path, best: bool = False, target_return: float | None = None) -> None:
+    def __init__(
+        self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None
+    ) -> None:
         directory = RunDirectory.open(run_dir)
-        path = directory.best_policy_file if best else directory.policy_file
-        if not path.exists():
-            raise ConfigError(f"{directory.path} has no {path.name} yet.")
+        path = _policy_file(directory, best, step)
         saved = tensor_files.load(path)
         self.config = completed(directory.config())
         if target_return is not None:
@@ -49,9 +58,17 @@ class RestoredPolicy:
         context.clock.total = self.config["steps"]
         context.clock.advance(self.step)
         observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
-        self.hooks, context = make_hooks(observers, context)
-        self.context = context
-        self.network = make_agent(self.config, context)[0].policy.eval()
+        context = replace(context, load_policy=RestoredPolicy)
+        try:
+            self.hooks, self.context = make_hooks(observers, context)
+            self.network = make_agent(self.config, self.context)[0].policy.eval()
+        except Exception:  # A constructor of the user's may have read something that is no longer there.
+            if not directory.structure_file.exists() or target_return is not None:
+                raise
+            self.network, self.hooks = _load_structure(directory, context)
+            self.context = replace(
+                context, spaces=[context.spaces, *(h.shown for h in self.hooks.by_name.values())][-1]
+            )
         try:
             with entry("hooks"):
                 self.hooks.load_state_dict(saved["hooks"])
@@ -62,3 +79,39 @@ class RestoredPolicy:
 
     def player(self, count: int) -> Player:
         return Player(self.context, self.network, self.hooks, count)
+
+
+def save_structure(directory: RunDirectory, experiment: Experiment) -> None:
+    """The policy's objects, for when the user's constructors no longer run. Not every network can be pickled."""
+    agent, content = experiment.agent, io.BytesIO()
+    parts = [agent, experiment.exploration, agent.context.network, *experiment.hooks.observers().by_name.values()]
+    if all(type(part).__module__.startswith(("longrein.", "torch.")) for part in [*parts, *agent.policy.modules()]):
+        return
+    with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
+        torch.save((agent.policy, experiment.hooks.detached(alone=True)), content, pickle_module=cloudpickle)
+        with files.atomic(directory.structure_file) as file:
+            file.write(content.getvalue())
+
+
+def _load_structure(directory: RunDirectory, context: Context) -> tuple[Policy, Hooks]:
+    policy, hooks = torch.load(directory.structure_file, map_location="cpu", weights_only=False)
+    for hook in hooks.by_name.values():
+        hook.context = replace(context, spaces=hook.context.spaces, name=hook.context.name)
+    return policy.eval(), hooks
+
+
+def _policy_file(directory: RunDirectory, best: bool, step: int | None) -> Path:
+    if step is None:
+        path = directory.best_policy_file if best else directory.policy_file
+        if not path.exists():
+            raise ConfigError(f"{directory.path} has no {path.name} yet.")
+        return path
+    if best:
+        raise ConfigError("Ask for the best policy or for that of a step, not both.")
+    snapshots = directory.snapshots()
+    if step not in snapshots:
+        steps = [str(each) for each in snapshots]
+        listed = ", ".join(steps if len(steps) < 12 else [*steps[:3], "...", *steps[-3:]])
+        advice = f"It has: {listed}." if steps else "To keep some, set checkpoint.snapshot_every."
+        raise ConfigError(f"{directory.path} has no snapshot of step {step}. {advice}")
+    return snapshots[step]

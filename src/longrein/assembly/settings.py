@@ -6,8 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from longrein.core.ranges import Count, Natural, NonNegative
-from longrein.datasets import DatasetNames
+from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Real
 
 
 def _device(name: str) -> str:
@@ -24,6 +23,7 @@ class Top:
     threads: Count = 1
     compile: bool = False
     dataset: DatasetNames = ()
+    init: Location | None = None
 
 
 @dataclass(kw_only=True)
@@ -31,6 +31,8 @@ class Eval:
     every: Natural = 10_000
     episodes: Count = 20
     max_steps: Count = 30_000
+    epsilon: Fraction = 0.0
+    stop_at: Real | None = None
 
 
 @dataclass(kw_only=True)
@@ -41,6 +43,7 @@ class Log:
 @dataclass(kw_only=True)
 class Checkpoint:
     every_seconds: NonNegative = 120.0
+    snapshot_every: Natural = 0
 
 
 SECTIONS = {"eval": Eval, "log": Log, "checkpoint": Checkpoint}

@@ -47,19 +47,25 @@ class Prioritized(Replay):
 
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
         assert batch.slot is not None and td_error is not None
-        self._enter_new_steps()
         priorities = np.abs(td_error.detach().cpu().numpy(), dtype=np.float64) + self.epsilon
-        largest = float(priorities.max())
-        if not math.isfinite(largest):
+        if not math.isfinite(largest := float(priorities.max())):
             raise NonFiniteError(f"A TD error became {largest}. Try a lower learning rate or smaller rewards.")
-        self.largest = max(self.largest, largest)
-        self.tree.set(batch.slot.cpu().numpy(), priorities**self.alpha)
+        slots = batch.slot.cpu().numpy()
+        own = self.batch_size if isinstance(self._shown, Prioritized) else len(slots)
+        self._prioritize(slots[:own], priorities[:own])
+        if isinstance(self._shown, Prioritized):
+            self._shown._prioritize(slots[own:], priorities[own:])
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | {
             "beta": self.context.clock.read(self.beta),
             "largest_priority": self.largest,
         }
+
+    def _prioritize(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        self._enter_new_steps()
+        self.largest = float(priorities.max(initial=self.largest))
+        self.tree.set(slots, priorities**self.alpha)
 
     def _enter_new_steps(self) -> None:
         storage = self.storage

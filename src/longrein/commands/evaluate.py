@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from longrein.errors import ConfigError
+from longrein.evaluation import manner
 from longrein.export import video
 from longrein.loggers import Wandb
 from longrein.runs import console
@@ -20,14 +21,16 @@ def main(options: Namespace) -> None:
     if options.wandb and not options.video:
         raise ConfigError("--wandb logs a video, so it needs --video FILE.")
     video_file = options.video and files.vacant(options.video, options.overwrite)
-    policy = SavedPolicy(options.run, options.best, options.target_return)
+    policy = SavedPolicy(options.run, options.best, options.target_return, options.step)
     torch.set_num_threads(policy.config["threads"])
     filmed = video_file and video.record(policy, video_file)
     scores = policy.evaluate(options.episodes)
     if scores.unfinished:
         print(scores.warning(policy.config["eval"]["max_steps"]), file=sys.stderr)
     returns = scores.returns
-    print(f"{policy.config['env']['id']}, policy of step {policy.step:,}, {len(returns)} deterministic episodes")
+    print(
+        f"{policy.config['env']['id']}, policy of step {policy.step:,}, {len(returns)} {manner(policy.config['eval'])}"
+    )
     spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
     print(f"  Return  {returns.mean():.2f} ({spread})")
     print(f"  Length  {scores.lengths.mean():.1f}")

@@ -3,27 +3,51 @@
 A step is traced once for each layout of its arguments. The trace holds everything: forward passes,
 `torch.autograd.grad`, the optimiser and the target networks. Inductor compiles it as one graph, so there
 can be no graph break. `torch.compile` would also check, at every call, that no Python object that the step
-read has changed, and on small networks that costs as much as the step. A pure step promises that instead.
+read has changed, and on small networks that costs as much as the step. Here only its own object is watched.
 """
 
+import inspect
+import logging
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from longrein.compiler import kernels
+from longrein.compiler.purity import TRACING, UntraceableError
+from longrein.compiler.watching import Constants, PythonState, Structure, names_in
+
+log = logging.getLogger(__name__)
 
 
 class CompiledStep:
-    """Tensors that the step reaches through its owner, such as weights and schedules, are read and written
-    in place at each call. Any other value is fixed at the first call."""
+    """Tensors that a method reaches through its object, such as weights and schedules, are read and written in
+    place at each call. If its networks are edited, it is traced again. It runs eagerly, and says why, if it cannot
+    be traced, while a layer has hooks, and while a plain attribute that it reads differs from the constructor's.
+    None of that depends on when the process began, so a resumed run takes the same path."""
 
-    def __init__(self, step: Callable[..., Any]) -> None:
-        self._step = step
+    def __init__(self, step: Callable[..., Any], constants: Constants | None = None) -> None:
+        self._step, self._constants = step, constants
+        self._owner = getattr(step, "__self__", SimpleNamespace())
+        self._names = names_in(step) if inspect.ismethod(step) else ()
+        self._structure: Structure | None = None
         self._programs: dict[tuple[Any, ...], Callable[[list[Tensor]], Any]] = {}
+        self._obstacle: str | None = None
+        self._told: set[str] = set()
+
+    def take_as_built(self) -> None:
+        self._constants = Constants(self._owner, self._names)
 
     def __call__(self, *arguments: Any) -> Any:
+        if self._structure is None or self._structure.has_changed():
+            self._structure, self._programs = Structure(self._owner, self._names), {}
+            self._obstacle = "one of its layers has a hook" if self._structure.is_hooked() else None
+        if self._constants and (name := self._constants.changed()):
+            return self._eagerly(f"{name} has changed, and only a tensor that is changed in place may", arguments)
+        if self._obstacle:
+            return self._eagerly(self._obstacle, arguments)
         tensors: list[Tensor] = []
         layout: list[Any] = []
         _flatten(arguments, tensors, layout)
@@ -31,8 +55,30 @@ class CompiledStep:
         if (program := self._programs.get(key)) is None:
             from longrein.compiler.inductor import compile_step  # Importing the compiler takes seconds.
 
-            program = self._programs[key] = compile_step(self._step, arguments, tensors)
+            try:
+                program = self._programs[key] = compile_step(self._purely, arguments, tensors)
+            except UntraceableError as error:
+                self._obstacle = str(error)
+                return self._eagerly(self._obstacle, arguments)
         return program(tensors)
+
+    def _purely(self, *arguments: Any) -> Any:
+        before, token = PythonState(self._owner), TRACING.set(True)
+        try:
+            result = self._step(*arguments)
+        finally:
+            TRACING.reset(token)
+            changed = before.undo()
+        if changed:
+            raise UntraceableError(f"it changes {changed}")
+        return result
+
+    def _eagerly(self, cause: str, arguments: tuple[Any, ...]) -> Any:
+        if cause not in self._told:
+            self._told.add(cause)
+            name = f"{type(self._owner).__name__}.{getattr(self._step, '__name__', 'step')}"
+            log.warning(f"compile=true, but {name} runs eagerly: {cause}.")
+        return self._step(*arguments)
 
 
 def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
@@ -53,8 +99,11 @@ def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
 def obstacle(device: torch.device) -> str | None:
     """Why nothing can be compiled here, if that is so. A real update is compiled, and checked."""
     try:
+        from longrein.compiler.inductor import compile_step
+
         trial = kernels.Trial(kernels.PUBLIC, device)
-        found, expected = trial.run(CompiledStep(trial.step)), kernels.Trial(kernels.PUBLIC, device).run()
+        program = compile_step(trial.step, (trial.inputs,), [trial.inputs])
+        found, expected = trial.run(lambda inputs: program([inputs])), kernels.Trial(kernels.PUBLIC, device).run()
     except Exception as error:
         return f"{type(error).__name__}: {error}".strip().splitlines()[0]
     return None if torch.allclose(found, expected, atol=1e-4) else "a compiled update differs from the plain one"

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from longrein.compiler import cache
 from longrein.compiler.cuda_graph import CudaGraph
+from longrein.compiler.purity import UntraceableError
 from longrein.compiler.shortcut import Shortcut
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,17 @@ def trace(
         structures.append(structure)
         return [result.clone() for result in results]  # A result that is a view would be rebuilt in Python.
 
-    graph = make_fx(flat_step, _THIN_PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    try:
+        graph = make_fx(flat_step, _THIN_PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    except UntraceableError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        raise UntraceableError(f"it cannot be traced ({cause[:120]})") from error
+    if any(
+        isinstance(node.meta.get("val"), (torch.SymInt, torch.SymFloat, torch.SymBool)) for node in graph.graph.nodes
+    ):
+        raise UntraceableError("it reads the value of a tensor")
     state = _lift_state(graph)
     return fx.GraphModule({}, graph.graph), state, _builder(structures[0])  # a module without the captured tensors
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-GROUPS = ("agent", "exploration", "reward_signal", "buffer", "env", "hook", "logger", "launcher", "sweep")
+GROUPS = ("agent", "network", "exploration", "reward_signal", "buffer", "env", "hook", "logger", "launcher", "sweep")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A checkout keeps these folders at its root; a wheel holds them inside the package.

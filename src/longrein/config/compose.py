@@ -25,16 +25,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from longrein.config import catalog
+from longrein.config import catalog, presets
 from longrein.config.overrides import key_of, tidy
 from longrein.errors import ConfigError, missing_extra
 from longrein.store.directory import Origin
 
 _NOT_OF_A_RUN = ("hydra", "preset", "launcher", "cases")
-_SINGLE_GROUPS = ("agent", "exploration", "buffer", "env", "logger")
+_SINGLE_GROUPS = ("agent", "network", "exploration", "buffer", "env", "logger", "tuned", "agent_builds_on")
 
 
 class _UsersFolder(FileConfigSource):
@@ -58,10 +58,33 @@ class _Loader(ConfigLoaderImpl):
     """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
 
     def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
-        return super().load_configuration(config_name, [*map(self._open, overrides)], *args, **kwargs)
+        opened = [self._open(item) for item in overrides]
+        composed = super().load_configuration(config_name, opened, *args, **kwargs)
+        choices = composed.hydra.runtime.choices
+        if choices.get("tuned") and not presets.lineage(self._defaults, "tuned"):
+            typed = any(key_of(item) == "tuned" for item in opened)
+            if typed and choices["tuned"] != presets.NONE:
+                raise MissingConfigException("", f"tuned/{choices['tuned']}")
+            if not typed and (name := presets.inherited(self._defaults, self._has_preset)):
+                return self.load_configuration(config_name, [*overrides, f"tuned={name}"], *args, **kwargs)
+            choices["tuned"] = None
+        with open_dict(choices):
+            choices.agent_builds_on = [
+                name for name in presets.lineage(self._defaults, "agent") if name != choices.get("agent")
+            ]
+        return composed
+
+    def _compose_config_from_defaults_list(self, defaults: list[Any], repo: Any) -> DictConfig:
+        self._defaults = defaults
+        return super()._compose_config_from_defaults_list(presets.with_own_files_last(defaults), repo)
+
+    def _has_preset(self, name: str) -> bool:
+        return self.repository.config_exists(f"tuned/{name}")
 
     def _open(self, override: str) -> str:
         key = key_of(override)
+        if key == "tuned" and override.partition("=")[2] in ("null", ""):
+            return f"tuned={presets.NONE}"
         if override.startswith("~") or key.startswith("hydra") or {"/", "@"} & set(key):
             return override
         is_group = key in catalog.GROUPS or ("." not in key and self.repository.group_exists(key))
@@ -138,7 +161,7 @@ def as_data(composed: DictConfig) -> dict[str, Any]:
         config = {str(key): plain(composed[key]) for key in composed if key not in _NOT_OF_A_RUN}
     except OmegaConfBaseException as error:
         raise _brief(error) from error
-    return config | {"groups": {group: composed.hydra.runtime.choices.get(group) for group in _SINGLE_GROUPS}}
+    return config | {"groups": {group: plain(composed.hydra.runtime.choices.get(group)) for group in _SINGLE_GROUPS}}
 
 
 def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:

@@ -9,11 +9,13 @@ import torch
 from torch import nn
 
 from longrein.compiler.compiled import CompiledStep
+from longrein.compiler.purity import refuse_in_a_trace
 from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
 from longrein.core.heads import Heads
 from longrein.core.means import Means
+from longrein.core.outbox import Histogram, Image, Outbox
 from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
@@ -47,6 +49,8 @@ class Context:
     window: int = 1  # the buffer's context length
     dataset_steps: int | None = None  # the size of the dataset, when learning offline
     compile: bool = False
+    network: Any = None  # builds the agent's networks; see `Network.of`
+    outbox: Outbox = field(default_factory=Outbox)
     load_policy: Callable[[str], Any] = _no_loader  # from a run's directory to its last policy
     name: str = ""  # tells apart the random streams of components of one group
 
@@ -95,7 +99,23 @@ class Component(Stateful):
 
     def log(self, **values: float | torch.Tensor) -> None:
         """Report scalars. Each row of metrics holds their means since the row before."""
+        refuse_in_a_trace("it calls log")
         self.logged.add(values)
+
+    def log_histogram(self, name: str, values: Any) -> None:
+        """Report the spread of an array or a tensor, at the current step."""
+        self.context.outbox.media.append(Histogram.of(self._media_name(name), values))
+
+    def log_image(self, name: str, image: Any) -> None:
+        """Report `[height, width]` or `[height, width, 3 or 4]` pixels: bytes, or floats in [0, 1]."""
+        self.context.outbox.media.append(Image.of(self._media_name(name), image))
+
+    def end_run(self, reason: str) -> None:
+        """Finish the run after this turn of the loop, with a last evaluation."""
+        self.context.outbox.ending = str(reason)
+
+    def _media_name(self, name: str) -> str:
+        return "/".join(filter(None, (self.group, self.context.name, name)))
 
     def metrics(self) -> dict[str, float]:
         """This component's entries for a row of metrics."""

@@ -1,6 +1,9 @@
 """Types for constructor arguments. The check before a run validates the config against them."""
 
+import functools
 import math
+import pkgutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -40,3 +43,41 @@ Widths = tuple[Count, ...]
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu"]
 Scheduled = Annotated[float | str, _schedule_within(0, math.inf)]
 ScheduledFraction = Annotated[float | str, _schedule_within(0, 1)]
+
+
+def _recipe(*names: str) -> PlainValidator:
+    def validate(value: Any) -> str | dict[str, Any]:
+        target = value.get("_target_") if isinstance(value, dict) else value
+        if value in names:
+            return value
+        if not isinstance(target, str) or not {".", ":"} & set(target):
+            raise ValueError(
+                f"should be {''.join(f'{name}, ' for name in names)}an import path, or a mapping with _target_"
+            )
+        try:
+            pkgutil.resolve_name(target)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"cannot be imported: {error}") from error
+        return value if isinstance(value, dict) else {"_target_": value}
+
+    return PlainValidator(validate)
+
+
+def from_recipe(recipe: str | Mapping[str, Any]) -> functools.partial:
+    """What an import path or a mapping with `_target_` names, with the mapping's arguments."""
+    arguments = {"_target_": recipe} if isinstance(recipe, str) else dict(recipe)
+    return functools.partial(pkgutil.resolve_name(arguments.pop("_target_")), **arguments)
+
+
+def dataset_names(value: Any) -> list[str]:
+    """Paths become absolute, so that a resume finds them from any working directory."""
+    names = value if isinstance(value, (list, tuple)) else [] if value is None else [value]
+    if any(isinstance(name, (list, dict, bool)) or name in (None, "") for name in names):
+        raise ValueError("should be a directory, a Minari id, or a list of them")
+    paths = [Path(str(name)).expanduser() for name in names]
+    return [str(path.resolve() if path.exists() else path) for path in paths]
+
+
+Recipe = Annotated[str | dict[str, Any], _recipe()]
+EncoderRecipe = Annotated[str | dict[str, Any], _recipe("auto", "flat", "cnn", "impala")]
+DatasetNames = Annotated[Sequence[str], PlainValidator(dataset_names)]

@@ -1,6 +1,7 @@
 """Values that change over a run, written as text: `linear(1.0, 0.05, fraction=0.1)`."""
 
 import ast
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -67,6 +68,10 @@ def exponential(start: float, end: float, fraction: float | None = None, steps: 
     return _ramp(lambda done: start * (end / start) ** done, start, end, fraction, steps)
 
 
+def cosine(start: float, end: float, fraction: float | None = None, steps: int | None = None) -> Schedule:
+    return _ramp(lambda done: end + (start - end) * (1 + math.cos(math.pi * done)) / 2, start, end, fraction, steps)
+
+
 def piecewise(*points: tuple[int, float]) -> Schedule:
     """Straight lines between `(step, value)` points, flat before the first and after the last."""
     steps, values = [float(step) for step, _ in points], [float(value) for _, value in points]
@@ -92,5 +97,5 @@ def _ramp(
 
 
 _SCHEDULES: dict[str, Callable[..., Schedule]] = {
-    schedule.__name__: schedule for schedule in (constant, linear, piecewise, polynomial, exponential)
+    schedule.__name__: schedule for schedule in (constant, linear, piecewise, polynomial, exponential, cosine)
 }

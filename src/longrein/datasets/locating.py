@@ -4,12 +4,12 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import gymnasium
-from pydantic import PlainValidator
 
 from longrein.core import tree
+from longrein.core.ranges import dataset_names
 from longrein.core.spaces import Spaces, same_space
 from longrein.datasets.dataset import Dataset, Episode, require_sound
 from longrein.datasets.minari_reading import MinariFolder
@@ -19,21 +19,9 @@ from longrein.errors import ConfigError, LongreinError
 log = logging.getLogger(__name__)
 
 
-def _as_names(value: Any) -> list[str]:
-    """Paths become absolute, so that a resume finds them from any working directory."""
-    names = value if isinstance(value, (list, tuple)) else [] if value is None else [value]
-    if any(isinstance(name, (list, dict, bool)) or name in (None, "") for name in names):
-        raise ValueError("should be a directory, a Minari id, or a list of them")
-    paths = [Path(str(name)).expanduser() for name in names]
-    return [str(path.resolve() if path.exists() else path) for path in paths]
-
-
-DatasetNames = Annotated[Sequence[str], PlainValidator(_as_names)]
-
-
 def require_fit(names: Sequence[str], spaces: Spaces) -> list[RunBuffer | MinariFolder]:
     """Find each dataset and compare its spaces with the env's, without reading its episodes."""
-    stores = [_open(name) for name in _as_names(names)]
+    stores = [_open(name) for name in dataset_names(names)]
     for store in stores:
         pairs = {"observations": (store.spaces.layout, spaces.layout), "actions": (store.spaces.action, spaces.action)}
         for role, (theirs, ours) in pairs.items():

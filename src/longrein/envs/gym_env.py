@@ -3,7 +3,6 @@
 import copy
 import functools
 import importlib
-import pkgutil
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,7 +11,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from longrein.core.ranges import Count, Natural
+from longrein.core.ranges import Count, Natural, from_recipe
 from longrein.core.spaces import Spaces
 from longrein.envs.vector import LocalEnvs, VectorEnv
 from longrein.envs.workers import WorkerEnvs
@@ -59,8 +58,7 @@ class GymEnv:
         limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_episode_steps else {}
         env = gymnasium.make(self._spec, disable_env_checker=True, **copy.deepcopy(self.kwargs) | limit | overrides)
         for wrapper in self.wrappers:
-            arguments = {"_target_": wrapper} if isinstance(wrapper, str) else dict(wrapper)
-            env = pkgutil.resolve_name(arguments.pop("_target_"))(env, **arguments)
+            env = from_recipe(wrapper)(env)
         return gymnasium.wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
     def vector(self, seeds: Sequence[int]) -> VectorEnv:

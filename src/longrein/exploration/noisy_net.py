@@ -21,12 +21,19 @@ class _NoisyLinear(nn.Linear):
     """A linear layer with a learned spread per weight. In evaluation mode it is its mean."""
 
     noise: Tensor
+    follows_the_policy = True  # It also carries its noise while the policy acts.
 
     def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
         super().__init__(inputs, outputs)
         self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / inputs**0.5))
         self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / inputs**0.5))
         self.register_buffer("noise", torch.zeros(inputs + outputs), persistent=False)
+        self._sigma = sigma / inputs**0.5
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for spread in (self.weight_sigma, self.bias_sigma) if hasattr(self, "_sigma") else ():
+            nn.init.constant_(spread, self._sigma)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:

@@ -1,6 +1,8 @@
 """Parameter Space Noise for Exploration (Plappert et al., 2018)."""
 
 import copy
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longrein.core import tree
+from longrein.core import schedules, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch
-from longrein.core.ranges import Count, Positive
+from longrein.core.ranges import Count, Positive, ScheduledFraction
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.exploration.base import Exploration
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.policy import Policy
 
-_ADAPTATION = 1.01
+_ADAPTATION, _DISTANCE = 1.01, 0.2
 
 
 class ParameterNoise(Exploration):
@@ -26,6 +28,7 @@ class ParameterNoise(Exploration):
 
     The spread of the perturbation adapts so that perturbed and clean policy stay `target_distance` apart:
     the RMS difference of continuous actions, or the KL divergence between softmaxes of action values.
+    With `epsilon`, the target is the divergence of an epsilon-greedy policy from the greedy one.
     Hidden layers are layer-normalised; those norms and an image encoder are not perturbed.
     """
 
@@ -37,16 +40,27 @@ class ParameterNoise(Exploration):
         context: Context,
         *,
         initial_sigma: Positive = 0.05,
-        target_distance: Positive = 0.2,
+        target_distance: Positive = _DISTANCE,
         adapt_every: Count = 10,
+        epsilon: ScheduledFraction | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(context, **shared)
         self.sigma, self.target_distance, self.adapt_every = initial_sigma, target_distance, adapt_every
+        self.epsilon = None if epsilon is None else schedules.parse(epsilon)
         self.distance = 0.0
         self.updates = 0
         self.weights: list[list[Tensor] | None] = [None] * context.num_envs  # None: draw anew
         self._copies: dict[int, Policy] = {}
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if options.get("epsilon") is None:
+            return []
+        if context.spaces.actions.kind == "continuous":
+            return [("epsilon stands for a distance only among discrete actions", {"epsilon": None})]
+        given = options.get("target_distance", _DISTANCE) != _DISTANCE
+        return [("epsilon and target_distance both set the distance", {"epsilon": None})] * given
 
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
         linear = nn.Linear(inputs, outputs)
@@ -74,7 +88,7 @@ class ParameterNoise(Exploration):
             clean, perturbed = (network.values(observation).log_softmax(-1) for network in (policy, probe))
             distance = functional.kl_div(perturbed, clean, reduction="batchmean", log_target=True)
         self.distance = float(distance)
-        self.sigma *= _ADAPTATION if self.distance < self.target_distance else 1 / _ADAPTATION
+        self.sigma *= _ADAPTATION if self.distance < self._target() else 1 / _ADAPTATION
 
     def state(self) -> dict[str, float]:
         return {"sigma": self.sigma, "distance": self.distance}
@@ -83,6 +97,12 @@ class ParameterNoise(Exploration):
         self._copies.clear()
         super().load_state_dict(state)
 
+    def _target(self) -> float:
+        if self.epsilon is None:
+            return self.target_distance
+        epsilon = self.context.clock.read(self.epsilon)
+        return -math.log(1 - epsilon + epsilon / self.context.spaces.actions.size)
+
     def _copy(self, policy: Policy, env: int) -> Policy:
         if env not in self._copies:
             weights = self.weights[env] = self.weights[env] or self._perturbed_weights(policy)
@@ -90,10 +110,8 @@ class ParameterNoise(Exploration):
         return self._copies[env]
 
     def _perturbed_weights(self, policy: Policy) -> list[Tensor]:
-        spared = [
-            policy.encoder,
-            *(module for module in policy.modules() if isinstance(module, nn.LayerNorm)),
-        ]
+        norms = (nn.LayerNorm, nn.BatchNorm1d, nn.GroupNorm, nn.RMSNorm)
+        spared = [policy.encoder, *(module for module in policy.modules() if isinstance(module, norms))]
         clean = {id(weight) for module in spared for weight in module.parameters()}
         return [
             weight.detach() + (0 if id(weight) in clean else self.sigma * self.noise(*weight.shape))
@@ -102,8 +120,9 @@ class ParameterNoise(Exploration):
 
 
 def _with_weights(policy: Policy, weights: list[Tensor]) -> Policy:
-    """A copy of the policy that shares its observation normalisation."""
+    """A copy of the policy that shares its observation normalisation, and a batch norm's statistics."""
     replaced: dict[int, Any] = {id(part): part for part in policy.modules() if isinstance(part, Normalizer)}
+    replaced |= {id(buffer): buffer for buffer in policy.buffers()}
     for old, new in zip(policy.parameters(), weights, strict=True):
         replaced[id(old)] = nn.Parameter(new.to(old.device), requires_grad=False)
     return copy.deepcopy(policy, replaced)

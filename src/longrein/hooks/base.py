@@ -1,8 +1,9 @@
 """The interface of a hook, and the chain of hooks that a run uses."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -20,9 +21,24 @@ _CHANGEABLE = ("reward", "action", "terminated", "truncated")
 
 
 class Hook(Component):
-    """A subclass writes `__call__`, `observation`, or both. Its attributes are checkpointed."""
+    """A subclass writes any of `__call__`, `observation`, `on_start` and `on_row`. Its attributes are checkpointed."""
 
     group = "hook"
+    transient: ClassVar[tuple[str, ...]] = ("_experiment",)
+
+    _experiment: Any = None
+
+    @cached_property
+    def experiment(self) -> Any:
+        """All parts of the run, from `on_start` on."""
+        return self._experiment
+
+    def on_start(self) -> None:
+        """The experiment has been built. Like the constructor, this runs again before each resume."""
+
+    def on_row(self, row: Mapping[str, Any]) -> Mapping[str, float] | None:
+        """See a row of metrics before it is written. Return any values to add to it."""
+        return None
 
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any] | None:
         """See a read-only step of all envs. Return only the fields to change, if any: `reward`, `action`,
@@ -58,6 +74,27 @@ class Hooks(Stateful):
     def observers(self) -> "Hooks":
         """Those that transform observations, and so belong to the policy."""
         return Hooks({name: hook for name, hook in self.by_name.items() if hook.transforms_observations()})
+
+    def start(self, experiment: Any) -> None:
+        for hook in self.by_name.values():
+            hook._experiment = experiment
+            hook.on_start()
+
+    def detached(self, alone: bool = False) -> "Hooks":
+        """Copies of the observers, whose state is their own. Unless `alone`, they still see the experiment."""
+        observers = self.observers()
+        whole = {id(hook._experiment): hook._experiment for hook in observers.by_name.values() if hook._experiment}
+        copies = copy.deepcopy(observers, dict(whole))
+        for hook in copies.by_name.values() if alone else ():
+            for name in [name for name, value in vars(hook).items() if id(value) in whole]:
+                delattr(hook, name)
+        return copies
+
+    def see(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A row of metrics, with what the hooks add to it."""
+        for name, hook in self.by_name.items():
+            row = row | {f"hook/{name}/{key}": float(value) for key, value in (hook.on_row(dict(row)) or {}).items()}
+        return row
 
     def observation(self, observation: Tree) -> Tree:
         for name, hook in self.by_name.items():

@@ -67,6 +67,8 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
 
 
 def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
+    if refusals := _rehearse([job for job in jobs if not job.directory.exists()]):
+        raise ConfigError(_listed(refusals))
     print(f"{len(jobs)} checked runs, for {root}:" if len(jobs) > 1 else "One checked run:")
     for job in jobs:
         name = job.directory.path.relative_to(root) if root in job.directory.path.parents else job.directory.path
@@ -90,10 +92,14 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> None:
                 if standing.in_hand:
                     raise ConfigError(f"{job.directory.path} is {standing.state}. Stop it before changing its config.")
     unfinished = [
-        job for job in jobs if job.directory.path in changed and not job.directory.has_reached(job.config["steps"])
+        job
+        for job in jobs
+        if (job.directory.path in changed or job.directory.path not in existing)
+        and not job.directory.has_reached(job.config["steps"])
     ]
     if refusals := _rehearse(unfinished):
-        raise LongreinError(f"{_listed(refusals)}\nNothing was changed.")
+        kind = ConfigError if all(isinstance(error, ConfigError) for error in refusals.values()) else LongreinError
+        raise kind(f"{_listed(refusals)}\nNothing was changed.")
     for job, name in zip(jobs, survey.varying([job.overrides for job in jobs]), strict=True):
         run, standing = job.directory, existing.get(job.directory.path)
         if standing and run.path not in changed:
@@ -154,20 +160,20 @@ def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: boo
         )
 
 
-def _rehearse(jobs: Sequence[Job]) -> dict[Path, str]:
-    """Why each run that has begun could not go on. A launcher would only find out after it had marked the run."""
+def _rehearse(jobs: Sequence[Job]) -> dict[Path, LongreinError]:
+    """Why each run could not go on, or not start from its `init`. A launcher would find out too late."""
     refusals = {}
     for job in tqdm(jobs, "Checking checkpoints", unit="run", leave=False, disable=None, delay=1):
         try:
             resuming.rehearse(job.directory, job.config)
         except LongreinError as error:
-            refusals[job.directory.path] = str(error)
+            refusals[job.directory.path] = error
     return refusals
 
 
-def _listed(refusals: dict[Path, str]) -> str:
+def _listed(refusals: dict[Path, LongreinError]) -> str:
     first, *others = refusals.values()
-    return first + f"\n{len(others)} more of the runs cannot go on either." * bool(others)
+    return str(first) + f"\n{len(others)} more of the runs are refused too." * bool(others)
 
 
 def _command(name: str, root: Path) -> str:

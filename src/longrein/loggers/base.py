@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from longrein.core.outbox import Histogram, Image
+
 
 @dataclass(frozen=True)
 class RunInfo:
@@ -26,6 +28,9 @@ class Logger:
 
     def log(self, row: dict[str, Any]) -> None:
         """One row of metrics."""
+
+    def log_media(self, item: Histogram | Image, step: int) -> None:
+        """A histogram or an image."""
 
     def close(self, summary: dict[str, Any]) -> None:
         """The process is done with the run."""

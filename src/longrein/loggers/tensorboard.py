@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from longrein.core.outbox import Histogram, Image
 from longrein.loggers.base import Logger, RunInfo
 
 
@@ -24,6 +25,15 @@ class TensorBoard(Logger):
         for name, value in row.items():
             if value is not None:
                 self._writer.add_scalar(name, value, step)
+
+    def log_media(self, item: Histogram | Image, step: int) -> None:
+        if isinstance(item, Image):
+            self._writer.add_image(item.name, item.pixels, step, dataformats="HWC")
+            return
+        _, counts, edges = item
+        centres = (edges[:-1] + edges[1:]) / 2
+        sums = (counts.sum(), counts @ centres, counts @ centres**2)
+        self._writer.add_histogram_raw(item.name, edges[0], edges[-1], *sums, edges[1:].tolist(), counts.tolist(), step)
 
     def close(self, summary: dict[str, Any]) -> None:
         self._writer.close()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlparse
 
+from longrein.core.outbox import Histogram, Image
 from longrein.loggers.base import Logger, RunInfo
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,13 @@ class Wandb(Logger):
     def log(self, row: dict[str, Any]) -> None:
         if row["step"] > self._sent:
             self._run.log(row)
+
+    def log_media(self, item: Histogram | Image, step: int) -> None:
+        import wandb
+
+        if step > self._sent:
+            shown = wandb.Image(item.pixels) if isinstance(item, Image) else wandb.Histogram(np_histogram=item[1:])
+            self._run.log({"step": step, item.name: shown})
 
     def log_video(self, path: Path, step: int) -> None:
         import wandb

@@ -8,8 +8,7 @@ from torch import Tensor
 from longrein.core.component import Context
 from longrein.core.tree import Tree
 from longrein.networks.distributions import Bounds, Categorical, Gaussian
-from longrein.networks.encoder import Encoder
-from longrein.networks.mlp import MLP
+from longrein.networks.network import Network
 from longrein.networks.policy import Policy
 
 
@@ -19,9 +18,10 @@ class StochasticActor(Policy):
     def __init__(
         self, context: Context, hidden: Sequence[int], activation: str, normalize: bool, log_std: float = 0.0
     ) -> None:
-        super().__init__(Encoder(context.spaces, normalize))
+        network = Network.of(context)
+        super().__init__(network.encoder(normalize))
         actions = context.spaces.actions
-        self.head = MLP(self.encoder.size, hidden, actions.size, activation, context.layer, output_gain=0.01)
+        self.head = network.actor(self.encoder.size, hidden, actions.size, activation, context.layer, gain=0.01)
         self.distribution = Gaussian(actions, log_std) if actions.kind == "continuous" else Categorical(actions)
         self.to(context.device)
 
@@ -43,8 +43,9 @@ class DeterministicActor(Policy):
     """A continuous action, squashed into its bounds."""
 
     def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
-        super().__init__(Encoder(context.spaces, normalize))
-        self.head = MLP(self.encoder.size, hidden, context.spaces.actions.size, activation, context.layer)
+        network = Network.of(context)
+        super().__init__(network.encoder(normalize))
+        self.head = network.actor(self.encoder.size, hidden, context.spaces.actions.size, activation, context.layer)
         self.bounds = Bounds(context.spaces.actions)
         self.to(context.device)
 

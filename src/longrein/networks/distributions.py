@@ -52,7 +52,10 @@ class Gaussian(nn.Module):
 
     def __init__(self, actions: ContinuousActions, log_std: float) -> None:
         super().__init__()
-        self.log_std = nn.Parameter(torch.full((actions.size,), float(log_std)))
+        self.log_std, self._initial = nn.Parameter(torch.full((actions.size,), float(log_std))), float(log_std)
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.log_std, self._initial)
 
     def mode(self, output: Tensor) -> Tensor:
         return output

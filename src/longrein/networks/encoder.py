@@ -1,40 +1,64 @@
 """From any observation to one flat vector of features."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
 from torch import Tensor, nn
 
 from longrein.core import tree
 from longrein.core.actions import choices
-from longrein.core.spaces import Spaces, image_axes, is_image
+from longrein.core.spaces import Spaces, is_image
 from longrein.core.tree import Tree
+from longrein.errors import ConfigError
+from longrein.networks.images import Convolutions, Impala, Pixels, byte_scale
+from longrein.networks.modes import WhileLearning
 from longrein.networks.normalizer import Normalizer
 
 
 class Encoder(nn.Module):
-    """Maps `[B, ...]` observations to `[B, size]`. Only images give it weights."""
+    """Maps `[B, ...]` observations to `[B, size]`. By default only images give it weights.
 
-    def __init__(self, spaces: Spaces, normalize: bool = False) -> None:
+    `kind` is `auto`, `flat`, `cnn` or `impala`, or else a function from a space to the user's own module, which is
+    given float batches: images channel-first in [0, 1], choices one-hot, and a Dict as a dict.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        normalize: bool = False,
+        kind: str | Callable[[gymnasium.Space], nn.Module] = "auto",
+        whiten_images: bool = False,
+    ) -> None:
         super().__init__()
-        parts = [_part(leaf, normalize) for leaf in tree.leaves(spaces.layout)]
+        name = kind if isinstance(kind, str) else "own"
+        parts = [_part(leaf, normalize, name, whiten_images) for leaf in tree.leaves(spaces.layout)]
         self.parts = nn.ModuleList(parts)
-        self.size: int = sum(part.size for part in parts)
-        self._parts = tuple(parts)
         self._normalizers = {
-            index: part.normalizer
+            index: module
             for index, part in enumerate(parts)
-            if isinstance(part, _Vector) and part.normalizer is not None
+            for module in part.modules()
+            if isinstance(module, Normalizer)
         }
+        self.own = None if isinstance(kind, str) else WhileLearning(kind(_as_given(spaces.observation)))
+        if self.own is None:
+            self.size: int = sum(part.size for part in parts)
+        else:
+            self.size = width_of(self, tree.apply(torch.from_numpy, _examples(spaces)), "network.encoder")
 
     def forward(self, observation: Tree) -> Tensor:
+        if self.own is not None:
+            parts = iter(self.parts)
+            return self.own(tree.apply(lambda leaf: next(parts)(leaf), observation))
         if isinstance(observation, Tensor):
-            return self._parts[0].forward(observation)
+            (part,) = self.parts
+            return part(observation)
         leaves = tree.leaves(observation)
-        return torch.cat([part(leaf) for part, leaf in zip(self._parts, leaves, strict=True)], -1)
+        return torch.cat([part(leaf) for part, leaf in zip(self.parts, leaves, strict=True)], -1)
 
     def windows(self, observation: Tree) -> Tensor:
         """From `[B, T, ...]` to `[B, T, size]`."""
@@ -50,6 +74,26 @@ class Encoder(nn.Module):
         """Put the accumulated normalisation into effect."""
         for normalizer in self._normalizers.values():
             normalizer.publish()
+
+
+def width_of(module: nn.Module, two_rows: Tree, what: str) -> int:
+    """How many features the user's module gives."""
+    try:
+        with torch.no_grad():
+            shape = tuple(module(two_rows).shape)
+    except Exception as error:
+        shapes = tree.apply(lambda leaf: list(leaf.shape), two_rows)
+        raise ConfigError(f"{what} fails on a batch of shape {shapes}: {type(error).__name__}: {error}") from error
+    if len(shape) != 2 or shape[0] != 2:
+        raise ConfigError(f"{what} must return [batch, features], but for a batch of 2 it returned {list(shape)}.")
+    return shape[1]
+
+
+def _examples(spaces: Spaces) -> Tree:
+    def two_rows(space: gymnasium.Space) -> np.ndarray:
+        return np.zeros((2, *(space.shape or ())), space.dtype) + getattr(space, "start", 0)
+
+    return tree.apply(two_rows, spaces.layout)
 
 
 def flatten(windows: Tree) -> Tree:
@@ -78,52 +122,37 @@ class _Vector(nn.Module):
         super().__init__()
         self.size = math.prod(space.shape or ())
         self.normalizer = Normalizer(self.size) if normalize and isinstance(space, Box) else None
-        self._scale = _byte_scale(space)
+        self.unit = byte_scale(space)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.float() if x.ndim == 2 else x.reshape(-1, self.size).float()
         if self.normalizer is not None:
-            return self.normalizer.forward(x)
-        return x if self._scale == 1 else x * self._scale
+            return self.normalizer(x)
+        return x if self.unit == 1 else x * self.unit
 
 
-class _Image(nn.Module):
-    """DQN's convolutions (Mnih et al., 2015) for frames of 36 pixels or more, else two small ones."""
+class _Given(nn.Module):
+    """A part as the user's own encoder is given it: a vector in its space's shape."""
 
-    def __init__(self, space: Box) -> None:
+    def __init__(self, space: gymnasium.Space, normalize: bool) -> None:
         super().__init__()
-        self._axes = (0, *(axis + 1 for axis in image_axes(space.shape)))
-        *planes, height, width = (space.shape[axis] for axis in image_axes(space.shape))
-        self._shape = (math.prod(planes), height, width)
-        self._scale = _byte_scale(space)
-        if min(height, width) >= 36:
-            plan, self.size = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512
-        else:
-            plan, self.size = [(16, 3, 2 if min(height, width) > 16 else 1), (32, 3, 1)], 128
-        layers: list[nn.Module] = []
-        channels = self._shape[0]
-        for filters, kernel, stride in plan:
-            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
-            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        layers += [nn.Flatten(), nn.Linear(channels * height * width, self.size), nn.ReLU()]
-        self.layers = nn.Sequential(*layers)
-        for layer in layers:
-            if isinstance(layer, (nn.Conv2d, nn.Linear)):
-                nn.init.orthogonal_(layer.weight, math.sqrt(2))
-                nn.init.zeros_(layer.get_parameter("bias"))
+        self.vector, self._shape = _Vector(space, normalize), space.shape or ()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x.permute(self._axes).reshape(-1, *self._shape).float() * self._scale)
+        return self.vector(x).reshape(-1, *self._shape)
 
 
-def _part(space: gymnasium.Space, normalize: bool) -> _Image | _Vector | OneHot:
-    if isinstance(space, Box) and is_image(space):
-        return _Image(space)
+def _part(space: gymnasium.Space, normalize: bool, kind: str, whiten_images: bool) -> Any:
+    if isinstance(space, Box) and is_image(space) and kind != "flat":
+        return Pixels(space) if kind == "own" else (Impala if kind == "impala" else Convolutions)(space, whiten_images)
     if isinstance(space, (Box, MultiBinary)):
-        return _Vector(space, normalize)
+        return (_Given if kind == "own" else _Vector)(space, normalize)
     return OneHot(*choices(space))
 
 
-def _byte_scale(space: gymnasium.Space) -> float:
-    """Bytes are brought into [0, 1]."""
-    return 1 / max(int(space.high.max()), 1) if isinstance(space, Box) and space.dtype == np.uint8 else 1
+def _as_given(space: gymnasium.Space) -> gymnasium.Space:
+    if isinstance(space, Dict):
+        return Dict([(key, _as_given(part)) for key, part in space.items()])
+    if isinstance(space, Tuple):
+        return Tuple([_as_given(part) for part in space])
+    return Box(0, 1, Pixels(space).shape, np.float32) if isinstance(space, Box) and is_image(space) else space

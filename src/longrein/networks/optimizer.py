@@ -1,7 +1,7 @@
-"""Gradient steps and target networks that can be part of a pure tensor step."""
+"""A gradient step that can be part of a pure tensor step."""
 
-import copy
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,41 +10,59 @@ from torch import Tensor, nn
 from longrein.compiler import kernels
 from longrein.core.component import Context
 from longrein.core.state import Stateful
-from longrein.networks.normalizer import Normalizer
 
 _BETAS = (0.9, 0.999)
 
 
 class Optimizer(Stateful):
-    """Adam with gradient clipping and decoupled weight decay, equal to `torch.optim.AdamW`.
+    """Adam with gradient clipping and decoupled weight decay, equal to `torch.optim.AdamW`. As there, `parameters`
+    may be groups with an `lr` of their own, and one that is frozen, or that a loss does not reach, stays as it is.
 
     On small networks `torch.optim` spends most of a step on bookkeeping. This class moves the parameters into
     one flat tensor, of which they become views, and calls the same fused kernel on that. So a parameter can
     belong to one optimizer only, and must be on its device already. Gradients never reach `.grad`.
     """
 
-    transient = ("_parameters", "_flat", "_lr", "_one", "_max_norm", "_kernels")
+    transient = (
+        "layout",
+        "_runs",
+        "_parameters",
+        "_rates",
+        "_rate_of",
+        "_flat",
+        "_bounds",
+        "_one",
+        "_max_norm",
+        "_kernels",
+    )
+
+    # For each parameter, the count at which it was last restarted. It appears with the first restart.
+    births: Tensor | None = None
 
     def __init__(
         self,
         context: Context,
-        parameters: Iterable[Tensor],
+        parameters: Iterable[Tensor] | Iterable[Mapping[str, Any]],
         lr: float | str,
         max_grad_norm: float | None = None,
         weight_decay: float = 0.0,
         eps: float = 1e-8,
     ) -> None:
-        self._parameters = tuple(parameters)
-        self._flat = nn.utils.parameters_to_vector(self._parameters).detach()
-        nn.utils.vector_to_parameters(self._flat, self._parameters)
+        groups = as_groups(parameters, lr)
         self._kernels = kernels.PUBLIC if context.compile else kernels.best(context.device)
-        self._lr = context.scheduled(lr)
+        rates = {rate: context.scheduled(rate) for _, rate in groups}
+        self._rates = [rates[rate] for _, rate in groups]
         # Tensors, because PyTorch would convert a Python number anew in every step.
         self._one = torch.ones((), device=context.device)
         self._max_norm = None if max_grad_norm is None else self._one * max_grad_norm
         self.weight_decay, self.eps = weight_decay, eps
         self.count = torch.zeros((), device=context.device)
-        self.mean, self.square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
+        self.mean = self.square = self._flat = torch.zeros(0)
+        self._parameters: tuple[Tensor, ...] = ()
+        self._bounds = [0]
+        self._runs: list[tuple[int, int]] = []  # of parameters that take a step together
+        self.layout: list[Any] = []  # A compiled step is traced again when this changes.
+        self.hold([weights for weights, _ in groups])
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
@@ -53,39 +71,91 @@ class Optimizer(Stateful):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        gradient = self._kernels.flatten(torch.autograd.grad(loss, self._parameters))
+        found = gradients(loss, self._parameters)
+        kept = []
+        if idle := [index for index, gradient in enumerate(found) if gradient is None]:
+            kept = [(part, part.clone()) for index in idle for part in self._state_of(index, index + 1)]
+            found = [torch.zeros_like(self._parameters[n]) if n in idle else each for n, each in enumerate(found)]
+        gradient = self._kernels.flatten(found)
         excess = None
         if self._max_norm is not None:
             excess = torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_min_(self._one)
         self.count.add_(self._one)
-        adam = kernels.Adam(
-            self._flat, self.mean, self.square, self.count, self._lr, _BETAS, self.eps, self.weight_decay
+        for first, last in self._runs:
+            steps = self.count if self.births is None else self.count - self.births[first]
+            weights, mean, square = self._state_of(first, last)
+            adam = kernels.Adam(weights, mean, square, steps, self._rate_of[first], _BETAS, self.eps, self.weight_decay)
+            self._kernels.adam(adam, self._part(gradient, first, last), excess)
+        for part, before in kept:
+            part.copy_(before)
+
+    def restart(self, parameters: Iterable[Tensor]) -> None:
+        """Forget the past gradients of those of `parameters` that are held, as a new optimiser would have."""
+        chosen = set(map(id, parameters))
+        for index in [index for index, weight in enumerate(self._parameters) if id(weight) in chosen]:
+            for moment in self._state_of(index, index + 1)[1:]:
+                moment.zero_()
+            if self.births is None and self.count:
+                self.births = self.count.new_zeros(len(self._parameters))
+            if self.births is not None:
+                self.births[index] = self.count
+        self._lay_out()
+
+    @torch.no_grad()
+    def hold(self, groups: Sequence[Sequence[Tensor]] | None = None) -> None:
+        """Take up these parameters for its groups, or again the same ones, whose `.data` may have been replaced.
+        Those that it had before keep their past."""
+        places = {id(weight): index for index, weight in enumerate(self._parameters)}
+        moments = [[part.clone() for part in self._state_of(n, n + 1)[1:]] for n in range(len(self._parameters))]
+        if groups is not None:
+            self._parameters = tuple(weight for group in groups for weight in group)
+            self._rate_of = [rate for rate, group in zip(self._rates, groups, strict=True) for _ in group]
+        flat = nn.utils.parameters_to_vector(self._parameters)
+        if flat.shape != self._flat.shape:
+            self._flat, self.mean, self.square = (torch.zeros_like(flat) for _ in range(3))
+        nn.utils.vector_to_parameters(self._flat.copy_(flat), self._parameters)
+        self._bounds = [0, *itertools.accumulate(weight.numel() for weight in self._parameters)]
+        before = [places.get(id(weight), 0) for weight in self._parameters]
+        if self.births is not None and before != list(range(len(self.births))):
+            self.births = self.births[before]
+        for index, weight in enumerate(self._parameters):
+            if id(weight) in places:
+                self._kernels.copy(self._state_of(index, index + 1)[1:], moments[places[id(weight)]])
+        self.restart(weight for weight in self._parameters if places and id(weight) not in places)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        births = [0] * len(self._parameters) if self.births is None else self.births.tolist()
+        runs = itertools.groupby(zip(map(id, self._rate_of), births, strict=True))
+        ends = [0, *itertools.accumulate(len(list(run)) for _, run in runs)]
+        self._runs = list(itertools.pairwise(ends))
+        self.layout[:] = [self._runs, id(self.births), id(self.mean)]
+
+    def _state_of(self, first: int, last: int) -> tuple[Tensor, Tensor, Tensor]:
+        return (
+            self._part(self._flat, first, last),
+            self._part(self.mean, first, last),
+            self._part(self.square, first, last),
         )
-        self._kernels.adam(adam, gradient, excess)
+
+    def _part(self, flat: Tensor, first: int, last: int) -> Tensor:
+        return flat if last - first == len(self._bounds) - 1 else flat[self._bounds[first] : self._bounds[last]]
 
 
-class Target(nn.Module):
-    """A frozen copy of a network that trails it. Pass `twin` to use a network already built."""
+def as_groups(parameters: Iterable[Any], lr: float | str) -> list[tuple[list[Tensor], float | str]]:
+    given = list(parameters)
+    groups: list[Any] = given if given and isinstance(given[0], Mapping) else [{"params": given}]
+    return [(list(group["params"]), lr if group.get("lr") is None else group["lr"]) for group in groups]
 
-    def __init__(self, online: nn.Module, twin: nn.Module | None = None) -> None:
-        super().__init__()
-        if twin is None:
-            shared = {id(module): module for module in online.modules() if isinstance(module, Normalizer)}
-            twin = copy.deepcopy(online, shared)
-        self.network = twin.requires_grad_(False)
-        self._own: list[Tensor] = list(twin.parameters())
-        self._online: list[Tensor] = list(online.parameters())
-        self._kernels = kernels.best(self._own[0].device) if self._own else kernels.PUBLIC
-        self.follow(1.0)
 
-    def forward(self, *inputs: object) -> Tensor:
-        return self.network.forward(*inputs)
-
-    def follow(self, tau: float) -> None:
-        """Move the share `tau` of the way to the online network."""
-        if self._own:
-            with torch.no_grad():
-                if tau == 1:
-                    self._kernels.copy(self._own, self._online)
-                else:
-                    self._kernels.lerp(self._own, self._online, tau)
+def gradients(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Any]:
+    """None for a parameter that is frozen, or that the loss does not depend on."""
+    free = [weight for weight in parameters if weight.requires_grad]
+    found = torch.autograd.grad(loss, free, allow_unused=True) if free and loss.requires_grad else [None] * len(free)
+    if len(free) == len(parameters):
+        return found
+    remaining = iter(found)
+    return [next(remaining) if weight.requires_grad else None for weight in parameters]

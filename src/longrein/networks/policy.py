@@ -1,7 +1,7 @@
 """What every policy can do. A policy is the part of an agent that acts, and that is saved."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 from longrein.compiler.compiled import CompiledStep
+from longrein.compiler.watching import Constants
 from longrein.core.component import Context
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
+from longrein.networks import modes
 from longrein.networks.encoder import Encoder
 
 
@@ -38,28 +40,26 @@ class Memory(Stateful):
 class Policy(nn.Module):
     """`forward` maps inputs to the deterministic action, in agent form."""
 
-    transient: ClassVar[tuple[str, ...]] = ("compiled",)
+    transient: ClassVar[tuple[str, ...]] = ("compiled", "_constants")
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
-        self.compiled: dict[str, CompiledStep] | None = None  # An empty dict turns compiled acting on.
+        self.compiled: dict[str, CompiledStep] | None = None
+        self._constants: Constants | None = None
+
+    def compile_acting(self) -> None:
+        self.compiled, self._constants = {}, Constants(self)
 
     def memory(self, context: Context, num_envs: int) -> Memory:
         return Memory(context)
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
+    def evaluating(self) -> AbstractContextManager[None]:
         """Evaluation mode for a block: layers that carry noise use their mean."""
-        was_training = self.training
-        self.eval()
-        try:
-            yield
-        finally:
-            self.train(was_training)
+        return modes.evaluating(self)
 
     def act(self, inputs: Tree) -> np.ndarray:
-        return self.infer(self.forward, inputs)
+        return self.infer(self.__call__, inputs)
 
     def infer(self, method: Callable[[Tree], torch.Tensor], inputs: Tree) -> np.ndarray:
         """Call a pure method of this policy without gradients. Evaluation is never compiled, so that it
@@ -68,12 +68,13 @@ class Policy(nn.Module):
             with torch.inference_mode():
                 return method(inputs).cpu().numpy()
         if method.__name__ not in self.compiled:
-            self.compiled[method.__name__] = CompiledStep(torch.no_grad()(method))
-        return self.compiled[method.__name__](inputs).cpu().numpy()
+            self.compiled[method.__name__] = CompiledStep(method, self._constants)
+        with torch.no_grad():
+            return self.compiled[method.__name__](inputs).cpu().numpy()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy acts eagerly, since what was compiled reads the original's weights."""
-        return {**vars(self), "compiled": None}
+        return {**vars(self), "compiled": None, "_constants": None}
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
         """A sampled action. For agents that offer a stochastic policy."""

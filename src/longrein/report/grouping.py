@@ -15,7 +15,7 @@ from longrein.store import migrations
 from longrein.store.differences import flatten, text
 from longrein.store.directory import RunDirectory
 
-_CHOICES = ("agent", "exploration", "buffer", "reward_signal", "hook")
+_CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL = ("device", "threads", "compile", "env.workers", "eval.every", "log.", "logger.", "checkpoint.")
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
 _PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")

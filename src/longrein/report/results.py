@@ -111,9 +111,11 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
         code = [(file, versions[file][digest], len(versions[file])) for file, digest in run.standing.code.items()]
         notes = [f"Ran version {number} of {count} of {file}." for file, number, count in code if count > 1]
         notes += [f"Not exact since {cause}." for cause in run.standing.summary.get("inexact_because", ())]
+        if cause := run.standing.summary.get("ended_because"):
+            notes.append(f"Ended at step {run.standing.summary['steps']:,}: {cause}.")
         if notes:
             shown.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
-    about = "These runs count above, but their own code was edited between them, or a resume was not exact."
+    about = "These runs count above, but their code was edited between them, or they resumed inexactly or ended early."
     return (
         Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], shown)) if shown else None
     )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from longrein.core.component import Context
 from longrein.core.ranges import Count, Fraction, NonNegative, Scheduled, Widths
-from longrein.networks import MLP, Encoder, Optimizer
+from longrein.networks import MLP, Optimizer
 from longrein.networks.action_features import ActionFeatures
 from longrein.reward_signals.learned import LearnedSignal, Moves
 
@@ -33,8 +33,7 @@ class Curiosity(LearnedSignal):
     ) -> None:
         super().__init__(context, strength=strength, gamma=gamma, **shared)
         self.forward_weight = forward_weight
-        encoder = Encoder(context.spaces, normalize=True)
-        self.encoders = [encoder]
+        encoder = self.new_encoder()
         self.actions = ActionFeatures(context.spaces)
         norm = nn.LayerNorm(features, elementwise_affine=False)
         self.features = nn.Sequential(encoder, MLP(encoder.size, hidden, features, output_gain=1.0), norm)

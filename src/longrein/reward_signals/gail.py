@@ -14,7 +14,7 @@ from longrein.core.component import Context
 from longrein.core.ranges import NonNegative, Positive, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.errors import LongreinError
-from longrein.networks import MLP, Encoder, Optimizer
+from longrein.networks import MLP, Optimizer
 from longrein.networks.action_features import ActionFeatures
 from longrein.reward_signals.learned import LearnedSignal, Moves
 
@@ -50,10 +50,9 @@ class GAIL(LearnedSignal):
         self.bottleneck, self.kl_target = bottleneck, kl_target
         self._demonstrations = datasets.load(dataset, context.spaces)
         self.checksum = self._demonstrations.checksum()
-        self.encoder, self.actions = Encoder(context.spaces, normalize=True), ActionFeatures(context.spaces)
-        self.encoders = [self.encoder]
+        self.encoder, self.actions = self.new_encoder(), ActionFeatures(context.spaces)
         for chunk in self._demonstrations.chunks():
-            self.observe(chunk)
+            self.encoder.accumulate(chunk.next_observation)
         inputs = self.encoder.size + (self.actions.size if use_actions else self.encoder.size)
         self.body = MLP(inputs, hidden, 2 * _CODE_SIZE if bottleneck else 1, "tanh")
         self.head = nn.Linear(_CODE_SIZE, 1) if bottleneck else nn.Identity()

@@ -1,7 +1,7 @@
 """What signals with networks of their own share: their training schedule, and a scale for their reward."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.minibatches import minibatches
+from longrein.core.moments import ReturnScale
 from longrein.core.ranges import Count
 from longrein.core.tree import Tree
 from longrein.networks import Encoder
@@ -31,18 +32,32 @@ class Moves(NamedTuple):
 class LearnedSignal(RewardSignal):
     """A subclass writes `bonus` and `learn`, and lists its `encoders`.
 
-    The bonus is divided by its recent mean, so that on any env a typical step earns about 1 before the
-    strength. On fresh trajectories the networks train for `epochs` epochs of `batch_size`. On replay they
+    By default the bonus is divided by its recent mean, so that on any env a typical step earns about 1 before the
+    strength. With `scaling=returns` it is divided by the spread of its discounted return over the whole run
+    (Burda et al., 2019), and so fades as it is learned, as it does with `none`.
+
+    On fresh trajectories the networks train for `epochs` epochs of `batch_size`. On replay they
     take one step for every `update_every` batches of the agent.
     """
 
     transient: ClassVar[tuple[str, ...]] = ("encoders", "_labelled_mean")
 
     def __init__(
-        self, context: Context, *, epochs: Count = 4, batch_size: Count = 256, update_every: Count = 1, **shared: Any
+        self,
+        context: Context,
+        *,
+        epochs: Count = 4,
+        batch_size: Count = 256,
+        update_every: Count = 1,
+        scaling: Literal["mean", "returns", "none"] = "mean",
+        whiten_images: bool = True,
+        **shared: Any,
     ) -> None:
         super().__init__(context, **shared)
         self.epochs, self.batch_size, self.update_every = epochs, batch_size, update_every
+        self.scaling, self.whiten_images = scaling, whiten_images
+        if scaling == "returns":
+            self.returns = ReturnScale(context.num_envs, self.gamma)
         self.encoders: list[Encoder] = []
         self.mean = torch.zeros((), device=context.device)
         self.batches = self.steps = 0
@@ -57,15 +72,25 @@ class LearnedSignal(RewardSignal):
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
         """Take a gradient step on a loss whose rows are weighted by `share`, and return what to log."""
 
+    def new_encoder(self) -> Encoder:
+        """One whose normalisation this class keeps up."""
+        self.encoders.append(Encoder(self.context.spaces, normalize=True, whiten_images=self.whiten_images))
+        return self.encoders[-1]
+
     def observe(self, step: Step) -> None:
         for encoder in self.encoders:
             encoder.accumulate(step.next_observation)
+        if self.scaling == "returns":
+            self._publish()
+            action = self.context.spaces.actions.to_agent(step.action)
+            with torch.no_grad():
+                bonus = self.bonus(Moves(*self.context.tensors((step.observation, action, step.next_observation))))
+            self.returns.add(bonus.cpu().numpy(), step.done & self.episodic)
 
     def reward(self, batch: Batch) -> Tensor:
-        for encoder in self.encoders:
-            encoder.publish()
+        self._publish()
         reward, self._labelled_mean = self.scaled_bonus(batch)
-        return reward
+        return reward / self.returns.deviation if self.scaling == "returns" else reward
 
     def update(self, batch: Batch) -> None:
         self.log(raw_reward=self._labelled_mean)
@@ -82,10 +107,16 @@ class LearnedSignal(RewardSignal):
             share = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
             self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
 
+    def _publish(self) -> None:
+        for encoder in self.encoders:
+            encoder.publish()
+
     def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             moves = Moves(*flatten((batch.observation, batch.action, batch.next_observation)))
             bonus = self.bonus(moves).view(batch.mask.shape)
             mean = (bonus * batch.mask).sum() / batch.mask.sum()
+            if self.scaling != "mean":
+                return bonus, mean
             scale = torch.where(self.mean > 0, self.mean, mean)  # The first batch has only itself to go by.
             return (bonus / (scale + 1e-12)).clamp(max=_LARGEST), mean

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from longrein.core.component import Context
 from longrein.core.ranges import Count, Fraction, NonNegative, Scheduled, Widths
-from longrein.networks import MLP, Encoder, Optimizer
+from longrein.networks import MLP, Optimizer
 from longrein.reward_signals.learned import LearnedSignal, Moves
 
 
@@ -26,10 +26,10 @@ class RND(LearnedSignal):
         **shared: Any,
     ) -> None:
         super().__init__(context, strength=strength, gamma=gamma, **shared)
-        self.encoders = [Encoder(context.spaces, normalize=True) for _ in range(2)]
+        encoders = self.new_encoder(), self.new_encoder()
         self.target, self.predictor = (
             nn.Sequential(encoder, MLP(encoder.size, hidden, features, output_gain=1.0)).to(context.device)
-            for encoder in self.encoders
+            for encoder in encoders
         )
         self.target.requires_grad_(False)
         self.optimizer = Optimizer(context, self.predictor.parameters(), lr)

@@ -24,6 +24,17 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    """For a trial of something that will be done again."""
+    level = _log.level
+    _log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        _log.setLevel(level)
+
+
+@contextmanager
 def held_back() -> Iterator[list[logging.LogRecord]]:
     """Keep the package's log for a file that must not be written yet."""
     handler = BufferingHandler(sys.maxsize)

@@ -8,6 +8,7 @@ from typing import Any
 from longrein.assembly import schema
 from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
+from longrein.core.outbox import Histogram, Image
 from longrein.loggers.base import Logger, RunInfo
 from longrein.store.directory import RunDirectory
 
@@ -28,6 +29,10 @@ class GuardedLogger:
     def log(self, row: dict[str, Any]) -> None:
         if logger := self._logger:
             self._attempt(lambda: logger.log(dict(row)))
+
+    def log_media(self, item: Histogram | Image, step: int) -> None:
+        if logger := self._logger:
+            self._attempt(lambda: logger.log_media(item, step))
 
     def close(self, summary: dict[str, Any]) -> None:
         if logger := self._logger:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from longrein.core import randomness
 from longrein.core.state.strictly import MisfitError, entry, require_entries
 from longrein.errors import ConfigError, LongreinError
 from longrein.loop import Experiment
+from longrein.runs import console
 from longrein.store import migrations, tensor_files
 from longrein.store.differences import differences
 from longrein.store.directory import RunDirectory
@@ -91,18 +92,17 @@ class Checkpoint:
 
 
 def rehearse(directory: RunDirectory, config: dict[str, Any]) -> None:
-    """Raise if the run could not go on with `config`. It may be meant for another machine, so this uses the CPU,
-    leaves the envs out, and does not fill a buffer that is large for this one."""
-    if checkpoint := Checkpoint.find(directory, mapped=True):
+    """Raise if the run could not go on with `config`, or start from its `init`. It may be meant for another machine,
+    so this uses the CPU, leaves the envs out, and does not fill a large buffer."""
+    checkpoint = Checkpoint.find(directory, mapped=True) if directory.exists() else None
+    if checkpoint or config["init"]:
         here = config | {"device": "cpu", "compile": False, "env": config["env"] | {"workers": 0}}
-        with randomness.isolated(0, "caller"):
-            experiment = building.build(here)
-            try:
-                checkpoint.restore(
-                    experiment, config, ["source", *["buffer"] * (buffer_bytes(here) > memory_here() / 8)]
-                )
-            finally:
-                experiment.source.close()
+        large = buffer_bytes(here) > memory_here() / 8
+        with randomness.isolated(0, "caller"), console.silenced():
+            experiment = building.build(here, resuming=bool(checkpoint))
+            with closing(experiment.source):
+                if checkpoint:
+                    checkpoint.restore(experiment, config, ["source", *["buffer"] * large])
 
 
 def _supply_setting(experiment: Experiment, state: dict[str, Any], key: str) -> None:

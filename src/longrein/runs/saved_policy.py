@@ -18,8 +18,10 @@ from longrein.evaluation import Scores, evaluate
 class SavedPolicy(RestoredPolicy):
     """Plays one env deterministically, on the CPU. Loading it needs neither the env nor the checkpoint."""
 
-    def __init__(self, run_dir: str | Path, best: bool = False, target_return: float | None = None) -> None:
-        super().__init__(run_dir, best, target_return)
+    def __init__(
+        self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None
+    ) -> None:
+        super().__init__(run_dir, best, target_return, step)
         self.reset()
 
     def reset(self) -> None:
@@ -45,4 +47,6 @@ class SavedPolicy(RestoredPolicy):
             env.spaces()  # explains an env that cannot be made
             make_env = env.make
         count = episodes or settings["episodes"]
-        return evaluate(self.context, self.network, self.hooks, make_env, count, settings["max_steps"])
+        return evaluate(
+            self.context, self.network, self.hooks, make_env, count, settings["max_steps"], epsilon=settings["epsilon"]
+        )

@@ -24,6 +24,9 @@ class Scoreboard(Stateful):
 
     transient = ("_experiment", "_config", "_env", "_log_every", "_eval_every", "best")
 
+    # The `steps` that the run had when it was ended early, and why. It appears when that happens.
+    ending: tuple[int, str] | None = None
+
     def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
         self._experiment, self._config, self._env = experiment, config, make_env(config)
         self._spaces = self._env.spaces()
@@ -33,6 +36,17 @@ class Scoreboard(Stateful):
         self.train_return: float | None = None
         self.evaluation: dict[str, float] = {}
         self.best: dict[str, Any] | None = None  # the policy that evaluated best
+
+    @property
+    def ended_because(self) -> str | None:
+        """More steps take up a run that was ended early."""
+        return self.ending[1] if self.ending and self._experiment.clock.total <= self.ending[0] else None
+
+    def is_over(self) -> bool:
+        clock, outbox = self._experiment.clock, self._experiment.agent.context.outbox
+        if outbox.ending is not None and clock.step < clock.total:
+            self.ending, outbox.ending = (clock.total, outbox.ending or "no reason was given"), None
+        return clock.step >= clock.total or bool(self.ending and self.ended_because)
 
     def row_due(self) -> bool:
         return self._crossed(self._log_every) or self._crossed(self._eval_every)
@@ -50,7 +64,8 @@ class Scoreboard(Stateful):
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
         self.row_step, self.row_seconds = step, seconds()
-        return row | {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
+        row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
+        return experiment.hooks.see(row)
 
     def settle(self) -> None:
         """Read all logged losses, which raises if one is not finite."""
@@ -77,11 +92,12 @@ class Scoreboard(Stateful):
             "eval_return_std": self.evaluation.get("return_std"),
             "best_eval_return": self.best and self.best["eval_return"],
             "train_return": self.train_return,
+            "ended_because": self.ended_because,
             "weights_sha256": _digest(experiment.agent.learned_tensors()),
         }
 
     def final_row(self, row: dict[str, Any], each_step: Callable[[], None]) -> dict[str, Any]:
-        """The last row, for a run that was told to end at its step only after it was written."""
+        """The last row, if the run came to end at its step only after it was made."""
         self._evaluate(each_step)
         return row | self._evaluated()
 
@@ -99,7 +115,7 @@ class Scoreboard(Stateful):
     def _crossed(self, every: int) -> bool:
         """Whether a multiple of `every`, or the end, has been reached since the last row."""
         clock = self._experiment.clock
-        if clock.step >= clock.total:
+        if self.is_over():
             return clock.step > self.row_step
         return every > 0 and clock.step // every > self.row_step // every
 
@@ -114,10 +130,13 @@ class Scoreboard(Stateful):
             settings["episodes"],
             limit,
             each_step,
+            settings["epsilon"],
         )
         if scores.unfinished and "unfinished" not in self.evaluation:
             log.warning(scores.warning(limit))
         self.evaluation = scores.metrics()
+        if settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]:
+            agent.context.outbox.ending = f"the evaluation reached eval.stop_at={settings['stop_at']:g}"
         if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:
             self.best = copy.deepcopy(self.policy()) | {"eval_return": self.evaluation["return"]}
 

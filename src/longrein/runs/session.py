@@ -13,10 +13,14 @@ import torch
 
 from longrein import loop
 from longrein.assembly.building import build
+from longrein.assembly.restored_policy import save_structure
+from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
 from longrein.errors import ConfigError, Interrupted, LongreinError, NonFiniteError
+from longrein.evaluation import manner
 from longrein.runs import console, exactness, resuming
+from longrein.runs.keepsakes import Keepsakes
 from longrein.runs.logger_guard import GuardedLogger
 from longrein.runs.scoreboard import Scoreboard
 from longrein.runs.stop_signals import StopSignals
@@ -30,6 +34,8 @@ _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
     """Train until the run is finished, and return its summary. Raises if it is interrupted or fails."""
+    if not directory.exists():
+        resuming.rehearse(directory, config)
     with console.notices(), StopSignals() as stop, directory.locked():
         if directory.exists():
             directory.record()  # refuses a newer format
@@ -37,7 +43,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
                 resuming.require_same_experiment(directory, config)
             if directory.has_reached(config["steps"]):
                 summary = directory.summary()
-                log.info(f"This run is already finished. To extend it, raise steps above {summary['steps']:,}.")
+                log.info(f"This run is already finished. To extend it, raise steps above {summary['total_steps']:,}.")
                 return _announce(directory, summary)
         elif (directory.path / "launcher.json").exists():
             raise ConfigError(f"{directory.path} holds a sweep. Choose another directory for a single run.")
@@ -95,7 +101,7 @@ class _Session:
         try:
             if not (checkpoint := resuming.Checkpoint.find(self.directory)):
                 return None
-            self._build()
+            self._build(resuming=True)
             checkpoint.restore(self.experiment, self.config)
         except Exception:
             self.stop.raise_if_received()
@@ -120,16 +126,18 @@ class _Session:
                 directory.checkpoint_file.replace(directory.path / "checkpoint.damaged.pt")
             self._write_rows(resumed.rows)
         else:
-            self._build()
+            self._build(resuming=False)
             log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
+            log.info(presets.describe(config))
         directory.update_record(versions=self.circumstances["conditions"], code=self.circumstances["code"])
+        if not directory.structure_file.exists():
+            save_structure(directory, self.experiment)
+        self.keepsakes = Keepsakes(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
         self._began = time.monotonic() - self._seconds_before
         self._next_show = self._next_summary = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
         if not resumed:
             self._checkpoint()
-        elif self.clock.step == self.clock.total == self.scoreboard.row_step:
-            self._evaluate_last_row()
         with randomness.isolated(0, "logger"):
             self.logger = GuardedLogger(directory, config, self.clock.step)
 
@@ -137,7 +145,9 @@ class _Session:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
         try:
             loop.train(self.experiment, self._running)
+            self._evaluate_last_row()
         except Interrupted as interruption:
+            self._deliver_media()
             self._checkpoint()
             command = shlex.join(["longrein", "resume", str(self.directory.path)])
             raise Interrupted(
@@ -160,9 +170,11 @@ class _Session:
 
     def _running(self) -> bool:
         """Called between turns of the loop."""
+        self.keepsakes.snapshot(self.clock.step, self.scoreboard.policy)
         if self.scoreboard.row_due():
             self._log_row()
-        if self.clock.step >= self.clock.total:
+        self._deliver_media()
+        if self.scoreboard.is_over():
             return False
         self.stop.raise_if_received()
         now = time.monotonic()
@@ -174,6 +186,13 @@ class _Session:
             if now >= self._next_summary:
                 self._summarize()
         return True
+
+    def _deliver_media(self) -> None:
+        media = self.experiment.agent.context.outbox.media
+        while media:
+            self.keepsakes.keep(item := media.popleft(), self.clock.step)
+            if self.logger:
+                self.logger.log_media(item, self.clock.step)
 
     def _log_row(self) -> None:
         best = self.scoreboard.best
@@ -201,8 +220,8 @@ class _Session:
         self._summarize()
         self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
 
-    def _build(self) -> None:
-        self.experiment = build(self.config)
+    def _build(self, resuming: bool) -> None:
+        self.experiment = build(self.config, resuming)
         self.resources.callback(self.experiment.source.close)
         self.clock = self.experiment.clock
         self.scoreboard = Scoreboard(self.experiment, self.config)
@@ -220,6 +239,8 @@ class _Session:
         if "eval/return" not in last:
             rows = [*earlier, self.scoreboard.final_row(last, self.stop.raise_if_received)]
             self._write_rows("".join(map(files.to_json, rows)).encode())
+            if self.logger:
+                self.logger.log(rows[-1])
 
     def _write_rows(self, rows: bytes) -> None:
         with files.atomic(self.directory.metrics_file) as file:
@@ -256,11 +277,12 @@ def _threads(count: int) -> Iterator[None]:
 
 
 def _announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]:
-    episodes = directory.config()["eval"]["episodes"]
+    settings = directory.config()["eval"]
     lines = [
         f"Finished {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['train_seconds']:,.1f} s.",
-        f"  Return   {summary['eval_return']:.2f} (final policy; mean of {episodes} deterministic episodes, "
+        f"  Return   {summary['eval_return']:.2f} (final policy; mean of {settings['episodes']} {manner(settings)}, "
         f"standard deviation {summary['eval_return_std']:.2f})",
+        *(f"  Ended    early: {cause}" for cause in filter(None, [summary.get("ended_because")])),
         *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
         f"  Results  {directory.path}",
     ]

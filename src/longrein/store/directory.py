@@ -56,6 +56,8 @@ class RunDirectory:
         self.previous_checkpoint_file = self.path / "checkpoint.previous.pt"
         self.policy_file = self.path / "policy.pt"
         self.best_policy_file = self.path / "best_policy.pt"
+        self.structure_file = self.path / "policy_structure.pkl"
+        self.snapshot_folder, self.media_folder = self.path / "snapshots", self.path / "media"
         self.job_file = self.path / ".job"  # names the launch that is to work on this run
         self._lock_file = self.path / ".lock"
 
@@ -134,8 +136,9 @@ class RunDirectory:
         return self.summary().get("status") == "finished"
 
     def has_reached(self, steps: int) -> bool:
-        """Whether it has finished, with at least so many steps."""
-        return self.is_finished() and steps <= self.summary()["steps"]
+        """Whether it has finished, with at least so many steps or sooner of its own accord."""
+        summary = self.summary()
+        return summary.get("status") == "finished" and steps <= summary.get("total_steps", summary["steps"])
 
     def mark(self, status: str, error: str | None = None) -> None:
         """Set the status from outside the run's own process."""
@@ -155,6 +158,10 @@ class RunDirectory:
     def append_row(self, row: dict[str, Any]) -> None:
         with files.writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(files.to_json(row))
+
+    def snapshots(self) -> dict[int, Path]:
+        """The policies that were kept along the way, by step."""
+        return dict(sorted((int(path.stem), path) for path in self.snapshot_folder.glob("*.pt") if path.stem.isdigit()))
 
     def locked(self) -> AbstractContextManager[None]:
         """Be the only process that works here."""

@@ -49,6 +49,11 @@ def vacant(path: Path, overwrite: bool) -> Path:
     return path
 
 
+def make_folder(path: Path) -> None:
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as file:
         file.write(text.encode())

@@ -16,7 +16,24 @@ NOTES = "__notes__"  # the entry in which an object's state describes itself
 
 # For each option that the first release lacked, the value under which a run behaves as it did without it. That
 # need not be today's default. A component's options stand under its class, and the other keys under "".
-ADDED_OPTIONS: dict[str, Data] = {"": {}}
+_ACTOR: Data = {"optimizer": None}
+_CRITIC = _ACTOR | {"critic_hidden": None, "critic_lr": None}
+_DEMONSTRATIONS = {"demonstrations": [], "demonstration_share": 0.5}
+_BONUS = {"scaling": "mean", "whiten_images": False}
+ADDED_OPTIONS: dict[str, Data] = {
+    "": {
+        "groups": {"network": "mlp"},
+        "init": None,
+        "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
+        "eval": {"epsilon": 0.0, "stop_at": None},
+        "checkpoint": {"snapshot_every": 0},
+    },
+    **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DQN", "DecisionTransformer", "Reinforce")},
+    **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "SAC", "TD3", "VPG")},
+    **{f"longrein.buffers.{name}": _DEMONSTRATIONS for name in ("Prioritized", "Replay")},
+    **{f"longrein.reward_signals.{name}": _BONUS for name in ("Curiosity", "GAIL", "RND")},
+    "longrein.exploration.ParameterNoise": {"epsilon": None},
+}
 
 
 def upgrade_config(stored: Data) -> Data:

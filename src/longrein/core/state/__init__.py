@@ -8,6 +8,7 @@ import itertools
 from abc import ABCMeta
 from typing import Any, ClassVar
 
+from longrein.compiler.compiled import CompiledStep
 from longrein.core.state.blueprint import BLUEPRINT, Blueprint
 from longrein.core.state.capturing import capture
 from longrein.core.state.restoring import restore
@@ -19,6 +20,7 @@ class _Blueprinted(ABCMeta):
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         began = next(_SERIAL)
         made = super().__call__(*arguments, **options)
+        made._after_constructor()
         take_as_built(made, began)
         return made
 
@@ -37,12 +39,19 @@ class Stateful(metaclass=_Blueprinted):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         restore(self, state)
 
+    def _after_constructor(self) -> None:
+        """Called once the last subclass's constructor is done."""
+
 
 def take_as_built(owner: Stateful, since: int = 0) -> None:
     """A resume will find `owner` as it is now, and so those of its parts that were made `since` a serial number."""
+    _record(owner, range(since, next(_SERIAL)))
+
+
+def _record(owner: Stateful, serials: range) -> None:
     blueprint = vars(owner)[BLUEPRINT] = Blueprint(owner, next(_SERIAL))
-    for part in blueprint.objects.values():
-        if isinstance(part, Stateful):
-            own = vars(part).get(BLUEPRINT)
-            if own is None or since <= own.serial < blueprint.serial:
-                take_as_built(part, since)
+    for part in blueprint.visible.values():
+        if isinstance(part, CompiledStep):
+            part.take_as_built()
+        elif isinstance(part, Stateful) and (not (own := vars(part).get(BLUEPRINT)) or own.serial in serials):
+            _record(part, serials)

@@ -13,17 +13,22 @@ BLUEPRINT = "__blueprint__"
 
 
 class Blueprint:
-    """`objects` holds all but the scalars, by place. `slots` holds the hidden state that they lead to."""
+    """`visible` holds all but the scalars, by place, and `slots` the hidden state behind them. `objects` has both."""
 
     def __init__(self, owner: Any, serial: int = -1) -> None:
         self.serial, self._owner, self._class = serial, id(owner), type(owner)
-        self.names = list(attributes(owner))
+        self.names: list[str] = list(attributes(owner))
+        before = vars(owner).get(BLUEPRINT)
+        # Its own constructor did not make these, so a saved policy's copy of the object will lack them.
+        self.later: list[str] = [
+            name for name in self.names if before and (name in before.later or name not in before.names)
+        ]
         self.objects: dict[Place, Any] = {}
         self.outlines: dict[Place, Any] = {}
         for name, value in attributes(owner).items():
             self._note((name,), value, ())
-        self._visible = dict(self.objects)
-        self.optimizers = optimizer_orders(self._visible)
+        self.visible = dict(self.objects)
+        self.optimizers = optimizer_orders(self.visible)
         self.slots = self.find_slots()
         for place, slot in self.slots.items():
             self._note(place, hidden.read(*slot), ())
@@ -40,7 +45,7 @@ class Blueprint:
 
     def find_slots(self) -> dict[Place, tuple[Any, str]]:
         found = {((), label): (holder, name) for label, holder, name in hidden.class_slots(self._class)}
-        waiting, seen = list(self._visible.items()), {self._owner}
+        waiting, seen = list(self.visible.items()), {self._owner}
         for place, value in waiting:  # which grows
             if id(value) not in seen and not isinstance(value, kinds.SCALARS):
                 seen.add(id(value))
@@ -51,8 +56,8 @@ class Blueprint:
         return found
 
     def take_fingerprints(self, slots: Mapping[Place, tuple[Any, str]]) -> dict[Place, Any]:
-        modules = [part for value in self._visible.values() if isinstance(value, nn.Module) for part in value.modules()]
-        known = {self._owner, *map(id, [*self._visible.values(), *modules])}
+        modules = [part for value in self.visible.values() if isinstance(value, nn.Module) for part in value.modules()]
+        known = {self._owner, *map(id, [*self.visible.values(), *modules])}
         return {place: hidden.fingerprint(hidden.read(*slot), known) for place, slot in slots.items()}
 
     def _note(self, place: Place, value: Any, within: tuple[int, ...]) -> None:

@@ -50,7 +50,12 @@ class _Capture:
             if orders.get(name, order) != order:
                 raise self._refusal((name,), "holds other parameters than in the constructor", "Build it there")
         self._link_views()
-        notes = {"changes": self.changes, "hidden": inside, "optimizers": blueprint.optimizers}
+        notes = {
+            "changes": self.changes,
+            "hidden": inside,
+            "optimizers": blueprint.optimizers,
+            "later": blueprint.later,
+        }
         return state | {
             NOTES: notes | {"on_gpu": [place for place, array in self.new_arrays.items() if _on_gpu(array)]}
         }

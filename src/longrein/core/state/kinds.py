@@ -28,11 +28,12 @@ DICTS |= {f"defaultdict({of.__name__})": functools.partial(defaultdict, of) for 
 
 
 def is_setting(value: Any) -> bool:
-    return isinstance(value, _SETTINGS) or inspect.isroutine(value)
+    """A reference to the whole experiment is one too: it is not saved again within its own parts."""
+    return isinstance(value, _SETTINGS) or inspect.isroutine(value) or hasattr(type(value), "is_the_whole")
 
 
 def has_state(value: Any) -> bool:
-    return hasattr(value, "state_dict") and not isinstance(value, type)
+    return hasattr(value, "state_dict") and not is_setting(value)
 
 
 def needs_constructor(value: Any) -> bool:

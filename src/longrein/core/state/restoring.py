@@ -34,6 +34,7 @@ class _Restore:
     def state(self, state: dict[str, Any]) -> None:
         owner, blueprint = self.owner, self.blueprint
         noted = {place[0]: note for place, note in self.changes.items() if len(place) == 1}
+        noted |= {name: () for name in self.notes.get("later", ()) if name in state and name not in blueprint.names}
         gone = [name for name, note in noted.items() if note == ("gone",)]
         given = [name for name in blueprint.names if kinds.is_setting(blueprint.objects.get((name,)))]
         wanted = [

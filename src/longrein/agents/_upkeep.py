@@ -1,0 +1,71 @@
+"""Keeping an agent's optimisers and target networks in step with edits to its networks."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longrein.compiler.watching import Structure
+from longrein.networks import Optimizer, Target
+from longrein.networks.torch_optimizer import TorchOptimizer
+
+
+class Upkeep:
+    """Networks are known by their path from the agent, such as `policy.head`, so that one may be replaced."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self.groups: dict[Any, list[list[str | nn.Module]]] = {}  # for each optimiser, the networks of each group
+        self.trailed: dict[Target, str] = {}
+        self.intervals: list[tuple[int, Callable[[], None]]] = []
+        self.adds_loss = False
+        self._structure: Structure | None = None
+
+    def parameters(self, parts: Sequence[str | nn.Module]) -> list[Tensor]:
+        found = [operator.attrgetter(part)(self._agent) if isinstance(part, str) else part for part in parts]
+        weights = [weight for part in found for weight in ([part] if isinstance(part, Tensor) else part.parameters())]
+        return list({id(weight): weight for weight in weights}.values())
+
+    def join_the_encoder(self, module: nn.Module) -> bool:
+        """Have the optimiser that trains the encoder train `module` too. False if there is none."""
+        for groups in self.groups.values():
+            for parts in groups:
+                if "policy" in parts or "policy.encoder" in parts:
+                    parts.append(module)
+                    self._structure = None
+                    return True
+        return False
+
+    def follow_edits(self) -> None:
+        if self._structure and not self._structure.has_changed():
+            return
+        for optimizer in self._own(Optimizer, TorchOptimizer):
+            optimizer.hold([*map(self.parameters, self.groups[optimizer])] if optimizer in self.groups else None)
+        for target in self._own(Target):
+            if target in self.trailed:
+                target.track(operator.attrgetter(self.trailed[target])(self._agent))
+        self._structure = Structure(self._agent)
+
+    def reset(self, network: nn.Module) -> None:
+        self.follow_edits()
+        network.apply(lambda module: getattr(module, "reset_parameters", lambda: None)())
+        # A layer of the batched critics has its weights registered with them.
+        named = [getattr(module, name, None) for module in network.modules() for name in ("weight", "bias")]
+        tensors = [*network.parameters(), *network.buffers(), *(each for each in named if isinstance(each, Tensor))]
+        for optimizer in self._own(Optimizer, TorchOptimizer):
+            optimizer.restart(tensors)
+        for optimizer in self._own(torch.optim.Optimizer):
+            for tensor in tensors:
+                optimizer.state.pop(tensor, None)
+        for target in self._own(Target):
+            target.catch_up(tensors)
+
+    def do_what_is_due(self, before: int, after: int) -> None:
+        for interval, work in self.intervals:
+            if before // interval != after // interval:
+                work()
+
+    def _own(self, *kinds: type) -> list[Any]:
+        return [part for part in vars(self._agent).values() if isinstance(part, kinds)]

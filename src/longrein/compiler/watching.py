@@ -1,0 +1,138 @@
+"""Noticing edits to what a step works on, in a few microseconds."""
+
+import copy
+import inspect
+import operator
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+_OF_EVERY_MODULE = set(vars(nn.Module()))
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_REGISTRIES = ("_modules", "_parameters", "_buffers", *_HOOKS)
+_SCALARS = (bool, int, float, str, np.generic)
+
+
+class Structure:
+    """An object's networks and optimisers: their layers, hooks and weights, and which of those are frozen."""
+
+    def __init__(self, owner: Any, names: Iterable[str] | None = None) -> None:
+        parts = {name: part for name, part in _named(owner, names).items() if _is_structural(part)}
+        self.modules = _modules(owner, parts.values())
+        self._own, self._parts = vars(owner), parts
+        self._live = [vars(module)[name] for module in self.modules for name in _REGISTRIES]
+        self._live += [
+            part.layout for part in parts.values() if hasattr(part, "layout") and not isinstance(part, Tensor)
+        ]
+        self._before = list(map(copy.copy, self._live))
+        self._weights = [weight for module in self.modules for weight in module.parameters(recurse=False)]
+        self._weights += [part for part in parts.values() if isinstance(part, nn.Parameter)]
+        self._places = self._find_places()
+
+    def has_changed(self) -> bool:
+        try:
+            same = self._live == self._before
+        except RuntimeError:  # Another tensor has come, and is being compared entry by entry.
+            return True
+        kept = all(map(operator.is_, map(self._own.get, self._parts), self._parts.values()))
+        return not (same and kept and self._places == self._find_places())
+
+    def is_hooked(self) -> bool:
+        return any(vars(module)[name] for module in self.modules for name in _HOOKS)
+
+    def _find_places(self) -> list[Any]:
+        return [weight.requires_grad and weight.data_ptr() for weight in self._weights]
+
+
+class Constants:
+    """The plain attributes that a trace would hold fixed: those of `names`, and those of the networks among them."""
+
+    def __init__(self, owner: Any, names: Iterable[str] | None = None) -> None:
+        own = {} if isinstance(owner, nn.Module) else _named(owner, names)
+        slots = [(owner, name) for name, value in own.items() if not _is_structural(value)]
+        for module in _modules(owner, own.values()):
+            if type(module).get_extra_state is nn.Module.get_extra_state:
+                skipped = _OF_EVERY_MODULE.union(getattr(module, "transient", ()))
+                slots += [(module, name) for name in vars(module) if name not in skipped]
+        self._labels = [f"{type(holder).__name__}.{name}" for holder, name in slots]
+        self._dicts, self._names = [vars(holder) for holder, _ in slots], [name for _, name in slots]
+        self._values = self._read()
+
+    def changed(self) -> str | None:
+        """The name of one that differs from what it was at first."""
+        now = self._read()
+        if not all(map(operator.is_, now, self._values)):
+            for label, value, before in zip(self._labels, now, self._values, strict=True):
+                if value is not before and not (
+                    isinstance(value, _SCALARS) and isinstance(before, _SCALARS) and value == before
+                ):
+                    return label
+            self._values = now
+        return None
+
+    def _read(self) -> list[Any]:
+        return list(map(dict.get, self._dicts, self._names))
+
+
+class PythonState:
+    """The attributes of an object and of its networks, which a step must leave alone to be compiled."""
+
+    def __init__(self, owner: Any) -> None:
+        holders = {id(holder): holder for holder in (owner, *_modules(owner, vars(owner).values()))}
+        self._before = [(holder, dict(vars(holder))) for holder in holders.values()]
+        values = [(holder, name, value) for holder, own in self._before for name, value in own.items()]
+        self._lists = [(*slot, list(slot[2])) for slot in values if isinstance(slot[2], list)]
+        self._streams = [
+            (*slot, slot[2].bit_generator.state) for slot in values if isinstance(slot[2], np.random.Generator)
+        ]
+
+    def undo(self) -> str | None:
+        """Put everything back, and name something that had changed."""
+        changed = []
+        for holder, before in self._before:
+            now = vars(holder)
+            changed += [(holder, name) for name in now if name not in before or now[name] is not before[name]]
+            now.clear()
+            now.update(before)
+        for holder, name, items, saved in self._lists:
+            changed += [(holder, name)] * (len(items) != len(saved))
+            items[:] = saved
+        for holder, name, rng, state in self._streams:
+            changed += [(holder, name)] * (rng.bit_generator.state != state)
+            rng.bit_generator.state = state
+        return next((f"{type(holder).__name__}.{name}" for holder, name in changed), None)
+
+
+def names_in(method: Any) -> set[str]:
+    """The names in a method's code, and in that of the methods of its object that those name."""
+    classes, names = type(method.__self__).__mro__, {method.__name__}
+    waiting = list(names)
+    for name in waiting:  # which grows
+        for found in (vars(cls)[name] for cls in classes if name in vars(cls)):
+            if code := getattr(inspect.unwrap(getattr(found, "fget", found)), "__code__", None):
+                new = set(_names(code)) - names
+                names |= new
+                waiting += new
+    return names
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names(inner) if isinstance(inner, CodeType) else ()
+
+
+def _named(owner: Any, names: Iterable[str] | None) -> dict[str, Any]:
+    return dict(vars(owner)) if names is None else {name: vars(owner)[name] for name in names if name in vars(owner)}
+
+
+def _is_structural(value: Any) -> bool:
+    return isinstance(value, (nn.Module, nn.Parameter)) or hasattr(value, "param_groups")
+
+
+def _modules(owner: Any, values: Iterable[Any]) -> list[nn.Module]:
+    roots = [value for value in (owner, *values) if isinstance(value, nn.Module)]
+    return list({id(module): module for root in roots for module in root.modules()}.values())

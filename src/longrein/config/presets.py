@@ -1,0 +1,52 @@
+"""Which preset an agent and an env take, when their files build on others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from longrein.config import catalog
+
+NONE = "_none"  # No preset has this name, and the group is optional.
+
+
+def lineage(defaults: Sequence[Any], group: str) -> list[str]:
+    """The names of a group's files in Hydra's defaults list, the last to be merged first."""
+    paths = [entry.config_path.removesuffix(".yaml") for entry in reversed(defaults)]
+    return [path.removeprefix(f"{group}/") for path in paths if path.startswith(f"{group}/")]
+
+
+def inherited(defaults: Sequence[Any], exists: Callable[[str], bool]) -> str | None:
+    """The preset of the nearest agent and env that have one."""
+    names = (f"{agent}_{env}" for agent in lineage(defaults, "agent") for env in lineage(defaults, "env"))
+    return next(filter(exists, names), None)
+
+
+def with_own_files_last(defaults: Sequence[Any]) -> list[Any]:
+    """The files that build on those for which the preset was made are merged after it."""
+    if not (presets := lineage(defaults, "tuned")):
+        return list(defaults)
+    own = set()
+    for group, fits in (
+        ("agent", lambda name: presets[0].startswith(f"{name}_")),
+        ("env", lambda name: presets[0].endswith(f"_{name}")),
+    ):
+        names = lineage(defaults, group)
+        if base := max(filter(fits, names), key=len, default=None):
+            own |= {f"{group}/{name}" for name in names[: names.index(base)]}
+    end = max(index for index, entry in enumerate(defaults) if entry.config_path.startswith("tuned/")) + 1
+    earlier = sorted(defaults[:end], key=lambda entry: entry.config_path.removesuffix(".yaml") in own)
+    return [*earlier, *defaults[end:]]
+
+
+def describe(config: dict[str, Any]) -> str:
+    """The preset that a run took, and any that its env has under another name."""
+    groups = config["groups"]
+    taken = groups.get("tuned")
+    line = f"Preset: {taken} (tuned=null takes none)." if taken else "Preset: none."
+    for env in catalog.options("env"):
+        for agent in (groups["agent"], *groups.get("agent_builds_on", ())):
+            name = f"{agent}_{env}"
+            if env != groups["env"] and name != taken and name in catalog.options("tuned"):
+                values = catalog.read("env", env)
+                if values.get("env", values).get("id") == config["env"]["id"].rpartition(":")[2]:
+                    return f"{line} {config['env']['id']} has the preset {name}: write env={env} to take it."
+    return line

@@ -1,0 +1,95 @@
+"""Encoders of images."""
+
+import math
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from longrein.core.spaces import image_axes
+from longrein.networks.mlp import orthogonal
+from longrein.networks.normalizer import Normalizer
+
+
+class Pixels(nn.Module):
+    """Frames as `[B, channels, height, width]` in [0, 1] or, with `whiten`, each pixel standardised up to 5."""
+
+    def __init__(self, space: Box, whiten: bool = False) -> None:
+        super().__init__()
+        self._axes = (0, *(axis + 1 for axis in image_axes(space.shape)))
+        *planes, height, width = (space.shape[axis] for axis in image_axes(space.shape))
+        self.shape = (math.prod(planes), height, width)
+        self._scale = byte_scale(space)
+        self.normalizer = Normalizer(math.prod(space.shape)) if whiten else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.normalizer is not None:
+            x = self.normalizer(x.flatten(1).float()).clamp(-5, 5).view(x.shape)
+        x = x.permute(self._axes).reshape(-1, *self.shape).float()
+        return x * self._scale if self.normalizer is None else x
+
+
+class Convolutions(Pixels):
+    """DQN's (Mnih et al., 2015) for frames of 36 pixels or more, else two small ones."""
+
+    def __init__(self, space: Box, whiten: bool) -> None:
+        super().__init__(space, whiten)
+        channels, height, width = self.shape
+        if min(height, width) >= 36:
+            plan, self.size = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512
+        else:
+            plan, self.size = [(16, 3, 2 if min(height, width) > 16 else 1), (32, 3, 1)], 128
+        layers: list[nn.Module] = []
+        for filters, kernel, stride in plan:
+            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
+            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, self.size), nn.ReLU())
+        self.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(super().forward(x))
+
+    def reset_parameters(self) -> None:
+        for layer in self.layers:
+            if isinstance(layer, (nn.Conv2d, nn.Linear)):
+                orthogonal(layer, math.sqrt(2))
+
+
+class Impala(Pixels):
+    """Three stages of a convolution, pooling and two residual blocks (Espeholt et al., 2018)."""
+
+    size = 256
+
+    def __init__(self, space: Box, whiten: bool) -> None:
+        super().__init__(space, whiten)
+        channels, height, width = self.shape
+        layers: list[nn.Module] = []
+        for filters in (16, 32, 32):
+            layers += [
+                nn.Conv2d(channels, filters, 3, padding=1),
+                nn.MaxPool2d(3, 2, 1),
+                _Block(filters),
+                _Block(filters),
+            ]
+            channels, height, width = filters, (height + 1) // 2, (width + 1) // 2
+        dense = nn.Linear(channels * height * width, self.size)
+        self.layers = nn.Sequential(*layers, nn.ReLU(), nn.Flatten(), dense, nn.ReLU())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(super().forward(x))
+
+
+class _Block(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(torch.relu(self.first(torch.relu(x))))
+
+
+def byte_scale(space: gymnasium.Space) -> float:
+    """Bytes are brought into [0, 1]."""
+    return 1 / max(int(space.high.max()), 1) if isinstance(space, Box) and space.dtype == np.uint8 else 1

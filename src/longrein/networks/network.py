@@ -1,0 +1,159 @@
+"""The `network` group: what an agent's encoder, actor and critics are made of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from longrein.core import tree
+from longrein.core.component import Component, Context, LayerFactory, plain_layer
+from longrein.core.ranges import EncoderRecipe, Fraction, from_recipe
+from longrein.core.spaces import is_image
+from longrein.core.traits import Trait
+from longrein.errors import ConfigError
+from longrein.networks.critics import Critics, Ensemble
+from longrein.networks.encoder import Encoder, width_of
+from longrein.networks.mlp import ACTIVATIONS, MLP, orthogonal
+from longrein.networks.modes import WhileLearning
+
+
+class Network(Component):
+    """Builds plain multilayer perceptrons. For another torso, a subclass writes `torso`."""
+
+    group = "network"
+    transient: ClassVar[tuple[str, ...]] = ("unused",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        norm: Literal["none", "layer", "batch"] = "none",
+        dropout: Annotated[Fraction, Field(lt=1)] = 0.0,
+        encoder: EncoderRecipe = "auto",
+    ) -> None:
+        super().__init__(context)
+        self.norm, self.dropout, self._encoder = norm, dropout, encoder
+        self.on_policy = False  # An on-policy actor must learn as the very function that acted, so without dropout.
+        self._dropping = True
+        self._has_own_torso = type(self).torso is not Network.torso
+        given = {
+            "norm": norm != "none",
+            "dropout": dropout,
+            "encoder": encoder != "auto",
+            "_target_": self._has_own_torso,
+        }
+        self.unused = {name for name, is_given in given.items() if is_given}  # the settings that nothing has asked for
+        self.is_plain = self.unused <= {"encoder"}
+
+    @staticmethod
+    def of(context: Context) -> "Network":
+        return context.network or Network(context)
+
+    @classmethod
+    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
+        return {"norm": Trait.OFF_POLICY} if options.get("norm") == "batch" else {}
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if options.get("encoder") in ("cnn", "impala") and not any(map(is_image, tree.leaves(context.spaces.layout))):
+            return [(f"encoder={options['encoder']} needs an image, and the env shows none", {"encoder": "auto"})]
+        return []
+
+    def torso(self, inputs: int, hidden: Sequence[int], activation: Callable[[Tensor], Tensor]) -> nn.Module:
+        """A module from `[B, inputs]` to `[B, features]`. It can put `regularizer` after its layers."""
+        raise NotImplementedError
+
+    def regularizer(self, width: int) -> nn.Sequential:
+        """The dropout and the norm that the config asks for, if any."""
+        layers: list[nn.Module] = []
+        if self.dropout and self._dropping:
+            layers.append(WhileLearning(nn.Dropout(self.dropout)))
+            self.unused.discard("dropout")
+        if self.norm != "none":
+            layers.append(nn.LayerNorm(width) if self.norm == "layer" else WhileLearning(nn.BatchNorm1d(width)))
+            self.unused.discard("norm")
+        return nn.Sequential(*layers)
+
+    def encoder(self, normalize: bool = False) -> Encoder:
+        self.unused.discard("encoder")
+        kind = self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
+        return Encoder(self.context.spaces, normalize, kind).to(self.context.device)
+
+    def actor(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        activation: str,
+        layer: LayerFactory,
+        gain: float | None = None,
+    ) -> nn.Module:
+        """The part of a policy after its encoder. `layer` is the exploration's, from the context."""
+        self._dropping = not self.on_policy
+        try:
+            return self._head(inputs, hidden, outputs, activation, layer, gain)
+        finally:
+            self._dropping = True
+
+    def critic(self, inputs: int, hidden: Sequence[int], activation: str, gain: float | None = None) -> nn.Module:
+        """From features to a value for each reward signal."""
+        return self._head(inputs, hidden, self.context.heads.count, activation, plain_layer, gain)
+
+    def critics(self, count: int, inputs: int, hidden: Sequence[int], activation: str) -> Critics | Ensemble:
+        """From features and an action, `inputs` in all, to `[count, B, S]`."""
+        if self.is_plain:
+            return Critics(count, inputs, hidden, self.context.heads.count, activation).to(self.context.device)
+        return Ensemble(self.critic(inputs, hidden, activation) for _ in range(count))
+
+    def _head(
+        self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, layer: LayerFactory, gain: float | None
+    ) -> nn.Module:
+        def regularized(rows: int, columns: int, is_hidden: bool) -> nn.Module:
+            after = self.regularizer(columns) if is_hidden else ()
+            made = layer(rows, columns, is_hidden and self.norm == "none")  # An exploration adds no second norm.
+            return nn.Sequential(made, *after) if after else made
+
+        if not self._has_own_torso:
+            return MLP(inputs, hidden, outputs, activation, regularized, gain).to(self.context.device)
+        self.unused.discard("_target_")
+        torso = WhileLearning(_with_layers(self.torso(inputs, hidden, ACTIVATIONS[activation]), layer))
+        output = layer(width_of(torso, torch.zeros(2, inputs), "The network's torso"), outputs, False)
+        return _Headed(torso, output, gain).to(self.context.device)
+
+    def _own_encoder(self, space: Any) -> nn.Module:
+        try:
+            module = from_recipe(self._encoder)(space)
+        except Exception as error:
+            raise ConfigError(f"network.encoder cannot be built on {space}: {type(error).__name__}: {error}") from error
+        if not isinstance(module, nn.Module):
+            raise ConfigError(f"network.encoder must give an nn.Module, not a {type(module).__name__}.")
+        return module
+
+
+class _Headed(nn.Module):
+    def __init__(self, torso: nn.Module, output: nn.Module, gain: float | None) -> None:
+        super().__init__()
+        self.torso, self.output, self._gain = torso, output, gain
+        self.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.torso(x.flatten(0, -2)).unflatten(0, x.shape[:-1]) if x.ndim > 2 else self.torso(x)
+        return self.output(features)
+
+    def reset_parameters(self) -> None:
+        if self._gain is not None:
+            orthogonal(self.output, self._gain)
+
+
+def _with_layers(module: nn.Module, layer: LayerFactory) -> nn.Module:
+    """Its linear layers become the exploration's, where that has its own, and keep their weights."""
+    if type(module) is nn.Linear and module.bias is not None:
+        with torch.random.fork_rng(devices=[]):
+            special = layer(module.in_features, module.out_features, False)
+        special.load_state_dict(module.state_dict(), strict=False)
+        return module if type(special) is nn.Linear else special
+    for name, child in module.named_children():
+        setattr(module, name, _with_layers(child, layer))
+    return module

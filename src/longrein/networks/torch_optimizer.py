@@ -1,0 +1,80 @@
+"""Any of `torch.optim`, with the methods of our own optimiser."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longrein.compiler.purity import refuse_in_a_trace
+from longrein.core import schedules
+from longrein.core.component import Context
+from longrein.core.ranges import from_recipe
+from longrein.core.state.strictly import require_entries
+from longrein.errors import ConfigError
+from longrein.networks.optimizer import as_groups, gradients
+
+
+class TorchOptimizer:
+    """`recipe` names the class and its arguments. The learning rates follow their schedules."""
+
+    def __init__(
+        self,
+        context: Context,
+        parameters: Iterable[Any],
+        lr: float | str,
+        recipe: str | Mapping[str, Any],
+        max_grad_norm: float | None = None,
+        weight_decay: float = 0.0,
+    ) -> None:
+        make, groups = from_recipe(recipe), as_groups(parameters, lr)
+        if "lr" in make.keywords:
+            raise ConfigError("agent.optimizer takes its learning rate from agent.lr. Set that instead.")
+        if weight_decay and "weight_decay" in make.keywords:
+            raise ConfigError("Weight decay is given twice. Leave it to agent.weight_decay, or set that to 0.")
+        decay = {"weight_decay": weight_decay} if weight_decay else {}
+        self._name = getattr(make.func, "__name__", "the optimiser")
+        trial = [nn.Parameter(torch.ones(shape)) for shape in ((2, 2), (2,))]
+        try:
+            for weight in trial:
+                weight.grad = torch.ones_like(weight)
+            make(trial, lr=1e-3, **decay).step()
+        except Exception as error:
+            raise ConfigError(f"agent.optimizer: {self._name} cannot take a plain step: {error}") from error
+        self.inner = make([{"params": weights} for weights, _ in groups], lr=1e-3, **decay)
+        self._clock, self._rates = context.clock, [schedules.parse(rate) for _, rate in groups]
+        self._max_norm = max_grad_norm
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return self.inner.param_groups
+
+    def minimize(self, loss: Tensor) -> None:
+        refuse_in_a_trace(f"{self._name} keeps its state in Python, and only the default optimiser compiles")
+        parameters = [weight for group in self.param_groups for weight in group["params"]]
+        for weight, gradient in zip(parameters, gradients(loss, parameters), strict=True):
+            weight.grad = None if gradient is None else gradient.clone(memory_format=torch.contiguous_format)
+        if self._max_norm is not None:
+            nn.utils.clip_grad_norm_(parameters, self._max_norm)
+        for group, rate in zip(self.param_groups, self._rates, strict=True):
+            group["lr"] = self._clock.read(rate)
+        self.inner.step()
+        self.inner.zero_grad()
+
+    def restart(self, parameters: Iterable[Tensor]) -> None:
+        for weight in parameters:
+            self.inner.state.pop(weight, None)
+
+    def hold(self, groups: Sequence[Sequence[Tensor]] | None = None) -> None:
+        for own, weights in zip(self.param_groups, groups or (), strict=False):
+            kept = set(map(id, weights))
+            self.restart(weight for weight in own["params"] if id(weight) not in kept)
+            own["params"] = list(weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        require_entries(state, ["state", "param_groups"])
+        self.inner.load_state_dict(copy.deepcopy(state))
