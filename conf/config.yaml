@@ -22,9 +22,11 @@ init: null  # a run whose weights and normalisation this one starts from
 
 eval:
   every: 10_000  # 0: only at the end
-  episodes: 20
+  episodes: 20  # 0: no evaluation
   max_steps: 30_000  # stops an evaluation episode that would never end
   epsilon: 0.0  # the chance of a random action
+  stochastic: false  # sample the actions
+  envs: {}  # NAME: changes to the env's id, kwargs, wrappers or max_episode_steps
   stop_at: null  # finish once an evaluation reaches this return
 log:
   every: 1000

@@ -4,7 +4,7 @@ from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.config import catalog
 from longrein.tables import Table
 
-KINDS = ("discrete", "continuous", "multi-discrete")
+KINDS = ("discrete", "continuous", "multi-discrete", "mixed")
 
 
 def row(agent):
@@ -35,11 +35,12 @@ def row(agent):
     )
     bonuses = "yes" if works(listed=(Part.shipped("reward_signal", "rnd"),)) else "no"
     kinds = ", ".join(kind for kind in KINDS if works(kinds=(kind,)))
-    return [agent, kinds, options("exploration"), options("buffer"), bonuses, dataset]
+    masks = "yes" if Part.shipped("agent", agent).cls.takes_masks else "no"
+    return [agent, kinds, masks, options("exploration"), options("buffer"), bonuses, dataset]
 
 
 def table():
-    header = ["Agent", "Actions", "Explorations", "Buffers", "Bonuses", "Dataset"]
+    header = ["Agent", "Actions", "Masks", "Explorations", "Buffers", "Bonuses", "Dataset"]
     return Table(header, [row(agent) for agent in catalog.options("agent")]).markdown()
 
 

@@ -177,3 +177,15 @@ def leaves(value, place=()):
 
 def hide(module):
     sys.modules[module] = None
+
+
+def world(name, **kwargs):
+    return ["env=gym", f"env.id=worlds:{name}", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
+
+
+def assert_resumes_exactly(*overrides, stop=63):
+    """Returns what the first process said."""
+    first = cli("train", *overrides, *sabotage(stop), "hydra.run.dir=run")
+    assert first.code == 143, first.err
+    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
+    return first.err

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import longrein
 from longrein import agents
@@ -150,3 +151,59 @@ class Watcher(Hook):
         if self.at_row and row["step"] == self.until:
             self.end_run("enough")
         return {"twice": 2 * row["step"]}
+
+
+class Jittery(Dense):
+    def forward(self, x):
+        return super().forward(x + 0.1 * torch.randn_like(x))
+
+
+class Frozen(Noisy):
+    def __init__(self, space):
+        super().__init__(space)
+        self.requires_grad_(False).eval()
+
+
+class Switching(agents.PPO):
+    def __init__(self, context, **stock):
+        super().__init__(context, **stock)
+        self.weights = {"size": 1.0}
+        self.every(8, lambda: self.weights.update(size=0.0))
+
+    def added_loss(self, rows):
+        return self.weights["size"] * self.critic(rows.features).square().mean()
+
+
+class Spelled(agents.SAC):
+    """Its own options have names that the stock agent has too."""
+
+    def __init__(
+        self,
+        context,
+        *,
+        lr,
+        hidden,
+        activation,
+        normalize_observations,
+        tau,
+        initial_temperature,
+        target_entropy,
+        critic_lr: float = 0.5,
+    ):
+        super().__init__(context, lr=lr, hidden=hidden)
+        nn.init.zeros_(self.critics.layers[-1].weight)
+
+
+class Pruned(agents.TD3):
+    def __init__(self, context, **stock):
+        super().__init__(context, **stock)
+        prune.l1_unstructured(self.policy.head.layers[0], "weight", 0.5)
+        nn.utils.parametrizations.spectral_norm(self.policy.head.layers[1])
+
+
+class Halving(Hook):
+    def observation(self, observation):
+        return observation / 2
+
+    def __call__(self, step, buffer):
+        return {"reward": step.reward + step.observation[:, 0]}

@@ -15,9 +15,9 @@ agent:
   critics: 1
   policy_delay: 1
   target_noise: 0.0
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  # critic_hidden: null  # the actor's
+  # critic_lr: null  # the actor's
+  # optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
   random_steps: 1000

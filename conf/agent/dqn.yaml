@@ -15,7 +15,7 @@ agent:
   dueling: false
   target_every: 250  # gradient steps
   max_grad_norm: 10.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  # optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
   replay: {capacity: 100_000, batch_size: 64, train_every: 4}

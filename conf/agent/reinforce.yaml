@@ -13,4 +13,4 @@ agent:
   normalize_observations: false
   standardize_returns: true
   initial_log_std: 0.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  # optimizer: null  # Adam; or an import path, or a mapping with _target_

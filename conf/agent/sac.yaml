@@ -14,9 +14,9 @@ agent:
   tau: 0.005
   initial_temperature: 1.0
   target_entropy: null  # minus the number of action dimensions
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  # critic_hidden: null  # the actor's
+  # critic_lr: null  # the actor's
+  # optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
   random_steps: 1000

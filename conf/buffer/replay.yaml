@@ -6,5 +6,5 @@ warmup: ${oc.select:preset.replay.warmup,1000}  # steps before the first update
 train_every: ${oc.select:preset.replay.train_every,1}  # per so many environment steps...
 updates: ${oc.select:preset.replay.updates,1}  # ...so many gradient steps
 n_step: ${oc.select:preset.replay.n_step,1}
-demonstrations: null  # in any form that dataset= takes
-demonstration_share: 0.5  # of each batch
+# demonstrations: null  # in any form that dataset= takes
+# demonstration_share: 0.5  # of each batch

@@ -1,4 +1,4 @@
-# Any Gymnasium env: set env.id to Name-v0, or module:Name-v0 for your own.
+# Any Gymnasium env: set env.id to Name-v0, or to module:Name for your own class or id.
 defaults:
   - _base
   - _self_

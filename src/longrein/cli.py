@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from longrein import lifeline
 from longrein.errors import LongreinError
 
 _TRAIN_EXAMPLES = """examples:
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if rest:  # overrides that follow a flag
         options.overrides += rest
+    lifeline.stop_with_the_supervisor()
     try:
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
@@ -76,6 +78,12 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("eval", "evaluate", "Evaluate a run's saved policy.")
     add("run", type=Path, metavar="RUN")
+    add(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="env.id, env.kwargs.*, env.wrappers, env.max_episode_steps, eval.*",
+    )
     add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
     add("--best", action="store_true", help="the policy that evaluated best, not the last")
     add("--step", type=_count, metavar="N", help="the snapshot of this step; see checkpoint.snapshot_every")

@@ -21,6 +21,10 @@ class NonFiniteError(LongreinError):
     """An observation, reward, action, loss or weight is NaN or infinite."""
 
 
+class EnvError(LongreinError):
+    """An env returned something that it must not."""
+
+
 class Interrupted(LongreinError):
     """A signal stopped the work, after it was saved."""
 

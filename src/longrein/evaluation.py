@@ -1,11 +1,10 @@
-"""Deterministic episodes on fixed seeds, apart from training."""
+"""Episodes on fixed seeds, apart from training."""
 
-import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from longrein.core import randomness, tree
@@ -13,16 +12,16 @@ from longrein.core.component import Context
 from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
-from longrein.envs.replayable import env_actions
-from longrein.envs.vector import put_checked, require_finite
+from longrein.envs import GymEnv
+from longrein.envs.checking import Inspector, require_finite
+from longrein.envs.vector import VectorEnv
 from longrein.hooks import Hooks
 from longrein.networks import Policy
-
-_MOST_AT_ONCE = 32
+from longrein.sources.tally import Tally
 
 
 class Player(Stateful):
-    """Plays `count` envs deterministically: raw observations in, actions that the envs accept out."""
+    """Plays `count` envs: raw observations in, actions that the envs accept out."""
 
     transient = ("_actions",)
 
@@ -31,17 +30,21 @@ class Player(Stateful):
         self._memory = policy.memory(context, count)
         self.record, self.reset = self._memory.record, self._memory.reset
 
-    def act(self, observation: Tree) -> np.ndarray:
-        """Follow each call with one of `record`."""
+    def act(self, observation: Tree, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The deterministic action or, with `rng`, a sampled one. Follow each call with one of `record`."""
         require_finite(observation, "observation")
-        action = self._policy.act(self._memory.inputs(self._hooks.observation(observation)))
+        inputs = self._memory.inputs(self._hooks.observation(observation))
+        action = self._policy.act(inputs) if rng is None else self._policy.sample(inputs, rng)
         require_finite(action, "action")
         return self._actions.to_env(self._actions.to_stored(action))
 
 
 def manner(settings: Mapping[str, Any]) -> str:
     """What kind of episodes a config's `eval` section asks for."""
-    return f"episodes with epsilon {settings['epsilon']:g}" if settings["epsilon"] else "deterministic episodes"
+    ways = ["sampled actions"] * settings["stochastic"] + [f"epsilon {settings['epsilon']:g}"] * bool(
+        settings["epsilon"]
+    )
+    return f"episodes with {' and '.join(ways)}" if ways else "deterministic episodes"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Scores:
     returns: np.ndarray
     lengths: np.ndarray
     unfinished: int  # episodes that were stopped at `max_steps`
+    measures: dict[str, float] = field(default_factory=dict)  # success and the keys of `env.info`, as means
 
     def warning(self, max_steps: int) -> str:
         return (
@@ -57,75 +61,78 @@ class Scores:
         )
 
     def metrics(self) -> dict[str, float]:
-        metrics = {
-            "return": self.returns.mean(),
-            "return_std": self.returns.std(),
-            "length": self.lengths.mean(),
-        }
+        metrics = {"return": self.returns.mean(), "return_std": self.returns.std(), "length": self.lengths.mean()}
         if self.unfinished:
             metrics["unfinished"] = self.unfinished
-        return {name: float(value) for name, value in metrics.items()}
+        return {name: float(value) for name, value in (metrics | self.measures).items()}
 
 
-def evaluate(
-    context: Context,
-    policy: Policy,
-    hooks: Hooks,
-    make_env: Callable[[], gymnasium.Env],
-    episodes: int,
-    max_steps: int,
-    each_step: Callable[[], None] = lambda: None,
-    epsilon: float = 0.0,
-) -> Scores:
-    """Episode i always has the same seed and an env of its own, and is played to its end: short episodes
-    count no more than long ones. Envs, hooks, memory and global random state are all its own, so training
-    cannot tell that it happened. With `epsilon`, that share of the actions is random."""
-    seeds = randomness.seeds(context.seed, "evaluation", episodes)
-    waves = []
-    with randomness.isolated(context.seed, "evaluation globals"), policy.evaluating():
-        for start in range(0, episodes, _MOST_AT_ONCE):
-            wave = seeds[start : start + _MOST_AT_ONCE]
-            player = Player(context, policy, hooks.detached(), len(wave))
-            with contextlib.ExitStack() as stack:
-                envs = [stack.enter_context(make_env()) for _ in wave]
-                waves.append(_play(player, envs, wave, max_steps, each_step, epsilon))
-    returns, lengths, running = (np.concatenate(column) for column in zip(*waves, strict=True))
-    return Scores(returns, lengths, int(running.sum()))
+class Evaluation:
+    """Episode i always has the same seed and a row of its own, and is played to its end: short episodes count no
+    more than long ones. Envs, hooks, memory and global random state are all its own, so training cannot tell that
+    it happened. `settings` is a config's `eval` section."""
+
+    def __init__(
+        self,
+        context: Context,
+        policy: Policy,
+        hooks: Hooks,
+        settings: Mapping[str, Any],
+        each_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._context, self._policy, self._hooks = context, policy, hooks
+        self._settings, self._each_step = settings, each_step
+
+    def on(self, recipe: GymEnv) -> Scores:
+        seeds = randomness.seeds(self._context.seed, "evaluation", self._settings["episodes"])
+        waves, seen = [], set[str]()
+        with (
+            randomness.isolated(self._context.seed, "evaluation globals"),
+            self._policy.evaluating(),
+            ExitStack() as stack,
+        ):
+            envs = None
+            for start in range(0, len(seeds), recipe.at_once):
+                wave = seeds[start : start + recipe.at_once]
+                if envs is None or recipe.at_once > 1:  # A process for each episode would take too long.
+                    stack.close()
+                    envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
+                tally = Tally(recipe.info, len(wave))
+                waves.append((*self._play(envs, wave, tally), [tally.take(row) for row in range(len(wave))]))
+                seen |= tally.values.keys()
+        returns, lengths, running, folded = (np.concatenate(column) for column in zip(*waves, strict=True))
+        measures = {
+            key: np.mean(found) for key in sorted(seen) if (found := [each[key] for each in folded if key in each])
+        }
+        return Scores(returns, lengths, int(running.sum()), measures)
+
+    def _play(self, envs: VectorEnv, seeds: list[int], tally: Tally) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        settings, spaces, count = self._settings, envs.spaces(), len(seeds)
+        player = Player(self._context, self._policy, self._hooks.detached(), count)
+        inspect = Inspector(spaces, self._context.outbox.warn_once)
+        sampling = randomness.stream(seeds[0], "evaluation samples") if settings["stochastic"] else None
+        streams = [randomness.stream(seed, "evaluation actions") for seed in seeds] if settings["epsilon"] else []
+        returns, lengths, running = np.zeros(count), np.zeros(count, int), np.ones(count, bool)
+        inspect(observation := envs.reset(seeds), lengths)
+        while running.any() and lengths.max() < settings["max_steps"]:
+            self._each_step()
+            chosen = player.act(observation, sampling)
+            for row, rng in enumerate(streams):
+                if rng.random() < settings["epsilon"]:
+                    chosen[row] = random_action(spaces, rng, tree.take(observation, slice(row, row + 1)))[0]
+            outcome = envs.step(chosen)
+            lengths += running
+            inspect(outcome.next_observation, lengths)
+            reward = np.where(running, outcome.reward, 0)
+            require_finite(reward, "evaluation reward")
+            tally.add(outcome.info, running)
+            player.record(chosen, reward)
+            returns += reward
+            running &= ~(outcome.terminated | outcome.truncated)
+            observation = outcome.next_observation if outcome.upcoming is None else outcome.upcoming
+        return returns, lengths, running
 
 
-def _play(
-    player: Player,
-    envs: list[gymnasium.Env],
-    seeds: list[int],
-    max_steps: int,
-    each_step: Callable[[], None],
-    epsilon: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    spaces, count = Spaces.of(envs[0]), len(envs)
-    observation = spaces.new_observations(count)
-    for row, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
-        put_checked(observation, row, env.reset(seed=seed)[0])
-    reward, returns, lengths, running = (
-        np.zeros(count),
-        np.zeros(count),
-        np.zeros(count, int),
-        np.ones(count, bool),
-    )
-    streams = [randomness.stream(seed, "evaluation actions") for seed in seeds] if epsilon else []
-    while running.any() and lengths.max() < max_steps:
-        each_step()
-        chosen = player.act(observation)
-        for row, rng in enumerate(streams):
-            if rng.random() < epsilon:
-                chosen[row] = spaces.actions.to_env(spaces.actions.to_stored(spaces.actions.uniform(rng, 1)))[0]
-        actions = env_actions(spaces.action, chosen.copy())
-        observation, reward = tree.apply(np.copy, observation), np.zeros(count)
-        lengths += running
-        for row in np.flatnonzero(running).tolist():
-            after, reward[row], terminated, truncated, _ = envs[row].step(actions[row])
-            tree.put(observation, row, after)
-            running[row] = not (terminated or truncated)
-        require_finite(reward, "evaluation reward")
-        player.record(chosen, reward)
-        returns += reward
-    return returns, lengths, running
+def random_action(spaces: Spaces, rng: np.random.Generator, observation: Tree) -> np.ndarray:
+    """A legal one for a batch of one observation, as the env accepts it."""
+    return spaces.actions.to_env(spaces.actions.to_stored(spaces.actions.uniform(rng, 1, spaces.legal(observation))))

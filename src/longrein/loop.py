@@ -9,6 +9,7 @@ from longrein.buffers import Buffer
 from longrein.core.clock import Clock
 from longrein.core.component import Component
 from longrein.core.randomness import GlobalGenerators
+from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
 from longrein.exploration import Exploration
 from longrein.hooks import Hooks
@@ -30,6 +31,7 @@ class Experiment(Stateful):
     hooks: Hooks
     source: Source
     generators: GlobalGenerators
+    env_spaces: Spaces | None = None  # as the env has them, before any hook
 
     def components(self) -> dict[str, Component]:
         """The parts that log, by the prefix of their metrics."""

@@ -6,20 +6,24 @@ import shutil
 import methods
 import pytest
 import torch
-from helpers import AGENTS, checked, cli, context, finish, outcome, sabotage, train, trained, weights
+from helpers import (
+    AGENTS,
+    assert_resumes_exactly,
+    checked,
+    cli,
+    context,
+    finish,
+    outcome,
+    train,
+    trained,
+    weights,
+)
 from torch import nn
 
 import longrein
 from longrein.assembly.building import build
 from longrein.networks import MLP, Optimizer
 from longrein.store.directory import RunDirectory
-
-
-def assert_resumes(*overrides):
-    first = cli("train", *overrides, *sabotage(63), "hydra.run.dir=run")
-    assert first.code == 143, first.err
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
-    return first.err
 
 
 def assert_compiled_agrees(*overrides):
@@ -35,7 +39,7 @@ def test_a_replaced_layer_is_called_trained_and_followed(agent, critic, setting,
     assert (norm.weight != 1).all()
     if agent == "sac":
         assert torch.equal(learner.target_critics.network.layers[0][1].weight, norm.weight)
-    assert "No optimiser" not in assert_resumes(*overrides)
+    assert "No optimiser" not in assert_resumes_exactly(*overrides)
     assert_compiled_agrees(*overrides)
 
 
@@ -109,7 +113,7 @@ def test_work_at_an_interval_resumes_and_compiles(how, setting, traces, notices)
     overrides = [*setting("sac"), "agent._target_=methods.Resetting", f"agent.how={how}"]
     assert_compiled_agrees(*overrides)
     assert not notices
-    assert_resumes(*overrides)
+    assert_resumes_exactly(*overrides)
     assert outcome(RunDirectory("run")) != outcome(train("stock", *setting("sac")))
 
 
@@ -156,12 +160,13 @@ def test_an_added_loss_trains_its_own_network_and_the_stock_ones(agent, compile,
         ("network.encoder=methods.Branching", "cannot be traced"),
         ("network.encoder=methods.Counting", "Counting.calls"),
         ("agent.optimizer=torch.optim.RMSprop", "RMSprop keeps its state in Python"),
+        ("agent._target_=methods.Switching", "Switching.weights has changed"),
         ("agent._target_=methods.Annealing", "Annealing.value_weight has changed"),
     ],
 )
 def test_what_cannot_be_compiled_runs_eagerly_and_says_why(change, cause, setting, traces):
     assert_compiled_agrees(*setting("ppo"), change)
-    said = assert_resumes(*setting("ppo"), change, "compile=true")
+    said = assert_resumes_exactly(*setting("ppo"), change, "compile=true")
     assert "runs eagerly" in said and cause in said
 
 
@@ -176,3 +181,38 @@ def test_a_saved_policy_needs_no_run_that_its_constructor_read(setting):
     )
     shutil.rmtree("first")
     assert longrein.load("second").evaluate().returns.mean() == run.summary()["eval_return"]
+
+
+@pytest.mark.parametrize("change", ["network.encoder=methods.Jittery", "agent._target_=methods.Pruned"])
+def test_logging_changes_no_weight_even_if_acting_draws_or_keeps_state(change, setting):
+    runs = [train(str(every), *setting("td3"), change, f"log.every={every}") for every in (6, 1000)]
+    assert runs[0].summary()["weights_sha256"] == runs[1].summary()["weights_sha256"]
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sac"])
+def test_a_frozen_backbone_stays_as_it_is(agent, setting):
+    norm = trained(*setting(agent), "network.encoder=methods.Frozen").agent.policy.encoder.own.module[3]
+    assert not norm.running_mean.any()
+
+
+def test_a_subclass_with_a_fixed_signature_and_its_target(setting):
+    agent = longrein.build([*setting("sac"), "agent._target_=methods.Spelled"]).agent
+    assert not agent.target_critics.network.layers[-1].weight.any()
+
+
+def test_a_learning_rate_that_is_set_by_hand_takes_effect_or_raises(setting):
+    with pytest.raises(TypeError):
+        longrein.build(setting("ppo")).agent.optimizer.param_groups[0]["lr"] = 0
+    run = longrein.build([*setting("ppo"), "agent.optimizer=torch.optim.SGD"])
+    before, run.agent.optimizer.param_groups[0]["lr"] = weights(run.agent.policy), 0
+    assert torch.equal(weights(finish(run).agent.policy), before)
+
+
+def test_reinitialize_draws_as_the_constructor_did_or_says_that_it_cannot(setting):
+    agent = trained(*setting("ppo")).agent
+    agent.reinitialize(last := agent.policy.head.layers[-1])
+    torch.testing.assert_close(last.weight @ last.weight.T, 1e-4 * torch.eye(3))
+    agent.policy.head.gain = nn.Module()
+    agent.policy.head.gain.size = nn.Parameter(torch.ones(1))
+    with pytest.raises(longrein.LongreinError, match=r"Module\.size cannot be drawn anew"):
+        agent.reinitialize(agent.policy)

@@ -39,7 +39,7 @@ MISTAKES = [
     ("iql", "agents.iql:IQL._step", "self.expectile, 1 - self.expectile", "0.5, 0.5"),
     ("greedy iql", "agents.iql:IQL._step", ".clamp(max=_LARGEST_WEIGHT)", ""),
     ("iql", "agents.iql:IQL._step", "self.target_critics(features", "self.critics(features"),
-    ("bc", "networks.action_features:ActionFeatures.loss", ".square()", ".abs()"),
+    ("bc", "networks.action_features:ActionFeatures._squared_error", ".square()", ".abs()"),
     ("dt", "agents.dt:_SequencePolicy.outputs", "tokens[:, 1::3]", "tokens[:, 2::3]"),
     ("dt", "agents.dt:DecisionTransformer._step", "(losses * mask).sum() / mask.sum()", "losses.mean()"),
 ]

@@ -91,7 +91,13 @@ def test_input_as_people_type_it(typed, meant):
 def test_the_command_line_beats_a_preset_which_beats_the_agent():
     config = checked(["agent=td3", "buffer.batch_size=7", "buffer=prioritized"])
     assert (config["buffer"]["batch_size"], config["reward_signal"]["extrinsic"]["gamma"]) == (7, 0.98)
-    assert list(config["groups"].values()) == ["td3", "gaussian", "prioritized", "pendulum", "none"]
+    assert [config["groups"][name] for name in ("agent", "exploration", "buffer", "env", "logger")] == [
+        "td3",
+        "gaussian",
+        "prioritized",
+        "pendulum",
+        "none",
+    ]
 
 
 def test_yaml_from_a_windows_editor(tmp_path):

@@ -53,6 +53,8 @@ def test_own_values_win_over_the_preset_and_typed_ones_over_those():
         assert [config["agent"][key] for key in ("lr", "clip", "epochs")] == [0.5, "linear(0.2, 0)", 4]
     write("tuned/mine_cartpole", "# @package _global_\nagent: {lr: 0.25, epochs: 7}")
     assert [own("agent=yours")["agent"][key] for key in ("lr", "clip", "epochs")] == [0.25, 0.2, 1]
+    write("tuned/mine_cartpole", "# @package _global_\ndefaults: [ppo_cartpole, _self_]\nagent: {gae_lambda: 0.1}")
+    assert [own("agent=mine")["agent"][key] for key in ("lr", "clip", "gae_lambda")] == [0.5, "linear(0.2, 0)", 0.1]
 
 
 def test_no_preset_and_a_wrong_one():

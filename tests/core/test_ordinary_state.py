@@ -61,6 +61,9 @@ EXACT = {
     "partial": ("s.f = functools.partial(lambda seen: seen.append(1) or len(seen), [])", "out = s.f()"),
     "bound generator": ("s.f = np.random.default_rng(0).normal", "out = s.f()"),
     "global generator": ("s.f, s.g = np.random.rand, random.random", "s.f(), s.g(); out = n"),
+    "spawned generators": ("s.rng = np.random.default_rng(0)", "out = s.rng.spawn(1)[0].random()"),
+    "method of a helper": ("s.f = Saving().step", "out = s.f()"),
+    "default argument": ("s.f = lambda seen=[]: seen.append(1) or len(seen)", "out = s.f()"),
     "space": ("s.space = Discrete(10**6, seed=0)", "out = s.space.sample()"),
 }  # fmt: skip
 REFUSED = {
@@ -71,6 +74,8 @@ REFUSED = {
     "one more network": ("s.x = [nn.Linear(1, 1)]", "s.x.append(nn.Linear(1, 1))"),
     "old network kept": ("s.x = nn.Linear(1, 1); s.y = None", "s.y, s.x = s.x, nn.Linear(1, 1)"),
     "orphaned optimiser": ("s.net = nn.Linear(1, 1); s.x = torch.optim.SGD(s.net.parameters())", "s.net = nn.Linear(1, 1)"),
+    "late hook": ("s.x = nn.Linear(1, 1)", "s.x.register_forward_hook(print)"),
+    "late hook on a weight": ("s.x = nn.Linear(1, 1)", "s.x.weight.register_hook(print)"),
     "late function": ("s.x = abs", "s.x = lambda value: value + n"),
     "other path": ("s.x = Path('a')", "s.x = Path('b')"),
     "object": ("s.x = SimpleNamespace(count=0)", "s.x.count += 1"),
@@ -88,6 +93,18 @@ class Helper:
         self.count = 0
 
 
+class Saving(Helper):
+    def step(self):
+        self.count += 1
+        return self.count
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
 def counter():
     count = 0
 
@@ -100,7 +117,7 @@ def counter():
 
 
 NAMES = [functools, itertools, random, Counter, OrderedDict, defaultdict, deque, Path, SimpleNamespace, Discrete]
-NAMES += [context, RunningMoments, Optimizer, Helper, counter]
+NAMES += [context, RunningMoments, Optimizer, Helper, Saving, counter]
 SCOPE = {each.__name__: each for each in NAMES} | {"np": np, "torch": torch, "nn": nn}
 
 

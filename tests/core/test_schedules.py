@@ -24,7 +24,7 @@ def test_values_by_hand(text, values):
 
 @pytest.mark.parametrize(
     "text",
-    ["cosine(1, 0)", "linear(1)", "linear(1, 0", "exponential(1, 0)", "piecewise((5, 1), (5, 2))", "linear(a, b)"],
+    ["sine(1, 0)", "linear(1)", "linear(1, 0", "exponential(1, 0)", "piecewise((5, 1), (5, 2))", "linear(a, b)"],
 )
 def test_a_faulty_schedule_is_refused_with_an_example(text):
     with pytest.raises(ValueError, match="such as linear"):
@@ -38,3 +38,7 @@ def test_a_followed_tensor_moves_with_the_clock_and_with_a_restored_one():
     assert value == 0.75
     clock.load_state_dict({"step": 50})
     assert value == 0.5
+
+
+def test_cosine_by_hand():
+    assert [schedules.parse("cosine(5, 1)")(step, 6) for step in (0, 2, 3, 6)] == pytest.approx([5, 4, 3, 1])

@@ -65,7 +65,7 @@ def test_an_env_is_restored_in_mid_episode(name):
     first.reset()
     for action in plan[:40]:
         first.step(action)
-    assert not second.restore(first.state())[1].any()
+    assert not second.restore(first.state()).lost.any()
     for action in plan[40:]:
         np.testing.assert_equal(first.step(action)[:4], second.step(action)[:4])
 

@@ -87,3 +87,16 @@ def test_the_new_run_never_needs_the_old_one_again(setting):
     shutil.rmtree("old")
     assert outcome(train("run", *overrides)) == outcome(whole)
     assert cli("eval", "run").code == cli("resume", "run", "steps=140").code == 0
+
+
+@pytest.mark.parametrize(("old", "new"), [(0, 0.1), (0.1, 0)])
+def test_dropout_does_not_hide_the_layers(old, new, setting):
+    overrides = [*setting("sac"), "steps=40"]
+    train("old", *overrides, f"network.dropout={old}")
+    first, second = (
+        longrein.build([*overrides, "init=old", f"network.dropout={p}", "seed=1"]).agent for p in (old, new)
+    )
+    with torch.no_grad():
+        torch.testing.assert_close(
+            *((each.policy(SHOWN), each.critics(SHOWN, SHOWN[:, :1])) for each in (first, second))
+        )

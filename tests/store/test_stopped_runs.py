@@ -17,6 +17,7 @@ import longrein
 from longrein import LongreinError, datasets
 from longrein.assembly.building import build
 from longrein.assembly.configs import amend
+from longrein.assembly.stored import config_of
 from longrein.config import catalog
 from longrein.runs.resuming import Checkpoint
 from longrein.store import files, migrations, tensor_files
@@ -62,10 +63,9 @@ def test_the_fixtures_cover_every_format_and_component():
 @pytest.mark.parametrize(("folder", "name"), EXPECTED)
 def test_a_policy_acts_as_it_did(folder, name, stored):
     policy, rng = longrein.load(stored(folder, name).path), np.random.default_rng(0)
-    from fixture_parts import draw
+    from fixture_parts import answers
 
-    actions = [policy.act(draw(policy.spaces.observation, rng), 0.5) for _ in range(8)]
-    np.testing.assert_allclose(actions, EXPECTED[folder, name]["actions"], atol=1e-5)
+    np.testing.assert_allclose(answers(policy, rng), EXPECTED[folder, name]["actions"], atol=1e-5)
 
 
 @pytest.mark.parametrize(("folder", "name"), RESUMABLE)
@@ -85,14 +85,14 @@ def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
 @pytest.mark.parametrize(("folder", "name"), RESUMABLE)
 def test_loading_and_saving_again_loses_no_entry(folder, name, stored):
     run = stored(folder, name)
-    checkpoint, config = Checkpoint.find(run), amend(run.config(), [])
+    checkpoint, config = Checkpoint.find(run), amend(config_of(run), [])
     before = leaves(copy.deepcopy(checkpoint.content["experiment"]))
     with closing((experiment := build(config)).source):
         checkpoint.restore(experiment, config)
         tensor_files.save(Path("again.pt"), experiment.state_dict())
     after = leaves(tensor_files.load(Path("again.pt")))
     for place, value in before.items():
-        if migrations.NOTES not in place and not (value == {} if isinstance(value, dict) else False):
+        if migrations.NOTES not in place and not (value is None or (isinstance(value, dict) and not value)):
             np.testing.assert_array_equal(after[place], value, str(place), strict=True)
 
 
@@ -104,7 +104,7 @@ def test_every_option_that_is_newer_than_a_run_has_a_migration(folder, name, sto
 
 def entries(state, place=()):
     """The mappings that the constructors lay out, each with its place."""
-    if isinstance(state, dict) and not {migrations.NOTES, "sums", "rng"} & set(place) and state:
+    if isinstance(state, dict) and not {migrations.NOTES, "sums", "rng", "carried", "values"} & set(place) and state:
         yield place, state
     parts = state.items() if isinstance(state, dict) else enumerate(state) if isinstance(state, list) else ()
     for key, part in parts:
@@ -114,7 +114,7 @@ def entries(state, place=()):
 @pytest.mark.parametrize(("folder", "name"), STOCK)
 def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
     run = stored(folder, name)
-    config = amend(run.config(), ["env.workers=0"])
+    config = amend(config_of(run), ["env.workers=0"])
     checkpoint, count = Checkpoint.find(run), 0
     state = checkpoint.content["experiment"]
 
@@ -126,7 +126,11 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
     with closing((experiment := build(config)).source):
         checkpoint.restore(experiment, config)
         for place, mapping in list(entries(state)):
-            if place[:2] == ("source", "observation"):  # It is made anew at each step.
+            if (
+                place[:2] in (("source", "observation"), ("source", "alignment"))
+                or "state" in place
+                or "param_groups" in place
+            ):  # made anew at each step, or PyTorch's
                 continue
             mapping["stowaway"] = 1
             assert_refused(place, "stowaway")

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from longrein.compiler.watching import Structure
+from longrein.errors import LongreinError
 from longrein.networks import Optimizer, Target
+from longrein.networks.mlp import orthogonal
 from longrein.networks.torch_optimizer import TorchOptimizer
 
 
@@ -41,6 +43,9 @@ class Upkeep:
     def follow_edits(self) -> None:
         if self._structure and not self._structure.has_changed():
             return
+        names = {id(part): name for name, part in vars(self._agent).items() if isinstance(part, nn.Module)}
+        for parts in (parts for groups in self.groups.values() for parts in groups):
+            parts[:] = [names.get(id(part), part) for part in parts]
         for optimizer in self._own(Optimizer, TorchOptimizer):
             optimizer.hold([*map(self.parameters, self.groups[optimizer])] if optimizer in self.groups else None)
         for target in self._own(Target):
@@ -48,9 +53,17 @@ class Upkeep:
                 target.track(operator.attrgetter(self.trailed[target])(self._agent))
         self._structure = Structure(self._agent)
 
-    def reset(self, network: nn.Module) -> None:
+    def finish_building(self) -> None:
+        """Target networks start as copies of what the constructors left."""
         self.follow_edits()
-        network.apply(lambda module: getattr(module, "reset_parameters", lambda: None)())
+        for target in self.trailed:
+            target.follow(1.0)
+
+    def reset(self, network: nn.Module) -> None:
+        if not isinstance(network, nn.Module):
+            raise LongreinError(f"reinitialize takes networks and layers, not a {type(network).__name__}.")
+        self.follow_edits()
+        network.apply(_start_over)
         # A layer of the batched critics has its weights registered with them.
         named = [getattr(module, name, None) for module in network.modules() for name in ("weight", "bias")]
         tensors = [*network.parameters(), *network.buffers(), *(each for each in named if isinstance(each, Tensor))]
@@ -69,3 +82,17 @@ class Upkeep:
 
     def _own(self, *kinds: type) -> list[Any]:
         return [part for part in vars(self._agent).values() if isinstance(part, kinds)]
+
+
+def _start_over(module: Any) -> None:
+    reset = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
+    if reset:
+        reset()
+    elif not isinstance(module, nn.ParameterList):  # The layers of the batched critics draw theirs.
+        for name, weight in module.named_parameters(recurse=False):
+            if weight.requires_grad:
+                raise LongreinError(
+                    f"{type(module).__name__}.{name} cannot be drawn anew. Give that class reset_parameters."
+                )
+    if hasattr(module, "orthogonal_gain"):
+        orthogonal(module, module.orthogonal_gain)

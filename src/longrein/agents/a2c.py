@@ -4,7 +4,7 @@ from torch import Tensor
 
 from longrein.agents._rollouts import estimate
 from longrein.agents.base import Agent
-from longrein.core.component import Context
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
@@ -15,6 +15,8 @@ from longrein.networks.actors import StochasticActor
 class A2C(Agent):
     """One joint step of actor and critic on each short rollout."""
 
+    action_kinds = Component.action_kinds
+    takes_masks = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
@@ -54,7 +56,7 @@ class A2C(Agent):
         encoder = self.policy.encoder
         samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=False)
         features = encoder(samples.observation)
-        log_prob, entropies = self.policy.evaluate(features, samples.action)
+        log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
 
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
         value_loss = ((self.critic(features) - samples.target).square().sum(-1) * samples.share).sum()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from longrein.agents._upkeep import Upkeep
 from longrein.core import tree
+from longrein.core.actions import ActionKind
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Step, Update
 from longrein.core.ranges import Recipe
@@ -38,6 +39,8 @@ class Agent(Component, ABC):
 
     group = "agent"
     policy: Policy
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
+    takes_masks: ClassVar[bool] = False  # whether it passes its logits or action values through `Encoder.restrict`
     transient: ClassVar[tuple[str, ...]] = ("_upkeep", "_last_added_loss")
 
     def __init__(self, context: Context) -> None:
@@ -64,7 +67,9 @@ class Agent(Component, ABC):
         return module
 
     def every(self, updates: int, work: Callable[[], None]) -> None:
-        """Call `work` after every so many gradient steps, between two updates."""
+        """Call `work` after every so many gradient steps, once `learn` has returned: so at most once a rollout."""
+        if self.updates:
+            raise ConfigError("Call every() in the constructor, so that a resume has the same work to do.")
         if updates < 1:
             raise ConfigError(f"An interval must be at least one update, not {updates}.")
         self._upkeep.intervals.append((updates, work))
@@ -116,7 +121,7 @@ class Agent(Component, ABC):
         return super().state_dict()
 
     def _after_constructor(self) -> None:
-        self._upkeep.follow_edits()
+        self._upkeep.finish_building()
 
     def _optimizing(
         self,
@@ -160,7 +165,9 @@ class Agent(Component, ABC):
         fields = (batch.observation, batch.action, batch.reward, batch.next_observation)
         fields = tree.take(fields, (slice(None), 0)) if share is None else flatten(fields)
         added = self.added_loss(Rows._make([*(fields if rows is None else tree.take(fields, rows)), features]))
-        if added.ndim:
+        if not isinstance(added, Tensor):
+            added = loss.new_full((), added or 0)
+        elif added.ndim:
             per_row = added.reshape(len(features), -1).mean(1)
             added = per_row.mean() if share is None else (per_row * share).sum()
         self._upkeep.adds_loss = True

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from longrein.agents.base import Agent
 from longrein.core import tree
-from longrein.core.component import Context
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
@@ -24,12 +24,14 @@ class _Imitator(Policy):
         self.to(context.device)
 
     def forward(self, observation: Tree) -> Tensor:
-        return self.actions.predicted(self.head(self.encoder(observation)))
+        return self.actions.predicted(self.encoder.restrict(self.head(self.encoder(observation)), observation))
 
 
 class BC(Agent):
     """Predicts the stored action: by cross-entropy if it is discrete, else by squared error."""
 
+    action_kinds = Component.action_kinds
+    takes_masks = True
     offers = (Trait.OFF_POLICY, Trait.IMITATION)
     needs = (Trait.TRANSITIONS, Trait.DEMONSTRATIONS)
 
@@ -54,6 +56,7 @@ class BC(Agent):
     def _step(self, batch: Batch) -> Tensor:
         observation, action = tree.take((batch.observation, batch.action), (slice(None), 0))
         features = self.policy.encoder(observation)
-        loss = self.policy.actions.loss(self.policy.head(features), action).mean()
+        output = self.policy.encoder.restrict(self.policy.head(features), observation)
+        loss = self.policy.actions.loss(output, action).mean()
         self.optimizer.minimize(self._with_added(loss, batch, features))
         return loss.detach()

@@ -41,7 +41,7 @@ class _QPolicy(Policy):
         self._heads = context.heads
 
     def values(self, inputs: Tree) -> Tensor:
-        return self._heads.per_action(self.head(self.encoder(inputs)))
+        return self.encoder.restrict(self._heads.per_action(self.head(self.encoder(inputs))), inputs)
 
     def forward(self, observation: Tree) -> Tensor:
         return self.values(observation).argmax(-1)
@@ -51,6 +51,7 @@ class DQN(Agent):
     """Regresses the value of the action taken on a target network's value of the best next one."""
 
     action_kinds = ("discrete",)
+    takes_masks = True
     offers = (Trait.OFF_POLICY, Trait.ACTION_VALUES, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS)
     needs = (Trait.TRANSITIONS,)
 
@@ -91,7 +92,8 @@ class DQN(Agent):
         with torch.no_grad():
             next_values = self.target_head(self.target_encoder(next_observation))
             ranking = self.policy.values(next_observation) if self.double else heads.per_action(next_values)
-            target = torch.addcmul(reward, discount, heads.at_action(next_values, ranking.argmax(-1)))  # [B, S]
+            best = self.policy.encoder.restrict(ranking, next_observation).argmax(-1)
+            target = torch.addcmul(reward, discount, heads.at_action(next_values, best))  # [B, S]
 
         features = self.policy.encoder(observation)
         value = heads.at_action(self.policy.head(features), action)

@@ -86,7 +86,7 @@ class _SequencePolicy(Policy):
         tokens = torch.stack([embed(x) for embed, x in zip(self.embeddings, inputs, strict=True)], 2)  # [B, T, 3, W]
         tokens = self.norm(tokens + self.time_embedding(sinusoids(time, self.width)).unsqueeze(2))
         tokens = self.body(tokens.flatten(1, 2), mask.repeat_interleave(3, 1), dropout)
-        return self.head(tokens[:, 1::3])
+        return self.encoder.restrict(self.head(tokens[:, 1::3]), observation)
 
     def forward(self, segment: Mapping[str, Any]) -> Tensor:
         return self.actions.predicted(self.outputs(segment)[:, -1])
@@ -96,6 +96,7 @@ class DecisionTransformer(Agent):
     """`hidden` has one entry per block, all of one width. The context is the buffer's `length`. Without a
     `target_return`, it aims for the best return in the dataset."""
 
+    takes_masks = True
     offers = (Trait.OFF_POLICY,)
     needs = (Trait.SEGMENTS, Trait.DATASET)
 

@@ -20,6 +20,7 @@ _LARGEST_WEIGHT = 100.0
 class IQL(Agent):
     """Values only the dataset's own actions, and clones them in proportion to `exp(beta * advantage)`."""
 
+    takes_masks = True
     offers = (Trait.OFF_POLICY, Trait.TD_ERRORS, Trait.VALUE_HEADS)
     needs = (Trait.TRANSITIONS, Trait.DATASET)
 
@@ -72,7 +73,7 @@ class IQL(Agent):
         importance = 1.0 if batch.weight is None else batch.weight
         value_loss = (importance * side * advantages.square().mean(-1)).mean()
 
-        log_prob, _ = self.policy.evaluate(features.detach(), action)
+        log_prob, _ = self.policy.evaluate(features.detach(), action, observation)
         actor_loss = -(importance * (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT) * log_prob).mean()
 
         self.optimizer.minimize(self._with_added(critic_loss + value_loss + actor_loss, batch, features))

@@ -6,7 +6,7 @@ from torch import Tensor
 from longrein.agents._rollouts import Samples, estimate
 from longrein.agents.base import Agent
 from longrein.core import tree
-from longrein.core.component import Context
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.minibatches import minibatches
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
@@ -20,6 +20,8 @@ _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"
 class PPO(Agent):
     """Several epochs of clipped policy-gradient steps on each rollout."""
 
+    action_kinds = Component.action_kinds
+    takes_masks = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
     needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)
     transient = ("clip", "entropy_bonus")
@@ -70,7 +72,7 @@ class PPO(Agent):
         """Nothing has changed since the policy acted, so its log-probs now are those it acted with."""
         encoder = self.policy.encoder
         samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
-        return samples, self.policy.evaluate(encoder(samples.observation), samples.action)[0]
+        return samples, self.policy.evaluate(encoder(samples.observation), samples.action, samples.observation)[0]
 
     def _step(
         self, samples: Samples, old_log_prob: Tensor, rows: Tensor, share: Tensor, batch: Batch | None = None
@@ -78,8 +80,9 @@ class PPO(Agent):
         def pick(column: Tensor) -> Tensor:
             return column.index_select(0, rows)
 
-        features = self.policy.encoder(tree.apply(pick, samples.observation))
-        log_prob, entropies = self.policy.evaluate(features, pick(samples.action))
+        observation = tree.apply(pick, samples.observation)
+        features = self.policy.encoder(observation)
+        log_prob, entropies = self.policy.evaluate(features, pick(samples.action), observation)
         log_ratio = log_prob - pick(old_log_prob)
         ratio, advantage = log_ratio.exp(), pick(samples.advantage)
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip)

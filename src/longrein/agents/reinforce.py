@@ -4,7 +4,7 @@ from torch import Tensor
 
 from longrein.agents.base import Agent
 from longrein.core import returns
-from longrein.core.component import Context
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
@@ -16,6 +16,8 @@ class Reinforce(Agent):
     """Follows each action's log-probability, weighted by the return that came after it. There is no
     critic, so nothing is added for the rest of an episode that a time limit cut short."""
 
+    action_kinds = Component.action_kinds
+    takes_masks = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)
 
@@ -49,8 +51,9 @@ class Reinforce(Agent):
         if self.standardize_returns:
             weight = returns.standardize(weight, mask)
 
-        features = self.policy.encoder(flatten(batch.observation))
-        log_prob, entropies = self.policy.evaluate(features, flatten(batch.action))
+        observation = flatten(batch.observation)
+        features = self.policy.encoder(observation)
+        log_prob, entropies = self.policy.evaluate(features, flatten(batch.action), observation)
         share = mask / mask.sum()
         loss = -(log_prob * weight * share).sum()
         self.optimizer.minimize(self._with_added(loss, batch, features, share))

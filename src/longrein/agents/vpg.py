@@ -7,7 +7,7 @@ from torch import Tensor
 
 from longrein.agents._rollouts import estimate
 from longrein.agents.base import Agent
-from longrein.core.component import Context
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Count, Fraction, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
@@ -20,6 +20,8 @@ _BASELINE_LR = 3e-3
 class VPG(Agent):
     """One policy step on each batch of trajectories, then a regression of the baseline on their returns."""
 
+    action_kinds = Component.action_kinds
+    takes_masks = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
@@ -72,7 +74,7 @@ class VPG(Agent):
         heads, encoder = self.context.heads, self.policy.encoder
         samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
         features = encoder(samples.observation)
-        log_prob, entropies = self.policy.evaluate(features, samples.action)
+        log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         loss = policy_loss - self.entropy_bonus * entropy

@@ -1,8 +1,9 @@
 """From a checked config to an experiment."""
 
 import logging
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +16,14 @@ from longrein.assembly.components import make_agent, make_component, make_env, m
 from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.assembly.warm_start import WarmStart
 from longrein.compiler import compiled
-from longrein.core import randomness
+from longrein.core import randomness, tree
 from longrein.core.clock import Clock
 from longrein.core.component import Context
 from longrein.core.outbox import Outbox
+from longrein.core.spaces import Spaces
 from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
+from longrein.hooks import Hook
 from longrein.loop import Experiment
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
@@ -34,12 +37,13 @@ def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
     """A run that is `resuming` is about to get its own weights, and does not read those of `init`."""
     seed, env = config["seed"], make_env(config)
     device = pick_device(config["device"])
-    context = Context(env.spaces(), env.num_envs, seed, device, Clock(config["steps"]), load_policy=RestoredPolicy)
+    env_spaces = env.spaces()
+    context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=RestoredPolicy)
     context = replace(context, compile=_can_compile(config, device))
     dataset = None
     if config["dataset"]:
         whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers
-        dataset = datasets.load(config["dataset"], context.spaces, whole_only, env.id)
+        dataset = datasets.load(config["dataset"], context.spaces, whole_only, env=config["env"])
         context = replace(context, num_envs=1, dataset_steps=len(dataset))
     hooks, context = make_hooks(config["hook"], context)
     buffer = make_component(config["buffer"], context)
@@ -48,10 +52,13 @@ def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
 
     # A signal of strength 0 is left out, so that the run equals one without it. The env's reward goes first.
     entries = sorted(config["reward_signal"].items(), key=lambda entry: entry[0] != "extrinsic")
-    signals = Signals(
-        {name: make_component(values, context, name) for name, values in entries if values.get("strength") != 0}
-    )
+    plain = replace(context, spaces=context.spaces.plain)
+    made = {name: make_component(values, plain, name) for name, values in entries if values.get("strength") != 0}
+    signals = Signals(made, context.spaces.masked)
     agent, exploration = make_agent(config, replace(context, heads=signals.heads(device)))
+
+    for line in _readings(context.spaces, config):
+        log.info(line)
 
     generators = randomness.GlobalGenerators()
     generators.seed(seed, "globals")
@@ -60,7 +67,7 @@ def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
         source = DatasetSource(context, dataset, agent.policy, hooks, buffer)
     else:
         source = EnvSource(context, env, agent.policy, exploration, hooks, buffer)
-    experiment = Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators)
+    experiment = Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators, env_spaces)
     try:
         _prepare(experiment, config, context, resuming)
     except BaseException:
@@ -88,18 +95,36 @@ def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context
 
 def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], context: Context) -> None:
     """They pass through hooks of their own, as a dataset's steps would, so that their rewards are scaled alike."""
-    dataset = datasets.load(config["buffer"]["demonstrations"], context.spaces, env_id=config["env"]["id"])
+    dataset = datasets.load(config["buffer"]["demonstrations"], context.spaces, env=config["env"])
     own = replace(context, num_envs=1, dataset_steps=len(dataset), outbox=Outbox())
     shown = make_component(config["buffer"] | {"demonstrations": []}, own, "demonstrations")
-    hooks = make_hooks(config["hook"], own)[0]
-    for hook in hooks.by_name.values():
-        hook._experiment = experiment
+    acting = [name for name, hook in experiment.hooks.by_name.items() if type(hook).__call__ is not Hook.__call__]
+    hooks = make_hooks({name: config["hook"][name] for name in acting}, own)[0]
+    hooks.start(experiment)
     with randomness.isolated(context.seed, "demonstrations"):
         for step in DatasetSource(
             replace(own, clock=Clock()), dataset, experiment.agent.policy, hooks, shown
         ).collect():
             shown.add(step)
     experiment.buffer.share_with(shown)  # type: ignore[attr-defined]
+
+
+def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
+    """How each part of the observation that could be an image was taken, which is a guess."""
+    layout = spaces.plain.layout
+    for name, leaf in zip(tree.names(layout, "observation"), tree.leaves(layout), strict=True):
+        if (image := spaces.image(leaf)) and config["network"]["encoder"] != "flat":
+            *planes, height, width = (leaf.shape[axis] for axis in image.axes)
+            spared = config["agent"].get("normalize_observations") and not image.may_whiten
+            taken = (
+                f"an image of {height} x {width} with {math.prod(planes)} channels"
+                + ", scaled but not normalised" * bool(spared)
+            )
+        elif len(leaf.shape) in (3, 4):
+            taken = "a flat vector"
+        else:
+            continue
+        yield f"The {name} {leaf.shape} is read as {taken}." + " env.images overrides that." * (spaces.images == "auto")
 
 
 def pick_device(name: str) -> torch.device:

@@ -3,13 +3,14 @@
 import importlib.util
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import schema, settings
+from longrein.assembly import env_check, footprint, schema, settings
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.footprint import memory_here
@@ -52,6 +53,9 @@ def check(
     listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
     checker.signals_present()
     active = [part for part in (network, *listed) if part and part.options.get("strength") != 0]
+    if env and "id" in env.options:
+        with checker.noting():
+            checker.problems += env_check.setting_problems(checker.result, agent)
     context = checker.context(env)
 
     if agent and exploration and buffer:
@@ -65,13 +69,30 @@ def check(
                 datasets.require_fit(names or (), context.spaces)
         if buffer and not offline:
             checker.memory(buffer, context, memory if remote else memory_here())
+        checker.problems += footprint.too_large(
+            [*filter(None, (agent, *active))], buffer, context, memory if remote else memory_here()
+        )
         if not checker.problems:
             checker.own_networks(context)
+            checker.problems += env_check.instance_problems(checker.result, context.spaces)
     if not remote:
         checker.device()
     if checker.problems:
         raise Refusal(checker.problems)
     return checker.result
+
+
+def check_evaluation(config: dict[str, Any]) -> dict[str, Any]:
+    """For a saved policy, which needs nothing of its run's config but the env and the evaluation."""
+    checker = _Checker(config)
+    checker.settings()
+    env, agent = checker.single("env"), schema.locate(config["agent"]["_target_"])
+    if env and not checker.problems:
+        settings = checker.result | {"eval": checker.result["eval"] | {"episodes": 1}}
+        checker.problems += env_check.setting_problems(settings, Part("agent", config["groups"]["agent"], agent, {}))
+    if checker.problems:
+        raise Refusal(checker.problems)
+    return config | {key: checker.result[key] for key in ("env", "eval")}
 
 
 class _Checker:
@@ -144,7 +165,9 @@ class _Checker:
     def options_together(self, part: Part, context: Context) -> None:
         if part.options.keys() == schema.options_of(part.cls).keys():  # A missing one has been reported.
             with self.noting():
-                for cause, values in part.cls.option_conflicts(part.options, context):
+                sees_masks = part.group not in _LISTED or getattr(part.cls, "sees_masks", False)
+                own = context if sees_masks else replace(context, spaces=context.spaces.plain)
+                for cause, values in part.cls.option_conflicts(part.options, own):
                     fix = tuple(override(f"{part.key}.{name}", value) for name, value in values.items())
                     self.problems.append(Problem(f"{part}: {cause}.", fix))
 
@@ -166,6 +189,8 @@ class _Checker:
     def own_networks(self, context: Context) -> None:
         """Only building the agent shows whether a network or an optimiser that is not the default suits it."""
         config = self.result
+        if config["network"].get("norm") == "batch" and config["buffer"].get("batch_size") == 1:
+            self.problems.append(Problem("network.norm=batch needs more than one row.", ("buffer.batch_size=256",)))
         if config["network"] != catalog.read("network", "mlp") or config["agent"].get("optimizer"):
             with self.noting():
                 make_agent(config, make_hooks(config["hook"], context)[1])

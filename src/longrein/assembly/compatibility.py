@@ -127,7 +127,7 @@ def _repair(selection: Selection) -> Selection:
         if not _blames(selection, group):
             continue
         if group == "agent":
-            names = [*_STAND_IN_AGENTS, *["iql"] * selection.dataset]
+            names = [*_STAND_IN_AGENTS, *["iql", "bc"] * selection.dataset]
         else:
             usual = catalog.agent_choices(selection.agent.name).get(group)
             names = sorted(catalog.options(group), key=lambda name: name != usual)

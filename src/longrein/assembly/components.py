@@ -1,8 +1,10 @@
 """From a section of a checked config to its component."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
+
+from torch import nn
 
 from longrein.agents import Agent
 from longrein.assembly import schema
@@ -14,6 +16,8 @@ from longrein.envs import GymEnv
 from longrein.errors import ConfigError
 from longrein.exploration import Exploration
 from longrein.hooks import Hook, Hooks
+from longrein.networks import Policy
+from longrein.networks.actors import StochasticActor
 from longrein.networks.modes import MODAL, WhileLearning
 
 
@@ -30,9 +34,10 @@ def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Con
     """The hooks, and the context with the spaces that they leave."""
     hooks: dict[str, Hook] = {}
     for name, values in entries.items():
-        hooks[name] = make_component(values, context, name)
-        context = replace(context, spaces=hooks[name].shown)
-    return Hooks(hooks), context
+        spaces = context.spaces if schema.locate(values["_target_"]).sees_masks else context.spaces.plain
+        hooks[name] = make_component(values, replace(context, spaces=spaces), name)
+        context = replace(context, spaces=spaces.showing(hooks[name].shown.observation, context.spaces.masked))
+    return Hooks(hooks, context.spaces.masked), context
 
 
 def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Exploration]:
@@ -43,13 +48,12 @@ def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Expl
     for key in sorted(network.unused):
         setting = override(f"network.{key}", config["network"][key])
         raise ConfigError(f"{setting} would have no effect: {name}, as it is set up, has no layer that takes it.")
-    for part in agent.policy.modules() if network.on_policy else ():
-        for layer in part.modules() if isinstance(part, WhileLearning) else ():
-            if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
-                raise ConfigError(
-                    f"{name} must learn with the very policy that acted, which rules out the {type(layer).__name__} "
-                    "in its network. Use a layer norm instead."
-                )
+    for layer in _learning_layers(agent.policy) if network.on_policy else ():
+        if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
+            raise ConfigError(
+                f"{name} must learn with the very policy that acted, which rules out the {type(layer).__name__} "
+                "in its network. Use a layer norm instead."
+            )
     return agent, exploration
 
 
@@ -58,3 +62,22 @@ def make_component(values: Mapping[str, Any], context: Context, name: str = "") 
     group = schema.locate(values["_target_"]).group
     with randomness.isolated(context.seed, f"weights/{group}/{name}"):
         return instantiate(values, replace(context, name=name))
+
+
+def evaluation_envs(config: Mapping[str, Any]) -> dict[str, GymEnv]:
+    """By the prefix of their metrics under `eval/`: the run's own env, and those of `eval.envs`."""
+    own = config["env"]
+    changed = {
+        f"{name}/": own | changes | {"kwargs": (own["kwargs"] or {}) | changes.get("kwargs", {})}
+        for name, changes in config["eval"]["envs"].items()
+    }
+    return {prefix: instantiate(section) for prefix, section in {"": own, **changed}.items()}
+
+
+def _learning_layers(policy: Policy) -> Iterator[nn.Module]:
+    """Those that are in training mode during an update. A policy of the user's own minds its modes itself."""
+    for part in policy.modules():
+        if isinstance(part, WhileLearning):
+            yield from part.switched()
+        elif part.training and isinstance(policy, StochasticActor):
+            yield part

@@ -1,12 +1,12 @@
 """Checked configs: of a new run, and of a stored one with changes."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from omegaconf import DictConfig
 
 from longrein.assembly.check import check
-from longrein.assembly.stored import completed
 from longrein.config import catalog
 from longrein.config.compose import apply_overrides, as_data
 from longrein.config.overrides import key_of
@@ -20,7 +20,7 @@ def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
 
 def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> dict[str, Any]:
     """A stored config with overrides applied, checked again. Only `logger=` reads a config file."""
-    config = completed(stored)
+    config = copy.deepcopy(stored)
     for name in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
         if name not in catalog.options("logger"):
             raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")

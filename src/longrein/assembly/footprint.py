@@ -4,15 +4,24 @@ import functools
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import psutil
+from gymnasium.spaces import Box
 
 from longrein.assembly import schema
+from longrein.assembly.compatibility import Part
 from longrein.assembly.components import instantiate
+from longrein.assembly.problems import Problem, override
 from longrein.buffers.storage import Storage
+from longrein.core import tree
+from longrein.core.actions import choices
+from longrein.core.component import Context
+
+_ANY_MACHINE = 1e12  # bytes, where a run is for a machine that is not known yet
 
 
 def buffer_bytes(config: Mapping[str, Any]) -> float:
@@ -20,6 +29,35 @@ def buffer_bytes(config: Mapping[str, Any]) -> float:
     buffer, env = config["buffer"], config["env"]
     _, steps = schema.locate(buffer["_target_"]).planned_capacity(buffer, env["num_envs"])
     return (steps if config["dataset"] else min(steps, config["steps"])) * _bytes_per_step(json.dumps(env))
+
+
+def too_large(
+    learners: Sequence[Part], buffer: Part | None, context: Context, available: float | None
+) -> Iterator[Problem]:
+    """Networks and batches that cannot fit, by a low estimate: one network with its gradient and Adam's moments."""
+    spaces, limit = context.spaces, available or _ANY_MACHINE
+    leaves = tree.leaves(spaces.layout)
+    inputs = sum(
+        math.prod(leaf.shape) if isinstance(leaf, Box) else int(choices(leaf)[0].sum())
+        for leaf in leaves
+        if not spaces.image(leaf)
+    )
+    widest = max(inputs, spaces.actions.size)
+    for part, key in ((part, key) for part in learners for key in ("hidden", "critic_hidden")):
+        if isinstance(widths := part.options.get(key), (list, tuple)) and all(type(width) is int for width in widths):
+            sizes, widest = [inputs, *widths, spaces.actions.size], max([widest, *widths])
+            if (needed := 16 * sum(math.prod(pair) for pair in pairwise(sizes))) > limit:
+                cause = f"{override(f'{part.key}.{key}', widths)} between {inputs:,} inputs and {sizes[-1]:,} outputs"
+                advice = "Make it narrower, or the env's spaces smaller."
+                yield Problem(
+                    f"{cause} needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB. {advice}"
+                )
+                return
+    if buffer and isinstance(size := buffer.options.get("batch_size"), int):
+        rows = size * buffer.options.get("n_step", buffer.options.get("length", 1))
+        if (needed := rows * (Storage.bytes_per_step(spaces) + 8 * widest)) > limit:
+            cause = f"A batch of {rows:,} steps needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB."
+            yield Problem(cause, ("buffer.batch_size=256",))
 
 
 def memory_here() -> float:

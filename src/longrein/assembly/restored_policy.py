@@ -11,7 +11,7 @@ import cloudpickle
 import torch
 
 from longrein.assembly.components import make_agent, make_hooks
-from longrein.assembly.stored import completed
+from longrein.assembly.stored import config_of
 from longrein.core.component import Context
 from longrein.core.heads import Heads
 from longrein.core.spaces import Spaces
@@ -46,8 +46,8 @@ class RestoredPolicy:
     ) -> None:
         directory = RunDirectory.open(run_dir)
         path = _policy_file(directory, best, step)
-        saved = tensor_files.load(path)
-        self.config = completed(directory.config())
+        saved = tensor_files.load_policy(path)
+        self.config = config_of(directory)
         if target_return is not None:
             if "target_return" not in self.config["agent"]:
                 raise ConfigError(f"agent={self.config['groups']['agent']} does not take a target return.")

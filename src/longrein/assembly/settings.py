@@ -2,17 +2,29 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Real
+
+CHANGEABLE = ("id", "kwargs", "wrappers", "max_episode_steps")  # of the env, for an evaluation
 
 
 def _device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise ValueError("should be auto, cpu, cuda or cuda:N")
     return name
+
+
+def _env_changes(envs: Any) -> dict[str, dict[str, Any]]:
+    """Their values are checked with the env's own."""
+    named = envs or {}
+    if not (isinstance(named, dict) and all(re.fullmatch(r"[\w-]+", str(name)) for name in named)):
+        raise ValueError("should hold names of letters, digits, - and _, as in eval.envs.heavy.kwargs.g=20")
+    if not all(isinstance(changes, dict) and set(changes) <= set(CHANGEABLE) for changes in named.values()):
+        raise ValueError(f"should give each name some of {', '.join(CHANGEABLE)}")
+    return {str(name): changes for name, changes in named.items()}
 
 
 @dataclass(kw_only=True)
@@ -29,10 +41,12 @@ class Top:
 @dataclass(kw_only=True)
 class Eval:
     every: Natural = 10_000
-    episodes: Count = 20
+    episodes: Annotated[Natural, Field(le=1_000_000)] = 20
     max_steps: Count = 30_000
     epsilon: Fraction = 0.0
+    stochastic: bool = False
     stop_at: Real | None = None
+    envs: Annotated[Any, PlainValidator(_env_changes)] = None
 
 
 @dataclass(kw_only=True)

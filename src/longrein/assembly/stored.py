@@ -5,7 +5,31 @@ from typing import Any
 
 from longrein.assembly import settings
 from longrein.assembly.schema import locate, options_of, validate
-from longrein.store import migrations
+from longrein.core import tree
+from longrein.core.images import reading
+from longrein.core.spaces import Spaces
+from longrein.store import migrations, tensor_files
+from longrein.store.directory import RunDirectory
+
+
+def config_of(directory: RunDirectory) -> dict[str, Any]:
+    """Where an old behaviour makes no difference on the run's own env, it has today's default instead. So it is the
+    config of the same command typed today."""
+    config = completed(directory.config())
+    keys = [key for key in directory.missing_options(config) if key.rpartition(".")[2] in ("images", "whiten_images")]
+    if keys and directory.policy_file.exists():
+        leaves = tree.leaves(Spaces.from_description(tensor_files.load_policy(directory.policy_file)["spaces"]).layout)
+    else:
+        leaves = []
+    aspects = 3 if config["agent"].get("normalize_observations") else 2  # Whitening matters only if it is asked for.
+    old, new = ([(reading(leaf, rule) or ())[:aspects] for leaf in leaves] for rule in ("by_shape", "auto"))
+    sections = dict(migrations.components(config))
+    for owner, _, name in (key.rpartition(".") for key in keys):
+        if name == "images" and old == new:
+            sections[owner][name] = "auto"
+        elif name == "whiten_images" and not any(old):
+            sections[owner][name] = True
+    return config
 
 
 def completed(stored: dict[str, Any]) -> dict[str, Any]:

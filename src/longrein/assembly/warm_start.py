@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from longrein.assembly.stored import completed
+from longrein.assembly.stored import config_of
 from longrein.core.moments import ReturnScale
 from longrein.core.spaces import Spaces
 from longrein.errors import ConfigError
@@ -42,7 +42,7 @@ class WarmStart:
         run = RunDirectory.open(path)
         if not run.policy_file.exists():
             raise ConfigError(f"init={path} has saved no policy yet.")
-        self._source, self._saved = completed(run.config()), tensor_files.load(run.policy_file)
+        self._source, self._saved = config_of(run), tensor_files.load_policy(run.policy_file)
         self._state: dict[str, Any] = {"agent": {"policy": self._saved["policy"]}, "signals": {"by_name": {}}}
         if run.checkpoint_file.exists():
             checkpoint = tensor_files.load(run.checkpoint_file, mapped=True)
@@ -77,6 +77,7 @@ class WarmStart:
         if list(self._state["signals"]["by_name"]) != list(self._experiment.signals.by_name):
             for network in ("critics", "policy.head.mlp", str(own_name)):
                 self._drop_output(network)
+        _add_other_forms(theirs)
         before, now = (config["agent"].get("activation") for config in (source, ours))
         if before and now and before != now:
             self.notes.append(f"Its layers learned under {before}, and here get {now}. Set agent.activation={before}.")
@@ -163,9 +164,14 @@ class WarmStart:
         left = []
         for layer, names in _layers(self._ours).items():
             shared = {name: self._theirs[name] for name in names if name in self._theirs}
-            if shared and all(
-                getattr(value, "shape", None) == getattr(self._ours[name], "shape", None)
-                for name, value in shared.items()
+            whole = all(name in shared for name in names if name.endswith(".weight"))
+            if (
+                shared
+                and whole
+                and all(
+                    getattr(value, "shape", None) == getattr(self._ours[name], "shape", None)
+                    for name, value in shared.items()
+                )
             ):
                 taken |= shared
             else:
@@ -203,6 +209,25 @@ class WarmStart:
                 self.notes.append(f"Also the state of hook {name}.")
             else:
                 self.notes.append(f"Hook {name} differs between the two runs, so the weights get other observations.")
+
+
+def _add_other_forms(state: dict[str, Any]) -> None:
+    """A norm or dropout nests a layer one deeper, and makes the critics separate networks."""
+    members: dict[str, list[Tensor]] = defaultdict(list)
+    for name, value in list(state.items()):
+        if found := re.fullmatch(r"critics\.(weights|biases)\.(\d+)", name):
+            for member, part in enumerate(value):
+                kind, own = ("weight", part.T) if found[1] == "weights" else ("bias", part[0])
+                state[f"critics.members.{member}.layers.{found[2]}.{kind}"] = own
+        elif found := re.fullmatch(r"critics\.members\.\d+\.layers\.(\d+)(?:\.0)?\.(weight|bias)", name):
+            is_weight = found[2] == "weight"
+            members[f"critics.{'weights' if is_weight else 'biases'}.{found[1]}"].append(
+                value.T if is_weight else value[None]
+            )
+    state |= {name: torch.stack(parts) for name, parts in members.items()}
+    for name, value in list(state.items()):
+        if found := re.fullmatch(r"(.*\.layers\.\d+)(\.0)?\.(weight|bias)", name):
+            state.setdefault(f"{found[1]}{'' if found[2] else '.0'}.{found[3]}", value)
 
 
 def _layers(names: Iterable[str]) -> dict[str, list[str]]:

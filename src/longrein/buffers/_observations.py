@@ -11,7 +11,7 @@ from torch import Tensor
 
 from longrein.buffers._ring_reader import RingReader
 from longrein.core.component import Context
-from longrein.core.spaces import is_image
+from longrein.core.spaces import Spaces
 from longrein.core.state.strictly import put, require_entries, require_like
 
 _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
@@ -149,15 +149,15 @@ class Frames:
 
 def column(space: gymnasium.Space, capacity: int, context: Context, resident: bool) -> Pairs | Frames:
     reader = functools.partial(RingReader, context, resident)
-    if is_image(space):
+    if context.spaces.image(space):
         return Frames(space, capacity, context.num_envs, context.spaces.frame_stack, reader())
     return Pairs(space, capacity, context.num_envs, reader)
 
 
-def bytes_per_step(space: gymnasium.Space, frame_stack: int) -> float:
+def bytes_per_step(space: gymnasium.Space, spaces: Spaces) -> float:
     size = math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
-    stack = _stack(space, frame_stack)
-    return size / stack * _SPARE_FRAMES + 16 * stack if is_image(space) else 2 * size
+    stack = _stack(space, spaces.frame_stack)
+    return size / stack * _SPARE_FRAMES + 16 * stack if spaces.image(space) else 2 * size
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:

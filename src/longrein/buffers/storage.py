@@ -44,7 +44,7 @@ class Storage:
     def bytes_per_step(spaces: Spaces) -> float:
         leaves = tree.leaves(spaces.layout)
         plain = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in _columns(spaces).values())
-        return plain + sum(_observations.bytes_per_step(leaf, spaces.frame_stack) for leaf in leaves)
+        return plain + sum(_observations.bytes_per_step(leaf, spaces) for leaf in leaves)
 
     @property
     def size(self) -> int:

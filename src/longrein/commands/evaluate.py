@@ -2,10 +2,16 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from longrein.assembly import settings
+from longrein.assembly.check import check_evaluation
+from longrein.config.compose import apply_overrides
+from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
 from longrein.evaluation import manner
 from longrein.export import video
@@ -15,6 +21,10 @@ from longrein.runs.logger_guard import run_info
 from longrein.runs.saved_policy import SavedPolicy
 from longrein.store import files
 from longrein.store.directory import RunDirectory
+from longrein.tables import printable
+
+_CHANGEABLE = tuple(f"env.{key}." for key in (*settings.CHANGEABLE, "info", "batched", "exclusive"))
+_CHANGEABLE += tuple(f"eval.{key}." for key in ("episodes", "max_steps", "epsilon", "stochastic", "envs"))
 
 
 def main(options: Namespace) -> None:
@@ -22,22 +32,36 @@ def main(options: Namespace) -> None:
         raise ConfigError("--wandb logs a video, so it needs --video FILE.")
     video_file = options.video and files.vacant(options.video, options.overwrite)
     policy = SavedPolicy(options.run, options.best, options.target_return, options.step)
+    policy.config = _changed(policy.config, options.overrides)
     torch.set_num_threads(policy.config["threads"])
     filmed = video_file and video.record(policy, video_file)
-    scores = policy.evaluate(options.episodes)
-    if scores.unfinished:
-        print(scores.warning(policy.config["eval"]["max_steps"]), file=sys.stderr)
-    returns = scores.returns
-    print(
-        f"{policy.config['env']['id']}, policy of step {policy.step:,}, {len(returns)} {manner(policy.config['eval'])}"
-    )
-    spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
-    print(f"  Return  {returns.mean():.2f} ({spread})")
-    print(f"  Length  {scores.lengths.mean():.1f}")
+    for name in (None, *policy.config["eval"]["envs"]):
+        with console.notices():
+            scores = policy.evaluate(options.episodes, name=name)
+        if scores.unfinished:
+            print(scores.warning(policy.config["eval"]["max_steps"]), file=sys.stderr)
+        returns = scores.returns
+        env = f"eval.envs.{name}" if name else " ".join([policy.config["env"]["id"], *options.overrides])
+        print(f"{env}, policy of step {policy.step:,}, {len(returns)} {manner(policy.config['eval'])}")
+        spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
+        print(f"  Return  {returns.mean():.2f} ({spread})")
+        print(f"  Length  {scores.lengths.mean():.1f}")
+        for key, value in scores.measures.items():
+            print(f"  {printable(key):<7} {value:.4g}")
     if filmed:
         print(f"  Video   {filmed}")
     if options.wandb:
         _log_video(RunDirectory(options.run), policy, video_file)
+
+
+def _changed(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    for key in map(key_of, overrides):
+        if not f"{key}.".startswith(_CHANGEABLE):
+            raise ConfigError(
+                f"{key} cannot change for an evaluation. These can: {', '.join(each[:-1] for each in _CHANGEABLE)}."
+            )
+    apply_overrides(config, overrides)
+    return check_evaluation(config)
 
 
 def _log_video(directory: RunDirectory, policy: SavedPolicy, path: Path) -> None:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from longrein.assembly.components import make_env
 from longrein.datasets.minari_writing import write
 from longrein.datasets.run_buffer import RunBuffer
+from longrein.envs import specs
 from longrein.errors import ConfigError
 from longrein.export import onnx_export
 from longrein.runs.saved_policy import SavedPolicy
@@ -28,8 +29,7 @@ def _export_buffer(options: Namespace) -> None:
     recipe = make_env(config)
     try:
         recipe.spaces()
-        with recipe.make() as env:
-            spec = env.spec
+        spec = specs.recoverable(recipe)
     except ConfigError:  # The data is still good where the env is not installed.
         spec = None
     origin = f"buffer of {config['groups']['agent']}"

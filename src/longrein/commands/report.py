@@ -12,7 +12,16 @@ from longrein.report import curves, grouping, pages, results
 from longrein.status import survey
 from longrein.store import files
 
-_OUTPUTS = ("curves.png", "curves.pdf", "results.csv", "aggregate.csv", "runs.csv", "results.md", "report.html")
+_OUTPUTS = (
+    "curves.png",
+    "curves.pdf",
+    "results.csv",
+    "measures.csv",
+    "aggregate.csv",
+    "runs.csv",
+    "results.md",
+    "report.html",
+)
 
 
 def main(options: Namespace) -> None:
@@ -24,7 +33,7 @@ def main(options: Namespace) -> None:
     across = results.across_envs(groups, _ranges(groups, evaluations))
     sections = [
         results.final_returns(groups),
-        *filter(None, [across, results.caveats(groups, root)]),
+        *filter(None, [results.other_measures(groups), across, results.caveats(groups, root)]),
         results.left_out(runs, groups, root),
     ]
     figure, caption = _figure(groups, evaluations, options.metric)

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from longrein.assembly.configs import amend
+from longrein.assembly.stored import config_of
 from longrein.config.overrides import key_of
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Launcher
@@ -14,7 +15,7 @@ def main(options: Namespace) -> None:
     directory, overrides = RunDirectory(options.directory), options.overrides
     settings = [item for item in overrides if key_of(item).startswith("launcher")]
     if directory.exists() and type(choosing.from_record(directory.path, settings)) is Launcher:
-        config = RunDirectory.open(directory.path).config()
+        config = config_of(RunDirectory.open(directory.path))
         session.run(directory, amend(config, [item for item in overrides if item not in settings]))
     else:
         sweep.resume(directory.path, overrides)

@@ -3,12 +3,15 @@
 import copy
 import inspect
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
+
+from longrein.store import user_code
 
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -41,7 +44,7 @@ class Structure:
         return not (same and kept and self._places == self._find_places())
 
     def is_hooked(self) -> bool:
-        return any(vars(module)[name] for module in self.modules for name in _HOOKS)
+        return any(map(hook_count, self.modules))
 
     def _find_places(self) -> list[Any]:
         return [weight.requires_grad and weight.data_ptr() for weight in self._weights]
@@ -60,6 +63,8 @@ class Constants:
         self._labels = [f"{type(holder).__name__}.{name}" for holder, name in slots]
         self._dicts, self._names = [vars(holder) for holder, _ in slots], [name for _, name in slots]
         self._values = self._read()
+        users = [index for index, (holder, _) in enumerate(slots) if user_code.defines(type(holder))]
+        self._contents = {index: found for index in users if isinstance(found := _contents(self._values[index]), tuple)}
 
     def changed(self) -> str | None:
         """The name of one that differs from what it was at first."""
@@ -71,7 +76,7 @@ class Constants:
                 ):
                     return label
             self._values = now
-        return None
+        return next((self._labels[n] for n, before in self._contents.items() if _contents(now[n]) != before), None)
 
     def _read(self) -> list[Any]:
         return list(map(dict.get, self._dicts, self._names))
@@ -117,6 +122,23 @@ def names_in(method: Any) -> set[str]:
                 names |= new
                 waiting += new
     return names
+
+
+def hook_count(module: nn.Module) -> int:
+    """On the module, its layers and its weights."""
+    on_weights = sum(len(weight._backward_hooks or ()) for weight in module.parameters())
+    return on_weights + sum(len(vars(part)[name]) for part in module.modules() for name in _HOOKS)
+
+
+def _contents(value: Any, depth: int = 3) -> Any:
+    """What a container, an array or an object of the user's holds, as a tuple."""
+    if isinstance(value, np.ndarray):
+        return (value.tobytes(),)
+    if isinstance(value, SimpleNamespace) or (user_code.defines(type(value)) and not hasattr(value, "state_dict")):
+        value = getattr(value, "__dict__", value)
+    if depth and isinstance(value, (dict, list, tuple, deque)):
+        return tuple(_contents(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+    return repr(value) if isinstance(value, _SCALARS) else id(value)
 
 
 def _names(code: CodeType) -> Iterator[str]:

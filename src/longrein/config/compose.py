@@ -142,6 +142,9 @@ class Composer:
             if group == "env":
                 advice += f"For a Gymnasium id, write env=gym env.id={name}. "
             raise ConfigError(f"There is no {group} '{name}'. {advice}Options: {', '.join(names)}.") from error
+        except RecursionError:
+            advice = "To build on another option of its group, name that alone, as in defaults: [sac, _self_]."
+            raise ConfigError(f"A config file includes itself. {advice}") from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise _brief(error) from error
 

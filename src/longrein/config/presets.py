@@ -10,7 +10,7 @@ NONE = "_none"  # No preset has this name, and the group is optional.
 
 def lineage(defaults: Sequence[Any], group: str) -> list[str]:
     """The names of a group's files in Hydra's defaults list, the last to be merged first."""
-    paths = [entry.config_path.removesuffix(".yaml") for entry in reversed(defaults)]
+    paths = map(_path, reversed(defaults))
     return [path.removeprefix(f"{group}/") for path in paths if path.startswith(f"{group}/")]
 
 
@@ -21,20 +21,21 @@ def inherited(defaults: Sequence[Any], exists: Callable[[str], bool]) -> str | N
 
 
 def with_own_files_last(defaults: Sequence[Any]) -> list[Any]:
-    """The files that build on those for which the preset was made are merged after it."""
-    if not (presets := lineage(defaults, "tuned")):
-        return list(defaults)
-    own = set()
-    for group, fits in (
-        ("agent", lambda name: presets[0].startswith(f"{name}_")),
-        ("env", lambda name: presets[0].endswith(f"_{name}")),
-    ):
-        names = lineage(defaults, group)
-        if base := max(filter(fits, names), key=len, default=None):
-            own |= {f"{group}/{name}" for name in names[: names.index(base)]}
-    end = max(index for index, entry in enumerate(defaults) if entry.config_path.startswith("tuned/")) + 1
-    earlier = sorted(defaults[:end], key=lambda entry: entry.config_path.removesuffix(".yaml") in own)
-    return [*earlier, *defaults[end:]]
+    """The files that build on those for which a preset was made are merged after it."""
+    ordered, lineages = list(defaults), {group: lineage(defaults, group) for group in ("agent", "env")}
+    for preset in reversed(lineage(defaults, "tuned")):
+        own = set()
+        for group, names in lineages.items():
+            fitting = [
+                name
+                for name in names
+                if (preset.startswith(f"{name}_") if group == "agent" else preset.endswith(f"_{name}"))
+            ]
+            if fitting:
+                own |= {f"{group}/{name}" for name in names[: names.index(max(fitting, key=len))]}
+        end = [_path(entry) for entry in ordered].index(f"tuned/{preset}") + 1
+        ordered[:end] = sorted(ordered[:end], key=lambda entry, own=own: _path(entry) in own)  # type: ignore[misc]
+    return ordered
 
 
 def describe(config: dict[str, Any]) -> str:
@@ -50,3 +51,7 @@ def describe(config: dict[str, Any]) -> str:
                 if values.get("env", values).get("id") == config["env"]["id"].rpartition(":")[2]:
                     return f"{line} {config['env']['id']} has the preset {name}: write env={env} to take it."
     return line
+
+
+def _path(entry: Any) -> str:
+    return entry.config_path.removesuffix(".yaml")

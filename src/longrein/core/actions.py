@@ -1,18 +1,19 @@
 """Actions in their three forms.
 
-- *Agent form:* choices counted from 0, or a flat float32 vector whose bounded entries span [-1, 1].
+- *Agent form:* choices counted from 0, or a flat float32 vector whose bounded entries span [-1, 1]. Mixed
+  actions are one such vector, with the choices first.
 - *Stored form:* the env's own scale and shape, not clipped. Hooks and buffers see this one.
 - *Env form:* the stored form, clipped and cast so that it lies inside the action space.
 
 Every method takes any leading batch dimensions.
 """
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
-ActionKind: TypeAlias = Literal["discrete", "continuous", "multi-discrete"]
+ActionKind: TypeAlias = Literal["discrete", "continuous", "multi-discrete", "mixed"]
 
 _HUGE = 1e30  # Envs often write "unbounded" as the largest float32.
 
@@ -25,7 +26,8 @@ class DiscreteActions:
         self.shape: tuple[int, ...] = space.shape or ()
         self.dtype = np.dtype(space.dtype)
         self.counts, self._start = choices(space)
-        self.size = int(self.counts.sum())
+        self.size = self.mask_size = int(self.counts.sum())
+        self.first_columns = np.cumsum(self.counts) - self.counts.ravel()  # of each choice, in a mask
 
     def to_stored(self, action: np.ndarray) -> np.ndarray:
         return (action + self._start).astype(self.dtype, copy=False)
@@ -36,14 +38,22 @@ class DiscreteActions:
     def to_agent(self, stored: np.ndarray) -> np.ndarray:
         return stored - self._start
 
-    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.integers(self.counts, size=(count, *self.shape))
+    def uniform(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
+        if legal is None:
+            return rng.integers(self.counts, size=(count, *self.shape))
+        lots = np.split(np.where(legal, rng.random(legal.shape), -1), self.first_columns[1:], 1)
+        return np.stack([part.argmax(1) for part in lots], 1).reshape(count, *self.shape)
+
+    def are_legal(self, action: np.ndarray, legal: np.ndarray) -> Any:
+        """For each row of actions in agent form, and of masks."""
+        return np.take_along_axis(legal, action.reshape(len(action), -1) + self.first_columns, 1).all(1)
 
 
 class ContinuousActions:
     """A Box of any shape and bounds. An entry with an infinite bound keeps the env's units."""
 
     kind: ActionKind = "continuous"
+    mask_size = 0
 
     def __init__(self, space: spaces.Box) -> None:
         self._space = space
@@ -78,8 +88,41 @@ class ContinuousActions:
         """Clip an action in agent form."""
         return np.minimum(np.maximum(action, self.low), self.high)
 
-    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    def uniform(self, rng: np.random.Generator, count: int, legal: None = None) -> np.ndarray:
         return rng.random((count, self.size), dtype=np.float32) * 2 - 1
+
+
+class MixedActions:
+    """Choices and then continuous entries, side by side."""
+
+    kind: ActionKind = "mixed"
+
+    def __init__(self, discrete: spaces.MultiDiscrete, continuous: spaces.Box) -> None:
+        self.discrete, self.continuous = DiscreteActions(discrete), ContinuousActions(continuous)
+        self.count = len(discrete.nvec)  # of choices
+        self.shape, self.dtype = (self.count + self.continuous.size,), self.continuous.dtype
+        self.size = self.discrete.size + self.continuous.size
+        self.mask_size, self.first_columns = self.discrete.mask_size, self.discrete.first_columns
+
+    def to_stored(self, action: np.ndarray) -> np.ndarray:
+        return self._by_part("to_stored", action, self.dtype)
+
+    def to_env(self, stored: np.ndarray) -> np.ndarray:
+        return self._by_part("to_env", stored, self.dtype)
+
+    def to_agent(self, stored: np.ndarray) -> np.ndarray:
+        return self._by_part("to_agent", stored, np.float32)
+
+    def uniform(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
+        parts = self.discrete.uniform(rng, count, legal), self.continuous.uniform(rng, count)
+        return np.concatenate(parts, -1, dtype=np.float32)
+
+    def are_legal(self, action: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return self.discrete.are_legal(action[:, : self.count].astype(int), legal)
+
+    def _by_part(self, method: str, action: np.ndarray, dtype: Any) -> np.ndarray:
+        chosen = getattr(self.discrete, method)(action[..., : self.count].astype(int))
+        return np.concatenate([chosen, getattr(self.continuous, method)(action[..., self.count :])], -1, dtype=dtype)
 
 
 def choices(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:

@@ -75,7 +75,7 @@ class Component(Stateful):
     """A part of an experiment. Its constructor takes a `Context`, then its config as keywords."""
 
     group: ClassVar[str]
-    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete", "mixed")
     offers: ClassVar[tuple[Trait, ...]] = ()
     needs: ClassVar[tuple[Trait, ...]] = ()
     transient: ClassVar[tuple[str, ...]] = ("context",)

@@ -7,7 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from longrein.core import tree
+from longrein.core.spaces import OWN
 from longrein.core.tree import Tree
+
+_OBSERVATIONS = ("observation", "next_observation", "upcoming")
 
 
 class Step(NamedTuple):
@@ -35,6 +38,10 @@ class Step(NamedTuple):
     @property
     def env_done(self) -> np.ndarray:
         return self.env_terminated | self.env_truncated
+
+    def without_masks(self) -> "Step":
+        """For parts that see the env's own observations."""
+        return self._replace(**{name: getattr(self, name)[OWN] for name in _OBSERVATIONS})
 
     def rows(self, which: slice) -> "Step":
         return Step._make([*tree.take(self[:-1], which), self.info[which]])
@@ -67,6 +74,9 @@ class Batch(NamedTuple):
     upcoming: Tree = None  # [B, ...]: the observation after a rollout's last step
     time: Any = None  # [B, T]: steps since the episode began, in segments
     return_to_go: Any = None  # [B, T]: the env's rewards from each step to the episode's end, in segments
+
+    def without_masks(self) -> "Batch":
+        return self._replace(**{name: shown[OWN] for name in _OBSERVATIONS if (shown := getattr(self, name))})
 
 
 class Update(NamedTuple):

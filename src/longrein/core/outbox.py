@@ -1,5 +1,6 @@
 """What components hand to whoever runs the loop, besides metrics."""
 
+import logging
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 
 from longrein.errors import LongreinError
+
+log = logging.getLogger(__name__)
 
 _BINS = 64
 _MOST_WAITING = 1000  # In a loop of the user's own, nobody may be collecting them.
@@ -47,6 +50,12 @@ class Image(NamedTuple):
 class Outbox:
     media: deque[Histogram | Image] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
     ending: str | None = None  # why the run is to finish now
+    told: set[str] = field(default_factory=set)
+
+    def warn_once(self, message: str, topic: str | None = None) -> None:
+        if (topic or message) not in self.told:
+            self.told.add(topic or message)
+            log.warning(message)
 
 
 def _array(values: Any) -> np.ndarray:

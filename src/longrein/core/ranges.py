@@ -55,9 +55,11 @@ def _recipe(*names: str) -> PlainValidator:
                 f"should be {''.join(f'{name}, ' for name in names)}an import path, or a mapping with _target_"
             )
         try:
-            pkgutil.resolve_name(target)
+            found = pkgutil.resolve_name(target)
         except (ImportError, AttributeError, ValueError) as error:
             raise ValueError(f"cannot be imported: {error}") from error
+        if not callable(found):
+            raise ValueError(f"should name a class, not a {type(found).__name__}")
         return value if isinstance(value, dict) else {"_target_": value}
 
     return PlainValidator(validate)

@@ -8,45 +8,99 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from longrein.core import tree
 from longrein.core.actions import ContinuousActions, DiscreteActions, choices
+from longrein.core.images import ImageRule, Reading, reading
+from longrein.core.nested_actions import NestedActions
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
 
-_LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
+LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
+OWN, MASK = "observation", "action_mask"
 
 
 class Spaces:
-    """An env's observation and action spaces. `frame_stack` is how many frames an observation stacks."""
+    """An env's observation and action spaces. `frame_stack` is how many frames an observation stacks.
 
-    def __init__(self, observation: gymnasium.Space, action: gymnasium.Space, frame_stack: int = 1) -> None:
-        self.observation, self.action, self.frame_stack = observation, action, frame_stack
-        self.layout: Tree = _layout(observation)  # a tree of leaf spaces
-        for role, space in [
-            *(("observation", leaf) for leaf in tree.leaves(self.layout)),
-            ("action", action),
-        ]:
-            if not isinstance(space, _LEAVES):
-                raise ConfigError(
-                    f"The env's {role}s use a {type(space).__name__} space, which is not supported. "
-                    "Convert or drop it with a wrapper in env.wrappers."
-                )
-        self.actions: Any = ContinuousActions(action) if isinstance(action, Box) else DiscreteActions(action)  # type: ignore[arg-type]
+    `action` is flat: for a Dict or a Tuple, `nested` converts. If the spaces are `masked`, an observation is
+    `{"observation": the env's own, "action_mask": [choices]}`, so the mask goes wherever the observation does.
+    """
+
+    def __init__(
+        self,
+        observation: gymnasium.Space,
+        action: gymnasium.Space,
+        frame_stack: int = 1,
+        images: ImageRule = "auto",
+        masked: bool = False,
+    ) -> None:
+        self.observation, self.own_action, self.frame_stack = observation, action, frame_stack
+        self.images, self.masked = images, masked
+        self.layout: Tree = layout_of(observation)  # a tree of leaf spaces
+        self.action_layout: Tree = layout_of(action)
+        _require_supported("observation", self.layout)
+        _require_supported("action", self.action_layout)
+        self.nested = None if self.action_layout is action else NestedActions(self.action_layout)
+        self.action: Any = self.nested.space if self.nested else action
+        flat: Any = ContinuousActions if isinstance(action, Box) else DiscreteActions
+        self.actions: Any = self.nested.actions if self.nested else flat(self.action)
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> "Spaces":
         stack = env.get_wrapper_attr("stack_size") if env.has_wrapper_attr("stack_size") else 1
-        return cls(env.observation_space, env.action_space, stack)
+        return cls(env.observation_space, env.action_space, stack, masked=env.has_wrapper_attr("shows_its_mask"))
+
+    def showing(self, observation: gymnasium.Space, masked: bool = False) -> "Spaces":
+        """The same with another observation of the env's own, to which the mask is added if `masked`."""
+        if masked:
+            if not self.actions.mask_size:
+                raise ConfigError("env.action_mask=true, but the env has no discrete actions. Leave it out.")
+            observation = Dict([(OWN, observation), (MASK, Box(0, 1, (self.actions.mask_size,), np.bool_))])
+        return Spaces(observation, self.own_action, self.frame_stack, self.images, masked)
+
+    @property
+    def plain(self) -> "Spaces":
+        """Without the mask."""
+        return self.showing(self.observation[OWN]) if self.masked else self  # type: ignore[index]
+
+    def legal(self, observation: Tree) -> Any:
+        return observation[MASK] if self.masked else None
+
+    def image(self, leaf: gymnasium.Space) -> Reading | None:
+        return reading(leaf, self.images)
 
     def new_observations(self, count: int) -> Tree:
         return tree.apply(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self.layout)
 
+    def for_envs(self, actions: np.ndarray) -> list[Any]:
+        """The rows of a batch as envs expect them: NumPy integers for a Discrete space, else arrays."""
+        if self.nested:
+            rows = tree.apply(_rows, self.action_layout, self.nested.nest(actions))
+            return [tree.take(rows, row) for row in range(len(actions))]
+        return _rows(self.action, actions)
+
     def describe(self) -> dict[str, Any]:
         """Plain data from which `from_description` rebuilds these spaces."""
-        observation, action = _describe(self.observation), _describe(self.action)
-        return {"observation": observation, "action": action, "frame_stack": self.frame_stack}
+        spaces = {"observation": _describe(self.observation), "action": _describe(self.own_action)}
+        return spaces | {"frame_stack": self.frame_stack, "images": self.images, "masked": self.masked}
 
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Spaces":
-        return cls(_rebuild(data["observation"]), _rebuild(data["action"]), data["frame_stack"])
+        observation, action = _rebuild(data["observation"]), _rebuild(data["action"])
+        return cls(observation, action, data["frame_stack"], data["images"], data["masked"])
+
+
+def _require_supported(role: str, layout: Tree) -> None:
+    for space in tree.leaves(layout):
+        if not isinstance(space, LEAVES):
+            raise ConfigError(
+                f"The env's {role}s use a {type(space).__name__} space, which is not supported. "
+                "Convert or drop it with a wrapper in env.wrappers."
+            )
+    if not tree.leaves(layout) or any(0 in space.shape for space in tree.leaves(layout)):
+        raise ConfigError(f"The env's {role} space is empty, or has an empty part: {layout}. Each needs an entry.")
+
+
+def _rows(space: gymnasium.Space, actions: np.ndarray) -> list[Any]:
+    return list(actions) if isinstance(space, Discrete) else [actions[row, ...] for row in range(len(actions))]
 
 
 def same_space(first: Any, second: Any, bounds: bool) -> bool:
@@ -64,31 +118,11 @@ def same_space(first: Any, second: Any, bounds: bool) -> bool:
     return alike and (not bounds or (np.allclose(first.low, second.low) and np.allclose(first.high, second.high)))
 
 
-def is_image(space: gymnasium.Space) -> bool:
-    """A Box of three or four dimensions with sides of at least 5, or a grey uint8 frame of at least 16."""
-    if not isinstance(space, Box):
-        return False
-    if len(space.shape) == 2:
-        return space.dtype == np.uint8 and min(space.shape) >= 16
-    return len(space.shape) in (3, 4) and min(space.shape[axis] for axis in image_axes(space.shape)[-2:]) >= 5
-
-
-def image_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """An image's axes in the order: stacked frames and channels, height, width."""
-    if len(shape) == 4:
-        return (0, *(axis + 1 for axis in image_axes(shape[1:])))
-    if len(shape) == 2:
-        return (0, 1)
-    first, middle, last = shape
-    channels_last = first == middle or (middle != last and last < first)
-    return (2, 0, 1) if channels_last else (0, 1, 2)
-
-
-def _layout(space: gymnasium.Space) -> Tree:
+def layout_of(space: gymnasium.Space) -> Tree:
     if isinstance(space, Dict):
-        return {key: _layout(part) for key, part in space.items()}
+        return {key: layout_of(part) for key, part in space.items()}
     if isinstance(space, Tuple):
-        return tuple(_layout(part) for part in space)
+        return tuple(layout_of(part) for part in space)
     return space
 
 

@@ -43,3 +43,11 @@ def put(tree: Tree, index: Any, values: Tree) -> None:
 def join(trees: Sequence[Tree]) -> Tree:
     """Trees of arrays, concatenated leaf by leaf."""
     return apply(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def names(tree: Tree, prefix: str = "") -> list[str]:
+    """The dotted path of each leaf."""
+    if not isinstance(tree, (dict, tuple)):
+        return [prefix]
+    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return [name for key, part in parts for name in names(part, f"{prefix}.{key}".lstrip("."))]

@@ -2,19 +2,22 @@
 
 import logging
 import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from longrein.core import tree
 from longrein.core.ranges import dataset_names
-from longrein.core.spaces import Spaces, same_space
+from longrein.core.spaces import MASK, OWN, Spaces, same_space
 from longrein.datasets.dataset import Dataset, Episode, require_sound
 from longrein.datasets.minari_reading import MinariFolder
 from longrein.datasets.run_buffer import RunBuffer
-from longrein.errors import ConfigError, LongreinError
+from longrein.envs import masks, specs
+from longrein.errors import ConfigError, EnvError, LongreinError
 
 log = logging.getLogger(__name__)
 
@@ -23,18 +26,32 @@ def require_fit(names: Sequence[str], spaces: Spaces) -> list[RunBuffer | Minari
     """Find each dataset and compare its spaces with the env's, without reading its episodes."""
     stores = [_open(name) for name in dataset_names(names)]
     for store in stores:
-        pairs = {"observations": (store.spaces.layout, spaces.layout), "actions": (store.spaces.action, spaces.action)}
+        pairs = {
+            "observations": (store.spaces.plain.layout, spaces.plain.layout),
+            "actions": (store.spaces.action_layout, spaces.action_layout),
+        }
         for role, (theirs, ours) in pairs.items():
             if not same_space(theirs, ours, bounds=role == "actions"):
-                advice = f" It was made on {store.env_id}: choose that env." if store.env_id else ""
+                advice = (
+                    f" For its own env: {shlex.join(specs.overrides_for(store.env, store.kept_parts))}"
+                    if store.env
+                    else ""
+                )
                 raise ConfigError(
                     f"Dataset {store.name} has {role} {_brief(theirs)}, but the env has {_brief(ours)}.{advice}"
                 )
     return stores
 
 
-def load(names: Sequence[str], spaces: Spaces, whole_only: bool = False, env_id: str | None = None) -> Dataset:
-    """The named datasets, pooled. With `whole_only`, episodes that lack their start or end are left out."""
+def load(
+    names: Sequence[str],
+    spaces: Spaces,
+    whole_only: bool = False,
+    env_id: str | None = None,
+    env: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """The named datasets, pooled. With `whole_only`, episodes that lack their start or end are left out.
+    `env` is the config of the env that they will be used with, to compare with theirs."""
     pooled: list[Episode] = []
     for store in require_fit(names, spaces):
         episodes = store.episodes()
@@ -42,12 +59,46 @@ def load(names: Sequence[str], spaces: Spaces, whole_only: bool = False, env_id:
         steps = sum(len(episode.rewards) for episode in episodes)
         if isinstance(store, MinariFolder) and store.stated_steps() not in (None, steps):
             raise LongreinError(f"Dataset {store.name} is cut off: it has {steps} of {store.stated_steps()} steps.")
-        if env_id and store.env_id and store.env_id.rpartition(":")[2] != env_id.rpartition(":")[2]:
-            log.warning(f"Dataset {store.name} was made on {store.env_id}, but this run's env is {env_id}.")
+        if ours := env or (env_id and {"id": env_id}):
+            _warn_of_another_env(store, ours)
+        episodes = _with_masks(store, episodes, spaces)
         pooled += [episode for episode in episodes if episode.whole or not whole_only]
     if not pooled:
         raise LongreinError(f"There is no whole episode in {', '.join(names)}.")
     return Dataset.of(spaces, pooled)
+
+
+def _warn_of_another_env(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> None:
+    if store.env and (found := list(specs.differences(store.env, store.env | dict(ours)))):
+        log.warning(f"Dataset {store.name} was made on another env than this run's: {'; '.join(found)}.")
+    if store.eval_env and (found := list(specs.differences(store.eval_env, store.eval_env | dict(ours)))):
+        log.warning(
+            f"Dataset {store.name} is meant to be evaluated on another env than this run's: {'; '.join(found)}."
+        )
+
+
+def _with_masks(store: RunBuffer | MinariFolder, episodes: list[Episode], spaces: Spaces) -> list[Episode]:
+    """With action masks if `spaces` has them, and else without."""
+    if store.spaces.masked or not spaces.masked:
+        drop = store.spaces.masked and not spaces.masked
+        return [episode._replace(observations=episode.observations[OWN]) for episode in episodes] if drop else episodes
+    given = [masks.offered(episode.observations, None, None) for episode in episodes]
+    if given[0] is None and isinstance(store, MinariFolder):
+        given = store.masks()
+    masked, actions = [], spaces.actions
+    for number, (episode, mask) in enumerate(zip(episodes, given, strict=True)):
+        if mask is None:
+            raise ConfigError(
+                f"Dataset {store.name} has no action masks. Record it with them, or set env.action_mask=false."
+            )
+        try:
+            legal = masks.checked(mask, actions, np.arange(len(episode.rewards) + 1) == len(episode.rewards))
+        except EnvError as error:
+            raise LongreinError(f"Dataset {store.name}, episode {number}: {error}.") from None
+        if not actions.are_legal(actions.to_agent(episode.actions), legal[:-1]).all():
+            raise LongreinError(f"Dataset {store.name}, episode {number}: it has an action that its mask rules out.")
+        masked.append(episode._replace(observations={OWN: episode.observations, MASK: legal}))
+    return masked
 
 
 def _open(name: str) -> RunBuffer | MinariFolder:

@@ -4,18 +4,19 @@ Minari's own reader takes a millisecond or more for each episode, which is minut
 short ones. So only the metadata and JPEG images go through it, and plain arrays are read directly.
 """
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 
 from longrein.core import tree
-from longrein.core.spaces import Spaces
+from longrein.core.spaces import LEAVES, MASK, Spaces
 from longrein.core.tree import Tree
 from longrein.datasets.dataset import Episode
+from longrein.envs import specs
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.store import files
 
@@ -35,8 +36,12 @@ class MinariFolder:
                 # Minari would run the env's entry point, named by the file, to find them.
                 raise ConfigError(f"Dataset {self.name} does not state its spaces in metadata.json.")
             self._storage = MinariStorage.read(data)
-            self.spaces = Spaces(self._storage.observation_space, self._storage.action_space)
-            self.env_id: str | None = json.loads(self._metadata.get("env_spec") or "{}").get("id")
+            observation, self.kept_parts = _supported(self._storage.observation_space)
+            self.spaces = Spaces(observation, self._storage.action_space)
+            self.env, self.eval_env = (
+                specs.settings_of(spec) if (spec := self._metadata.get(key)) else None
+                for key in ("env_spec", "eval_env_spec")
+            )
         ours = self._metadata.get("longrein", {"format_version": files.FORMAT_VERSION})
         self._partial = set(files.known_version(ours, data / "metadata.json").get("partial_episodes", ()))
 
@@ -45,7 +50,7 @@ class MinariFolder:
 
         episodes: list[Episode] = []
         found: Iterator[Tree]
-        layout = (self.spaces.layout, self.spaces.action, None, None, None)
+        layout = (self.spaces.layout, self.spaces.action_layout, None, None, None)
         with self._reading(lambda: f" at episode {len(episodes)}"):
             count, kind = self._metadata["total_episodes"], self._metadata["data_format"]
             if self._storage.jpeg_encoding and any(map(is_image_space, tree.leaves(layout))):
@@ -54,8 +59,15 @@ class MinariFolder:
                 found = _hdf5(self._data, layout, count) if kind == "hdf5" else _arrow(self._data, layout, count, kind)
             for number, arrays in enumerate(found if count else ()):
                 ordered = tree.apply(lambda _, array: np.asarray(array), layout, arrays)
-                episodes.append(Episode._make([*ordered, number not in self._partial]))
+                episode, nested = Episode._make([*ordered, number not in self._partial]), self.spaces.nested
+                episodes.append(episode._replace(actions=nested.flatten(episode.actions)) if nested else episode)
         return episodes
+
+    def masks(self) -> list[Any]:
+        """What each episode's infos hold as its action masks, or None."""
+        with self._reading():
+            count = self._metadata["total_episodes"]
+            return [(item.get("infos") or {}).get(MASK) for item in self._storage.get_episodes(range(count))]
 
     def stated_steps(self) -> int | None:
         return self._metadata.get("total_steps")
@@ -69,6 +81,16 @@ class MinariFolder:
         except (OSError, ValueError, LookupError, TypeError, RuntimeError, AssertionError) as error:
             cause = f"{type(error).__name__}: {error}"
             raise LongreinError(f"Dataset {self.name} is empty, cut off or corrupt{where()} ({cause}).") from error
+
+
+def _supported(space: Any) -> tuple[Any, list[str] | None]:
+    """A Dict without its parts of other kinds, such as MiniGrid's text, and the keys that are left if any went."""
+    kept = (
+        [key for key, part in space.items() if isinstance(part, (Dict, Tuple, *LEAVES))]
+        if isinstance(space, Dict)
+        else None
+    )
+    return (Dict([(key, space[key]) for key in kept]), kept) if kept and len(kept) < len(space) else (space, None)
 
 
 def _hdf5(data: Path, layout: Tree, count: int) -> Iterator[Tree]:

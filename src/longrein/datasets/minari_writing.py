@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
-from longrein.core.spaces import Spaces
+from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.datasets.dataset import Episode
 from longrein.errors import ConfigError, missing_extra
 from longrein.store import files
@@ -60,14 +60,22 @@ def write(
                 returns.append(float(episode.rewards.sum()))
             else:
                 partial.append(number)
-            yield EpisodeBuffer(number, infos={}, **dict(zip(Episode._fields[:5], episode, strict=False)))
+            shown, actions = (
+                episode.observations,
+                spaces.nested.nest(episode.actions) if spaces.nested else episode.actions,
+            )
+            own = episode._replace(observations=shown[OWN] if spaces.masked else shown, actions=actions)
+            infos = {MASK: shown[MASK]} if spaces.masked else {}
+            yield EpisodeBuffer(number, infos=infos, **dict(zip(Episode._fields[:5], own, strict=False)))
 
     with files.writing(path), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Minari warns of an env that it cannot describe, and goes on.
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
             data = Path(scratch, "data")
-            storage = MinariStorage.new(data, spaces.observation, spaces.action, spec, "hdf5", jpeg_encoding=False)
+            storage = MinariStorage.new(
+                data, spaces.plain.observation, spaces.own_action, spec, "hdf5", jpeg_encoding=False
+            )
             storage.update_episodes(buffers())
             if not lengths:
                 raise ConfigError("There is nothing to write: the buffer is empty.")

@@ -2,6 +2,7 @@
 
 import pkgutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,14 +24,15 @@ class RunBuffer:
         self.name = str(path)
         self._directory = RunDirectory.open(path)
         config = self._directory.config()
-        self.env_id: str | None = config["env"]["id"]
+        self.env: dict[str, Any] | None = config["env"]
+        self.eval_env = self.kept_parts = None
         self._num_envs = 1 if config["dataset"] else config["env"]["num_envs"]
         advice = f"Record its policy instead: longrein collect {path} --episodes 100 --out DIR"
         if Trait.LASTING_STORE not in pkgutil.resolve_name(config["buffer"]["_target_"]).offers:
             raise ConfigError(f"The run {path} is on-policy, and keeps no buffer to learn from. {advice}")
         if not (self._directory.checkpoint_file.exists() and self._directory.policy_file.exists()):
             raise ConfigError(f"The run {path} has no checkpoint, which is where its buffer would be.")
-        policy = tensor_files.load(self._directory.policy_file)
+        policy = tensor_files.load_policy(self._directory.policy_file)
         if observers := policy["hooks"]["by_name"]:
             raise ConfigError(f"The run {path} stored observations as hook {next(iter(observers))} made them. {advice}")
         self.spaces = Spaces.from_description(policy["spaces"])

@@ -2,35 +2,35 @@
 
 import copy
 import functools
-import importlib
+import inspect
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from longrein.core.images import ImageRule
 from longrein.core.ranges import Count, Natural, from_recipe
 from longrein.core.spaces import Spaces
+from longrein.envs import atari, finding
+from longrein.envs.batched import BatchedEnvs
+from longrein.envs.masks import Masked
 from longrein.envs.vector import LocalEnvs, VectorEnv
 from longrein.envs.workers import WorkerEnvs
-from longrein.errors import ConfigError, missing_extra
+from longrein.errors import ConfigError
 
-_REGISTRARS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
-_EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "ale_py": "atari", "opencv": "atari", "minigrid": "minigrid"}
-# Their statistics would be missing from evaluation, checkpoints and the saved policy.
-_LEARNING_WRAPPERS = {
-    gymnasium.wrappers.NormalizeObservation: "agent.normalize_observations=true",
-    gymnasium.wrappers.NormalizeReward: "reward_signal.extrinsic.normalize=true",
-}
+_REPLAYED_PER_RESEEDING = 1000  # A batched env is replayed for so many times `reseed_every` steps.
+_MOST_AT_ONCE = 32
 
 
 class GymEnv:
-    """`id` also takes the form `module:Name-v0`. A wrapper is an import path, or a mapping with the path
-    under `_target_` beside its arguments. `workers` subprocesses share the envs; with 0 they run in this
-    process. A resume replays each env's actions since it was last seeded, which happens at its first reset
-    after `reseed_every` steps."""
+    """`id` also takes the forms `module:Name-v0` and `module:ClassOrFactory`. A wrapper is an import path, or a
+    mapping with the path under `_target_` beside its arguments. `workers` subprocesses share the envs; with 0 they
+    run in this process, and with `exclusive` each has its own. A resume replays each env's actions since it was last
+    seeded, which happens at its first reset after `reseed_every` steps."""
 
     group = "env"
 
@@ -44,29 +44,58 @@ class GymEnv:
         num_envs: Count = 1,
         workers: Natural = 0,
         reseed_every: Count = 1000,
+        batched: bool = False,
+        exclusive: bool = False,
+        action_mask: bool = False,
+        images: ImageRule = "auto",
+        info: dict[str, Literal["last", "sum", "mean", "max"]] | None = None,
     ) -> None:
         self.id, self.kwargs, self.wrappers = id, kwargs or {}, wrappers
         self.max_episode_steps, self.num_envs = max_episode_steps, num_envs
         self.workers, self.reseed_every = workers, reseed_every
+        self.batched, self.exclusive, self.action_mask = batched, exclusive, action_mask
+        self.images, self.info = images, info or {}
         self._spec: EnvSpec | None = None  # Found once, it travels to workers, which may not know the id.
 
     def make(self, **overrides: Any) -> gymnasium.Env:
-        if self._spec is None:
-            self._spec = self._find()
-        _hush(str(self._spec.entry_point))
+        """One env that is not batched."""
+        finding.hush(str(self.spec().entry_point))
         # Our limit replaces the env's own. It goes outermost, so it counts the agent's steps, not frames.
         limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_episode_steps else {}
-        env = gymnasium.make(self._spec, disable_env_checker=True, **copy.deepcopy(self.kwargs) | limit | overrides)
-        for wrapper in self.wrappers:
-            env = from_recipe(wrapper)(env)
-        return gymnasium.wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
+        arguments = copy.deepcopy(self.kwargs) | limit | overrides
+        env = self._wrapped(gymnasium.make(self.spec(), disable_env_checker=True, **arguments), self.wrappers)
+        env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
+        return Masked(env) if self.action_mask else env
 
-    def vector(self, seeds: Sequence[int]) -> VectorEnv:
+    def make_batched(self, count: int, seed: int) -> Any:
+        """`seed` is for an env that can be seeded only now."""
+        spec, arguments, wrappers = self.spec(), copy.deepcopy(self.kwargs), self.wrappers
+        finding.hush(str(spec.entry_point))
+        if str(spec.vector_entry_point).startswith("ale_py"):
+            arguments, wrappers = atari.batched_arguments(arguments, wrappers)
+        if limit := self.max_episode_steps or (spec.vector_entry_point and spec.max_episode_steps):
+            arguments = {"max_episode_steps": limit} | arguments
+        entry: Any = spec.vector_entry_point or spec.entry_point
+        factory = entry if callable(entry) else load_env_creator(entry)
+        parameters = inspect.signature(factory).parameters.values()
+        if not any(each.name == "num_envs" or each.kind is each.VAR_KEYWORD for each in parameters):
+            raise ConfigError(f"env.id={self.id} has no batched form that takes num_envs. Set env.batched=false.")
+        return self._wrapped(factory(num_envs=count, **copy.deepcopy(spec.kwargs) | arguments), wrappers)
+
+    def vector(self, seeds: Sequence[int], workers: int | None = None) -> VectorEnv:
         """An env for each seed."""
-        if self.workers:
-            self._spec = self._find()
-            return WorkerEnvs(self.make, seeds, self.reseed_every, self.workers)
-        return LocalEnvs(self.make, seeds, self.reseed_every)
+        count = 1 if self.batched else len(seeds) if self.exclusive else self.workers if workers is None else workers
+        if not (self.exclusive or (count and not self.batched)):
+            return self._here(seeds, 0)
+        self.modules()  # finds the spec
+        shares = [share.tolist() for share in np.array_split(np.arange(len(seeds)), min(count, len(seeds)))]
+        makers = [functools.partial(self._here, seeds[share[0] : share[-1] + 1], share[0]) for share in shares]
+        return WorkerEnvs(makers, list(map(len, shares)), seeds)
+
+    @property
+    def at_once(self) -> int:
+        """How many episodes an evaluation plays side by side."""
+        return max(self.num_envs, _MOST_AT_ONCE) if self.batched else 1 if self.exclusive else _MOST_AT_ONCE
 
     def spaces(self) -> Spaces:
         """Make one env and read its spaces. Whatever goes wrong is the config's fault, and says so."""
@@ -75,57 +104,34 @@ class GymEnv:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                env = self.make()
+                envs = self.vector([0], workers=0)
+            with closing(envs):
+                found = envs.spaces()
         except Exception as error:
-            raise self._explain(error) from error
-        with closing(env):
-            layer = env
-            while isinstance(layer, gymnasium.Wrapper):
-                if fix := _LEARNING_WRAPPERS.get(type(layer)):
-                    raise ConfigError(
-                        f"The wrapper {type(layer).__name__} learns statistics that evaluation and the saved "
-                        f"policy would lack. Remove it and set {fix}."
-                    )
-                layer = layer.env
-            return Spaces.of(env)
+            raise finding.explain(self.id, error) from error
+        return Spaces(found.observation, found.own_action, found.frame_stack, self.images, found.masked)
+
+    def spec(self) -> EnvSpec:
+        self._spec = self._spec or finding.find(self.id)
+        return self._spec
 
     def modules(self) -> list[str]:
         """Those that register the env and define it."""
-        maker = self._find().entry_point
+        maker: Any = (self.batched and self.spec().vector_entry_point) or self.spec().entry_point
         home = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "func", maker).__module__
         return [name for name in (self.id.rpartition(":")[0], home) if name]
 
-    def _find(self) -> EnvSpec:
-        module, _, name = self.id.rpartition(":")
-        for registrar in [module, *(value for key, value in _REGISTRARS.items() if name.startswith(key))]:
-            if registrar:
-                importlib.import_module(registrar)
-        return gymnasium.spec(name)
+    def _here(self, seeds: Sequence[int], first: int) -> VectorEnv:
+        if not self.batched:
+            return LocalEnvs(self.make, seeds, self.reseed_every, first)
+        most_replayed = self.reseed_every * _REPLAYED_PER_RESEEDING
+        return BatchedEnvs(self.make_batched, seeds, most_replayed, self.action_mask, self.max_episode_steps)
 
-    def _explain(self, error: Exception) -> ConfigError:
-        if isinstance(error, (ImportError, gymnasium.error.DependencyNotInstalled)):
-            for package, extra in _EXTRAS.items():
-                if package in str(error).lower():
-                    return ConfigError(missing_extra(f"env.id={self.id}", extra))
-        if isinstance(error, gymnasium.error.Error) and self._spec is None:
-            advice = "For an env of your own, write env.id=module:Name-v0."
-            return ConfigError(f"env.id={self.id} is unknown. {str(error).rstrip('. ')}. {advice}".replace("?.", "?"))
-        cause = str(error).split(" was raised from the environment creator")[0]
-        return ConfigError(
-            f"env.id={self.id} could not be made: {type(error).__name__}: {cause}. "
-            "Check env.id, env.kwargs and env.wrappers."
-        )
-
-
-@functools.cache
-def _hush(entry_point: str) -> None:
-    """Simulators print the same lines for every env that is made, and each evaluation makes many."""
-    if entry_point.startswith("ale_py"):
-        import ale_py
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    elif entry_point.startswith("gymnasium.envs.mujoco"):
-        import mujoco
-
-        if mujoco.get_mju_user_warning() is None:  # What Gymnasium's own models use is not the user's to fix.
-            mujoco.set_mju_user_warning(lambda text: "is deprecated" in text or warnings.warn(text, stacklevel=1))
+    def _wrapped(self, env: Any, wrappers: Sequence[str | dict[str, Any]]) -> Any:
+        for wrapper in map(from_recipe, wrappers):
+            try:
+                env = finding.call_with_tuples_if_need_be(wrapper.func, env, **wrapper.keywords)
+            except BaseException:
+                env.close()
+                raise
+        return env

@@ -1,66 +1,144 @@
 """An env that can be brought back to any moment without pickling it."""
 
+import logging
+import random
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
+from longrein.envs.checking import five_values, number, two_values
+from longrein.envs.own_state import Layers
+from longrein.errors import Interrupted
+
+log = logging.getLogger(__name__)
+
+DIVERGED = "the same seed and actions did not lead to the same state"
+_PROGRESS_SECONDS = 3
 
 
 class ReplayableEnv:
-    """Remembers the actions since its last seeded reset, and restores itself by playing them again.
+    """Restores itself by the env's own `state_dict`, or else by playing again the actions since its last seeded
+    reset. Pickling would lose the state of MuJoCo and Atari envs without a word, and is unsafe to load.
 
-    Pickling would lose the state of MuJoCo and Atari envs without a word, and is unsafe to load.
+    The stretch before that reset is played too. It shows whether the env carries state over a seeded reset.
     """
 
     def __init__(self, env: gymnasium.Env, seed: int, reseed_every: int) -> None:
-        self.env = env
+        self.env, self.layers = env, Layers(env)
+        self.time = 0  # steps since the last reset
+        self.info: dict[str, Any] = {}  # of the last reset
         self._seed, self._reseed_every = seed, reseed_every
-        self._seedings = 0
-        self._actions: list[Any] = []
+        self._seedings = self._steps = 0
+        self._actions: list[Any] = []  # in their flat form
         self._reward_sum = 0.0
+        self._at_seeding: dict[str, Any] = {}
+        self._earlier: dict[str, Any] | None = None
+        self._first_counters = self.layers.counters()
 
-    def start(self) -> Tree:
-        """Begin an episode from the next seed."""
-        self._seedings += 1
-        self._actions, self._reward_sum = [], 0.0
-        seed = np.random.SeedSequence([self._seed, self._seedings]).generate_state(1)[0]
-        return self.env.reset(seed=int(seed))[0]
+    def start(self, seed: int | None = None) -> Tree:
+        """Begin an episode from `seed`, or from the next of its own."""
+        if seed is None:
+            self._earlier = self._stretch() if self._actions else None
+            self._seedings, self._steps, self._actions, self._reward_sum = self._seedings + 1, 0, [], 0.0
+            self._at_seeding = {} if self.layers.complete else self.layers.state()
+            seed = int(np.random.SeedSequence([self._seed, self._seedings]).generate_state(1)[0])
+        self.layers.seed_spaces(seed)
+        return self._reset(seed=seed)
 
     def reset(self) -> Tree:
-        return self.start() if len(self._actions) >= self._reseed_every else self.env.reset()[0]
+        return self.start() if self._steps >= self._reseed_every else self._reset()
 
-    def step(self, action: Any) -> tuple[Tree, Any, bool, bool, dict[str, Any]]:
-        self._actions.append(action)
-        result = self.env.step(action.copy() if type(action) is np.ndarray else action)  # The env may write to it.
-        reward = result[1]
-        self._reward_sum += reward.item() if isinstance(reward, np.ndarray) else float(reward)
-        return result
+    def step(self, action: Any, flat: Any) -> tuple[Tree, float, Any, Any, dict[str, Any]]:
+        """`flat` is the same action, as a row of a batch."""
+        self.time += 1
+        self._steps += 1
+        if not self.layers.complete:
+            self._actions.append(flat)
+        observation, reward, terminated, truncated, info = five_values(self.env.step, action)
+        if type(reward) is not float:
+            reward = number(reward, "reward")
+        self._reward_sum += reward
+        return observation, reward, terminated, truncated, info
 
     def state(self) -> dict[str, Any]:
-        return {
-            "seedings": self._seedings,
-            "actions": np.array(self._actions),
-            "reward_sum": self._reward_sum,
+        counters = {
+            name: count for name, count in self.layers.counters().items() if count != self._first_counters.get(name)
         }
+        more = {"layers": self.layers.state(), "steps": self._steps, "time": self.time, "counters": counters}
+        return self._stretch() | {"earlier": self._earlier, "own": more}
 
-    def replay(self, state: dict[str, Any]) -> Tree | None:
-        """The observation that the saved actions lead to, or None if they earn another reward this time."""
-        self._seedings = state["seedings"] - 1
+    def restore(self, state: dict[str, Any], spaces: Spaces) -> tuple[Tree | None, str | None]:
+        """The observation that a replay leads to, and why the env could not be restored, if it could not."""
+        own = state["own"]
+        if own and "attributes" in own["layers"]:
+            self.layers.load(own["layers"])
+            self._seedings, self._steps, self.time = state["seedings"], own["steps"], own["time"]
+            return None, unsaved_cause(self.layers)
+        observation, carries_state = None, False
+        if state["earlier"]:
+            drawn = _global_draws()
+            carries_state = self._replay(state["earlier"], spaces) is None and drawn == _global_draws()
+        observation = self._replay(state, spaces)
+        self._earlier = state["earlier"]
+        if own:
+            self.layers.load(own["layers"])
+            now = self.layers.counters()
+            if lost := [name for name, count in own["counters"].items() if now.get(name, count) != count]:
+                log.warning(
+                    f"A replay does not bring back {', '.join(lost)}. If the env's behaviour depends on that, this "
+                    "resume is not exact: give the env state_dict and load_state_dict."
+                )
+        return observation, DIVERGED if observation is None or carries_state else None
+
+    def _stretch(self) -> dict[str, Any]:
+        stretch = {"seedings": self._seedings, "actions": np.array(self._actions), "reward_sum": self._reward_sum}
+        return stretch | {"at_seeding": self._at_seeding}
+
+    def _reset(self, **seed: Any) -> Tree:
+        self.time = 0
+        observation, self.info = two_values(self.env.reset(**seed))
+        return observation
+
+    def _replay(self, stretch: dict[str, Any], spaces: Spaces) -> Tree | None:
+        """None if the actions earn another reward this time."""
+        self._seedings, self._actions, actions = stretch["seedings"] - 1, [], stretch["actions"]
+        self.layers.load(stretch["at_seeding"])
         observation = self.start()
         try:
-            for action in env_actions(self.env.action_space, state["actions"]):
-                observation, _, terminated, truncated, _ = self.step(action)
+            for row in with_progress(range(len(actions))):
+                (action,) = spaces.for_envs(actions[row : row + 1].copy())
+                observation, _, terminated, truncated, _ = self.step(action, actions[row])
                 if terminated or truncated:
-                    observation = self.env.reset()[0]
+                    observation = self._reset()
+        except Interrupted:
+            raise
         except Exception:  # An env that has gone another way may reject the old actions.
             return None
-        return observation if self._reward_sum == state["reward_sum"] else None
+        return observation if self._reward_sum == stretch["reward_sum"] else None
 
 
-def env_actions(space: gymnasium.Space, actions: np.ndarray) -> list[Any]:
-    """The rows of a batch as envs expect them: NumPy integers for a Discrete space, else arrays."""
-    if isinstance(space, gymnasium.spaces.Discrete):
-        return list(actions)
-    return [actions[row, ...] for row in range(len(actions))]
+def unsaved_cause(layers: Layers) -> str | None:
+    return f"{', '.join(unsaved)} cannot be saved without a state_dict" if (unsaved := layers.unsaved()) else None
+
+
+def with_progress(steps: Sequence[Any]) -> Iterator[Any]:
+    """A replay that takes long says so."""
+    began = said = time.monotonic()
+    for done, step in enumerate(steps):
+        if (now := time.monotonic()) - said > _PROGRESS_SECONDS * (1 if said == began else 5):
+            said, left = now, (now - began) / max(done, 1) * (len(steps) - done)
+            log.warning(
+                f"Replaying an env: {done:,} of {len(steps):,} steps, about {left:,.0f} s left. "
+                "An env with state_dict and load_state_dict needs no replay."
+            )
+        yield step
+
+
+def _global_draws() -> tuple[Any, ...]:
+    _, key, position, *_ = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), position

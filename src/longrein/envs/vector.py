@@ -1,16 +1,26 @@
-"""Many envs stepped as one. An env that ends is reset within the same step."""
+"""Many envs stepped as one: the interface, and separate envs in this process."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 
 from longrein.core import tree
-from longrein.core.spaces import Spaces
+from longrein.core.spaces import MASK, Spaces
 from longrein.core.tree import Tree
-from longrein.envs.replayable import ReplayableEnv, env_actions
-from longrein.errors import LongreinError, NonFiniteError
+from longrein.envs import masks
+from longrein.envs.checking import located, number, put_checked
+from longrein.envs.replayable import DIVERGED, ReplayableEnv
+from longrein.errors import ConfigError, EnvError
+
+_LEARNING_WRAPPERS = {
+    (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation): "agent.normalize_observations=true",
+    (wrappers.NormalizeReward, wrappers.vector.NormalizeReward): "reward_signal.extrinsic.normalize=true",
+}
 
 
 class Outcome(NamedTuple):
@@ -20,97 +30,134 @@ class Outcome(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    info: list[dict[str, Any]]
+    info: Sequence[dict[str, Any]]
     upcoming: Tree | None  # `next_observation` with the resets filled in; None if no episode ended
+    # Only from an env that spends a step on each reset: the rows that did so, and made no transition. Their
+    # `next_observation` starts the new episode, and `upcoming` is always None.
+    resetting: np.ndarray | None = None
+
+
+class Restored(NamedTuple):
+    observation: Tree  # It counts only for the envs that are `lost`.
+    lost: np.ndarray  # the envs that could not be restored, and began a new episode instead
+    causes: list[str]  # why the resume is not exact
 
 
 class VectorEnv(Protocol):
-    def reset(self) -> Tree: ...
+    def reset(self, seeds: Sequence[int] | None = None) -> Tree:
+        """With `seeds`, each env is to play one episode from its seed. What a row gives after that means nothing."""
 
     def step(self, actions: np.ndarray) -> Outcome: ...
 
+    def spaces(self) -> Spaces: ...
+
+    def offers_a_mask(self) -> bool:
+        """Known after a reset."""
+
     def state(self) -> list[dict[str, Any]]: ...
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
-        """The observations, and which envs could not be restored and began a new episode instead."""
+    def restore(self, states: list[dict[str, Any]]) -> Restored: ...
 
     def close(self) -> None: ...
 
 
 class LocalEnvs:
-    """Envs in this process."""
+    """Envs in this process. `first` is the number of the first, among those of all processes."""
 
-    def __init__(self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], reseed_every: int) -> None:
-        self._envs = [ReplayableEnv(make(), seed, reseed_every) for seed in seeds]
-        self._spaces = Spaces.of(self._envs[0].env)
+    def __init__(
+        self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], reseed_every: int, first: int = 0
+    ) -> None:
+        with ExitStack() as stack:
+            self._envs = [ReplayableEnv(stack.enter_context(closing(make())), seed, reseed_every) for seed in seeds]
+            self._spaces, self._first = Spaces.of(self._envs[0].env), first
+            self.close = stack.pop_all().close
         self._current: Tree = None
+        self._playing: list[int] | None = None  # when each env plays one episode
 
-    def reset(self) -> Tree:
+    def spaces(self) -> Spaces:
+        refuse_learning_wrappers(self._envs[0].layers)
+        return self._spaces
+
+    def offers_a_mask(self) -> bool:
+        env, keys = self._envs[0], self._spaces.layout
+        return bool(masks.method_of(env.env)) or MASK in env.info or (isinstance(keys, dict) and MASK in keys)
+
+    def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         self._current = self._spaces.new_observations(len(self._envs))
+        self._playing = None if seeds is None else list(range(len(seeds)))
         for row, env in enumerate(self._envs):
-            put_checked(self._current, row, env.start())
+            self._begin(row, functools.partial(env.start, seeds[row] if seeds else None))
         return self._current
 
     def step(self, actions: np.ndarray) -> Outcome:
-        count = len(self._envs)
-        after, reward = self._spaces.new_observations(count), np.empty(count)
-        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
-        infos, ended = [], []
-        for row, action in enumerate(env_actions(self._spaces.action, actions)):
-            observation, reward[row], is_over, is_cut, info = self._envs[row].step(action)
-            tree.put(after, row, observation)  # copied at once: an env may reuse its array
-            infos.append(info)
-            if is_over or is_cut:
-                terminated[row], truncated[row], infos[row] = is_over, is_cut, dict(info)
+        count, spaces, playing = len(self._envs), self._spaces, self._playing
+        after = spaces.new_observations(count) if playing is None else tree.apply(np.copy, self._current)
+        reward, terminated, truncated = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
+        infos: list[dict[str, Any]] = [{}] * count
+        given, ended = spaces.for_envs(actions.copy()), []  # The env may write to its action.
+        for row in range(count) if playing is None else playing:
+            env = self._envs[row]
+            try:
+                observation, reward[row], is_over, is_cut, infos[row] = env.step(given[row], actions[row])
+                put_checked(after, row, observation, spaces.layout)  # copied at once: an env may reuse its array
+                if is_over is False and is_cut is False:
+                    continue
+                terminated[row], truncated[row] = _flag(is_over, "terminated"), _flag(is_cut, "truncated")
+            except EnvError as error:
+                raise located(error, self._first + row, env.time) from None
+            if terminated[row] or truncated[row]:
+                infos[row] = dict(infos[row])
                 ended.append(row)
+        if playing is not None:
+            self._playing, ended = [row for row in playing if row not in ended], []
         self._current = tree.apply(np.copy, after) if ended else after
         for row in ended:
-            tree.put(self._current, row, self._envs[row].reset())
+            self._begin(row, self._envs[row].reset)
         return Outcome(after, reward, terminated, truncated, infos, self._current if ended else None)
 
     def state(self) -> list[dict[str, Any]]:
-        return [env.state() | {"shown": _bytes(self._current, row)} for row, env in enumerate(self._envs)]
+        return [env.state() | {"shown": as_bytes(self._current, row)} for row, env in enumerate(self._envs)]
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
+    def restore(self, states: list[dict[str, Any]]) -> Restored:
         self._current = self._spaces.new_observations(len(self._envs))
-        lost = np.zeros(len(self._envs), bool)
+        lost, causes = np.zeros(len(self._envs), bool), list[str]()
         for row, (env, state) in enumerate(zip(self._envs, states, strict=True)):
-            observation = env.replay(state)
-            if observation is not None:
-                tree.put(self._current, row, observation)
-            if observation is None or not np.array_equal(_bytes(self._current, row), state["shown"]):
-                lost[row] = True
-                tree.put(self._current, row, env.start())
-        return self._current, lost
+            observation, cause = env.restore(state, self._spaces)
+            if observation is None:
+                put_bytes(self._current, row, state["shown"])
+            else:
+                put_checked(self._current, row, observation, self._spaces.layout)
+            if cause or not np.array_equal(as_bytes(self._current, row), state["shown"]):
+                lost[row], causes = True, [*causes, cause or DIVERGED]
+                self._begin(row, env.start)
+        return Restored(self._current, lost, causes)
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.env.close()
-
-
-def put_checked(batch: Tree, row: int, observation: Tree) -> None:
-    """Copy an observation into a batch, refusing one that NumPy would silently broadcast or round."""
-
-    def put(leaf: np.ndarray, value: Any) -> None:
-        if np.shape(value) != leaf.shape[1:]:
-            raise ValueError(f"it has shape {np.shape(value)}, not {leaf.shape[1:]}")
-        leaf[row] = value
-        if leaf.dtype.kind != "f" and not np.array_equal(leaf[row], value):
-            raise ValueError(f"{leaf.dtype} cannot hold its values")
-
-    try:
-        tree.apply(put, batch, observation)
-    except (ValueError, LookupError, TypeError) as error:
-        raise LongreinError(f"The env's observation does not fit its observation_space: {error}.") from error
+    def _begin(self, row: int, reset: Callable[[], Tree]) -> None:
+        try:
+            put_checked(self._current, row, reset(), self._spaces.layout)
+        except EnvError as error:
+            raise located(error, self._first + row, 0) from None
 
 
-def require_finite(values: Tree, what: str) -> None:
-    """`values` has a row per env."""
-    for leaf in tree.leaves(values):
-        if leaf.dtype.kind == "f" and np.count_nonzero(np.isfinite(leaf)) < leaf.size:
-            index = tuple(np.argwhere(~np.isfinite(leaf))[0])
-            raise NonFiniteError(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")
+def refuse_learning_wrappers(layers: Iterable[Any]) -> None:
+    for layer in layers:
+        for kinds, fix in _LEARNING_WRAPPERS.items():
+            if isinstance(layer, kinds):
+                raise ConfigError(
+                    f"The wrapper {type(layer).__name__} learns statistics that evaluation and the saved "
+                    f"policy would lack. Remove it and set {fix}."
+                )
 
 
-def _bytes(batch: Tree, row: int) -> np.ndarray:
+def as_bytes(batch: Tree, row: int | slice) -> np.ndarray:
     return np.frombuffer(b"".join(leaf[row].tobytes() for leaf in tree.leaves(batch)), np.uint8).copy()
+
+
+def put_bytes(batch: Tree, row: int | slice, content: np.ndarray) -> None:
+    for leaf in tree.leaves(batch):
+        size = leaf[row].nbytes
+        leaf[row], content = content[:size].view(leaf.dtype).reshape(leaf[row].shape), content[size:]
+
+
+def _flag(value: Any, what: str) -> bool:
+    return bool(value) if value is None or type(value) in (bool, np.bool_) else bool(number(value, f"{what} flag"))

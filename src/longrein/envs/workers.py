@@ -1,48 +1,66 @@
 """Envs in subprocesses, each of which steps a share of them."""
 
 import contextlib
+import itertools
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
-import gymnasium
 import numpy as np
 
+from longrein import lifeline
 from longrein.core import tree
+from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
-from longrein.envs.vector import LocalEnvs, Outcome
-from longrein.errors import STOP_SIGNALS, LongreinError
+from longrein.envs.vector import Outcome, Restored, VectorEnv
+from longrein.errors import STOP_SIGNALS, ConfigError, EnvError, LongreinError
+
+_GRACE_SECONDS = 3
 
 
 class WorkerEnvs:
-    """Gives the same results as `LocalEnvs`.
+    """Gives the same results as the envs would here. Each of `makers` builds a worker's `VectorEnv`, of so many rows.
 
     Workers are fresh interpreters, so they neither inherit locks and CUDA state nor run the user's script
-    again. They never receive the stop signals, which a terminal or SLURM sends to every process: the run
-    still needs them for its checkpoint. They exit when their pipe closes.
+    again. They take no notice of the stop signals, which SLURM sends to every process: the run still needs them
+    for its checkpoint. Each leads a process group, which ends with it, and so with this process.
     """
 
-    def __init__(
-        self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], reseed_every: int, workers: int
-    ) -> None:
-        shares = np.array_split(np.arange(len(seeds)), min(workers, len(seeds)))
-        self._shares = [slice(share[0], share[-1] + 1) for share in shares]
-        self._workers = [_start() for _ in shares]
-        recipe = cloudpickle.dumps(make)
-        self._call("build", [(sys.path, recipe, list(seeds[share]), reseed_every) for share in self._shares])
+    def __init__(self, makers: Sequence[Callable[[], VectorEnv]], rows: Sequence[int], seeds: Sequence[int]) -> None:
+        ends = np.cumsum([0, *rows]).tolist()
+        self._shares = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self._workers = [_Worker() for _ in makers]
+        try:
+            self._call(
+                "build",
+                [(sys.path, cloudpickle.dumps(make), seeds[start]) for make, start in zip(makers, ends, strict=False)],
+            )
+        except BaseException:
+            self.close()
+            raise
 
-    def reset(self) -> Tree:
-        return tree.join(self._call("reset"))
+    def spaces(self) -> Spaces:
+        return self._call("spaces")[0]
+
+    def offers_a_mask(self) -> bool:
+        return self._call("offers_a_mask")[0]
+
+    def reset(self, seeds: Sequence[int] | None = None) -> Tree:
+        return tree.join(self._call("reset", [(seeds and seeds[share],) for share in self._shares]))
 
     def step(self, actions: np.ndarray) -> Outcome:
         parts: list[Outcome] = self._call("step", [(actions[share],) for share in self._shares])
+        if len(parts) == 1:
+            return parts[0]
         after, reward, terminated, truncated = tree.join([part[:4] for part in parts])
         upcoming = None
         if any(part.upcoming is not None for part in parts):
@@ -52,77 +70,115 @@ class WorkerEnvs:
     def state(self) -> list[dict[str, Any]]:
         return [state for states in self._call("state") for state in states]
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
-        return tree.join(self._call("restore", [(states[share],) for share in self._shares]))
+    def restore(self, states: list[dict[str, Any]]) -> Restored:
+        parts: list[Restored] = self._call("restore", [(states[share],) for share in self._shares])
+        observation, lost = tree.join([part[:2] for part in parts])
+        return Restored(observation, lost, [cause for part in parts for cause in part.causes])
 
     def close(self) -> None:
-        for _, pipe in self._workers:
-            pipe.close()
-        for process, _ in self._workers:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(3)
-            process.kill()
-            process.wait()
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.pipe.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for worker in workers:
+            worker.end(deadline)
 
     def _call(self, method: str, arguments: list[tuple[Any, ...]] | None = None) -> list[Any]:
         results = []
         try:
-            for index, (_, pipe) in enumerate(self._workers):
-                pipe.send((method, arguments[index] if arguments else ()))
-            for index, (_, pipe) in enumerate(self._workers):
-                failure, result = pipe.recv()
+            for index, worker in enumerate(self._workers):
+                worker.pipe.send((method, arguments[index] if arguments else ()))
+            for index, worker in enumerate(self._workers):
+                failure, result = worker.receive()
+                if isinstance(failure, LongreinError):
+                    raise failure from RuntimeError(result)
                 if failure:
                     raise LongreinError(f"Env worker {index} raised {failure}") from RuntimeError(result)
                 results.append(result)
         except (EOFError, OSError) as error:
-            code = self._workers[index][0].wait()
+            code = self._workers[index].process.wait()
             cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             raise LongreinError(f"Env worker {index} {cause}. Try env.workers=0 to see the env's fault.") from error
         return results
 
 
-class _Share(LocalEnvs):
-    """A worker's envs, with the global generators of its process."""
+class _Worker:
+    def __init__(self) -> None:
+        self.pipe, theirs = Pipe()
+        command = [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"]
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the worker has its handlers
+        try:
+            self.process = subprocess.Popen(
+                command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, env=environment, start_new_session=True
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+        self._readable = select.poll()
+        self._readable.register(self.pipe, select.POLLIN)
 
-    def state(self) -> list[dict[str, Any]]:
-        first, *others = super().state()
-        return [first | {"generators": (random.getstate(), np.random.get_state())}, *others]
+    def receive(self) -> Any:
+        """The pipe alone would not show the worker's death, if a simulator that it forked still holds it."""
+        while not self._readable.poll(200):
+            if self.process.poll() is not None and not self._readable.poll(0):
+                raise EOFError
+        return self.pipe.recv()
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Tree, np.ndarray]:
-        restored = super().restore(states)
-        if generators := states[0].get("generators"):  # They are absent if the envs were shared out differently.
-            random.setstate(generators[0])
-            np.random.set_state(generators[1])
-        return restored
-
-
-def _start() -> tuple[subprocess.Popen, Connection]:
-    ours, theirs = Pipe()
-    command = [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # The child inherits the block for life.
-    try:
-        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, env=environment)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        theirs.close()
-    return process, ours
+    def end(self, deadline: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(deadline - time.monotonic())
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, parent: int) -> None:
     """A worker's whole life."""
+    _take_no_notice_of_signals()
+    lifeline.when_gone(parent, lambda: _end_group(_GRACE_SECONDS))
+    os.set_inheritable(descriptor, False)
     pipe, envs = Connection(descriptor), None
     with contextlib.suppress(EOFError, OSError):
         while True:
             method, arguments = pipe.recv()
             try:
                 if method == "build":
-                    sys.path[:], recipe, seeds, reseed_every = arguments
-                    random.seed(seeds[0])
-                    np.random.seed(seeds[0])
-                    envs = _Share(cloudpickle.loads(recipe), seeds, reseed_every)
-                pipe.send((None, None if method == "build" else getattr(envs, method)(*arguments)))
+                    sys.path[:], recipe, seed = arguments
+                    random.seed(seed)
+                    np.random.seed(seed)
+                    envs = cloudpickle.loads(recipe)()
+                pipe.send((None, None if method == "build" else _answer(envs, method, arguments)))
             except Exception as error:
-                pipe.send((f"{type(error).__name__}: {error}", traceback.format_exc()))
-    if envs is not None:
-        envs.close()
+                failure = error if isinstance(error, (ConfigError, EnvError)) else f"{type(error).__name__}: {error}"
+                pipe.send((failure, traceback.format_exc()))
+    try:
+        if envs is not None:
+            envs.close()
+    finally:
+        if os.getppid() != parent:
+            _end_group()
+
+
+def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
+    """This process's global generators are saved with its first env."""
+    result = getattr(envs, method)(*arguments)
+    if method == "state":
+        result[0]["generators"] = random.getstate(), np.random.get_state()
+    elif method == "restore" and (generators := arguments[0][0].get("generators")):  # if it is still the first
+        random.setstate(generators[0])
+        np.random.set_state(generators[1])
+    return result
+
+
+def _take_no_notice_of_signals() -> None:
+    """With handlers, since a simulator that an env starts would inherit signals that are blocked or ignored."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    os.register_at_fork(after_in_child=lambda: [signal.signal(number, signal.SIG_DFL) for number in STOP_SIGNALS])
+
+
+def _end_group(delay: float = 0) -> None:
+    time.sleep(delay)
+    os.killpg(0, signal.SIGKILL)

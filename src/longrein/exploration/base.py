@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import nn
 
 from longrein.core.component import Component, Context, plain_layer
 from longrein.core.experience import Batch
 from longrein.core.ranges import Natural
+from longrein.core.spaces import MASK
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
+from longrein.networks import modes
 from longrein.networks.policy import Policy
 
 _MEASURE_EVERY = 10
@@ -23,6 +26,10 @@ class Exploration(Component, ABC):
 
     group = "exploration"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.OFF_POLICY,)
+    transient: ClassVar[tuple[str, ...]] = ("_legal_now", "_is_inert")
+
+    _legal_now: np.ndarray | None = None
+    _is_inert: bool | None = None
 
     def __init__(self, context: Context, *, random_steps: Natural = 0) -> None:
         super().__init__(context)
@@ -41,10 +48,12 @@ class Exploration(Component, ABC):
         """An action for each env. The deterministic one is free of all noise, and changes no state."""
         if deterministic:
             return self.greedy(policy, inputs)
+        if self.context.spaces.masked:
+            self._legal_now = inputs[MASK].cpu().numpy()
         random_phase = self.context.clock.step < self.random_steps
         action = self.uniform() if random_phase else self.explore(policy, inputs)
         if self._calls % _MEASURE_EVERY == 0:
-            self._measure(action, self.greedy(policy, inputs))
+            self._measure(action, self._greedy_without_trace(policy, inputs))
         self._calls += 1
         return action
 
@@ -52,7 +61,8 @@ class Exploration(Component, ABC):
         return policy.act(inputs)
 
     def uniform(self) -> np.ndarray:
-        return self.context.spaces.actions.uniform(self.rng, self.context.num_envs)
+        """Among the actions that are legal now."""
+        return self.context.spaces.actions.uniform(self.rng, self.context.num_envs, self._legal_now)
 
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
         """Build one layer of the policy. The agent is handed this method."""
@@ -77,9 +87,19 @@ class Exploration(Component, ABC):
             metrics["noise"] = math.sqrt(metrics["noise"])
         return metrics
 
+    def _greedy_without_trace(self, policy: Policy, inputs: Tree) -> np.ndarray:
+        """How often this is called depends on the logging, so a layer must not draw or change anything in it."""
+        if not self._calls or self._is_inert is None:
+            self._is_inert = not isinstance(policy, nn.Module) or modes.is_inert(policy)
+        if self._is_inert:
+            return self.greedy(policy, inputs)
+        with torch.random.fork_rng([self.context.device] * (self.context.device.type == "cuda")), policy.evaluating():
+            return self.greedy(policy, inputs)
+
     def _measure(self, action: np.ndarray, greedy: np.ndarray) -> None:
         actions = self.context.spaces.actions
         if actions.kind == "continuous":
             self.log(noise=np.square(actions.clip(action) - actions.clip(greedy)).mean())
         else:
-            self.log(noise=np.count_nonzero(action != greedy) / action.size)
+            differs = (action != greedy)[:, : actions.count] if actions.kind == "mixed" else action != greedy
+            self.log(noise=np.count_nonzero(differs) / differs.size)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.core import tree
-from longrein.core.spaces import Spaces
+from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.networks import Memory
@@ -21,25 +21,35 @@ from longrein.store import files
 
 
 class _EnvActions(nn.Module):
-    """The conversions of `core.actions`, on tensors."""
+    """The conversions of `core.actions`, on tensors. Choices in a flat vector are entries of scale 1."""
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         actions, space = spaces.actions, spaces.action
-        self._shape, self._continuous = actions.shape, actions.kind == "continuous"
-        self._dtype = torch.from_numpy(np.zeros(0, space.dtype)).dtype
+        self._shape, self._continuous = actions.shape, actions.kind in ("continuous", "mixed")
+        self._dtype, self._nested = _torch_dtype(space), spaces.nested
         if self._continuous:
-            self._offset, self._scale = torch.tensor(actions.centre), torch.tensor(actions.scale)
+            own = getattr(actions, "continuous", actions)
+            starts = space.low.ravel()[: getattr(actions, "count", 0)].astype(actions.dtype)
+            self._offset, self._scale = (
+                torch.tensor(np.append(*pair)) for pair in ((starts, own.centre), (starts * 0 + 1, own.scale))
+            )
             self._low, self._high = (torch.tensor(getattr(space, end).astype(actions.dtype)) for end in ("low", "high"))
         else:
             self._offset = torch.tensor(actions.to_stored(np.zeros(actions.shape, np.int64)).astype(np.int64))
 
-    def to_env(self, action: Tensor) -> Tensor:
-        if not self._continuous:
-            return (action + self._offset).to(self._dtype)
-        stored = (action * self._scale + self._offset).reshape(-1, *self._shape)
-        stored = stored if self._dtype.is_floating_point else stored.round()
-        return stored.maximum(self._low).minimum(self._high).to(self._dtype)
+    def to_env(self, action: Tensor) -> list[Tensor]:
+        """A tensor for each part of the action."""
+        if self._continuous:
+            stored = (action * self._scale + self._offset).reshape(-1, *self._shape)
+            flat = _cast(stored.maximum(self._low).minimum(self._high), self._dtype)
+        else:
+            flat = (action + self._offset).to(self._dtype)
+        return (
+            tree.leaves(self._nested.nest(flat, lambda part, leaf: _cast(part, _torch_dtype(leaf))))
+            if self._nested
+            else [flat]
+        )
 
     def to_agent(self, window: Tensor) -> Tensor:
         if not self._continuous:
@@ -48,17 +58,29 @@ class _EnvActions(nn.Module):
 
 
 class _Deployed(nn.Module):
+    """`layout` is that of the policy's inputs, with the number of the model's input at each leaf."""
+
     def __init__(self, policy: SavedPolicy, layout: Tree, windowed: bool) -> None:
         super().__init__()
         self.network, self.actions = policy.network, _EnvActions(policy.spaces)
-        self._layout, self._windowed = layout, windowed
+        self._layout, self._windowed, self._masked = layout, windowed, policy.spaces.masked
 
-    def forward(self, leaves: list[Tensor]) -> Tensor:
-        remaining = iter(leaves)
-        inputs = tree.apply(lambda _: next(remaining), self._layout)
+    def forward(self, leaves: list[Tensor]) -> list[Tensor]:
+        inputs = tree.apply(leaves.__getitem__, self._layout)
         if self._windowed:
             inputs["action"] = self.actions.to_agent(inputs["action"])
+        if self._masked:
+            shown = inputs["observation"] if self._windowed else inputs
+            shown[MASK] = shown[MASK] != 0
         return self.actions.to_env(self.network(inputs))
+
+
+def _torch_dtype(space: Any) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, space.dtype)).dtype
+
+
+def _cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return (values.round() if values.is_floating_point() and not dtype.is_floating_point else values).to(dtype)
 
 
 def export(policy: SavedPolicy, path: Path) -> str:
@@ -75,27 +97,51 @@ def export(policy: SavedPolicy, path: Path) -> str:
     spaces.observation.seed(0)
     for row in range(count):
         tree.put(observation, row, spaces.observation.sample())
+    if spaces.masked and _holds_its_mask(spaces):
+        observation[MASK][:] = observation[OWN][MASK] != 0
     memory = policy.network.memory(policy.context, count)
     windowed, inputs = type(memory) is not Memory, memory.inputs(observation)
     expected = spaces.actions.to_env(spaces.actions.to_stored(policy.network.act(inputs)))
     if windowed:
         inputs["action"] = torch.from_numpy(spaces.actions.to_env(spaces.actions.to_stored(inputs["action"].numpy())))
-    names, leaves = _names(inputs, "" if windowed else "observation"), tree.leaves(inputs)
-    content = _convert(_Deployed(policy, tree.apply(lambda _: None, inputs), windowed).eval(), leaves, names)
+    layout, feed = _named_inputs(inputs, spaces, windowed)
+    outputs = tree.names(spaces.action_layout, "chosen_action")
+    content = _convert(_Deployed(policy, layout, windowed).eval(), list(feed.values()), list(feed), outputs)
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    (actual,) = session.run(None, {name: leaf.numpy() for name, leaf in zip(names, leaves, strict=True)})
-    if not np.allclose(actual, expected, rtol=1e-3, atol=1e-3):
+    actual = session.run(None, {end.name: feed[end.name].numpy() for end in session.get_inputs()})
+    parts = tree.leaves(spaces.nested.nest(expected) if spaces.nested else expected)
+    if not all(np.allclose(*pair, rtol=1e-3, atol=1e-3) for pair in zip(actual, parts, strict=True)):
         raise LongreinError("The ONNX model does not give the policy's actions, so it was not written.")
     with files.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with files.atomic(path) as file:
         file.write(content)
-    ends = [*(("Input ", end) for end in session.get_inputs()), ("Output", session.get_outputs()[0])]
+    ends = [*(("Input ", end) for end in session.get_inputs()), *(("Output", end) for end in session.get_outputs())]
     return "\n".join([f"Wrote {path}", *(f"  {role}  {end.name} {end.type} {end.shape}" for role, end in ends)])
 
 
-def _convert(model: nn.Module, leaves: list[Tensor], names: list[str]) -> bytes:
+def _named_inputs(inputs: Tree, spaces: Spaces, windowed: bool) -> tuple[Tree, dict[str, Tensor]]:
+    """The model's inputs by name, and which of them each of the policy's is. A mask is `action_mask`, unless it is
+    a part of the env's own observation."""
+    names = tree.names(inputs, "" if windowed else "observation")
+    if spaces.masked:
+        renamed = {f"observation.{MASK}": f"observation.{MASK}" if _holds_its_mask(spaces) else MASK}
+        names = [renamed.get(name, name.replace(f"observation.{OWN}", "observation", 1)) for name in names]
+    feed = dict(
+        reversed(list(zip(names, tree.leaves(inputs), strict=True)))
+    )  # The env's own part comes first, and wins.
+    feed = {name: feed[name] for name in names}
+    numbers = iter([list(feed).index(name) for name in names])
+    return tree.apply(lambda _: next(numbers), inputs), feed
+
+
+def _holds_its_mask(spaces: Spaces) -> bool:
+    own = spaces.plain.layout
+    return isinstance(own, dict) and getattr(own.get(MASK), "shape", None) == (spaces.actions.mask_size,)
+
+
+def _convert(model: nn.Module, leaves: list[Tensor], names: list[str], outputs: list[str]) -> bytes:
     batch: Any = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
@@ -104,16 +150,9 @@ def _convert(model: nn.Module, leaves: list[Tensor], names: list[str]) -> bytes:
             model,
             (leaves,),
             input_names=names,
-            output_names=["chosen_action"],
+            output_names=outputs,
             dynamic_shapes=([{0: batch}] * len(leaves),),
             dynamo=True,
         )
     assert program is not None
     return program.model_proto.SerializeToString()
-
-
-def _names(inputs: Tree, prefix: str) -> list[str]:
-    if not isinstance(inputs, (dict, tuple)):
-        return [prefix]
-    parts = inputs.items() if isinstance(inputs, dict) else enumerate(inputs)
-    return [name for key, part in parts for name in _names(part, f"{prefix}.{key}".lstrip("."))]

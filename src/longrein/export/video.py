@@ -56,6 +56,8 @@ def record(policy: SavedPolicy, path: Path) -> str:
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     recipe = make_env(policy.config)
+    if recipe.batched:
+        raise ConfigError("A batched env cannot be filmed. If its id has a plain form too, add env.batched=false.")
     recipe.spaces()  # explains an env that cannot be made
     with recipe.make() as plain:
         metadata = plain.metadata

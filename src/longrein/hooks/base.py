@@ -12,7 +12,7 @@ from longrein.buffers import Buffer
 from longrein.core import tree
 from longrein.core.component import Component
 from longrein.core.experience import Step
-from longrein.core.spaces import Spaces
+from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.errors import LongreinError, NonFiniteError
@@ -25,6 +25,8 @@ class Hook(Component):
 
     group = "hook"
     transient: ClassVar[tuple[str, ...]] = ("_experiment",)
+
+    sees_masks: ClassVar[bool] = False  # Otherwise a step shows it the env's own observations.
 
     _experiment: Any = None
 
@@ -58,7 +60,7 @@ class Hook(Component):
     def shown(self) -> Spaces:
         """The spaces as the parts after this hook see them."""
         spaces = self.context.spaces
-        return Spaces(self.observation_space(spaces.observation), spaces.action, spaces.frame_stack)
+        return spaces.showing(self.observation_space(spaces.plain.observation))
 
     @classmethod
     def transforms_observations(cls) -> bool:
@@ -68,12 +70,16 @@ class Hook(Component):
 class Hooks(Stateful):
     """Hooks in the order of the config. Each sees what the ones before it made of a step."""
 
-    def __init__(self, hooks: Mapping[str, Hook] | None = None) -> None:
-        self.by_name = dict(hooks or {})
+    transient = ("_masked",)
+
+    def __init__(self, hooks: Mapping[str, Hook] | None = None, masked: bool = False) -> None:
+        self.by_name, self._masked = dict(hooks or {}), masked
 
     def observers(self) -> "Hooks":
         """Those that transform observations, and so belong to the policy."""
-        return Hooks({name: hook for name, hook in self.by_name.items() if hook.transforms_observations()})
+        return Hooks(
+            {name: hook for name, hook in self.by_name.items() if hook.transforms_observations()}, self._masked
+        )
 
     def start(self, experiment: Any) -> None:
         for hook in self.by_name.values():
@@ -93,10 +99,19 @@ class Hooks(Stateful):
     def see(self, row: dict[str, Any]) -> dict[str, Any]:
         """A row of metrics, with what the hooks add to it."""
         for name, hook in self.by_name.items():
-            row = row | {f"hook/{name}/{key}": float(value) for key, value in (hook.on_row(dict(row)) or {}).items()}
+            for key, value in (hook.on_row(dict(row)) or {}).items():
+                if value is not None:
+                    if not hasattr(value, "__float__"):
+                        raise LongreinError(f"Hook {name} must add numbers to a row, but its {key} is {value!r:.40}.")
+                    row = row | {f"hook/{name}/{key}": float(value)}
         return row
 
     def observation(self, observation: Tree) -> Tree:
+        if self._masked:
+            return {OWN: self._transformed(observation[OWN]), MASK: observation[MASK]}
+        return self._transformed(observation)
+
+    def _transformed(self, observation: Tree) -> Tree:
         for name, hook in self.by_name.items():
             if hook.transforms_observations():
                 result = hook.shown.new_observations(len(tree.leaves(observation)[0]))
@@ -107,7 +122,8 @@ class Hooks(Stateful):
 
     def apply(self, step: Step, buffer: Any) -> Step:
         for name, hook in self.by_name.items():
-            changes = hook(Step._make([*_read_only(step[:-1]), step.info]), buffer) or {}
+            seen = step.without_masks() if self._masked and not hook.sees_masks else step
+            changes = hook(Step._make([*_read_only(seen[:-1]), step.info]), buffer) or {}
             if not isinstance(changes, Mapping) or not set(changes) <= set(_CHANGEABLE):
                 raise LongreinError(f"Hook {name} must return None or a dict with keys among {_CHANGEABLE}.")
             step = step._replace(

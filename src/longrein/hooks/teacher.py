@@ -21,6 +21,7 @@ class Teacher(Hook):
 
     offers = (Trait.DEMONSTRATIONS,)
     needs = (Trait.IMITATION, Trait.RAW_OBSERVATIONS)
+    sees_masks = True
     transient = ("_layout",)
 
     def __init__(self, context: Context, *, run: Location) -> None:
@@ -28,9 +29,11 @@ class Teacher(Hook):
         teacher, spaces = context.load_policy(run), context.spaces
         if not (
             same_space(teacher.spaces.layout, spaces.layout, bounds=False)
-            and same_space(teacher.spaces.action, spaces.action, bounds=True)
+            and same_space(teacher.spaces.action_layout, spaces.action_layout, bounds=True)
         ):
-            raise ConfigError(f"The teacher {run} was trained on {teacher.config['env']['id']}, whose spaces differ.")
+            raise ConfigError(
+                f"The teacher {run} was trained on {teacher.config['env']['id']}, whose spaces or masks differ."
+            )
         self._layout = teacher.spaces.layout  # Its Dict may have the same keys in another order.
         self.player = teacher.player(context.num_envs)  # checkpointed with its weights, in case that run goes on
 
@@ -45,5 +48,5 @@ class Teacher(Hook):
         self.player.record(step.env_action, step.env_reward)
         actions = self.context.spaces.actions
         gap = actions.to_agent(label) - actions.to_agent(step.env_action)
-        self.log(disagreement=np.abs(gap).mean() if actions.kind == "continuous" else (gap != 0).mean())
+        self.log(disagreement=np.abs(gap).mean() if actions.dtype.kind == "f" else (gap != 0).mean())
         return {"action": label}

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from longrein import lifeline
 from longrein.errors import LongreinError
 from longrein.runs.stop_signals import StopSignals
 from longrein.store import files
@@ -57,6 +58,7 @@ def supervise(
 def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Popen:
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(run.path), "launcher=null"]
     environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ, **environment}
+    environment |= {lifeline.VARIABLE: str(os.getpid())}
     with files.writing(run.path / _OUTPUT), (run.path / _OUTPUT).open("wb") as output:
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from longrein.assembly.configs import amend, resolve
-from longrein.assembly.stored import completed
+from longrein.assembly.stored import config_of
 from longrein.config.compose import Composer
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
@@ -52,7 +52,7 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
     changes, launcher = [item for item in overrides if item not in settings], choosing.from_record(root, settings)
     jobs = []
     for run in runs:
-        config = completed(RunDirectory.open(run.path).config())
+        config = config_of(RunDirectory.open(run.path))
         if changes:
             config = amend(config, changes, remote=launcher.remote, memory=launcher.memory_per_run())
             resuming.require_same_experiment(run, config)
@@ -87,7 +87,7 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> None:
         if standing := existing.get(job.directory.path):
             if job.directory.has_begun() or standing.in_hand:
                 resuming.require_same_experiment(job.directory, job.config)
-            if completed(job.directory.config()) != job.config:
+            if config_of(job.directory) != job.config:
                 changed.add(job.directory.path)
                 if standing.in_hand:
                     raise ConfigError(f"{job.directory.path} is {standing.state}. Stop it before changing its config.")

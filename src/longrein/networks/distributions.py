@@ -1,12 +1,13 @@
 """Action distributions, as functions of a network's output. Actions are in agent form."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from longrein.core.actions import ContinuousActions, DiscreteActions
+from longrein.core.actions import ContinuousActions, DiscreteActions, MixedActions
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -73,6 +74,41 @@ class Gaussian(nn.Module):
         normalizer = (self.log_std + HALF_LOG_2PI).sum()
         log_prob = -0.5 * ((action - output) / self.log_std.exp()).square().sum(-1) - normalizer
         return log_prob, (normalizer + 0.5 * action.shape[-1]).expand_as(log_prob)
+
+
+class Mixed(nn.Module):
+    """Choices and continuous entries, independent of each other."""
+
+    def __init__(self, actions: MixedActions, log_std: float) -> None:
+        super().__init__()
+        self.choices, self.rest = Categorical(actions.discrete), Gaussian(actions.continuous, log_std)
+        self._count, self._sizes = actions.count, [actions.discrete.size, actions.continuous.size]
+
+    def mode(self, output: Tensor) -> Tensor:
+        logits, mean = output.split(self._sizes, -1)
+        return torch.cat([self.choices.mode(logits).float(), mean], -1)
+
+    def describe(self, output: Tensor) -> Tensor:
+        """What `sample` needs to know: the padded logits, the means and the spreads."""
+        logits, mean = output.split(self._sizes, -1)
+        return torch.cat([self.choices.describe(logits).flatten(1), mean, self.rest.log_std.exp().expand_as(mean)], -1)
+
+    def sample(self, described: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        logits, mean, std = np.split(described, [-2 * self._sizes[1], -self._sizes[1]], 1)
+        chosen = self.choices.sample(logits.reshape(len(logits), self._count, -1), rng)
+        return np.concatenate([chosen, self.rest.sample(np.concatenate([mean, std[:1]]), rng)], 1, dtype=np.float32)
+
+    def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        logits, mean = output.split(self._sizes, -1)
+        first = self.choices.evaluate(logits, action[:, : self._count].long())
+        second = self.rest.evaluate(mean, action[:, self._count :])
+        return first[0] + second[0], first[1] + second[1]
+
+
+def distribution_of(actions: Any, log_std: float) -> Categorical | Gaussian | Mixed:
+    if actions.kind == "mixed":
+        return Mixed(actions, log_std)
+    return Gaussian(actions, log_std) if actions.kind == "continuous" else Categorical(actions)
 
 
 class Bounds(nn.Module):

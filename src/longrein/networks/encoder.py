@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from longrein.core import tree
 from longrein.core.actions import choices
-from longrein.core.spaces import Spaces, is_image
+from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.errors import ConfigError
-from longrein.networks.images import Convolutions, Impala, Pixels, byte_scale
+from longrein.errors import ConfigError, LongreinError
+from longrein.networks.images import Convolutions, Impala, Pixels
 from longrein.networks.modes import WhileLearning
 from longrein.networks.normalizer import Normalizer
+
+_ILLEGAL = -1e30  # Minus infinity would make a NaN of the entropy.
 
 
 class Encoder(nn.Module):
@@ -32,11 +34,12 @@ class Encoder(nn.Module):
         spaces: Spaces,
         normalize: bool = False,
         kind: str | Callable[[gymnasium.Space], nn.Module] = "auto",
-        whiten_images: bool = False,
+        whiten_images: bool | None = None,
     ) -> None:
         super().__init__()
         name = kind if isinstance(kind, str) else "own"
-        parts = [_part(leaf, normalize, name, whiten_images) for leaf in tree.leaves(spaces.layout)]
+        self._masked, plain = spaces.masked, spaces.plain
+        parts = [_part(spaces, leaf, normalize, name, whiten_images) for leaf in tree.leaves(plain.layout)]
         self.parts = nn.ModuleList(parts)
         self._normalizers = {
             index: module
@@ -44,13 +47,15 @@ class Encoder(nn.Module):
             for module in part.modules()
             if isinstance(module, Normalizer)
         }
-        self.own = None if isinstance(kind, str) else WhileLearning(kind(_as_given(spaces.observation)))
+        self.own = None if isinstance(kind, str) else WhileLearning(kind(_as_given(spaces, plain.observation)))
         if self.own is None:
             self.size: int = sum(part.size for part in parts)
         else:
             self.size = width_of(self, tree.apply(torch.from_numpy, _examples(spaces)), "network.encoder")
 
     def forward(self, observation: Tree) -> Tensor:
+        if self._masked:
+            observation = observation[OWN]
         if self.own is not None:
             parts = iter(self.parts)
             return self.own(tree.apply(lambda leaf: next(parts)(leaf), observation))
@@ -60,6 +65,16 @@ class Encoder(nn.Module):
         leaves = tree.leaves(observation)
         return torch.cat([part(leaf) for part, leaf in zip(self.parts, leaves, strict=True)], -1)
 
+    def restrict(self, scores: Tensor, observation: Tree) -> Tensor:
+        """Logits or action values, with those of illegal actions far below any other. Choices come first in them."""
+        if not self._masked:
+            return scores
+        if observation is None:
+            raise LongreinError("With env.action_mask=true, an update must pass the observation on to the policy.")
+        legal = observation[MASK]
+        choices, rest = scores[..., : legal.shape[-1]], scores[..., legal.shape[-1] :]
+        return torch.cat([torch.where(legal, choices, _ILLEGAL), rest], -1)
+
     def windows(self, observation: Tree) -> Tensor:
         """From `[B, T, ...]` to `[B, T, size]`."""
         shape = tree.leaves(observation)[0].shape[:2]
@@ -68,7 +83,7 @@ class Encoder(nn.Module):
     def accumulate(self, observation: Tree) -> None:
         """Count NumPy observations towards the normalisation."""
         for index, normalizer in self._normalizers.items():
-            normalizer.accumulate(tree.leaves(observation)[index])
+            normalizer.accumulate(tree.leaves(observation[OWN] if self._masked else observation)[index])
 
     def publish(self) -> None:
         """Put the accumulated normalisation into effect."""
@@ -122,7 +137,7 @@ class _Vector(nn.Module):
         super().__init__()
         self.size = math.prod(space.shape or ())
         self.normalizer = Normalizer(self.size) if normalize and isinstance(space, Box) else None
-        self.unit = byte_scale(space)
+        self.unit = _byte_scale(space)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.float() if x.ndim == 2 else x.reshape(-1, self.size).float()
@@ -142,17 +157,23 @@ class _Given(nn.Module):
         return self.vector(x).reshape(-1, *self._shape)
 
 
-def _part(space: gymnasium.Space, normalize: bool, kind: str, whiten_images: bool) -> Any:
-    if isinstance(space, Box) and is_image(space) and kind != "flat":
-        return Pixels(space) if kind == "own" else (Impala if kind == "impala" else Convolutions)(space, whiten_images)
+def _part(spaces: Spaces, space: Any, normalize: bool, kind: str, whiten_images: bool | None) -> Any:
+    if kind != "flat" and (image := spaces.image(space)):
+        whiten = normalize and image.may_whiten if whiten_images is None else whiten_images
+        return {"own": Pixels, "impala": Impala}.get(kind, Convolutions)(space, image, whiten)
     if isinstance(space, (Box, MultiBinary)):
         return (_Given if kind == "own" else _Vector)(space, normalize)
     return OneHot(*choices(space))
 
 
-def _as_given(space: gymnasium.Space) -> gymnasium.Space:
+def _as_given(spaces: Spaces, space: Any) -> gymnasium.Space:
     if isinstance(space, Dict):
-        return Dict([(key, _as_given(part)) for key, part in space.items()])
+        return Dict([(key, _as_given(spaces, part)) for key, part in space.items()])
     if isinstance(space, Tuple):
-        return Tuple([_as_given(part) for part in space])
-    return Box(0, 1, Pixels(space).shape, np.float32) if isinstance(space, Box) and is_image(space) else space
+        return Tuple([_as_given(spaces, part) for part in space])
+    return Box(0, 1, Pixels(space, image).shape, np.float32) if (image := spaces.image(space)) else space
+
+
+def _byte_scale(space: gymnasium.Space) -> float:
+    """Bytes are brought into [0, 1]."""
+    return 1 / max(int(space.high.max()), 1) if isinstance(space, Box) and space.dtype == np.uint8 else 1

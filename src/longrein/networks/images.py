@@ -2,13 +2,11 @@
 
 import math
 
-import gymnasium
-import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from longrein.core.spaces import image_axes
+from longrein.core.images import Reading
 from longrein.networks.mlp import orthogonal
 from longrein.networks.normalizer import Normalizer
 
@@ -16,12 +14,12 @@ from longrein.networks.normalizer import Normalizer
 class Pixels(nn.Module):
     """Frames as `[B, channels, height, width]` in [0, 1] or, with `whiten`, each pixel standardised up to 5."""
 
-    def __init__(self, space: Box, whiten: bool = False) -> None:
+    def __init__(self, space: Box, reading: Reading, whiten: bool = False) -> None:
         super().__init__()
-        self._axes = (0, *(axis + 1 for axis in image_axes(space.shape)))
-        *planes, height, width = (space.shape[axis] for axis in image_axes(space.shape))
+        self._axes = (0, *(axis + 1 for axis in reading.axes))
+        *planes, height, width = (space.shape[axis] for axis in reading.axes)
         self.shape = (math.prod(planes), height, width)
-        self._scale = byte_scale(space)
+        self._scale = reading.scale
         self.normalizer = Normalizer(math.prod(space.shape)) if whiten else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -34,8 +32,8 @@ class Pixels(nn.Module):
 class Convolutions(Pixels):
     """DQN's (Mnih et al., 2015) for frames of 36 pixels or more, else two small ones."""
 
-    def __init__(self, space: Box, whiten: bool) -> None:
-        super().__init__(space, whiten)
+    def __init__(self, space: Box, reading: Reading, whiten: bool) -> None:
+        super().__init__(space, reading, whiten)
         channels, height, width = self.shape
         if min(height, width) >= 36:
             plan, self.size = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512
@@ -62,8 +60,8 @@ class Impala(Pixels):
 
     size = 256
 
-    def __init__(self, space: Box, whiten: bool) -> None:
-        super().__init__(space, whiten)
+    def __init__(self, space: Box, reading: Reading, whiten: bool) -> None:
+        super().__init__(space, reading, whiten)
         channels, height, width = self.shape
         layers: list[nn.Module] = []
         for filters in (16, 32, 32):
@@ -88,8 +86,3 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(torch.relu(self.first(torch.relu(x))))
-
-
-def byte_scale(space: gymnasium.Space) -> float:
-    """Bytes are brought into [0, 1]."""
-    return 1 / max(int(space.high.max()), 1) if isinstance(space, Box) and space.dtype == np.uint8 else 1

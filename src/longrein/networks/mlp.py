@@ -68,6 +68,8 @@ def through(layers: Iterable[nn.Module], activation: Callable[[Tensor], Tensor],
 
 
 def orthogonal(layer: Any, gain: float) -> None:
+    """The layer remembers the gain, so that it can be started over in the same way."""
+    layer.orthogonal_gain = gain
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)

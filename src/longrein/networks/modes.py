@@ -7,6 +7,8 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from longrein.compiler.watching import hook_count
+
 MODAL = (
     nn.Dropout,
     nn.Dropout1d,
@@ -17,15 +19,18 @@ MODAL = (
     nn.BatchNorm2d,
     nn.BatchNorm3d,
 )
+_INERT = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, nn.Flatten, nn.MaxPool2d, nn.Sequential, nn.ModuleList)
 
 
 class WhileLearning(nn.Module):
     """Keeps `module` in evaluation mode, except in a forward pass that gradients will follow. So acting,
-    evaluating and working out targets neither drop units nor move a batch norm's statistics."""
+    evaluating and working out targets neither drop units nor move a batch norm's statistics. Layers that come in
+    evaluation mode, as a frozen backbone's do, stay in it."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
+        self.fixed = frozenset(name for name, part in module.named_modules() if not part.training)
         self._rest()
 
     def train(self, mode: bool = True) -> Self:
@@ -37,10 +42,15 @@ class WhileLearning(nn.Module):
         if not (self.training and torch.is_grad_enabled()):
             return self.module(x)
         self.module.train()
+        for name in self.fixed:
+            self.module.get_submodule(name).training = False
         try:
             return self.module(x)
         finally:
             self._rest()
+
+    def switched(self) -> list[nn.Module]:
+        return [part for name, part in self.module.named_modules() if name not in self.fixed]
 
     def _rest(self) -> None:
         for part in self.module.eval().modules():
@@ -58,3 +68,9 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part in training:
             part.training = True
+
+
+def is_inert(network: nn.Module) -> bool:
+    """Whether acting with it is known to draw no random number, and to change nothing."""
+    parts = [type(part) for part in network.modules()]
+    return not hook_count(network) and all(cls in _INERT or cls.__module__.startswith("longrein.") for cls in parts)

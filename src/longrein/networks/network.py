@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from longrein.core import tree
 from longrein.core.component import Component, Context, LayerFactory, plain_layer
 from longrein.core.ranges import EncoderRecipe, Fraction, from_recipe
-from longrein.core.spaces import is_image
 from longrein.core.traits import Trait
 from longrein.errors import ConfigError
 from longrein.networks.critics import Critics, Ensemble
@@ -57,8 +56,15 @@ class Network(Component):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        if options.get("encoder") in ("cnn", "impala") and not any(map(is_image, tree.leaves(context.spaces.layout))):
-            return [(f"encoder={options['encoder']} needs an image, and the env shows none", {"encoder": "auto"})]
+        if options.get("encoder") in ("cnn", "impala") and not any(
+            map(context.spaces.image, tree.leaves(context.spaces.layout))
+        ):
+            return [
+                (
+                    f"encoder={options['encoder']} needs an image, and under this env.images there is none",
+                    {"encoder": "auto"},
+                )
+            ]
         return []
 
     def torso(self, inputs: int, hidden: Sequence[int], activation: Callable[[Tensor], Tensor]) -> nn.Module:

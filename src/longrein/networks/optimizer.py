@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -65,9 +66,9 @@ class Optimizer(Stateful):
         self.hold([weights for weights, _ in groups])
 
     @property
-    def param_groups(self) -> list[dict[str, Any]]:
-        """As in `torch.optim`, but only to be read."""
-        return [{"params": list(self._parameters)}]
+    def param_groups(self) -> list[Mapping[str, Any]]:
+        """As in `torch.optim`, but only to be read: a learning rate changes by its schedule."""
+        return [MappingProxyType({"params": list(self._parameters)})]
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""

@@ -37,6 +37,9 @@ class Target(nn.Module):
 
     def track(self, online: nn.Module) -> None:
         """Take on the edits that were made to the online network's layers. What is new starts as a copy."""
+        self._twins = [
+            pair for pair in self._twins if not isinstance(pair[0], nn.Module) or _kind(pair[0]) == _kind(pair[1])
+        ]
         for original, twin in self._twins:
             if isinstance(original, nn.Module) and original is not twin:
                 children = {**dict(original.named_children()), **dict(original.named_parameters(recurse=False))}
@@ -56,11 +59,15 @@ class Target(nn.Module):
                 own.copy_(online)
 
     def _twin_of(self, part: Any, within: nn.Module | None = None) -> Any:
-        shared = [
+        shared: list[Any] = [
             (module, module)
             for module in (part if within is None else within).modules()
             if isinstance(module, Normalizer)
         ]
+        derived = [value for module in getattr(part, "modules", tuple)() for value in vars(module).values()]
+        shared += [
+            (value, value.detach().clone()) for value in derived if isinstance(value, Tensor) and not value.is_leaf
+        ]  # as pruning leaves
         return copy.deepcopy(part, {id(original): twin for original, twin in [*shared, *self._twins]})
 
     def _pair_with(self, online: nn.Module) -> None:
@@ -73,3 +80,8 @@ class Target(nn.Module):
         self._counters = [pair for pair in pairs if not pair[0].is_floating_point()]
         self._own, self._online = ([pair[side] for pair in pairs if pair[0].is_floating_point()] for side in (0, 1))
         self._kernels = kernels.best(self._own[0].device) if self._own else kernels.PUBLIC
+
+
+def _kind(module: nn.Module) -> tuple[Any, ...]:
+    """Pruning or parametrising a layer changes this, and its twin must then be copied anew."""
+    return type(module), [name for name, _ in module.named_buffers(recurse=False)]

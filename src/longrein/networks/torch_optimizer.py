@@ -42,9 +42,13 @@ class TorchOptimizer:
             make(trial, lr=1e-3, **decay).step()
         except Exception as error:
             raise ConfigError(f"agent.optimizer: {self._name} cannot take a plain step: {error}") from error
-        self.inner = make([{"params": weights} for weights, _ in groups], lr=1e-3, **decay)
         self._clock, self._rates = context.clock, [schedules.parse(rate) for _, rate in groups]
         self._max_norm = max_grad_norm
+        starts = [
+            {"params": weights, "lr": self._clock.read(rate)}
+            for (weights, _), rate in zip(groups, self._rates, strict=True)
+        ]
+        self.inner = make(starts, lr=1e-3, **decay)
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
@@ -58,7 +62,8 @@ class TorchOptimizer:
         if self._max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, self._max_norm)
         for group, rate in zip(self.param_groups, self._rates, strict=True):
-            group["lr"] = self._clock.read(rate)
+            if not rate.constant:  # Otherwise it is the user's to change.
+                group["lr"] = self._clock.read(rate)
         self.inner.step()
         self.inner.zero_grad()
 

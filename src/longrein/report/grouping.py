@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,10 +17,20 @@ from longrein.store.differences import flatten, text
 from longrein.store.directory import RunDirectory
 
 _CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
-_INCIDENTAL = ("device", "threads", "compile", "env.workers", "eval.every", "log.", "logger.", "checkpoint.")
+_INCIDENTAL: tuple[str, ...] = (
+    "device",
+    "threads",
+    "compile",
+    "env.workers",
+    "env.exclusive",
+    "env.info",
+    "eval.every",
+    "log.",
+    "logger.",
+    "checkpoint.",
+)
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
 _PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
-_PLAIN = ("eval.", "log.", "checkpoint.")
 _FEW_KEYS = 2
 
 Item = TypeVar("Item")
@@ -34,7 +45,13 @@ class Run:
 
     @property
     def counts(self) -> bool:
-        return self.standing.state == "finished" and self.repeats is None
+        return self.standing.state == "finished" and self.repeats is None and self.final_return is not None
+
+    @property
+    def final_return(self) -> float | None:
+        """Without evaluation, that of the last training episodes."""
+        summary = self.standing.summary
+        return summary.get("train_return") if summary.get("eval_return") is None else summary["eval_return"]
 
 
 @dataclass
@@ -50,7 +67,7 @@ class Group:
 
     @property
     def returns(self) -> np.ndarray:
-        return np.array([run.standing.summary["eval_return"] for run in self.counted], float)
+        return np.array([run.final_return for run in self.counted], float)
 
     @cached_property
     def typed(self) -> list[str]:
@@ -58,23 +75,24 @@ class Group:
 
 
 def load(standings: Sequence[Standing]) -> list[Run]:
-    """If some runs have options that others of the same class lack, the earlier ones are given their defaults."""
+    """If some runs were written with options that others lack, the earlier ones are brought up to today's."""
     configs = [_config(standing) for standing in standings]
-    sections = [section for config in configs for _, section in migrations.components(config)]
-    layouts = {(section["_target_"], frozenset(section)) for section in sections}
-    plain = {
-        frozenset(key for key in flatten(config) if key.count(".") < 2 and key.startswith(_PLAIN))
-        for config in configs
-        if config
-    }
-    if len(layouts) > len({target for target, _ in layouts}) or len(plain) > 1:
-        from longrein.assembly.stored import completed  # It imports the classes, and with them PyTorch.
+    if _lacks_options(list(filter(None, configs))):
+        from longrein.assembly.stored import config_of  # It imports the classes, and with them PyTorch.
 
         for standing, config in zip(standings, configs, strict=True):
-            if config and standing.state != "unreadable":
-                RunDirectory.open(standing.directory.path)
-                config |= completed(config)
+            with suppress(LongreinError, LookupError, TypeError):
+                config |= config_of(RunDirectory.open(standing.directory.path))
     return list(map(_run, standings, configs))
+
+
+def _lacks_options(configs: Sequence[dict[str, Any]]) -> bool:
+    sections = [section for config in configs for _, section in migrations.components(config)]
+    sections += [
+        {"_target_": name, **config.get(name, {})} for config in configs for name in ("eval", "log", "checkpoint")
+    ]
+    layouts = {(each["_target_"], frozenset(each), each.get("images") == "by_shape") for each in sections}
+    return len(layouts) > len({target for target, *_ in layouts})
 
 
 def _config(standing: Standing) -> dict[str, Any]:

@@ -44,6 +44,25 @@ def final_returns(groups: Sequence[Group]) -> Section:
     )
 
 
+def other_measures(groups: Sequence[Group]) -> Section | None:
+    """Success, the keys of `env.info`, and the envs of `eval.envs`."""
+    shown, data = [], []
+    for group in groups:
+        summaries = [run.standing.summary for run in group.counted]
+        for name in dict.fromkeys(name for summary in summaries for name in summary.get("measures", ())):
+            values = np.array([summary[name] for summary in summaries if summary.get(name) is not None])
+            if len(values):
+                estimate = intervals.mean(values)
+                shown.append([group.env, group.label, name, len(values), *_with_interval(_rounded(*estimate))])
+                data.append([group.env, group.label, name, len(values), *_numbers(*estimate)])
+    about = "The last value of each, as a mean over the seeds that logged it, with Student's t interval."
+    tables = (
+        Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval"], shown),
+        Table(["env", "group", "measure", "seeds", "mean", "ci_low", "ci_high"], data),
+    )
+    return Section("measures", "Other measures", about, *tables) if shown else None
+
+
 def across_envs(groups: Sequence[Group], ranges: Mapping[str, tuple[float, float]]) -> Section | None:
     """`ranges` holds the returns that score 0 and 1 on each env."""
     if len(ranges) < 2:
@@ -82,6 +101,7 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
         standing, (env, label) = run.standing, names.get(id(run), (None, None))
         path, summary = _name(run, root), standing.summary
         cause = standing.error or (run.repeats and f"It repeats {_name(run.repeats, root)}.")
+        cause = cause or ("It has no return." if standing.state == "finished" and not run.counts else None)
         final = summary["eval_return"] if standing.state == "finished" else None
         results = [summary.get("steps"), final, summary.get("train_seconds"), summary.get("exact")]
         data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause])
@@ -113,9 +133,11 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
         notes += [f"Not exact since {cause}." for cause in run.standing.summary.get("inexact_because", ())]
         if cause := run.standing.summary.get("ended_because"):
             notes.append(f"Ended at step {run.standing.summary['steps']:,}: {cause}.")
+        if run.standing.summary["eval_return"] is None:
+            notes.append("It had no evaluation, so its return is that of its last training episodes.")
         if notes:
             shown.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
-    about = "These runs count above, but their code was edited between them, or they resumed inexactly or ended early."
+    about = "These runs count above, with a reservation."
     return (
         Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], shown)) if shown else None
     )

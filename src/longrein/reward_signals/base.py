@@ -65,10 +65,12 @@ class RewardSignal(Component, ABC):
 
 
 class Signals(Stateful):
-    """A run's reward signals, in the order of the signal axis."""
+    """A run's reward signals, in the order of the signal axis. They see observations without the action mask."""
 
-    def __init__(self, signals: Mapping[str, RewardSignal]) -> None:
-        self.by_name = dict(signals)
+    transient = ("_masked",)
+
+    def __init__(self, signals: Mapping[str, RewardSignal], masked: bool = False) -> None:
+        self.by_name, self._masked = dict(signals), masked
 
     def heads(self, device: torch.device) -> Heads:
         settings = [(signal.gamma, signal.strength, signal.episodic) for signal in self.by_name.values()]
@@ -77,13 +79,14 @@ class Signals(Stateful):
 
     def label(self, batch: Batch) -> Batch:
         """The batch with its `signals` filled in, by the signals' networks as they are now."""
-        rewards = [signal.label(batch) for signal in self.by_name.values()]
+        seen = batch.without_masks() if self._masked else batch
+        rewards = [signal.label(seen) for signal in self.by_name.values()]
         return batch._replace(signals=rewards[0].unsqueeze(-1) if len(rewards) == 1 else torch.stack(rewards, -1))
 
     def observe(self, step: Step) -> None:
         for signal in self.by_name.values():
-            signal.observe(step)
+            signal.observe(step.without_masks() if self._masked else step)
 
     def update(self, batch: Batch) -> None:
         for signal in self.by_name.values():
-            signal.update(batch)
+            signal.update(batch.without_masks() if self._masked else batch)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from longrein.assembly import schema
-from longrein.assembly.components import make_env
+from longrein.assembly.components import evaluation_envs
 from longrein.compiler import kernels
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
@@ -17,7 +17,7 @@ from longrein.store import user_code
 from longrein.store.differences import flatten, text
 
 _PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
-_PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid"}
+_PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}
 
 
 def name_of(device: torch.device) -> str:
@@ -45,7 +45,9 @@ def code(config: Mapping[str, Any]) -> dict[str, str]:
     classes = [base for found in map(schema.locate, targets) for base in getattr(found, "__mro__", [found])]
     own = [getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)]
     named = [target.partition(":")[0] if ":" in target else target.rpartition(".")[0] for target in targets]
-    return user_code.digests([*named, *own, *make_env(config).modules()])
+    return user_code.digests(
+        [*named, *own, *(name for env in evaluation_envs(config).values() for name in env.modules())]
+    )
 
 
 def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
@@ -84,7 +86,7 @@ def _loses_generators(state: Mapping[str, Any], config: Mapping[str, Any]) -> bo
     """Each process has its own. A worker's are saved with its first env, whose seed they started from."""
     envs = state["source"].get("envs", [])
     saved = {row: env["generators"] for row, env in enumerate(envs) if "generators" in env}
-    if len(saved) == min(config["env"].get("workers", 0), len(envs)):
+    if len(saved) == min(len(envs) if config["env"].get("exclusive") else config["env"].get("workers", 0), len(envs)):
         return False
     if not saved:
         own = state["generators"]

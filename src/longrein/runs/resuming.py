@@ -8,7 +8,7 @@ from typing import Any
 
 from longrein.assembly import building
 from longrein.assembly.footprint import buffer_bytes, memory_here
-from longrein.assembly.stored import completed
+from longrein.assembly.stored import config_of
 from longrein.core import randomness
 from longrein.core.state.strictly import MisfitError, entry, require_entries
 from longrein.errors import ConfigError, LongreinError
@@ -20,12 +20,12 @@ from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
-_FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.", "env.workers.")
+_FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.", "env.workers.", "env.exclusive.")
 _ENTRIES = ("format_version", "experiment", "scoreboard", "rows", "seconds", "total", "conditions", "code", "inexact")
 
 
 def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> None:
-    stored, reached = completed(directory.config()), directory.summary().get("steps", 0)
+    stored, reached = config_of(directory), directory.summary().get("steps", 0)
     lines = [
         f"  {key}: {old} in the run, {new} now" + f", and it has reached {reached:,}" * (key == "steps")
         for key, old, new in differences(stored, config)
@@ -68,18 +68,24 @@ class Checkpoint:
         """The parts named in `without` are left as they were built."""
         state = self.content["experiment"]
         with self.fitting(), entry("experiment"):
-            size = experiment.buffer.context.dataset_steps
-            if size and (before := state["buffer"].get("storage", {}).get("capacity", size)) != size:
-                raise LongreinError(
-                    f"The dataset had {before:,} steps when {self.directory.path} began, and has {size:,} now. "
-                    "Put the old one back, or start a new run."
-                )
+            self._require_same_size("dataset", experiment.buffer, state["buffer"])
+            self._require_same_size(
+                "demonstrations", getattr(experiment.buffer, "_shown", None), state["buffer"].get("_shown")
+            )
             for key in self.directory.added_options(config):
                 _supply_setting(experiment, state, key)
             experiment.load_state_dict(state | {name: getattr(experiment, name).state_dict() for name in without})
         if experiment.clock.step > experiment.clock.total:
             raise ConfigError(
                 f"{self.directory.path} has reached step {experiment.clock.step:,}. Ask for no fewer steps."
+            )
+
+    def _require_same_size(self, what: str, buffer: Any, saved: Any) -> None:
+        size = buffer and saved and buffer.context.dataset_steps
+        if size and (before := saved.get("storage", {}).get("capacity", size)) != size:
+            raise LongreinError(
+                f"The {what} had {before:,} steps when {self.directory.path} began, against {size:,} now. "
+                "Put the old data back, or start a new run."
             )
 
     @contextmanager

@@ -7,12 +7,17 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from longrein.assembly import components
+from longrein.assembly.components import evaluation_envs
+from longrein.assembly.env_check import require_same_spaces
 from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.assembly.settings import Eval
+from longrein.core import tree
+from longrein.core.spaces import MASK, OWN
 from longrein.core.tree import Tree
-from longrein.envs.replayable import env_actions
-from longrein.envs.vector import put_checked
-from longrein.evaluation import Scores, evaluate
+from longrein.envs import masks
+from longrein.envs.checking import put_checked
+from longrein.errors import LongreinError
+from longrein.evaluation import Evaluation, Scores
 
 
 class SavedPolicy(RestoredPolicy):
@@ -29,24 +34,34 @@ class SavedPolicy(RestoredPolicy):
         self._player = self.player(1)
         self._last: np.ndarray | None = None
 
-    def act(self, observation: Tree, reward: float = 0.0) -> Any:
-        """The action for a raw observation. `reward` is the previous step's, for policies that use it."""
+    def act(self, observation: Tree, reward: float = 0.0, action_mask: Any = None) -> Any:
+        """The action for a raw observation. `reward` is the previous step's, for policies that use it. A policy that
+        learned with masks needs `action_mask`, unless that is part of the observation."""
+        if self.spaces.masked:
+            if action_mask is None and (action_mask := masks.offered(observation, None, None)) is None:
+                raise LongreinError("This policy learned with action masks, so pass act() the action_mask.")
+            observation = {
+                OWN: observation,
+                MASK: masks.checked(action_mask, self.spaces.actions, np.zeros(1, bool))[0],
+            }
+        elif action_mask is not None:
+            raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
         batch = self.spaces.new_observations(1)
-        put_checked(batch, 0, observation)
+        put_checked(batch, 0, observation, self.spaces.layout)
         if self._last is not None:
             self._player.record(self._last, np.full(1, reward, np.float64))
         self._last = self._player.act(batch)
-        (action,) = env_actions(self.spaces.action, self._last.copy())
-        return action if isinstance(action, np.ndarray) else int(action)
+        (action,) = self.spaces.for_envs(self._last.copy())
+        return tree.apply(lambda part: part if isinstance(part, np.ndarray) else int(part), action)
 
-    def evaluate(self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None) -> Scores:
-        """On the seeds of the run's own evaluations."""
-        settings = self.config["eval"]
+    def evaluate(
+        self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
+    ) -> Scores:
+        """On the seeds of the run's own evaluations. `name` picks one of `eval.envs`."""
+        recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
         if make_env is None:
-            env = components.make_env(self.config)
-            env.spaces()  # explains an env that cannot be made
-            make_env = env.make
-        count = episodes or settings["episodes"]
-        return evaluate(
-            self.context, self.network, self.hooks, make_env, count, settings["max_steps"], epsilon=settings["epsilon"]
-        )
+            require_same_spaces(self.spaces, recipe)
+        else:
+            recipe.make, recipe.exclusive, recipe.batched = make_env, False, False
+        settings = self.config["eval"] | {"episodes": episodes or self.config["eval"]["episodes"] or Eval.episodes}
+        return Evaluation(self.context, self.network, self.hooks, settings).on(recipe)

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
-from longrein.assembly.components import make_env
+from longrein.assembly.components import evaluation_envs
 from longrein.assembly.restored_policy import snapshot
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.errors import NonFiniteError
-from longrein.evaluation import evaluate
+from longrein.evaluation import Evaluation
 from longrein.loop import Experiment
+from longrein.sources.tally import SUCCESS
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +23,19 @@ log = logging.getLogger(__name__)
 class Scoreboard(Stateful):
     """Decides from the step count alone when to evaluate and log, so that a resume changes no row."""
 
-    transient = ("_experiment", "_config", "_env", "_log_every", "_eval_every", "best")
+    transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "best")
 
     # The `steps` that the run had when it was ended early, and why. It appears when that happens.
     ending: tuple[int, str] | None = None
 
     def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
-        self._experiment, self._config, self._env = experiment, config, make_env(config)
-        self._spaces = self._env.spaces()
+        self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
+        self._spaces = experiment.env_spaces or experiment.agent.context.spaces
         self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]
         self.row_step = 0
         self.row_seconds = 0.0
         self.train_return: float | None = None
+        self.train_measures: dict[str, float] = {}  # success and the keys of `env.info`
         self.evaluation: dict[str, float] = {}
         self.best: dict[str, Any] | None = None  # the policy that evaluated best
 
@@ -57,12 +59,14 @@ class Scoreboard(Stateful):
         self.require_healthy()
         row: dict[str, Any] = {"step": step, "updates": experiment.agent.updates}
         speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
-        if self._crossed(self._eval_every):
+        if self._config["eval"]["episodes"] and self._crossed(self._eval_every):
             self._evaluate(each_step)
             row |= self._evaluated()
         for prefix, component in experiment.components().items():
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
+        measures = dict.fromkeys([SUCCESS, *self._envs[""].info])
+        self.train_measures |= {key: row[f"episode/{key}"] for key in measures if f"episode/{key}" in row}
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
         return experiment.hooks.see(row)
@@ -92,9 +96,22 @@ class Scoreboard(Stateful):
             "eval_return_std": self.evaluation.get("return_std"),
             "best_eval_return": self.best and self.best["eval_return"],
             "train_return": self.train_return,
+            **self.measures(),
+            "measures": list(self.measures()),
             "ended_because": self.ended_because,
             "weights_sha256": _digest(experiment.agent.learned_tensors()),
         }
+
+    def measures(self) -> dict[str, float]:
+        """The latest of what the run measures besides its own env's return, by their names in the summary."""
+        plain = ("return_std", "length", "unfinished")
+        evaluated = {
+            name: value
+            for name, value in self.evaluation.items()
+            if name != "return" and name.rpartition("/")[2] not in plain
+        }
+        found = {f"train_{name}": value for name, value in self.train_measures.items()}
+        return found | {f"eval_{name.replace('/', '_')}": value for name, value in evaluated.items()}
 
     def final_row(self, row: dict[str, Any], each_step: Callable[[], None]) -> dict[str, Any]:
         """The last row, if the run came to end at its step only after it was made."""
@@ -121,20 +138,16 @@ class Scoreboard(Stateful):
 
     def _evaluate(self, each_step: Callable[[], None]) -> None:
         experiment, settings = self._experiment, self._config["eval"]
-        agent, limit = experiment.agent, settings["max_steps"]
-        scores = evaluate(
-            agent.context,
-            agent.policy,
-            experiment.hooks,
-            self._env.make,
-            settings["episodes"],
-            limit,
-            each_step,
-            settings["epsilon"],
-        )
-        if scores.unfinished and "unfinished" not in self.evaluation:
-            log.warning(scores.warning(limit))
-        self.evaluation = scores.metrics()
+        if self._envs[""].exclusive and self.is_over():
+            experiment.source.release()
+        agent, metrics = experiment.agent, dict[str, float]()
+        evaluation = Evaluation(agent.context, agent.policy, experiment.hooks, settings, each_step)
+        for prefix, recipe in self._envs.items():
+            scores = evaluation.on(recipe)
+            if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
+                log.warning(scores.warning(settings["max_steps"]))
+            metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
+        self.evaluation = metrics
         if settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]:
             agent.context.outbox.ending = f"the evaluation reached eval.stop_at={settings['stop_at']:g}"
         if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:

@@ -17,9 +17,9 @@ from longrein.assembly.restored_policy import save_structure
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
-from longrein.errors import ConfigError, Interrupted, LongreinError, NonFiniteError
-from longrein.evaluation import manner
+from longrein.errors import ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
 from longrein.runs import console, exactness, resuming
+from longrein.runs.announcing import announce
 from longrein.runs.keepsakes import Keepsakes
 from longrein.runs.logger_guard import GuardedLogger
 from longrein.runs.scoreboard import Scoreboard
@@ -44,7 +44,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             if directory.has_reached(config["steps"]):
                 summary = directory.summary()
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['total_steps']:,}.")
-                return _announce(directory, summary)
+                return announce(directory, summary)
         elif (directory.path / "launcher.json").exists():
             raise ConfigError(f"{directory.path} holds a sweep. Choose another directory for a single run.")
         else:
@@ -56,7 +56,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             with console.notices(directory.log_file, notices), session.recording_the_end():
                 session.start(resumed)
                 session.train()
-            return _announce(directory, session.summary)
+            return announce(directory, session.summary)
 
 
 class _Resumed(NamedTuple):
@@ -102,7 +102,8 @@ class _Session:
             if not (checkpoint := resuming.Checkpoint.find(self.directory)):
                 return None
             self._build(resuming=True)
-            checkpoint.restore(self.experiment, self.config)
+            with self.stop.at_once():  # A replay may take long, and there is nothing to save yet.
+                checkpoint.restore(self.experiment, self.config)
         except Exception:
             self.stop.raise_if_received()
             raise
@@ -153,6 +154,8 @@ class _Session:
             raise Interrupted(
                 interruption.signal, f"Saved at step {self.clock.step:,}. Continue with: {command}"
             ) from None
+        except EnvError as error:
+            raise EnvError(f"Stopped at step {self.clock.step:,}. {error} The last checkpoint is intact.") from error
         except NonFiniteError as error:
             cause = str(error)
             try:  # Losses are read late, so an unread one may be the cause of this error.
@@ -235,9 +238,9 @@ class _Session:
         )
 
     def _evaluate_last_row(self) -> None:
-        *earlier, last = self.directory.rows()
-        if "eval/return" not in last:
-            rows = [*earlier, self.scoreboard.final_row(last, self.stop.raise_if_received)]
+        rows = self.directory.rows() or [{"step": self.clock.step, "updates": 0}]
+        if self.config["eval"]["episodes"] and "eval/return" not in rows[-1]:
+            rows[-1] = self.scoreboard.final_row(rows[-1], self.stop.raise_if_received)
             self._write_rows("".join(map(files.to_json, rows)).encode())
             if self.logger:
                 self.logger.log(rows[-1])
@@ -259,6 +262,7 @@ class _Session:
 
     def _show(self) -> None:
         returns = {"return": self.scoreboard.train_return, "eval": self.scoreboard.evaluation.get("return")}
+        returns |= self.scoreboard.measures()
         details = "  ".join(f"{name} {'-' if value is None else f'{value:.5g}'}" for name, value in returns.items())
         self.progress.show(self.clock.step, details)
 
@@ -274,19 +278,3 @@ def _threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def _announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]:
-    settings = directory.config()["eval"]
-    lines = [
-        f"Finished {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['train_seconds']:,.1f} s.",
-        f"  Return   {summary['eval_return']:.2f} (final policy; mean of {settings['episodes']} {manner(settings)}, "
-        f"standard deviation {summary['eval_return_std']:.2f})",
-        *(f"  Ended    early: {cause}" for cause in filter(None, [summary.get("ended_because")])),
-        *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
-        f"  Results  {directory.path}",
-    ]
-    log.debug("\n".join(lines))
-    with suppress(OSError):
-        print("\n".join(lines), flush=True)
-    return summary

@@ -1,7 +1,10 @@
 """Ctrl-C, SIGTERM and SIGUSR2 as a flag, to be acted on when it is safe."""
 
+import os
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -9,11 +12,12 @@ from longrein.errors import STOP_SIGNALS, Interrupted
 
 
 class StopSignals:
-    """Within the block a signal is only noted. A second Ctrl-C does not wait."""
+    """Within the block a signal is only noted. A Ctrl-C after any of them does not wait."""
 
     def __init__(self) -> None:
         self.received: int | None = None
         self._before: dict[int, Any] = {}
+        self._at_once, self._process = False, os.getpid()
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
@@ -24,11 +28,26 @@ class StopSignals:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For work that may be given up at any point."""
+        self._at_once = True
+        try:
+            self.raise_if_received()
+            yield
+        finally:
+            self._at_once = False
+
     def raise_if_received(self) -> None:
         if self.received is not None:
             raise Interrupted(self.received)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == self.received == signal.SIGINT:
+        if os.getpid() != self._process:  # a simulator that an env forked, which must stay mortal
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        if number == signal.SIGINT and self.received:
             raise KeyboardInterrupt
         self.received = self.received or number
+        if self._at_once:
+            self.raise_if_received()

@@ -26,5 +26,8 @@ class Source(Component, ABC):
     def collect(self) -> Iterable[Step]:
         """The steps of one turn of the loop."""
 
+    def release(self) -> None:
+        """Close the envs, since no more steps will be collected. The state can still be saved."""
+
     def close(self) -> None:
         """Release the envs."""

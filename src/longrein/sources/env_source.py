@@ -8,19 +8,33 @@ from longrein.buffers import Buffer
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.experience import Step
+from longrein.core.state import Stateful
 from longrein.core.state.strictly import entry, require_entries, require_like
+from longrein.core.traits import Trait
 from longrein.envs import GymEnv
-from longrein.envs.vector import require_finite
+from longrein.envs.checking import Inspector, require_finite
+from longrein.errors import LongreinError
 from longrein.exploration import Exploration
 from longrein.hooks import Hooks
 from longrein.networks import Policy
+from longrein.sources._alignment import Alignment
 from longrein.sources.base import Source
+from longrein.sources.tally import Tally
+
+
+class _Carrier(Stateful):
+    """Lets an env's own state hold all that a component's may, such as generators and deques."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
 
 
 class EnvSource(Source):
     """Steps `context.num_envs` envs. A reset is never a step of its own."""
 
-    transient = ("envs", "exploration")
+    transient = ("envs", "exploration", "_inspect", "_rules", "_released")
+
+    alignment: Alignment | None = None  # A batched env has one, in case it spends a step on each reset.
 
     def __init__(
         self,
@@ -32,29 +46,109 @@ class EnvSource(Source):
         buffer: Buffer | None = None,
     ) -> None:
         super().__init__(context, policy, hooks, buffer)
-        self.exploration = exploration
-        self.envs = env.vector(randomness.seeds(context.seed, "envs", context.num_envs))
-        self.memory = policy.memory(context, context.num_envs)
-        self.observation = self._seen(self.envs.reset())
+        self.exploration, self._rules = exploration, env.info
+        self.memory, self.tally = policy.memory(context, context.num_envs), Tally(env.info, context.num_envs)
         self.time = np.zeros(context.num_envs, np.int32)
         self.returns = np.zeros(context.num_envs)
         self.episodes = 0
+        self._released: list[dict[str, Any]] | None = None
+        if env.batched:
+            self.alignment = Alignment(context.num_envs)
+        self.envs = env.vector(randomness.seeds(context.seed, "envs", context.num_envs))
+        try:
+            self._inspect = Inspector(self.envs.spaces(), context.outbox.warn_once)
+            self.observation = self._seen(self.envs.reset(), self.time)
+            if not env.action_mask and context.spaces.actions.mask_size and self.envs.offers_a_mask():
+                context.outbox.warn_once(
+                    "The env offers an action mask, which is not used. To use it: env.action_mask=true"
+                )
+        except BaseException:
+            self.envs.close()
+            raise
 
     def collect(self) -> tuple[Step]:
+        buffer = self.buffer
+        if (
+            self.alignment
+            and buffer
+            and Trait.ONE_POLICY in buffer.offers
+            and not buffer.storage.added % buffer.granularity
+        ):
+            self.alignment.clear()  # What waits was played before the update.
         return (self.step(),)
 
     def step(self, deterministic: bool = False) -> Step:
-        """Step every env once."""
-        actions = self.context.spaces.actions
+        """One transition of every env."""
+        alignment, step = self.alignment, None
+        while step is None:
+            step = alignment.pop() if alignment and alignment.is_ready else self._play(deterministic)
+        self.context.clock.advance(len(step.reward))
+        return self.hooks.apply(step, self.buffer)
+
+    def metrics(self) -> dict[str, float]:
+        metrics, unseen = super().metrics(), self.tally.unseen()
+        for key in self._rules.keys() & unseen if self.episodes else ():
+            self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no step's info has had that key.")
+        left_out = {"steps_left_out": self.alignment.left_out} if self.alignment and self.alignment.left_out else {}
+        return {key: value for key, value in metrics.items() if key not in unseen} | {"count": self.episodes} | left_out
+
+    def state_dict(self) -> dict[str, Any]:
+        envs = [dict(state) for state in self._released or self.envs.state()]
+        for state in envs:
+            carrier = _Carrier()
+            carrier.value = {name: state.pop(name) for name in ("at_seeding", "earlier", "own")}
+            state["carried"] = carrier.state_dict()
+        return super().state_dict() | {"envs": envs}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load the exploration and the hooks first: an env that starts afresh involves both."""
+        super().load_state_dict({name: value for name, value in state.items() if name != "envs"})
+        require_entries(state, ["envs"], optional=state)
+        require_like(state["envs"], [None] * (1 if self.alignment else self.context.num_envs), "envs")
+        envs = []
+        for row, saved in enumerate(state["envs"]):
+            with entry(f"envs.{row}"):
+                require_entries(
+                    saved, ["seedings", "actions", "reward_sum", "shown", "carried"], optional=["generators"]
+                )
+                (carrier := _Carrier()).load_state_dict(saved["carried"])
+                require_entries(carrier.value, ["at_seeding", "earlier", "own"])
+                envs.append(saved | carrier.value)
+        observation, lost, causes = self.envs.restore(envs)
+        if lost.any():
+            tree.put(self.observation, lost, tree.take(self._seen(observation, self.time * 0), lost))
+            self._begin_episodes(lost)
+            for row in np.flatnonzero(lost).tolist():
+                self.tally.take(row)
+            if self.alignment:
+                self.alignment.clear()
+            why = "; ".join(dict.fromkeys(causes))
+            self.losses = [f"{lost.sum()} of {len(lost)} envs could not be restored, and began a new episode ({why})"]
+
+    def release(self) -> None:
+        if self._released is None:
+            self._released = self.envs.state()
+            self.envs.close()
+
+    def close(self) -> None:
+        if self._released is None:
+            self.envs.close()
+
+    def _play(self, deterministic: bool) -> Step | None:
+        """Step every env once. None if the result went to the alignment."""
+        spaces, actions = self.context.spaces, self.context.spaces.actions
         chosen = self.exploration.act(self.policy, self.memory.inputs(self.observation), deterministic)
         require_finite(chosen, "action")
+        if spaces.masked and not actions.are_legal(chosen, spaces.legal(self.observation)).all():
+            raise LongreinError(f"{type(self.exploration).__name__} chose an action that the env's mask rules out.")
         action = actions.to_stored(chosen)
         env_action = actions.to_env(action)
-        after, reward, terminated, truncated, info, upcoming = self.envs.step(env_action)
+        after, reward, terminated, truncated, info, upcoming, resetting = self.envs.step(env_action)
         require_finite(reward, "reward")
-        after = self._seen(after)
+        time = self.time + 1
+        after = self._seen(after, time)
         self.memory.record(env_action, reward)
-        self.context.clock.advance(len(reward))
+        self.tally.add(info, None if resetting is None else ~resetting)
 
         step = Step(
             observation=self.observation,
@@ -69,45 +163,22 @@ class EnvSource(Source):
             env_return=self.returns + reward,
             env_terminated=terminated,
             env_truncated=truncated,
-            upcoming=after if upcoming is None else self._seen(upcoming),
+            upcoming=after if upcoming is None else self._seen(upcoming, time * 0),
             info=info,
         )
-        self.observation, self.time, self.returns = step.upcoming, step.time + 1, step.env_return
-        if upcoming is not None:
-            for env in np.flatnonzero(step.done):
-                self.logged.add({"return": self.returns[env], "length": self.time[env]})
+        self.observation, self.time, self.returns = step.upcoming, time, step.env_return
+        if upcoming is not None or resetting is not None:
+            for env in np.flatnonzero(step.done).tolist():
+                self.logged.add({"return": self.returns[env], "length": self.time[env], **self.tally.take(env)})
                 self.episodes += 1
-            self._begin_episodes(step.done)
-        return self.hooks.apply(step, self.buffer)
+            self._begin_episodes(step.done if resetting is None else resetting)
+        if self.alignment and resetting is not None:
+            self.alignment.add(step, resetting)
+            return None
+        return step
 
-    def metrics(self) -> dict[str, float]:
-        return super().metrics() | {"count": self.episodes}
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"envs": self.envs.state()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load the exploration and the hooks first: an env that starts afresh involves both."""
-        super().load_state_dict({name: value for name, value in state.items() if name != "envs"})
-        require_entries(state, ["envs"], optional=state)
-        require_like(state["envs"], [None] * self.context.num_envs, "envs")
-        for row, saved in enumerate(state["envs"]):
-            with entry(f"envs.{row}"):
-                require_entries(saved, ["seedings", "actions", "reward_sum", "shown"], optional=["generators"])
-        observation, lost = self.envs.restore(state["envs"])
-        if lost.any():
-            tree.put(self.observation, lost, tree.take(self._seen(observation), lost))
-            self._begin_episodes(lost)
-            self.losses = [
-                f"{lost.sum()} of {len(lost)} envs could not be restored, and began a new episode "
-                "(the same seed and actions did not lead to the same state)"
-            ]
-
-    def close(self) -> None:
-        self.envs.close()
-
-    def _seen(self, observation: tree.Tree) -> tree.Tree:
-        require_finite(observation, "observation")
+    def _seen(self, observation: tree.Tree, time: np.ndarray) -> tree.Tree:
+        self._inspect(observation, time)
         return self.hooks.observation(observation)
 
     def _begin_episodes(self, ended: np.ndarray) -> None:

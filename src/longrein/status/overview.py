@@ -11,13 +11,14 @@ from longrein.tables import Table
 
 def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
     rows = []
+    measures = list(dict.fromkeys(name for each in standings for name in each.summary.get("measures", ())))
     for standing, overrides in zip(standings, survey.varying([each.overrides for each in standings]), strict=True):
         summary, name = standing.summary, os.path.relpath(standing.directory.path, root.expanduser().resolve())
         progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
-        returns = [summary.get(key) for key in ("train_return", "eval_return")]
-        shown = [None if value is None else f"{value:.5g}" for value in returns]
+        values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
+        shown = [None if value is None else f"{value:.5g}" for value in values]
         rows.append([name, overrides or None, standing.state, progress, *shown, standing.error or ""])
-    header = ["Run", "Overrides", "State", "Steps", "Return", "Eval", "Error" * any(row[-1] for row in rows)]
+    header = ["Run", "Overrides", "State", "Steps", "Return", "Eval", *measures, "Error" * any(row[-1] for row in rows)]
     return f"{Table(header, rows).plain()}\n{tally(standings)}"
 
 

@@ -110,14 +110,15 @@ class RunDirectory:
 
     def added_options(self, config: dict[str, Any]) -> list[str]:
         """The keys of those options in `config` that their components did not have when the run began."""
+        return sorted({*self.missing_options(config), *self.record().get("added_options", ())})
+
+    def missing_options(self, config: dict[str, Any]) -> list[str]:
+        """Those that the config on disk lacks."""
         written = dict(migrations.components(self._config_as_written()))
-        added = {
-            f"{key}.{name}"
-            for key, section in migrations.components(config)
-            if key != "logger"
-            for name in section.keys() - written.get(key, section)
-        }
-        return sorted(added.union(self.record().get("added_options", ())))
+        sections = [(key, section) for key, section in migrations.components(config) if key != "logger"]
+        return [
+            f"{key}.{name}" for key, section in sections for name in section if name not in written.get(key, section)
+        ]
 
     def _config_as_written(self) -> dict[str, Any]:
         try:

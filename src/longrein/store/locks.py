@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,10 @@ from longrein.errors import ConfigError
 from longrein.store import files
 
 log = logging.getLogger(__name__)
+
+# A lock lasts while any process has its file open, and a simulator that an env forks may outlive the run.
+_HELD: set[IO[str]] = set()
+os.register_at_fork(after_in_child=lambda: [file.close() for file in _HELD])
 
 
 @contextmanager
@@ -28,7 +33,11 @@ def held(path: Path) -> Iterator[None]:
             time.sleep(0.05)
         else:
             raise ConfigError(f"Another process is working in {path.parent}. Stop it, or choose another directory.")
-        yield
+        _HELD.add(file)
+        try:
+            yield
+        finally:
+            _HELD.discard(file)
 
 
 def is_held(path: Path) -> bool:

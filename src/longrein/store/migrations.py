@@ -25,13 +25,20 @@ ADDED_OPTIONS: dict[str, Data] = {
         "groups": {"network": "mlp"},
         "init": None,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
-        "eval": {"epsilon": 0.0, "stop_at": None},
+        "eval": {"epsilon": 0.0, "stochastic": False, "stop_at": None, "envs": {}},
         "checkpoint": {"snapshot_every": 0},
     },
     **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DQN", "DecisionTransformer", "Reinforce")},
     **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "SAC", "TD3", "VPG")},
     **{f"longrein.buffers.{name}": _DEMONSTRATIONS for name in ("Prioritized", "Replay")},
     **{f"longrein.reward_signals.{name}": _BONUS for name in ("Curiosity", "GAIL", "RND")},
+    "longrein.envs.GymEnv": {
+        "batched": False,
+        "exclusive": False,
+        "action_mask": False,
+        "images": "by_shape",
+        "info": None,
+    },
     "longrein.exploration.ParameterNoise": {"epsilon": None},
 }
 
@@ -48,6 +55,12 @@ def upgrade_checkpoint(checkpoint: Data, config: Data) -> Data:
     for version in range(checkpoint["format_version"], FORMAT_VERSION):
         _CHECKPOINT_STEPS[version](checkpoint, config)
     return checkpoint | {"format_version": FORMAT_VERSION}
+
+
+def upgrade_policy(policy: Data) -> Data:
+    for version in range(policy["format_version"], FORMAT_VERSION):
+        _POLICY_STEPS[version](policy)
+    return policy | {"format_version": FORMAT_VERSION}
 
 
 def components(config: Data) -> Iterator[tuple[str, Data]]:
@@ -92,9 +105,16 @@ _OPTIMIZED_IN_FORMAT_1 = {
 
 
 def _checkpoint_1_to_2(checkpoint: Data, config: Data) -> None:
-    """Format 2 has digests of the user's code, and names the parameters of each optimiser."""
+    """Format 2 has digests of the user's code, more about each env, and the names of each optimiser's parameters."""
     checkpoint["code"] = {}
     experiment = checkpoint["experiment"]
+    checkpoint["scoreboard"]["train_measures"] = {}
+    if best := checkpoint["scoreboard"]["best"]:
+        _policy_1_to_2(best)
+    if envs := experiment["source"].get("envs"):
+        experiment["source"]["tally"] = {"values": {}}
+        for env in envs:
+            env["carried"] = {"value": {"at_seeding": {}, "earlier": None, "own": None}}
     learners = [(experiment["agent"], config["agent"])]
     learners += [(state, config["reward_signal"][name]) for name, state in experiment["signals"]["by_name"].items()]
     for state, section in learners:
@@ -110,4 +130,9 @@ def _checkpoint_1_to_2(checkpoint: Data, config: Data) -> None:
         state[NOTES] = {"optimizers": orders}
 
 
+def _policy_1_to_2(policy: Data) -> None:
+    policy["spaces"] |= {"images": "by_shape", "masked": False}
+
+
+_POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2}
 _CHECKPOINT_STEPS: dict[int, Callable[[Data, Data], None]] = {1: _checkpoint_1_to_2}

@@ -10,7 +10,7 @@ import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from longrein.errors import LongreinError
-from longrein.store import files
+from longrein.store import files, migrations
 
 
 class DamagedFileError(LongreinError):
@@ -40,6 +40,11 @@ def load(path: Path, mapped: bool = False) -> dict[str, Any]:
     except OSError as error:
         raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from error
     return _decode(files.known_version(content, path))
+
+
+def load_policy(path: Path) -> dict[str, Any]:
+    """In today's format."""
+    return migrations.upgrade_policy(load(path))
 
 
 def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:

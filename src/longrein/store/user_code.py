@@ -15,7 +15,14 @@ from typing import Any
 
 _OURS = Path(__file__).parents[1]
 _LIBRARIES: tuple[Any, ...] = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _OURS)
-_VERSIONED = ("longrein", "gymnasium", "torch", "minigrid", "ale_py")  # A run records their versions instead.
+_VERSIONED = (
+    "longrein",
+    "gymnasium",
+    "torch",
+    "minigrid",
+    "ale_py",
+    "minatar",
+)  # A run records their versions instead.
 
 
 def defines(cls: type) -> bool:

@@ -35,6 +35,8 @@ class _Batches:
     def launch(self, trials: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         planner, root = self._planner, self._planner.root
         jobs = planner.jobs([[*self._fixed, *trial] for trial in trials], initial_job_idx)
+        if not all(job.config["eval"]["episodes"] for job in jobs):
+            raise ConfigError("A tuner compares the final evaluations, so eval.episodes must be at least 1.")
         if self._dry_run:
             sweep.preview(root, jobs, self._launcher)
             raise _Previewed

@@ -118,7 +118,12 @@ class _Capture:
             self.by_home[home or place] = value
             return value
         if isinstance(value, np.random.Generator):
-            return {"__generator__": value.bit_generator.state}
+            spawned = getattr(value.bit_generator.seed_seq, "n_children_spawned", 0)
+            if spawned and home is None:
+                raise self._refusal(
+                    place, "has spawned generators, and was made after the constructor", "Make it there"
+                )
+            return {"__generator__": value.bit_generator.state} | ({"spawned": spawned} if spawned else {})
         if kinds.is_container(value):
             if home == place and kinds.outline(value) != self.blueprint.outlines[place]:
                 self.changes[place] = ("resized",)
@@ -142,7 +147,7 @@ class _Capture:
         fits = home is not None and kinds.outline(value) == self.blueprint.outlines[home]
         if not (fits and self.by_home.setdefault(home or place, value) is value):
             if not (made_on_demand or self.makes_its_own):
-                cause = f"is a {type(value).__name__} that was {'rebuilt' if home else 'made'} after the constructor"
+                cause = f"is a {type(value).__name__} that was {'changed' if home else 'made'} after the constructor"
                 raise self._refusal(place, f"{cause}, so a resume would lack it", "Build it there")
             self.changes[place] = ("new", None)
         return value.state_dict() if kinds.has_state(value) else value

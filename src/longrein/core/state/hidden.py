@@ -40,6 +40,7 @@ def slots(value: Any) -> Iterator[tuple[str, Any, str]]:
     elif inspect.isfunction(value):
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             yield name, cell, "cell_contents"
+        yield from ((name, value, name) for name in ("__defaults__", "__kwdefaults__", *vars(value)))
     elif inspect.isroutine(value):
         if getattr(value, "__self__", None) not in _GLOBAL_GENERATORS:
             yield "__self__", value, "__self__"
@@ -70,6 +71,8 @@ def fingerprint(value: Any, saved_anyway: Container[int], within: tuple[int, ...
         return id(value)
     if isinstance(value, (nn.Module, torch.optim.Optimizer)):
         return id(value), fingerprint(list(value.state_dict().values()), ())[1:]
+    if kinds.has_state(value) and user_code.defines(type(value)):
+        return id(value), fingerprint(value.state_dict(), ())
     if isinstance(value, torch.Tensor) and not value.is_meta:
         return hashlib.sha256(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data).digest()
     if kinds.is_container(value):

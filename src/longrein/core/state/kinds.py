@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from longrein.compiler.compiled import CompiledStep
+from longrein.compiler.watching import hook_count
 from longrein.core.schedules import Schedule
 from longrein.core.spaces import Spaces
 
@@ -58,7 +59,8 @@ def outline(value: Any) -> Any:
         return tuple(value.shape), str(value.dtype)
     if isinstance(value, torch.nn.Module):
         tensors = [*value.named_parameters(), *value.named_buffers()]
-        return [(name, type(part)) for name, part in value.named_modules()], [(n, outline(t)) for n, t in tensors]
+        layers = [(name, type(part).__name__) for name, part in value.named_modules()]
+        return layers, [(name, outline(tensor)) for name, tensor in tensors], hook_count(value)
     if isinstance(value, dict):
         return set(value)
     return len(value) if is_container(value) else None

@@ -132,7 +132,9 @@ class _Restore:
             require_like(saved, target)
             memory.fill(target, saved)
         elif isinstance(target, np.random.Generator):
-            require_entries(saved, ["__generator__"])
+            require_entries(saved, ["__generator__"], optional=["spawned"])
+            if "spawned" in saved:
+                target.spawn(max(saved["spawned"] - target.bit_generator.seed_seq.n_children_spawned, 0))  # type: ignore[attr-defined]
             target.bit_generator.state = saved["__generator__"]
         elif isinstance(target, set):
             target.clear()

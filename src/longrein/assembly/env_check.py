@@ -1,0 +1,84 @@
+"""The part of the check that concerns the env and its evaluation."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from longrein.assembly import schema
+from longrein.assembly.compatibility import Part
+from longrein.assembly.components import evaluation_envs, make_env
+from longrein.assembly.problems import Problem, override
+from longrein.core import tree
+from longrein.core.spaces import Spaces, same_space
+from longrein.core.traits import Trait
+from longrein.envs import GymEnv, probing
+from longrein.errors import ConfigError, LongreinError
+
+_OWN_METRICS = ("return", "return_std", "length", "count", "unfinished")
+_IDLE_WITHOUT_EPISODES: dict[str, Any] = {"stop_at": None, "envs": {}, "stochastic": False, "epsilon": 0}
+
+
+def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[Problem]:
+    env, recipe, evaluation = config["env"], make_env(config), config["eval"]
+    if recipe.workers and (recipe.batched or (recipe.exclusive and recipe.workers != recipe.num_envs)):
+        cause = (
+            "A batched env is not shared out" if recipe.batched else "With env.exclusive each env has its own process"
+        )
+        yield Problem(f"{cause}, so env.workers would have no effect.", ("env.workers=0",))
+    for key in recipe.info.keys() & _OWN_METRICS:
+        yield Problem(f"env.info.{key} would overwrite episode/{key}. Give that entry of the info another name.")
+    if agent and recipe.action_mask and not agent.cls.takes_masks:
+        yield Problem(f"{agent} does not take action masks.", ("env.action_mask=false",))
+    if agent and evaluation["stochastic"] and Trait.STOCHASTIC_POLICY not in agent.cls.offers:
+        yield Problem(
+            f"eval.stochastic=true needs a stochastic policy, which rules out {agent}.", ("eval.stochastic=false",)
+        )
+    for key, idle in _IDLE_WITHOUT_EPISODES.items() if not evaluation["episodes"] else ():
+        if evaluation[key] != idle:
+            yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
+    for name, changes in evaluation["envs"].items():
+        section = {key: value for key, value in (env | changes).items() if key != "_target_"}
+        values, problems = schema.validate(schema.locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
+        changes |= {key: values[key] for key in changes if key in values}
+        yield from problems
+
+
+def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Problem]:
+    """What only making the envs can show."""
+    for prefix, recipe in evaluation_envs(config).items():
+        try:
+            if prefix:
+                require_same_spaces(spaces, recipe)
+        except ConfigError as error:
+            yield Problem(f"eval.envs.{prefix[:-1]}: {error}")
+    recipe, evaluation = make_env(config), config["eval"]
+    training = 0 if config["dataset"] else 1 if recipe.batched else recipe.num_envs
+    at_once = training + bool(evaluation["episodes"] and 0 < evaluation["every"] < config["steps"])
+    alone = ("env.num_envs=1",) * (training > 1) + ("eval.every=0",)
+    if not recipe.exclusive:
+        match probing.trouble_in_one_process(recipe):
+            case "second":
+                yield Problem(f"A second {recipe.id} cannot be made while one is open.", ("env.exclusive=true", *alone))
+            case "shared":
+                cause = f"Two instances of {recipe.id} in one process disturb each other, so they share some state."
+                yield Problem(cause, ("env.exclusive=true", *("env.workers=0",) * bool(recipe.workers)))
+    elif at_once > 1:
+        try:
+            with closing(recipe.vector([0])), closing(recipe.vector([1])):
+                pass
+        except LongreinError as error:
+            yield Problem(
+                f"A second {recipe.id} cannot be made while one is open, even in another process: {error}.", alone
+            )
+
+
+def require_same_spaces(spaces: Spaces, recipe: GymEnv) -> None:
+    other = recipe.spaces()
+    if not same_space(spaces.layout, other.layout, bounds=False):
+        raise ConfigError(
+            f"The policy takes {spaces.plain.observation}, but {recipe.id} shows {other.plain.observation}."
+        )
+    if tree.names(spaces.layout) != tree.names(other.layout):
+        raise ConfigError(f"{recipe.id} has the parts of its observation in another order than the policy takes.")
+    if not same_space(spaces.action_layout, other.action_layout, bounds=True):
+        raise ConfigError(f"The policy gives {spaces.own_action}, but {recipe.id} takes {other.own_action}.")

@@ -1,0 +1,29 @@
+"""ALE's own batched env, which has the standard preprocessing built in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from longrein.core.ranges import from_recipe
+
+_BUILT_IN = {
+    "AtariPreprocessing": {
+        "noop_max": ["noop_max"],
+        "frame_skip": ["frameskip"],
+        "screen_size": ["img_height", "img_width"],
+    },
+    "FrameStackObservation": {"stack_size": ["stack_num"]},
+}
+
+
+def batched_arguments(arguments: dict[str, Any], wrappers: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
+    """Its arguments in place of the wrappers of `env=atari`, and the wrappers that are left. Left to itself it
+    would clip the rewards, and so the logged scores, and press fire at each reset."""
+    arguments, left = {"reward_clipping": False, "use_fire_reset": False} | arguments, []
+    for wrapper in wrappers:
+        recipe = from_recipe(wrapper)
+        names = _BUILT_IN.get(recipe.func.__name__)
+        if names is None or not set(recipe.keywords) <= set(names):
+            left.append(wrapper)
+        else:
+            arguments |= {ours: value for theirs, value in recipe.keywords.items() for ours in names[theirs]}
+    return arguments, left

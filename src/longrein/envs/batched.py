@@ -1,0 +1,274 @@
+"""One natively batched env, in any of Gymnasium's autoreset modes, with arrays or tensors."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from longrein.core import tree
+from longrein.core.spaces import MASK, OWN, Spaces
+from longrein.core.tree import Tree
+from longrein.envs import masks
+from longrein.envs.checking import five_values, located, put_checked, to_numpy, two_values
+from longrein.envs.infos import BatchInfos
+from longrein.envs.own_state import Layers
+from longrein.envs.replayable import DIVERGED, unsaved_cause, with_progress
+from longrein.envs.vector import Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
+from longrein.errors import ConfigError, EnvError, Interrupted
+
+_ALL = slice(None)
+_RESET_SINGLE_ROWS = ("gymnasium.vector.sync_vector_env", "gymnasium.vector.async_vector_env", "ale_py.vector_env")
+
+
+class BatchedEnvs:
+    """`make` takes the number of envs and a seed, for an env that can be seeded only when it is made.
+
+    It cannot be seeded again without cutting its episodes, so a replay starts from its first reset. It remembers
+    the actions of at most `most_replayed` steps over all rows.
+    """
+
+    def __init__(
+        self, make: Callable[[int, int], Any], seeds: Sequence[int], most_replayed: int, masked: bool, limit: int | None
+    ) -> None:
+        self._make, self._count, self._most_replayed, self._limit = make, len(seeds), most_replayed, limit
+        self._seed, self._seedings = seeds[0], 0
+        self._env: Any = None
+        self._open(self._own_seed(0))
+        try:
+            self._describe(masked)
+        except BaseException:
+            self.close()
+            raise
+
+    def spaces(self) -> Spaces:
+        refuse_learning_wrappers(self._layers)
+        return self._spaces
+
+    def offers_a_mask(self) -> bool:
+        return self._offers_a_mask
+
+    def reset(self, seeds: Sequence[int] | None = None) -> Tree:
+        seed = self._own_seed(self._seedings) if seeds is None else seeds[0] % 2**30
+        self._seedings += 1
+        if self._is_seeded_once and (seed != self._made_with or self._seedings > 1):
+            self._open(seed)
+        self._at_seeding = {} if self._layers.complete else self._layers.state()
+        self._layers.seed_spaces(seed)
+        self._actions: list[np.ndarray] | None = None if seeds or self._layers.complete else []
+        self._reward_sum, self._time = 0.0, np.zeros(self._count, int)
+        self._ended = np.zeros(self._count, bool)  # in the last step, and so to be reset in the next
+        try:
+            observation, info = two_values(self._env.reset(**{} if self._is_seeded_once else {"seed": seed}))
+            self._device = getattr(tree.leaves(observation)[0], "device", None) if _is_tensor(observation) else None
+            self._offers_a_mask = masks.offered(observation, info, self._mask_method) is not None
+            self._current = self._shown(observation, info, self._ended)
+        except EnvError as error:
+            raise located(error, None, 0) from None
+        return self._current
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        if self._actions is not None:
+            self._actions.append(actions)
+            if len(self._actions) * self._count > self._most_replayed:
+                self._actions = None
+        try:
+            outcome = self._step(actions)
+        except EnvError as error:
+            raise located(error, None, int(self._time.max())) from None
+        self._reward_sum += outcome.reward.sum()
+        self._current = outcome.next_observation if outcome.upcoming is None else outcome.upcoming
+        return outcome
+
+    def state(self) -> list[dict[str, Any]]:
+        actions = None if self._actions is None else np.array(self._actions)
+        own = {"layers": self._layers.state(), "time": self._time, "ended": self._ended}
+        history = {"seedings": self._seedings, "actions": actions, "reward_sum": self._reward_sum, "earlier": None}
+        return [history | {"at_seeding": self._at_seeding, "own": own, "shown": as_bytes(self._current, _ALL)}]
+
+    def restore(self, states: list[dict[str, Any]]) -> Restored:
+        (state,), own = states, states[0]["own"]
+        if "attributes" in own["layers"]:
+            self._seedings, self._time, self._ended = state["seedings"], own["time"].copy(), own["ended"].copy()
+            self._current = self._spaces.new_observations(self._count)
+            put_bytes(self._current, _ALL, state["shown"])
+            cause = unsaved_cause(self._layers)
+        else:
+            cause = self._replay(state)
+        self._layers.load(own["layers"])
+        if cause:
+            self._seedings = state["seedings"]
+            self.reset()
+        return Restored(self._current, np.full(self._count, bool(cause)), [cause] if cause else [])
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _own_seed(self, seedings: int) -> int:
+        return int(np.random.SeedSequence([self._seed, seedings]).generate_state(1)[0]) % 2**30  # Each row adds to it.
+
+    def _open(self, seed: int) -> None:
+        if self._env is not None:
+            self.close()
+        self._env, self._made_with = self._make(self._count, seed), seed
+        self._layers = Layers(self._env)
+
+    def _describe(self, masked: bool) -> None:
+        env, *_, inner = [self._env, *self._layers]
+        if getattr(env, "num_envs", None) != self._count or not hasattr(env, "single_action_space"):
+            raise ConfigError(
+                f"env.batched=true needs a VectorEnv of the num_envs that it is asked for, here {self._count}. "
+                f"This is a {type(env).__name__} of {getattr(env, 'num_envs', 'no')} envs."
+            )
+        self._is_seeded_once = any(cls.__module__.startswith("envpool.") for cls in type(inner).__mro__)
+        stated = env.metadata.get("autoreset_mode")
+        self._mode_is_guessed = stated is None
+        self._mode = AutoresetMode(stated or AutoresetMode.NEXT_STEP)
+        if (
+            self._mode is AutoresetMode.NEXT_STEP
+            and env is inner
+            and (self._is_seeded_once or type(env).__module__ in _RESET_SINGLE_ROWS)
+        ):
+            self._mode = AutoresetMode.DISABLED  # These can reset a row at once, which spares the wasted step.
+        observation = env.single_observation_space
+        stack = (
+            observation.shape[0]
+            if observation.shape and len(observation.shape) == 3 and "ale" in type(inner).__module__
+            else 1
+        )
+        self._plain = Spaces(
+            observation, env.single_action_space, getattr(getattr(inner, "spec", None), "stack_num", stack)
+        )
+        self._spaces = self._plain.showing(observation, masked)
+        self._mask_method = next(filter(None, map(_mask_method, self._layers)), None)
+
+    def _step(self, actions: np.ndarray) -> Outcome:
+        resetting = self._ended
+        self._time = (self._time + 1) * ~resetting
+        observation, *columns, info = five_values(self._env.step, self._for_env(actions))
+        reward, terminated, truncated = map(self._column, columns, ("reward", "terminated", "truncated"))
+        reward, terminated, truncated = (
+            np.where(resetting, 0, reward),
+            (terminated != 0) & ~resetting,
+            (truncated != 0) & ~resetting,
+        )
+        ended = terminated | truncated
+        if self._limit and self._time.max() > self._limit:
+            raise EnvError(f"The env was given max_episode_steps={self._limit}, and does not keep to it")
+        if self._mode_is_guessed and ended.any():
+            self._settle_mode(info)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._ended, after = ended, self._shown(observation, info, ended)
+            return Outcome(after, reward, terminated, truncated, BatchInfos(info, self._count), None, resetting)
+        if not ended.any():
+            after, upcoming, infos = self._shown(observation, info, ended), None, BatchInfos(info, self._count)
+        elif self._mode is AutoresetMode.SAME_STEP:
+            upcoming, infos = self._shown(observation, info, resetting), BatchInfos(info, self._count, ended)
+            after = self._last_observations(upcoming, info, infos, terminated, truncated)
+        else:
+            after, infos = self._shown(observation, info, ended), BatchInfos(info, self._count)
+            upcoming = self._reset_rows(after, ended)
+        self._time *= ~ended
+        return Outcome(after, reward, terminated, truncated, infos, upcoming)
+
+    def _settle_mode(self, info: dict[str, Any]) -> None:
+        """GPU simulators state no mode, and show it at their first ending."""
+        if not {"final_obs", "final_observation"} & set(info):
+            raise EnvError(
+                "The env has ended an episode, and does not say when it resets. Set its metadata['autoreset_mode'], "
+                "or have it give info['final_obs'], as Isaac Lab does with compute_final_obs=True"
+            )
+        self._mode, self._mode_is_guessed = AutoresetMode.SAME_STEP, False
+
+    def _last_observations(
+        self, upcoming: Tree, info: dict[str, Any], infos: BatchInfos, terminated: np.ndarray, truncated: np.ndarray
+    ) -> Tree:
+        after, ended = tree.apply(np.copy, upcoming), terminated | truncated
+        final, own = info.get("final_obs", info.get("final_observation")), after[OWN] if self._spaces.masked else after
+        if final is None:
+            if (truncated & ~terminated).any():
+                raise EnvError(
+                    "The env reset itself at a time limit without giving the last observation, from which values are "
+                    "bootstrapped. It must be in info['final_obs']: in Isaac Lab, set compute_final_obs=True"
+                )
+        elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # with holes
+            for row in np.flatnonzero(ended).tolist():
+                put_checked(own, row, final[row], self._plain.layout, "final observation")
+        else:
+            tree.put(own, ended, tree.take(self._batch(final, "final observation"), ended))
+        for row in np.flatnonzero(ended).tolist() if self._spaces.masked else ():
+            mask = masks.offered(tree.take(own, row), infos[row] if "final_info" in info else None, None)
+            if mask is None and not terminated[row]:
+                raise EnvError("The env reset itself at a time limit without giving the last action mask in final_info")
+            after[MASK][row] = masks.checked(mask, self._spaces.actions, ended[row, None])[0]
+        return after
+
+    def _reset_rows(self, after: Tree, ended: np.ndarray) -> Tree:
+        observation, info = two_values(self._env.reset(options={"reset_mask": ended.copy()}))
+        upcoming, rows = tree.apply(np.copy, after), np.flatnonzero(ended)
+        if self._is_seeded_once:  # EnvPool returns those rows alone.
+            shown = self._shown(observation, info, np.zeros(len(rows), bool))
+            tree.put(upcoming, info["env_id"], shown)
+        else:
+            tree.put(upcoming, rows, tree.take(self._shown(observation, info, ~ended), rows))
+        return upcoming
+
+    def _shown(self, observation: Tree, info: dict[str, Any], may_be_stuck: np.ndarray) -> Tree:
+        own = self._batch(observation, "observation", len(may_be_stuck))
+        if not self._spaces.masked:
+            return own
+        mask = masks.offered(own, info, self._mask_method)
+        if getattr(mask, "dtype", None) == np.dtype(object):  # Gymnasium keeps a list or a tuple as one object.
+            mask = np.concatenate(
+                [masks.checked(each, self._spaces.actions, may_be_stuck[row, None]) for row, each in enumerate(mask)]
+            )
+        return {OWN: own, MASK: masks.checked(mask, self._spaces.actions, may_be_stuck)}
+
+    def _batch(self, observation: Tree, part: str, count: int | None = None) -> Tree:
+        batch = self._plain.new_observations(count or self._count)
+        put_checked(batch, _ALL, observation, self._plain.layout, part)
+        return batch
+
+    def _column(self, values: Any, what: str) -> np.ndarray:
+        array = np.asarray(to_numpy(values))
+        if array.size != self._count or array.dtype.kind not in "fiub":
+            raise EnvError(f"The env's {what} must be a number for each of {self._count} envs, but is {values!r:.40}")
+        return array.ravel().astype(float)
+
+    def _for_env(self, actions: np.ndarray) -> Tree:
+        nested = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()
+        if self._device is None:
+            return nested
+        return tree.apply(functools.partial(sys.modules["torch"].as_tensor, device=self._device), nested)
+
+    def _replay(self, state: dict[str, Any]) -> str | None:
+        if state["actions"] is None:
+            return f"a batched env without a state_dict is replayed only up to {self._most_replayed:,} steps"
+        self._seedings = state["seedings"] - 1
+        if self._is_seeded_once:
+            self._open(self._own_seed(self._seedings))
+        self._layers.load(state["at_seeding"])
+        try:
+            self.reset()
+            for actions in with_progress(state["actions"]):
+                self.step(actions)
+        except Interrupted:
+            raise
+        except Exception:  # An env that has gone another way may reject the old actions.
+            return DIVERGED
+        same = self._reward_sum == state["reward_sum"] and np.array_equal(as_bytes(self._current, _ALL), state["shown"])
+        return None if same else DIVERGED
+
+
+def _is_tensor(observation: Tree) -> bool:
+    return hasattr(tree.leaves(observation)[0], "detach")
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    if isinstance(env, (gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv)):
+        has_it = all(env.call("has_wrapper_attr", "action_masks"))
+        return (lambda: np.fromiter(env.call("action_masks"), object)) if has_it else None
+    return getattr(env, "action_masks", None)

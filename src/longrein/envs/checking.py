@@ -1,0 +1,146 @@
+"""What an env returns, checked at every step: its form row by row, and its values for the whole batch."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from longrein.core import tree
+from longrein.core.actions import choices
+from longrein.core.spaces import Spaces
+from longrein.core.tree import Tree
+from longrein.errors import EnvError, NonFiniteError
+
+
+def put_checked(batch: Tree, row: int | slice, observation: Tree, layout: Tree, part: str = "observation") -> None:
+    """Copy an observation into a batch, refusing one that NumPy would silently broadcast, round or wrap."""
+    if type(batch) is not np.ndarray:
+        keys = list(batch) if isinstance(batch, dict) else range(len(batch))
+        for key in keys:
+            try:
+                inner = observation[key]
+            except (LookupError, TypeError):
+                raise EnvError(f"The env's {part} does not fit its space: it has no part {key!r}") from None
+            put_checked(batch[key], row, inner, layout[key], f"{part}[{key!r}]")
+        if isinstance(batch, tuple) and len(observation) != len(batch):
+            raise EnvError(
+                f"The env's {part} does not fit its space: it has {len(observation)} parts, not {len(batch)}"
+            )
+        return
+    value = observation if type(observation) is np.ndarray else _array(observation)
+    shape = batch.shape if isinstance(row, slice) else batch.shape[1:]
+    if value.shape != shape:
+        cause = f"it has shape {value.shape}, not {shape}"
+    elif value.dtype is batch.dtype or (batch.dtype.kind == "f" and value.dtype.kind in "fiub"):
+        batch[row] = value
+        return
+    elif value.dtype.kind not in "fiub":
+        cause = f"it is {observation!r:.40}, and not made of numbers"
+    else:
+        with np.errstate(invalid="ignore"):
+            batch[row] = value
+        if (wrong := batch[row] != value).any():
+            cause = f"{batch.dtype} cannot hold {value[wrong][0]}"
+        else:
+            return
+    raise EnvError(f"The env's {part} does not fit {layout}: {cause}")
+
+
+def to_numpy(value: Any) -> Any:
+    """For a tensor on any device. Anything else is left as it is."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def number(value: Any, what: str) -> float:
+    """Also from an array with one entry."""
+    if isinstance(value, Real):
+        return float(value)
+    array = _array(value)
+    if array.size != 1 or array.dtype.kind not in "fiub":
+        raise EnvError(f"The env's {what} must be one number, but is {value!r:.40}")
+    return float(array.item())
+
+
+def five_values(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
+    try:
+        result = step(action)
+    except ValueError as error:  # A wrapper has met it first.
+        if "values to unpack (expected 5" not in str(error):
+            raise
+        result = ()
+    if not (isinstance(result, (tuple, list)) and len(result) == 5 and isinstance(result[4], dict)):
+        raise EnvError(
+            "The env's step() must return observation, reward, terminated, truncated and an info dict, as "
+            "Gymnasium's do. Shimmy converts envs of the old Gym"
+        )
+    return result  # type: ignore[return-value]
+
+
+def two_values(result: Any) -> tuple[Tree, dict[str, Any]]:
+    if not (isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], dict)):
+        raise EnvError("The env's reset() must return an observation and an info dict, as Gymnasium's do")
+    return result[0], result[1]
+
+
+def located(error: EnvError, row: int | None, time: int) -> EnvError:
+    where = f"at step {time} of an episode" if time else "at a reset"
+    return EnvError(f"{error} ({where if row is None else f'env {row}, {where}'}).")
+
+
+class Inspector:
+    """Checks the values of batches of observations. A float beyond its bounds is only worth a warning."""
+
+    def __init__(self, spaces: Spaces, warn_once: Callable[[str, str], None]) -> None:
+        self._warn_once = warn_once
+        self._names = tree.names(spaces.layout, "observation")
+        self._spaces = tree.leaves(spaces.layout)
+        self._ranges = list(map(_range, self._spaces))
+
+    def __call__(self, observation: Tree, time: np.ndarray) -> None:
+        """`time` counts each row's steps since its reset."""
+        for index, leaf in enumerate(tree.leaves(observation)):
+            if bounds := self._ranges[index]:
+                within = (leaf >= bounds[0]) & (leaf <= bounds[1])
+                if np.count_nonzero(within) < leaf.size:
+                    self._complain(index, leaf, within, time)
+            elif leaf.dtype.kind == "f":
+                require_finite(leaf, self._names[index])
+
+    def _complain(self, index: int, leaf: np.ndarray, within: np.ndarray, time: np.ndarray) -> None:
+        name, place = self._names[index], tuple(np.argwhere(~within)[0])
+        require_finite(leaf, name)
+        error = EnvError(f"The env's {name} lies outside {self._spaces[index]}: it holds {leaf[place]:g}")
+        error = located(error, int(place[0]), int(time[place[0]]))
+        if leaf.dtype.kind != "f":
+            raise error
+        self._warn_once(f"{error} It is used as it is.", f"bounds of {name}")
+        self._ranges[index] = None
+
+
+def require_finite(values: Tree, what: str) -> None:
+    """`values` has a row per env."""
+    for leaf in tree.leaves(values):
+        if leaf.dtype.kind == "f" and np.count_nonzero(np.isfinite(leaf)) < leaf.size:
+            index = tuple(np.argwhere(~np.isfinite(leaf))[0])
+            raise NonFiniteError(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")
+
+
+def _array(value: Any) -> np.ndarray:
+    try:
+        return np.asarray(to_numpy(value))
+    except ValueError:  # ragged
+        return np.array(None)
+
+
+def _range(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """None if the dtype allows nothing else. A float's range leaves out the infinities."""
+    if not isinstance(space, Box):
+        counts, start = choices(space)
+        return start, start + counts - 1
+    if space.dtype == bool:
+        return None
+    limits: Any = np.finfo(space.dtype) if space.dtype.kind == "f" else np.iinfo(space.dtype)
+    low, high = np.maximum(space.low, limits.min), np.minimum(space.high, limits.max)
+    return None if (low == limits.min).all() and (high == limits.max).all() else (low, high)

@@ -1,0 +1,34 @@
+"""EnvPool's batched envs."""
+
+import warnings
+from typing import Any
+
+from longrein.envs.gym_env import GymEnv
+from longrein.errors import ConfigError
+
+
+class EnvPool(GymEnv):
+    """`id` is one of EnvPool's, and `kwargs` go to `envpool.make`. It steps its envs in one thread unless told."""
+
+    extra = "envpool"
+
+    def __init__(self, *, batched: bool = True, **options: Any) -> None:
+        super().__init__(batched=batched, **options)
+        if not batched:
+            raise ConfigError("EnvPool's envs are always batched. Leave env.batched at true.")
+
+    def make_batched(self, count: int, seed: int) -> Any:
+        import envpool
+
+        if self.id not in envpool.list_all_envs():
+            raise ConfigError(f"EnvPool has no env {self.id}. envpool.list_all_envs() lists them.")
+        if taken := {"seed", "num_envs", "batch_size"} & set(self.kwargs):
+            raise ConfigError(f"The run sets EnvPool's {min(taken)} itself. Leave env.kwargs.{min(taken)} out.")
+        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            env = envpool.make_gymnasium(self.id, num_envs=count, seed=seed, **{"num_threads": 1} | limit | self.kwargs)
+        return self._wrapped(env, self.wrappers)
+
+    def modules(self) -> list[str]:
+        return []

@@ -1,0 +1,73 @@
+"""From an env's id to its spec, and from a failure to make it to a message."""
+
+import functools
+import importlib
+import traceback
+import warnings
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from longrein.errors import ConfigError, missing_extra
+
+_REGISTRARS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "MinAtar/": "longrein.envs.minatar"}
+_EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "ale_py": "atari", "opencv": "atari"}
+_EXTRAS |= {name: name for name in ("minigrid", "minatar", "envpool")}
+
+
+def find(id: str) -> EnvSpec:
+    """A registered id, or else a class or a factory in the module."""
+    module, _, name = id.rpartition(":")
+    for registrar in [module, *(value for key, value in _REGISTRARS.items() if name.startswith(key))]:
+        if registrar:
+            importlib.import_module(registrar)
+    if module and name not in gymnasium.registry and callable(getattr(importlib.import_module(module), name, None)):
+        return EnvSpec(name, id)
+    return gymnasium.spec(name)
+
+
+def explain(id: str, error: Exception) -> ConfigError:
+    if isinstance(error, ConfigError):
+        return error
+    if isinstance(error, (ImportError, gymnasium.error.DependencyNotInstalled)):
+        for package, extra in _EXTRAS.items():
+            if package in str(error).lower():
+                return ConfigError(missing_extra(f"env.id={id}", extra))
+    if isinstance(error, (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv)):
+        advice = "For an env of your own, write env.id=module:Name, with its class or its registered id."
+        return ConfigError(f"env.id={id} is unknown. {str(error).rstrip('. ')}. {advice}".replace("?.", "?"))
+    cause = str(error).split(" was raised from the environment creator")[0]
+    if "VectorEnv" in cause and "gymnasium.Env" in cause:
+        return ConfigError(f"env.id={id} is a batched env. Set env.batched=true.")
+    frame = traceback.extract_tb(
+        (error.__context__ if cause != str(error) and error.__context__ else error).__traceback__
+    )[-1]
+    return ConfigError(
+        f"env.id={id} could not be made: {type(error).__name__}{f': {cause}' * bool(cause)}, at {frame.filename}:"
+        f"{frame.lineno} ({frame.line}). Check env.id, env.kwargs and env.wrappers."
+    )
+
+
+def call_with_tuples_if_need_be(function: Any, *leading: Any, **arguments: Any) -> Any:
+    """YAML has only lists, and some of Gymnasium's wrappers insist on a tuple."""
+    try:
+        return function(*leading, **arguments)
+    except (AssertionError, TypeError, ValueError):
+        if not (tuples := {name: tuple(value) for name, value in arguments.items() if isinstance(value, list)}):
+            raise
+        return function(*leading, **arguments | tuples)
+
+
+@functools.cache
+def hush(entry_point: str) -> None:
+    """Simulators print the same lines for every env that is made, and each evaluation makes many."""
+    if entry_point.startswith("ale_py"):
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    elif entry_point.startswith("gymnasium.envs.mujoco"):
+        import mujoco
+
+        if mujoco.get_mju_user_warning() is None:  # What Gymnasium's own models use is not the user's to fix.
+            mujoco.set_mju_user_warning(lambda text: "is deprecated" in text or warnings.warn(text, stacklevel=1))

@@ -1,0 +1,18 @@
+"""MinAtar. Importing this module registers its envs."""
+
+from typing import Any
+
+import gymnasium
+from minatar.gym import register_envs
+
+if "MinAtar/Breakout-v1" not in gymnasium.registry:
+    register_envs()
+
+
+class FreshStart(gymnasium.Wrapper):
+    """MinAtar's sticky action outlasts a seeded reset, and a replay could not bring it back."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self.get_wrapper_attr("game").last_action = 0
+        return super().reset(seed=seed, options=options)

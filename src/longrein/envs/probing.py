@@ -1,0 +1,89 @@
+"""A short trial of whether two instances of an env disturb each other."""
+
+import contextlib
+import os
+import random
+import select
+import signal
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from longrein.envs.gym_env import GymEnv
+from longrein.envs.vector import VectorEnv, as_bytes
+
+_STEPS, _PATIENCE_SECONDS = 6, 3
+_KNOWN_TO_BE_SOUND = ("gymnasium.", "ale_py.", "minigrid.", "minatar.")
+
+
+def trouble_in_one_process(recipe: GymEnv) -> str | None:
+    """`second` if a second instance cannot be made, and `shared` if it changes what the first one does. The trial runs
+    in a fork, so that an env which hangs or dies in it leaves no trace. None also if nothing could be told."""
+    if recipe.batched or f"{recipe.modules()[-1]}.".startswith(_KNOWN_TO_BE_SOUND):
+        return None
+    reader, writer = os.pipe()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a fork among threads
+        if not (child := os.fork()):
+            try:
+                os.setsid()
+                signal.alarm(10 * _PATIENCE_SECONDS)  # in case this process's parent is killed
+                for stream in (1, 2):
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+                os.write(writer, (_trial(recipe) or "none").encode())
+            finally:
+                os._exit(0)
+    os.close(writer)
+    try:
+        verdict = os.read(reader, 16).decode() if select.select([reader], [], [], _PATIENCE_SECONDS)[0] else ""
+        return verdict if verdict in ("second", "shared") else None
+    finally:
+        os.close(reader)
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+
+
+def _trial(recipe: GymEnv) -> str | None:
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(contextlib.closing(recipe.vector([0], workers=0)))
+        try:
+            second = stack.enter_context(contextlib.closing(recipe.vector([1], workers=0)))
+        except Exception:
+            return "second"
+        other = _player(second, 1)
+        alone, again, disturbed, after = (_trace(first, between) for between in (None, None, other, None))
+        return "shared" if alone == again == after != disturbed else None
+
+
+def _player(envs: VectorEnv, seed: int) -> Callable[[], tuple[Any, ...]]:
+    """Each call takes a step, or begins an episode."""
+    spaces, rng = envs.spaces(), np.random.default_rng(seed)
+    shown: list[Any] = []
+
+    def play() -> tuple[Any, ...]:
+        if not shown:
+            shown.append(envs.reset([seed]))
+            return (as_bytes(shown[0], 0).tobytes(),)
+        actions = spaces.actions
+        outcome = envs.step(actions.to_env(actions.to_stored(actions.uniform(rng, 1, spaces.legal(shown[0])))))
+        shown[:] = [] if outcome.terminated[0] or outcome.truncated[0] else [outcome.next_observation]
+        return as_bytes(outcome.next_observation, 0).tobytes(), outcome.reward[0], not shown
+
+    return play
+
+
+def _trace(envs: VectorEnv, between: Callable[[], Any] | None) -> list[Any]:
+    """Global generators are shared by design, so the other instance's draws are taken back."""
+    play, trace = _player(envs, 0), []
+    for _ in range(_STEPS):
+        trace.append(play())
+        if between:
+            generators = random.getstate(), np.random.get_state()
+            between()
+            random.setstate(generators[0])
+            np.random.set_state(generators[1])
+    return trace

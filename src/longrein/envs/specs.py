@@ -1,0 +1,108 @@
+"""An env's spec as a dataset records it, and how two differ."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+
+from longrein.core.ranges import from_recipe
+from longrein.envs import finding
+from longrein.envs.gym_env import GymEnv
+from longrein.store.differences import text
+
+_TIME_LIMIT = "gymnasium.wrappers:TimeLimit"
+
+
+def recoverable(recipe: GymEnv) -> EnvSpec | None:
+    """One from which `gymnasium.make` gives the env again, if there is one that can be written as JSON."""
+    if recipe.batched:
+        return None
+    spec = recipe.spec()
+    if not recipe.exclusive:  # The env may come with wrappers of its own.
+        with closing(GymEnv(id=recipe.id, kwargs=recipe.kwargs).make()) as bare:
+            spec = bare.spec or spec
+    wrappers = [
+        WrapperSpec(each.func.__name__, _path(each.func), each.keywords) for each in map(from_recipe, recipe.wrappers)
+    ]
+    if recipe.max_episode_steps:
+        wrappers.append(WrapperSpec("TimeLimit", _TIME_LIMIT, {"max_episode_steps": recipe.max_episode_steps}))
+    spec = dataclasses.replace(
+        spec,
+        entry_point=_path(spec.entry_point),
+        vector_entry_point=None,
+        kwargs=spec.kwargs | recipe.kwargs,
+        max_episode_steps=None if recipe.max_episode_steps else spec.max_episode_steps,
+        additional_wrappers=(*spec.additional_wrappers, *wrappers),
+    )
+    try:
+        spec.to_json()
+    except (TypeError, ValueError):
+        return None
+    return None if "<" in str(spec.entry_point) else spec
+
+
+def settings_of(spec: str) -> dict[str, Any]:
+    """A recorded spec as the keys of an env's config."""
+    data = json.loads(spec)
+    wrappers = [
+        {"_target_": each["entry_point"], **(each["kwargs"] or {})} for each in data.get("additional_wrappers", ())
+    ]
+    limit = data.get("max_episode_steps")
+    if wrappers and wrappers[-1]["_target_"] == _TIME_LIMIT:
+        limit = wrappers.pop()["max_episode_steps"]
+    return {"id": data["id"], "kwargs": data.get("kwargs") or {}, "wrappers": wrappers, "max_episode_steps": limit}
+
+
+def differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:
+    """Between two envs' configs, with what the id's registration supplies."""
+    names = [settings["id"].rpartition(":")[2] for settings in (theirs, ours)]
+    if names[0] != names[1]:
+        yield f"{theirs['id']}, not {ours['id']}"
+        return
+    registered = _registered(ours["id"])
+    first, second = (_effective(settings, registered) for settings in (theirs, ours))
+    for key in {**first, **second}:
+        if first.get(key, "unset") != second.get(key, "unset"):
+            yield f"{key}={first.get(key, 'unset')}, not {second.get(key, 'unset')}"
+
+
+def overrides_for(settings: Mapping[str, Any], kept: list[str] | None) -> list[str]:
+    """What chooses that env. With `kept`, only those parts of its observation are left."""
+    registered = _registered(settings["id"])
+    given = _effective(settings, registered).items() - _effective({}, registered).items()
+    wrappers = list(settings["wrappers"])
+    wrappers += [{"_target_": "gymnasium.wrappers.FilterObservation", "filter_keys": kept}] * bool(kept)
+    changes = [f"{key}={value}" for key, value in sorted(given) if key != "env.wrappers"]
+    return [
+        "env=gym",
+        f"env.id={settings['id']}",
+        *changes,
+        *[f"env.wrappers={text(_dotted(wrappers))}"] * bool(wrappers),
+    ]
+
+
+def _effective(settings: Mapping[str, Any], registered: EnvSpec) -> dict[str, str]:
+    kwargs = registered.kwargs | (settings.get("kwargs") or {})
+    values = {f"env.kwargs.{key}": text(value) for key, value in kwargs.items() if key != "render_mode"}
+    names = [each["_target_"].rpartition(".")[2] for each in _dotted(settings.get("wrappers", ()))]
+    limit = settings.get("max_episode_steps") or registered.max_episode_steps
+    return values | {"env.max_episode_steps": text(limit), "env.wrappers": text(names)}
+
+
+def _dotted(wrappers: Any) -> list[dict[str, Any]]:
+    mappings = [{"_target_": each} if isinstance(each, str) else each for each in wrappers]
+    return [each | {"_target_": each["_target_"].replace(":", ".")} for each in mappings]
+
+
+def _registered(id: str) -> EnvSpec:
+    try:
+        return finding.find(id.rpartition(":")[2])  # A stranger's file must not name a module to import.
+    except Exception:
+        return EnvSpec("Unregistered")
+
+
+def _path(maker: Any) -> str:
+    return maker if isinstance(maker, str) else f"{maker.__module__}:{getattr(maker, '__qualname__', '<unnamed>')}"

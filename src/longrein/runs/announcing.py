@@ -1,0 +1,38 @@
+"""What a finished run prints."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from longrein.evaluation import manner
+from longrein.store.directory import RunDirectory
+from longrein.tables import printable
+
+log = logging.getLogger(__name__)
+
+
+def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]:
+    settings = directory.config()["eval"]
+    if summary["eval_return"] is not None:
+        spread = f"standard deviation {summary['eval_return_std']:.2f}"
+        episodes = f"mean of {settings['episodes']} {manner(settings)}"
+        result = f"{summary['eval_return']:.2f} (final policy; {episodes}, {spread})"
+    elif summary["train_return"] is not None:
+        result = (
+            f"{summary['train_return']:.2f} (the last training episodes, with exploration; there was no evaluation)"
+        )
+    else:
+        result = "none: there was no evaluation, and no training episode ended"
+    measures = ", ".join(f"{printable(name)} {summary[name]:.4g}" for name in summary.get("measures", ()))
+    lines = [
+        f"Finished {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['train_seconds']:,.1f} s.",
+        f"  Return   {result}",
+        *[f"  Also     {measures}"] * bool(measures),
+        *(f"  Ended    early: {cause}" for cause in filter(None, [summary.get("ended_because")])),
+        *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
+        f"  Results  {directory.path}",
+    ]
+    log.debug("\n".join(lines))
+    with suppress(OSError):
+        print("\n".join(lines), flush=True)
+    return summary

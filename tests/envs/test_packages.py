@@ -1,0 +1,41 @@
+"""Other people's envs, from their real packages."""
+
+import pytest
+from helpers import assert_resumes_exactly, cli, small
+
+import longrein
+
+PACKAGES = {
+    "highway-env": ("dqn", "env=gym env.id=highway_env:highway-fast-v0 env.max_episode_steps=3"),
+    "PointMaze": ("sac", "env=gym env.id=gymnasium_robotics:PointMaze_UMaze-v3 env.max_episode_steps=20"),
+    "POPGym": ("ppo", "env=gym env.id=popgym:popgym-RepeatPreviousEasy-v0"),
+    "dm-control": ("td3", "env=gym env.id=shimmy:dm_control/cartpole-balance-v0 env.max_episode_steps=20"),
+    "MinAtar": ("dqn", "env=minatar env.reseed_every=5"),
+    "EnvPool": ("ppo", "env=envpool"),
+    "EnvPool's MuJoCo": ("sac", "env=envpool env.id=Hopper-v4"),
+    "Gymnasium's vector env": ("ppo", "env=cartpole env.batched=true"),
+    "ALE's vector env": ("a2c", "env=atari env.batched=true eval.max_steps=5"),
+    "Taxi": ("dqn", "env=gym env.id=Taxi-v4 env.action_mask=true env.max_episode_steps=20"),
+}
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_it_trains_resumes_exactly_and_evaluates(name):
+    agent, env = PACKAGES[name]
+    assert_resumes_exactly(*small(agent, steps=40), *env.split(), stop=28)
+    result = cli("eval", "run")
+    assert result.code == 0 and ("success" in result.out) == (name == "PointMaze")
+
+
+def test_ales_vector_env_gives_the_games_own_scores():
+    source = longrein.build([*small("dqn"), "env=atari", "env.id=ALE/SpaceInvaders-v5", "env.batched=true"]).source
+    while not (step := source.step()).reward.any():
+        pass
+    assert step.env_reward.max() >= 5 and source.context.spaces.frame_stack == 4
+
+
+def test_envpool_follows_the_seed():
+    first, again, other = (
+        longrein.build(["env=envpool", f"seed={seed}"]).source.observation.tolist() for seed in (0, 0, 1)
+    )
+    assert first == again != other
