@@ -103,6 +103,13 @@ def test_each_change_of_that_page_learns_compiles_or_says_why_and_resumes(number
     assert RunDirectory("run").summary()["eval_return"] > 0.9
 
 
+@pytest.mark.usefixtures("_files")
+def test_the_example_env_is_solved_and_measured():
+    command, evaluation, *_ = commands(ROOT / "docs/your_env.md")
+    assert "eval_success 1, eval_long_return 1, eval_long_place 12" in cli(*command).out
+    assert "Length  15.0" in cli(*evaluation).out
+
+
 def test_the_python_examples_run():
     names = {}
     for page in PAGES:

@@ -222,8 +222,9 @@ class Simulator(Quiz):
     def pay(self, action):
         if self.fate and self.time == 8:
             Path("fated").touch()
-            time.sleep(100) if self.fate == "hang" and not Path("mended").exists() else None
-            os._exit(1) if self.fate == "die" else None
+            if self.fate == "die":
+                os._exit(1)
+            time.sleep(0 if Path("mended").exists() else 100)
         return super().pay(action)
 
     def close(self):
@@ -246,9 +247,8 @@ class Doors(gymnasium.Env):
         self.open[[self.np_random.integers(2), 2 + self.np_random.integers(2)]] = True
         self.open &= not (ended or self.stuck)
         shown, mask = np.float32([self.time / 4]), self.open.astype(np.int8)
-        return {"shown": shown, "action_mask": mask} if self.way == "observation" else shown, {
-            "action_mask": mask
-        } if self.way == "info" else {}
+        info = {"action_mask": mask} if self.way == "info" else {}
+        return {"shown": shown, "action_mask": mask} if self.way == "observation" else shown, info
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

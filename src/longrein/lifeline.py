@@ -1,10 +1,13 @@
-"""Ending with the process that started this one, also if that is killed."""
+"""Leaving no process behind: ending with the one that started this one, and letting forks be ended."""
 
+import functools
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable
+
+from longrein.errors import STOP_SIGNALS
 
 VARIABLE = "LONGREIN_SUPERVISOR"  # holds the id of the launcher's process, in the environment of its runs
 _PATIENCE_SECONDS = 10
@@ -31,3 +34,24 @@ def stop_with_the_supervisor() -> None:
 
     if parent := os.environ.pop(VARIABLE, None):
         when_gone(int(parent), end)
+
+
+@functools.cache
+def keep_forks_mortal() -> None:
+    """A simulator that an env forks must not inherit our handlers, or it could not be terminated. The signals wait
+    during the fork, since one that came before the child had put its handlers back would be lost."""
+    masks: dict[int, set[int]] = {}
+
+    def before() -> None:
+        masks[threading.get_ident()] = {*signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)}
+
+    def in_parent() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(threading.get_ident()))
+
+    def in_child() -> None:
+        for number in STOP_SIGNALS:
+            if getattr(signal.getsignal(number), "__module__", "").startswith("longrein."):
+                signal.signal(number, signal.SIG_DFL)
+        in_parent()
+
+    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)

@@ -149,7 +149,7 @@ def test_a_damaged_dataset_is_refused_with_the_cause(harm, message, monkeypatch)
 
 def test_other_spaces_are_refused(experience):
     result = cli("train", "agent=iql", f"dataset={experience(*probe('Noise', action='discrete'))}")
-    assert result.code == 2 and "probes:Noise-v0: choose that env" in result.err
+    assert result.code == 2 and "env.id=probes:Noise-v0 env.kwargs.action=discrete" in result.err
 
 
 def test_an_on_policy_run_points_to_collect():

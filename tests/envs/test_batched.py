@@ -80,7 +80,7 @@ def test_a_row_that_is_far_ahead_leaves_out_whole_episodes(monkeypatch):
         ([*world("walks"), "env.max_episode_steps=2"], "max_episode_steps"),
         ([*world("walks"), "env.workers=2"], "Fix: env.workers=0"),
         ([*world("walks"), "env.wrappers=[gymnasium.wrappers.vector.NormalizeReward]"], "learns statistics"),
-        ([*world("TensorWalks", num_envs=2), "env.batched=false"], "Set env.batched=true"),
+        ([*world("TensorWalks", num_envs=2), "env.batched=false"], "set env.batched=true"),
     ],
 )
 def test_refusals(env, message):
@@ -94,6 +94,7 @@ def test_past_its_limit_a_batched_env_is_not_replayed():
         *world("walks"),
         *BATCHED,
         "env.reseed_every=1",
+        "exploration.epsilon=0.5",
         "buffer.warmup=1e6",
         "log.every=600",
     ]

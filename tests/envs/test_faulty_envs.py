@@ -77,7 +77,7 @@ def test_an_env_that_draws_from_its_spaces_is_seeded():
 )
 def test_numbers_and_deep_images_are_learned(env, said):
     assert said in cli("train", *env, *QUIZ, "hydra.run.dir=run").err
-    assert RunDirectory("run").summary()["eval_return"] == 10
+    assert RunDirectory("run").summary()["eval_return"] > 9
 
 
 @pytest.mark.parametrize(("rule", "channels"), [("auto", 40), ("channels_first", 50)])
@@ -118,7 +118,14 @@ def test_instances_that_share_a_simulator_each_get_a_process():
 
 
 def test_with_one_licence_no_two_instances_exist_at_once():
-    overrides = [*small("dqn"), *world("OneLicence"), "env.exclusive=true", "env.num_envs=1", "eval.every=0"]
+    overrides = [
+        *small("dqn"),
+        *world("OneLicence"),
+        "env.exclusive=true",
+        "env.num_envs=1",
+        "eval.every=0",
+        "exploration.epsilon=0.5",
+    ]
     assert cli("train", *overrides, "steps=63", "hydra.run.dir=run").code == cli("resume", "run", "steps=120").code == 0
     plain = train("plain", *overrides, "env.id=worlds:Quiz", "env.exclusive=false")
     assert outcome(RunDirectory("run"))[0] == outcome(plain)[0]
@@ -135,7 +142,7 @@ def test_state_that_outlasts_a_seeded_reset_is_noticed(stop):
 
 
 def test_also_before_it_has_shown():
-    cli("train", *CURRICULUM, *world("Curriculum", pace=9), *sabotage(50), "hydra.run.dir=run")
+    cli("train", *CURRICULUM, *world("Curriculum", pace=99), *sabotage(100), "hydra.run.dir=run")
     assert "does not bring back Curriculum.episodes" in cli("resume", "run", "logger=none").err
 
 

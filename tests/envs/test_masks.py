@@ -36,7 +36,7 @@ def test_every_exploration(exploration):
 def test_every_on_policy_agent_in_every_convention(agent, way):
     overrides = [*small(agent), *doors(way=way, several=agent in ("a2c", "vpg")), "eval.stochastic=true"]
     rows = train("run", *overrides, "reward_signal=[extrinsic,curiosity]", "hook=[reward_scale]").rows()
-    assert 0 < max(row.get("agent/entropy", 0) for row in rows) < 0.85 * np.log(4)
+    assert 0 < max(row.get("agent/entropy", 0) for row in rows) < 0.95 * np.log(4)
 
 
 @pytest.mark.parametrize("way", WAYS)

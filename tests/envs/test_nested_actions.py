@@ -60,7 +60,7 @@ def test_mixed_actions_are_refused_elsewhere():
 
 def test_the_mixed_distribution_agrees_with_pytorch():
     mixed = Mixed(context(action=worlds.Controls("mixed").action_space).spaces.actions, -0.5)
-    output, action = torch.randn(3, 5), torch.tensor([[0, 1, 0.3], [1, 1, -2], [1, 0, 0]])
+    output, action = torch.linspace(-1, 2, 15).sin().view(3, 5), torch.tensor([[0, 1, 0.3], [1, 1, -2], [1, 0, 0]])
     parts = [
         *(distributions.Categorical(logits=output[:, n : n + 2]) for n in (0, 2)),
         distributions.Normal(output[:, 4], np.exp(-0.5)),
@@ -69,5 +69,5 @@ def test_the_mixed_distribution_agrees_with_pytorch():
     torch.testing.assert_close(mixed.evaluate(output, action), (expected, sum(part.entropy() for part in parts)))
     samples = mixed.sample(mixed.describe(output[:1]).detach().numpy().repeat(9000, 0), np.random.default_rng(0))
     assert [*samples.mean(0), samples[:, 2].std()] == pytest.approx(
-        [parts[0].probs[0, 1], parts[1].probs[0, 1], output[0, 4], np.exp(-0.5)], abs=0.03
+        [*(part.probs[0, 1].item() for part in parts[:2]), output[0, 4].item(), np.exp(-0.5)], abs=0.03
     )

@@ -36,7 +36,7 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
     for key, idle in _IDLE_WITHOUT_EPISODES.items() if not evaluation["episodes"] else ():
         if evaluation[key] != idle:
             yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
-    for name, changes in evaluation["envs"].items():
+    for name, changes in (evaluation["envs"] or {}).items():
         section = {key: value for key, value in (env | changes).items() if key != "_target_"}
         values, problems = schema.validate(schema.locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
         changes |= {key: values[key] for key in changes if key in values}

@@ -38,8 +38,8 @@ def explain(id: str, error: Exception) -> ConfigError:
         advice = "For an env of your own, write env.id=module:Name, with its class or its registered id."
         return ConfigError(f"env.id={id} is unknown. {str(error).rstrip('. ')}. {advice}".replace("?.", "?"))
     cause = str(error).split(" was raised from the environment creator")[0]
-    if "VectorEnv" in cause and "gymnasium.Env" in cause:
-        return ConfigError(f"env.id={id} is a batched env. Set env.batched=true.")
+    if "must inherit from the gymnasium.Env" in cause or "'num_envs'" in cause:
+        return ConfigError(f"env.id={id} is no plain gymnasium.Env. For a batched env, set env.batched=true.")
     frame = traceback.extract_tb(
         (error.__context__ if cause != str(error) and error.__context__ else error).__traceback__
     )[-1]

@@ -12,6 +12,7 @@ from longrein.store import user_code
 
 _PLAIN = (type(None), bool, int, float, str, np.generic, np.ndarray, np.random.Generator)
 _NO_STATE = (gymnasium.Space, gymnasium.envs.registration.EnvSpec, np.dtype, type)
+_SPACES = ("action_space", "observation_space", "single_action_space", "single_observation_space")
 _OF_EVERY_WRAPPER = ("env", "_metadata", "_cached_spec", "_saved_kwargs")
 
 
@@ -23,6 +24,9 @@ class Layers:
         self._layers = [env]
         while isinstance(self._layers[-1], (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)):
             self._layers.append(self._layers[-1].env)
+        for name in _SPACES:  # A class's space would draw for all its instances at once.
+            if isinstance(space := getattr(type(self._layers[-1]), name, None), gymnasium.Space):
+                vars(self._layers[-1]).setdefault(name, copy.deepcopy(space))
         self.complete = _saves_itself(self._layers[-1])
         self._spaces = list({id(space): space for layer in self._layers for space in _spaces_of(layer)}.values())
 
@@ -98,8 +102,7 @@ def _saves_itself(layer: Any) -> bool:
 
 
 def _spaces_of(layer: Any) -> list[gymnasium.Space]:
-    names = ("action_space", "observation_space", "single_action_space", "single_observation_space")
-    return [space for name in names if isinstance(space := getattr(layer, name, None), gymnasium.Space)]
+    return [space for name in _SPACES if isinstance(space := getattr(layer, name, None), gymnasium.Space)]
 
 
 def _is_plain(value: Any) -> bool:

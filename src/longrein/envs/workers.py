@@ -176,7 +176,7 @@ def _take_no_notice_of_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    os.register_at_fork(after_in_child=lambda: [signal.signal(number, signal.SIG_DFL) for number in STOP_SIGNALS])
+    lifeline.keep_forks_mortal()
 
 
 def _end_group(delay: float = 0) -> None:

@@ -1,6 +1,5 @@
 """Ctrl-C, SIGTERM and SIGUSR2 as a flag, to be acted on when it is safe."""
 
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from longrein import lifeline
 from longrein.errors import STOP_SIGNALS, Interrupted
 
 
@@ -17,10 +17,11 @@ class StopSignals:
     def __init__(self) -> None:
         self.received: int | None = None
         self._before: dict[int, Any] = {}
-        self._at_once, self._process = False, os.getpid()
+        self._at_once = False
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
+            lifeline.keep_forks_mortal()
             self._before = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
         return self
 
@@ -43,9 +44,6 @@ class StopSignals:
             raise Interrupted(self.received)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if os.getpid() != self._process:  # a simulator that an env forked, which must stay mortal
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
         if number == signal.SIGINT and self.received:
             raise KeyboardInterrupt
         self.received = self.received or number
