@@ -24,9 +24,7 @@ class Layers:
         self._layers = [env]
         while isinstance(self._layers[-1], (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)):
             self._layers.append(self._layers[-1].env)
-        for name in _SPACES:  # A class's space would draw for all its instances at once.
-            if isinstance(space := getattr(type(self._layers[-1]), name, None), gymnasium.Space):
-                vars(self._layers[-1]).setdefault(name, copy.deepcopy(space))
+        _own_its_spaces(self._layers[-1])
         self.complete = _saves_itself(self._layers[-1])
         self._spaces = list({id(space): space for layer in self._layers for space in _spaces_of(layer)}.values())
 
@@ -99,6 +97,14 @@ class Layers:
 def _saves_itself(layer: Any) -> bool:
     """Not through a wrapper's `__getattr__`."""
     return all(inspect.getattr_static(layer, name, None) for name in ("state_dict", "load_state_dict"))
+
+
+def _own_its_spaces(env: Any) -> None:
+    """A space that belongs to the class or the module would draw for all instances at once."""
+    for name in _SPACES:
+        if isinstance(space := inspect.getattr_static(env, name, None), gymnasium.Space):
+            holders = [name, *(other for other, value in vars(env).items() if value is space)]
+            vars(env).update(dict.fromkeys(holders, copy.deepcopy(space)))
 
 
 def _spaces_of(layer: Any) -> list[gymnasium.Space]:
