@@ -232,7 +232,7 @@ class Simulator(Quiz):
 
 
 class Doors(gymnasium.Env):
-    """Some of four doors are locked, and the higher an open one, the more it pays. The last observation has no open door."""
+    """Some of four doors are locked, and a higher one pays more. The last observation has none open."""
 
     def __init__(self, way="info", several=False, stuck=False):
         self.way, self.stuck = way, stuck

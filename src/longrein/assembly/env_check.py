@@ -1,5 +1,7 @@
 """The part of the check that concerns the env and its evaluation."""
 
+import functools
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -55,21 +57,31 @@ def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Pro
     training = 0 if config["dataset"] else 1 if recipe.batched else recipe.num_envs
     at_once = training + bool(evaluation["episodes"] and 0 < evaluation["every"] < config["steps"])
     alone = ("env.num_envs=1",) * (training > 1) + ("eval.every=0",)
+    if recipe.exclusive and at_once < 2:
+        return
+    match _trouble(json.dumps(config["env"])):
+        case None:
+            pass
+        case "second":
+            yield Problem(f"A second {recipe.id} cannot be made while one is open.", ("env.exclusive=true", *alone))
+        case "shared":
+            cause = f"Two instances of {recipe.id} in one process disturb each other, so they share some state."
+            yield Problem(cause, ("env.exclusive=true", *("env.workers=0",) * bool(recipe.workers)))
+        case error:
+            cause = f"A second {recipe.id} cannot be made while one is open, even in another process: {error}."
+            yield Problem(cause, alone)
+
+
+@functools.cache  # The runs of a sweep mostly share their env.
+def _trouble(env: str) -> str | None:
+    recipe = make_env({"env": json.loads(env)})
     if not recipe.exclusive:
-        match probing.trouble_in_one_process(recipe):
-            case "second":
-                yield Problem(f"A second {recipe.id} cannot be made while one is open.", ("env.exclusive=true", *alone))
-            case "shared":
-                cause = f"Two instances of {recipe.id} in one process disturb each other, so they share some state."
-                yield Problem(cause, ("env.exclusive=true", *("env.workers=0",) * bool(recipe.workers)))
-    elif at_once > 1:
-        try:
-            with closing(recipe.vector([0])), closing(recipe.vector([1])):
-                pass
-        except LongreinError as error:
-            yield Problem(
-                f"A second {recipe.id} cannot be made while one is open, even in another process: {error}.", alone
-            )
+        return probing.trouble_in_one_process(recipe)
+    try:
+        with closing(recipe.vector([0])), closing(recipe.vector([1])):
+            return None
+    except LongreinError as error:
+        return str(error)
 
 
 def require_same_spaces(spaces: Spaces, recipe: GymEnv) -> None:
