@@ -67,8 +67,8 @@ def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Pro
         case "shared":
             cause = f"Two instances of {recipe.id} in one process disturb each other, so they share some state."
             yield Problem(cause, ("env.exclusive=true", *("env.workers=0",) * bool(recipe.workers)))
-        case error:
-            cause = f"A second {recipe.id} cannot be made while one is open, even in another process: {error}."
+        case failure:
+            cause = f"A second {recipe.id} cannot be made while one is open, even in another process: {failure}."
             yield Problem(cause, alone)
 
 
