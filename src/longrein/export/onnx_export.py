@@ -71,7 +71,7 @@ class _Deployed(nn.Module):
             inputs["action"] = self.actions.to_agent(inputs["action"])
         if self._masked:
             shown = inputs["observation"] if self._windowed else inputs
-            shown[MASK] = shown[MASK] != 0
+            shown[MASK] = shown[MASK].bool()
         return self.actions.to_env(self.network(inputs))
 
 
