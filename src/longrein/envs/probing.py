@@ -55,8 +55,9 @@ def _trial(recipe: GymEnv) -> str | None:
         except Exception:
             return "second"
         other = _player(second, 1)
-        alone, again, disturbed, after = (_trace(first, between) for between in (None, None, other, None))
-        return "shared" if alone == again == after != disturbed else None
+        # Twice each, so that something which happens once in an env's life is not taken for a disturbance.
+        traces = [_trace(first, between) for between in (None, other, None, other, None)]
+        return "shared" if traces[0] == traces[2] == traces[4] not in (traces[1], traces[3]) else None
 
 
 def _player(envs: VectorEnv, seed: int) -> Callable[[], tuple[Any, ...]]:
