@@ -22,4 +22,4 @@ agent:
 
 preset:
   num_envs: 16
-  rollout: {length: 8}
+  rollout: {length: "${if_memory:16,8}"}

@@ -18,4 +18,4 @@ agent:
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
-  replay: {capacity: 100_000, batch_size: 64, train_every: 4}
+  replay: {capacity: 100_000, batch_size: "${if_memory:128,64}", train_every: 4}

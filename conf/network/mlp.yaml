@@ -3,3 +3,8 @@ _target_: longrein.networks.Network
 norm: none  # none, layer or batch
 dropout: 0.0
 encoder: auto  # auto, flat, cnn, impala, an import path, or a mapping with _target_
+# memory: none  # or gru, lstm
+# memory_size: 64
+# memory_inputs: [action]  # the previous action and reward: any of the two
+# memory_span: 16  # steps that gradients flow back through
+# burn_in: 8  # replayed steps that warm the memory up

@@ -17,7 +17,7 @@ class A2C(Agent):
 
     action_kinds = Component.action_kinds
     takes_masks = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
 

@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +15,11 @@ from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Step, Update
 from longrein.core.ranges import Recipe
 from longrein.core.tree import Tree
-from longrein.errors import ConfigError
+from longrein.errors import ConfigError, LongreinError
 from longrein.networks import Optimizer, Target
 from longrein.networks.encoder import flatten
 from longrein.networks.policy import Policy
+from longrein.networks.recurrent import TRAILING, Recurrent
 from longrein.networks.torch_optimizer import TorchOptimizer
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -48,6 +49,8 @@ class Agent(Component, ABC):
         self.updates = 0  # gradient steps before the current call of `learn`
         self._upkeep = Upkeep(self)
         self._last_added_loss = None
+        if context.sequences:
+            self._rebuild = context.pure(self._memories)
         if type(self).added_loss is not Agent.added_loss:
             self._last_added_loss = torch.zeros((), device=context.device)
 
@@ -86,7 +89,7 @@ class Agent(Component, ABC):
     def update(self, batch: Batch) -> Update:
         """Learn, and only then let the observation normalisation move."""
         self._upkeep.follow_edits()
-        result = self.learn(batch)
+        result = self.learn(self._recalled(batch) if self.context.sequences else batch)
         self.updates += result.gradient_steps
         self.logged.add(result.metrics)
         if self._last_added_loss is not None:
@@ -122,6 +125,19 @@ class Agent(Component, ABC):
 
     def _after_constructor(self) -> None:
         self._upkeep.finish_building()
+
+    def _recalled(self, batch: Batch) -> Batch:
+        """Observations come with the memory that they meet, so an update treats them as it would without."""
+        if batch.history is None:
+            raise LongreinError("network.memory needs batches with their history, which this buffer leaves out.")
+        own, *trailing = self._rebuild(batch)
+        batch = cast(Recurrent, self.policy.encoder).recalled(batch, own)
+        batch.next_observation.update({TRAILING: after for _, after, _ in trailing})
+        return batch
+
+    def _memories(self, batch: Batch) -> list[tuple[Tensor, Tensor, Tensor]]:
+        targets = [target.network for target, path in self._upkeep.trailed.items() if path == "policy.encoder"]
+        return [cast(Recurrent, encoder).memories(batch) for encoder in (self.policy.encoder, *targets)]
 
     def _optimizing(
         self,

@@ -32,7 +32,7 @@ class BC(Agent):
 
     action_kinds = Component.action_kinds
     takes_masks = True
-    offers = (Trait.OFF_POLICY, Trait.IMITATION)
+    offers = (Trait.OFF_POLICY, Trait.IMITATION, Trait.MEMORY)
     needs = (Trait.TRANSITIONS, Trait.DEMONSTRATIONS)
 
     def __init__(

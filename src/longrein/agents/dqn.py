@@ -15,6 +15,7 @@ from longrein.core.ranges import Activation, Count, Positive, Recipe, Scheduled,
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Encoder, Network, Policy
+from longrein.networks.recurrent import for_the_target
 
 
 class _QHead(nn.Module):
@@ -52,7 +53,14 @@ class DQN(Agent):
 
     action_kinds = ("discrete",)
     takes_masks = True
-    offers = (Trait.OFF_POLICY, Trait.ACTION_VALUES, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS)
+    offers = (
+        Trait.OFF_POLICY,
+        Trait.ACTION_VALUES,
+        Trait.PLAIN_LAYERS,
+        Trait.TD_ERRORS,
+        Trait.VALUE_HEADS,
+        Trait.MEMORY,
+    )
     needs = (Trait.TRANSITIONS,)
 
     def __init__(
@@ -90,9 +98,9 @@ class DQN(Agent):
         heads = self.context.heads
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         with torch.no_grad():
-            next_values = self.target_head(self.target_encoder(next_observation))
-            ranking = self.policy.values(next_observation) if self.double else heads.per_action(next_values)
-            best = self.policy.encoder.restrict(ranking, next_observation).argmax(-1)
+            next_values = self.target_head(self.target_encoder(for_the_target(next_observation)))
+            ranking = self.policy.head(self.policy.encoder(next_observation)) if self.double else next_values
+            best = self.policy.encoder.restrict(heads.per_action(ranking), next_observation).argmax(-1)
             target = torch.addcmul(reward, discount, heads.at_action(next_values, best))  # [B, S]
 
         features = self.policy.encoder(observation)

@@ -1,5 +1,8 @@
 """Proximal Policy Optimization Algorithms (Schulman et al., 2017)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,7 +11,7 @@ from longrein.agents.base import Agent
 from longrein.core import tree
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
-from longrein.core.minibatches import minibatches
+from longrein.core.minibatches import batch_size_conflicts, minibatches
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.networks import Network
@@ -22,7 +25,7 @@ class PPO(Agent):
 
     action_kinds = Component.action_kinds
     takes_masks = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)
     transient = ("clip", "entropy_bonus")
 
@@ -58,11 +61,16 @@ class PPO(Agent):
         self.optimizer = self._optimizing({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.prepare, self.step = context.pure(self._prepare), context.pure(self._step)
 
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        return batch_size_conflicts(options, context)
+
     def learn(self, batch: Batch) -> Update:
         samples, old_log_prob = self.prepare(batch)
+        span = self.context.sequences.span if self.context.sequences else 1
         results = [
             self.step(samples, old_log_prob, rows, share, *self._for_added_loss(batch))
-            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs)
+            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span)
         ]
         metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
         return Update(metrics, gradient_steps=len(results))

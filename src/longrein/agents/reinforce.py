@@ -18,7 +18,7 @@ class Reinforce(Agent):
 
     action_kinds = Component.action_kinds
     takes_masks = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS)
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)
 
     def __init__(

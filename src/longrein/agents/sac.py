@@ -64,6 +64,7 @@ class SAC(Agent):
         Trait.PLAIN_LAYERS,
         Trait.TD_ERRORS,
         Trait.VALUE_HEADS,
+        Trait.MEMORY,
     )
     needs = (Trait.TRANSITIONS,)
 

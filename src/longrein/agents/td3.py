@@ -25,7 +25,7 @@ class TD3(Agent):
     """Noise is measured in half-ranges of the action. An image encoder learns from the critics alone."""
 
     action_kinds = ("continuous",)
-    offers = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS)
+    offers = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.TRANSITIONS,)
 
     def __init__(

@@ -15,6 +15,7 @@ from longrein.assembly.audit import audit
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
 from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.assembly.warm_start import WarmStart
+from longrein.buffers import Hindsight
 from longrein.compiler import compiled
 from longrein.core import randomness, tree
 from longrein.core.clock import Clock
@@ -25,6 +26,7 @@ from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
 from longrein.hooks import Hook
 from longrein.loop import Experiment
+from longrein.networks import Encoder, Network
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
 from longrein.sources.base import Source
@@ -40,6 +42,7 @@ def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
     env_spaces = env.spaces()
     context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=RestoredPolicy)
     context = replace(context, compile=_can_compile(config, device))
+    context = replace(context, goals=env.goals, sequences=Network.sequences(config["network"]))
     dataset = None
     if config["dataset"]:
         whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers
@@ -82,6 +85,11 @@ def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context
     experiment.agent._after_constructor()
     if config["buffer"].get("demonstrations") and config["buffer"]["demonstration_share"]:
         _add_demonstrations(experiment, config, context)
+    if isinstance(experiment.buffer, Hindsight):
+        parts = [part for owner in experiment.components().values() for part in vars(owner).values()]
+        for module in (module for part in parts if isinstance(part, torch.nn.Module) for module in part.modules()):
+            if isinstance(module, Encoder):
+                module.expect_relabelled_goals(context.spaces)
     take_as_built(experiment)
     audit(experiment.components())
     if context.compile:

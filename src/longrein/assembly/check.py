@@ -1,5 +1,6 @@
 """The one check before anything starts. It lists every problem, and returns the config in full."""
 
+import functools
 import importlib.util
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -56,7 +57,7 @@ def check(
     if env and "id" in env.options:
         with checker.noting():
             checker.problems += env_check.setting_problems(checker.result, agent)
-    context = checker.context(env)
+    context = checker.context(env, network)
 
     if agent and exploration and buffer:
         kind = context.spaces.actions.kind if context else None
@@ -93,6 +94,11 @@ def check_evaluation(config: dict[str, Any]) -> dict[str, Any]:
     if checker.problems:
         raise Refusal(checker.problems)
     return config | {key: checker.result[key] for key in ("env", "eval")}
+
+
+@functools.cache
+def _plain_network() -> dict[str, Any]:
+    return catalog.read("network", "mlp") | schema.validate(Network, {}, "", "")[0]
 
 
 class _Checker:
@@ -156,10 +162,12 @@ class _Checker:
         self.config = self.config | {"exploration": {"_target_": "longrein.exploration.NoExploration"}}
         self.config["groups"] = self.result["groups"] = self.config["groups"] | {"exploration": "none"}
 
-    def context(self, env: Part | None) -> Context | None:
+    def context(self, env: Part | None, network: Part | None) -> Context | None:
         with self.noting():
             if env and "id" in env.options:
-                return Context(env.cls(**env.options).spaces(), env.options["num_envs"], load_policy=RestoredPolicy)
+                recipe, sequences = env.cls(**env.options), Network.sequences(network.options if network else {})
+                known = {"load_policy": RestoredPolicy, "sequences": sequences, "goals": recipe.goals}
+                return Context(recipe.spaces(), env.options["num_envs"], **known)
         return None
 
     def options_together(self, part: Part, context: Context) -> None:
@@ -191,7 +199,7 @@ class _Checker:
         config = self.result
         if config["network"].get("norm") == "batch" and config["buffer"].get("batch_size") == 1:
             self.problems.append(Problem("network.norm=batch needs more than one row.", ("buffer.batch_size=256",)))
-        if config["network"] != catalog.read("network", "mlp") or config["agent"].get("optimizer"):
+        if config["network"] != _plain_network() or config["agent"].get("optimizer"):
             with self.noting():
                 make_agent(config, make_hooks(config["hook"], context)[1])
 

@@ -12,6 +12,10 @@ from longrein.core.traits import Trait
 
 _STAND_IN_AGENTS = ("ppo", "dqn", "td3", "sac")
 _DATA = (Trait.DATASET, Trait.DEMONSTRATIONS)
+_UNLESS_A_HOOK = {
+    Trait.RAW_OBSERVATIONS: lambda hook: hook.transforms_observations(),
+    Trait.RAW_REWARDS: lambda hook: hook.changes_rewards,
+}
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,18 @@ class Selection:
     @property
     def on_offer(self) -> set[Trait]:
         traits = {trait for part in self.parts for trait in part.cls.offers} | set(_DATA if self.dataset else ())
-        return traits if self.observer else traits | {Trait.RAW_OBSERVATIONS}
+        return traits | {trait for trait in _UNLESS_A_HOOK if not self.spoiler(trait)}
 
-    @property
-    def observer(self) -> Part | None:
-        """A hook that transforms observations."""
-        return next((part for part in self.listed if part.group == "hook" and part.cls.transforms_observations()), None)
+    def spoiler(self, trait: Trait) -> Part | None:
+        """A hook that takes the trait away."""
+        hooks = (part for part in self.listed if part.group == "hook")
+        return next((part for part in hooks if _UNLESS_A_HOOK[trait](part.cls)), None)
+
+    def lacking(self, trait: Trait) -> Part:
+        """The part that keeps a trait from being on offer."""
+        if trait in _UNLESS_A_HOOK:
+            return self.spoiler(trait) or self.agent
+        return {"buffer": self.buffer, "exploration": self.exploration}.get(trait.source, self.agent)
 
     def clashes(self) -> Iterator[tuple[Part, str]]:
         """Each clash, with the part that should give way. The agent does so only to env and dataset."""
@@ -80,8 +90,7 @@ class Selection:
                 yield part, f"{part} takes {kinds} actions, but the env's are {self.action_kind}."
             for trait in part.cls.needs:
                 if trait not in on_offer and trait not in _DATA:
-                    sources = {"buffer": self.buffer, "exploration": self.exploration, "hook": self.observer}
-                    other = sources.get(trait.source) or self.agent
+                    other = self.lacking(trait)
                     yield (
                         other if part is self.agent else part,
                         f"{part} needs {trait}, which rules out {other}.",
@@ -106,8 +115,10 @@ def conflicts(selection: Selection) -> list[Problem]:
 
     on_offer = repaired.on_offer
     for part in repaired.parts:
-        needs = [(None, trait) for trait in part.cls.needs if trait in _DATA]
-        for name, trait in [*needs, *part.cls.option_needs(part.options).items()]:
+        needs: list[tuple[str | None, Trait]] = [(None, trait) for trait in part.cls.needs if trait in _DATA]
+        for key, traits in part.cls.option_needs(part.options).items():
+            needs += [(key, trait) for trait in (traits if isinstance(traits, tuple) else [traits])]
+        for name, trait in needs:
             if trait in on_offer or part in dropped:
                 continue
             if trait in _DATA:
@@ -115,8 +126,7 @@ def conflicts(selection: Selection) -> list[Problem]:
                 problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH", *idle)))
             else:
                 key, default = f"{part.key}.{name}", schema.options_of(part.cls)[str(name)].default
-                other = {"buffer": repaired.buffer, "hook": repaired.observer}.get(trait.source) or repaired.agent
-                cause = f"{override(key, part.options[str(name)])} needs {trait}, which rules out {other}."
+                cause = f"{override(key, part.options[str(name)])} needs {trait}, which rules out {repaired.lacking(trait)}."
                 problems.append(Problem(cause, (override(key, default),)))
     return problems
 
@@ -130,7 +140,7 @@ def _repair(selection: Selection) -> Selection:
             names = [*_STAND_IN_AGENTS, *["iql", "bc"] * selection.dataset]
         else:
             usual = catalog.agent_choices(selection.agent.name).get(group)
-            names = sorted(catalog.options(group), key=lambda name: name != usual)
+            names = sorted(catalog.options(group), key=lambda name: (name != usual, name == "hindsight"))
         candidates = [replace(selection, **{group: Part.shipped(group, name)}) for name in names]  # type: ignore[arg-type]
         fitting = [candidate for candidate in candidates if not _blames(candidate, group)]
         selection = min(fitting, key=lambda candidate: len(list(candidate.clashes())), default=selection)

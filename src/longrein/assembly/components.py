@@ -19,6 +19,7 @@ from longrein.hooks import Hook, Hooks
 from longrein.networks import Policy
 from longrein.networks.actors import StochasticActor
 from longrein.networks.modes import MODAL, WhileLearning
+from longrein.networks.recurrent import Recurrent
 
 
 def instantiate(values: Mapping[str, Any], *leading: Any) -> Any:
@@ -54,6 +55,13 @@ def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Expl
                 f"{name} must learn with the very policy that acted, which rules out the {type(layer).__name__} "
                 "in its network. Use a layer norm instead."
             )
+    if isinstance(encoder := agent.policy.encoder, Recurrent) and encoder.own is not None:
+        for layer in encoder.own.switched():
+            if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
+                raise ConfigError(
+                    f"network.memory rules out the encoder's {type(layer).__name__}, since the memory must be "
+                    "rebuilt as it was when acting. Use a layer norm instead."
+                )
     return agent, exploration
 
 

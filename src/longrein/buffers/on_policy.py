@@ -15,10 +15,28 @@ from longrein.core.tree import Tree
 from longrein.errors import LongreinError
 
 
-class Rollout(Buffer):
+class _Fresh(Buffer):
+    """With memory, it also keeps what the policy remembered at each step."""
+
+    memory: np.ndarray | None = None
+
+    def add(self, step: Step) -> None:
+        storage = self.storage
+        if step.memory is not None:
+            if self.memory is None:
+                self.memory = np.zeros((storage.capacity, step.memory.shape[1]), np.float32)
+            self.memory[(storage.added + np.arange(len(step.memory))) % storage.capacity] = step.memory
+        storage.add(step)
+
+    def _trajectories(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
+        history = None if self.memory is None else self.storage.history(slots, self.memory[slots])
+        return self.storage.batch(slots, mask, **extras)._replace(fresh=True, history=history)
+
+
+class Rollout(_Fresh):
     """Yields `[num_envs, length]` steps each time that many have arrived."""
 
-    offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM, Trait.ONE_POLICY)
+    offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM, Trait.ONE_POLICY, Trait.HISTORIES)
 
     def __init__(self, context: Context, *, length: Count = 128) -> None:
         super().__init__(context, length * context.num_envs)
@@ -33,23 +51,23 @@ class Rollout(Buffer):
         return self.storage.capacity
 
     def add(self, step: Step) -> None:
-        self.storage.add(step)
+        super().add(step)
         self.upcoming = None if self.storage.added % self.storage.capacity else step.upcoming
 
     def batches(self) -> Iterator[Batch]:
         if self.upcoming is not None:
             upcoming, self.upcoming = self.upcoming, None
             slots = np.arange(self.storage.capacity).reshape(-1, self.storage.stride).T
-            yield self.storage.batch(slots, np.ones(slots.shape, bool), upcoming=upcoming)._replace(fresh=True)
+            yield self._trajectories(slots, np.ones(slots.shape, bool), upcoming=upcoming)
 
 
-class Episodes(Buffer):
+class Episodes(_Fresh):
     """Yields whole episodes, `episodes` or a multiple of that at a time, one to a row and padded at the end.
 
     With several envs, an episode that is under way during an update began under the policy before it.
     """
 
-    offers = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES)
+    offers = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.HISTORIES)
 
     def __init__(self, context: Context, *, episodes: Count = 4, capacity: Count = 100_000) -> None:
         super().__init__(context, capacity)
@@ -59,7 +77,7 @@ class Episodes(Buffer):
 
     def add(self, step: Step) -> None:
         self.waiting += self.index.completed(step, step.done, self.storage.added)
-        self.storage.add(step)
+        super().add(step)
         if min(self.index.starts + [start for start, _ in self.waiting]) < self.storage.oldest:
             raise LongreinError(
                 f"{self.episodes} whole episodes do not fit in buffer.capacity={self.storage.capacity} steps. "
@@ -72,4 +90,4 @@ class Episodes(Buffer):
             del self.waiting[:count]
             time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
             positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
-            yield self.storage.batch(positions % self.storage.capacity, time < lengths)._replace(fresh=True)
+            yield self._trajectories(positions % self.storage.capacity, time < lengths)

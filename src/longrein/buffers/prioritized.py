@@ -18,7 +18,8 @@ from longrein.errors import NonFiniteError
 
 class Prioritized(Replay):
     """Samples in proportion to `(|TD error| + epsilon) ** alpha`. A new step gets the largest priority
-    so far. Importance weights, with exponent `beta`, are scaled so that a batch's largest is 1."""
+    so far. Importance weights, with exponent `beta`, are scaled so that a batch's largest is 1. With memory, a
+    sequence's priority is the mean of its steps'."""
 
     needs = (Trait.TD_ERRORS,)
 
@@ -39,11 +40,15 @@ class Prioritized(Replay):
 
     def sample(self) -> Batch:
         self._enter_new_steps()
-        strata = (np.arange(self.batch_size) + self.rng.random(self.batch_size)) / self.batch_size
-        starts = self.tree.find(strata)
+        count, span = self.batch_size // self._span, self._span
+        starts = slots = self.tree.find((np.arange(count) + self.rng.random(count)) / count)
         priorities = self.tree.weights[starts]
+        if span > 1:  # The step that was drawn lies anywhere in its sequence.
+            starts = self.storage.along(starts, -self.rng.integers(span, size=count))
+            slots = self.storage.along(starts[:, None], np.arange(span)).ravel()
+            priorities = self.tree.weights[slots].reshape(count, span).mean(1).repeat(span)
         weight = ((priorities.min() / priorities) ** self.context.clock.read(self.beta)).astype(np.float32)
-        return self.storage.batch(*self.storage.windows(starts, self.n_step), weight=weight, slot=starts)
+        return self._batch_from(starts, weight=weight, slot=slots)
 
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
         assert batch.slot is not None and td_error is not None

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from longrein.buffers.base import Buffer
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch
+from longrein.core.experience import Batch, History
+from longrein.core.minibatches import batch_size_conflicts
 from longrein.core.ranges import Count, DatasetNames, Fraction, Natural
 from longrein.core.traits import Trait
 
@@ -22,8 +24,8 @@ class Replay(Buffer):
     `demonstrations` stay in a second buffer of the same class, which fills their share of each batch.
     """
 
-    offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE)
-    transient: ClassVar[tuple[str, ...]] = ("_shown_rows",)
+    offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES)
+    transient: ClassVar[tuple[str, ...]] = ("_shown_rows", "_span")
 
     _shown: "Replay | None" = None
 
@@ -44,7 +46,8 @@ class Replay(Buffer):
         self.batch_size, self.n_step = batch_size, n_step
         self.warmup, self.train_every, self.updates = warmup, train_every, updates
         self.rounds = 0
-        self._shown_rows = round(demonstration_share * batch_size) if demonstrations else 0
+        self._span = context.sequences.span if context.sequences else 1
+        self._shown_rows = round(demonstration_share * batch_size / self._span) * self._span if demonstrations else 0
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
@@ -54,9 +57,11 @@ class Replay(Buffer):
         share, size = options.get("demonstration_share", _HALF), options.get("batch_size", 256)
         if share != _HALF and not options.get("demonstrations"):
             return [("demonstration_share needs demonstrations", {"demonstrations": "PATH"})]
-        if options.get("demonstrations") and share and not round(share * size):
-            return [(f"a share of {share} is not one row in a batch of {size}", {"demonstration_share": _HALF})]
-        return []
+        span, unit = (context.sequences.span, "sequence") if context.sequences else (1, "row")
+        if options.get("demonstrations") and share and not round(share * size / span):
+            fix = {"batch_size": 4 * span} if share == _HALF else {"demonstration_share": _HALF}
+            return [(f"a share of {share} is not one {unit} in a batch of {size}", fix)]
+        return batch_size_conflicts(options, context)
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
@@ -76,8 +81,21 @@ class Replay(Buffer):
                 yield _joined([part.sample() for part in (self, self._shown) if part.batch_size])
 
     def sample(self) -> Batch:
-        starts = (self.rng.random(self.batch_size) * self.storage.size).astype(int)  # quicker than `integers`
-        return self.storage.batch(*self.storage.windows(starts, self.n_step))
+        return self._batch_from(self._uniform_slots())
+
+    def _uniform_slots(self) -> np.ndarray:
+        count = self.batch_size // self._span
+        return (self.rng.random(count) * self.storage.size).astype(int)  # quicker than `integers`
+
+    def _batch_from(self, starts: np.ndarray, **extras: Any) -> Batch:
+        """With memory, each start begins a sequence. It runs on across episodes, so that no row is padding."""
+        storage = self.storage
+        if self.context.sequences is None:
+            return storage.batch(*storage.windows(starts, self.n_step), **extras)
+        span, burn_in = self.context.sequences
+        slots = storage.along(starts[:, None], np.arange(-burn_in, span + self.n_step - 1))
+        rows = slots[:, burn_in : burn_in + span].ravel()
+        return storage.batch(*storage.windows(rows, self.n_step), **extras)._replace(history=storage.history(slots))
 
     def _due(self) -> int:
         if self.context.dataset_steps:
@@ -91,4 +109,5 @@ def _joined(batches: Sequence[Batch]) -> Batch:
     def join(*fields: Any) -> Any:
         return torch.cat(fields) if isinstance(fields[0], torch.Tensor) else fields[0]
 
-    return Batch._make(tree.apply(join, *batches))
+    joined = Batch._make(tree.apply(join, *batches))
+    return joined._replace(history=joined.history and History._make(joined.history))

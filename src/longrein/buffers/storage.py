@@ -10,8 +10,8 @@ from longrein.buffers import _observations
 from longrein.buffers._ring_reader import fits_on_device
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Step
-from longrein.core.spaces import Spaces
+from longrein.core.experience import Batch, History, Step
+from longrein.core.spaces import OWN, Spaces
 from longrein.core.state.strictly import MisfitError, entry, put, require_entries, require_like
 
 _BLOCK = 2048  # Statistics are summed per block of slots, and only changed blocks are summed again.
@@ -101,6 +101,27 @@ class Storage:
         mask[:, 1:] &= ~np.logical_or.accumulate(self.done(slots[:, :-1]), 1)
         last = (mask.sum(1, keepdims=True) - 1) * self.stride
         return (starts[:, None] + np.minimum(offsets, last)) % self.capacity, mask
+
+    def along(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The slots so many steps on in the same env. After its newest step comes its oldest."""
+        return (slots + steps * self.stride) % self.size
+
+    def history(self, slots: np.ndarray, memory: np.ndarray | None = None) -> History:
+        """Of `[sequences, steps]` consecutive slots. With the `memory` that they met, it needs no observations."""
+        tensors, columns = self._context.tensors, self.columns
+        follows = (columns["time"].take(slots) > 0) & ((slots - self.oldest) % self.capacity >= self.stride)
+        follows[:, 0] = False
+        follows[:, 1:] &= ~self.done(slots[:, :-1], "env_")
+        action = self._context.spaces.actions.to_agent(columns["env_action"].take(slots, 0))
+        history = History(*tensors((action, columns["env_reward"].take(slots).astype(np.float32), follows)))
+        if memory is not None:
+            return history._replace(memory=tensors(memory), ends=tensors(self.done(slots[:, -1], "env_")))
+        shown = tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations)
+        return history._replace(observation=shown)
+
+    def next_part(self, key: str, slots: np.ndarray) -> np.ndarray:
+        """One entry of a Dict of next observations."""
+        return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read_next(slots)
 
     def stretches(self) -> Iterator[Step]:
         """All that is held, env by env, an episode at a time. An env's first and last may be parts of one."""

@@ -190,7 +190,12 @@ def _register() -> None:
     SourcesRegistry.instance().register(_UsersFolder)
     for name in catalog.options("sweep"):  # They lie outside conf/, so Hydra is told of each.
         ConfigStore.instance().store(name, catalog.read("sweep", name), group="sweep", package="_global_")
+    OmegaConf.register_new_resolver("if_memory", _if_memory, replace=True)
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)
+
+
+def _if_memory(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    return otherwise if OmegaConf.select(_root_, "network.memory", default="none") == "none" else value
 
 
 def plain(value: Any) -> Any:

@@ -48,9 +48,15 @@ def describe(config: dict[str, Any]) -> str:
             name = f"{agent}_{env}"
             if env != groups["env"] and name != taken and name in catalog.options("tuned"):
                 values = catalog.read("env", env)
-                if values.get("env", values).get("id") == config["env"]["id"].rpartition(":")[2]:
+                own = values.get("env", values)
+                if own.get("id") == config["env"]["id"].rpartition(":")[2] and _same_view(own, config["env"]):
                     return f"{line} {config['env']['id']} has the preset {name}: write env={env} to take it."
     return line
+
+
+def _same_view(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """CartPole and CartPole without velocities share an id."""
+    return ("tasks.Keep" in str(first.get("wrappers"))) == ("tasks.Keep" in str(second.get("wrappers")))
 
 
 def _path(entry: Any) -> str:

@@ -1,6 +1,6 @@
 """The base of every agent, exploration, reward signal, buffer and hook."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
@@ -13,6 +13,7 @@ from longrein.compiler.purity import refuse_in_a_trace
 from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
+from longrein.core.experience import Sequences
 from longrein.core.heads import Heads
 from longrein.core.means import Means
 from longrein.core.outbox import Histogram, Image, Outbox
@@ -35,6 +36,10 @@ def _no_loader(run: str) -> Any:
     raise LongreinError(f"This context cannot load {run}. Give it load_policy=longrein.load.")
 
 
+def _no_goals(keys: Sequence[str]) -> Any:
+    raise LongreinError("This context knows no env. Give it goals=recipe.goals.")
+
+
 @dataclass(frozen=True)
 class Context:
     """What a component may know about the run that it is part of."""
@@ -53,6 +58,8 @@ class Context:
     outbox: Outbox = field(default_factory=Outbox)
     load_policy: Callable[[str], Any] = _no_loader  # from a run's directory to its last policy
     name: str = ""  # tells apart the random streams of components of one group
+    sequences: Sequences | None = None  # where the network has memory
+    goals: Callable[[Sequence[str]], Any] = _no_goals  # from keys of the info to the env's `Goals`
 
     def tensors(self, arrays: Tree) -> Tree:
         """NumPy arrays as tensors on the run's device."""
@@ -87,14 +94,14 @@ class Component(Stateful):
         self.logged = Means(guard=(context.name or self.group) if learns else None)
 
     @classmethod
-    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
+    def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Trait | tuple[Trait, ...]]:
         """Further needs that arise from config keys which have left their default, by key."""
         return {}
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         """Config values that are valid alone but not together: what is wrong, and values that fix it.
-        Only the context's spaces and number of envs are known this early."""
+        Only the context's spaces, number of envs and sequences are known this early."""
         return []
 
     def log(self, **values: float | torch.Tensor) -> None:

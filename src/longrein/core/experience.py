@@ -30,6 +30,12 @@ class Step(NamedTuple):
     env_truncated: np.ndarray
     upcoming: Tree  # what the next action is chosen from: after an ending, the new episode's start
     info: Sequence[dict[str, Any]] = ()
+    memory: Any = None  # what a recurrent policy remembered when it saw `observation`
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        """The fields before `info`."""
+        return self[:-2]
 
     @property
     def done(self) -> np.ndarray:
@@ -44,13 +50,37 @@ class Step(NamedTuple):
         return self._replace(**{name: getattr(self, name)[OWN] for name in _OBSERVATIONS})
 
     def rows(self, which: slice) -> "Step":
-        return Step._make([*tree.take(self[:-1], which), self.info[which]])
+        memory = None if self.memory is None else self.memory[which]
+        return Step._make([*tree.take(self.arrays, which), self.info[which], memory])
 
     @staticmethod
     def join(steps: Sequence["Step"]) -> "Step":
         """The rows of several steps, one after another."""
-        arrays = tree.join([step[:-1] for step in steps])
-        return Step._make([*arrays, [info for step in steps for info in step.info]])
+        arrays = tree.join([step.arrays for step in steps])
+        memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
+        return Step._make([*arrays, [info for step in steps for info in step.info], memory])
+
+
+class Sequences(NamedTuple):
+    """How a network with memory learns."""
+
+    span: int  # consecutive steps that are learned from together, and that gradients flow through
+    burn_in: int  # replayed steps before those, which only warm the memory up
+
+
+class History(NamedTuple):
+    """What a network with memory needs beside a batch, as `[sequences, steps, ...]` tensors.
+
+    Fresh trajectories are their own sequences, and come with the memory that each step met. A replayed batch has a
+    row for each of the `span` steps of each sequence, whose history runs from the burn-in to the last window's end.
+    """
+
+    action: Tensor  # what the env received, in agent form
+    reward: Tensor  # what the env paid
+    follows: Tensor  # whether the step before it is its episode's previous step
+    observation: Tree = None  # in replay
+    memory: Any = None  # in fresh trajectories
+    ends: Any = None  # [sequences], in fresh trajectories: whether the env was reset after the last step
 
 
 class Batch(NamedTuple):
@@ -74,6 +104,7 @@ class Batch(NamedTuple):
     upcoming: Tree = None  # [B, ...]: the observation after a rollout's last step
     time: Any = None  # [B, T]: steps since the episode began, in segments
     return_to_go: Any = None  # [B, T]: the env's rewards from each step to the episode's end, in segments
+    history: History | None = None  # with network.memory
 
     def without_masks(self) -> "Batch":
         return self._replace(**{name: shown[OWN] for name in _OBSERVATIONS if (shown := getattr(self, name))})

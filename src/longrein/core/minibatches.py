@@ -1,23 +1,37 @@
 """Shuffled minibatches of equal shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from longrein.core.component import Component
+from longrein.core.component import Component, Context
 
 
-def minibatches(owner: Component, mask: Tensor, size: int, epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each real step of a flattened batch, once per epoch, as row numbers and shares that sum to 1.
+def minibatches(
+    owner: Component, mask: Tensor, size: int, epochs: int, span: int = 1
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each real step of a flattened batch, once per epoch, as row numbers and shares that sum to 1. Rows are shuffled
+    in sequences of `span`.
 
     When `size` does not divide the steps, the last minibatch is padded with rows whose share is 0.
     """
-    rows = np.flatnonzero(mask.cpu().numpy())
-    size = min(size, mask.numel())
-    count = -(-len(rows) // size)
-    real = (np.arange(count * size) < len(rows)).reshape(count, size)
-    shares = owner.context.tensors((real / real.sum(1, keepdims=True)).astype(np.float32))
+    total = mask.numel()
+    real = np.pad(mask.cpu().numpy().ravel(), (0, -total % span)).reshape(-1, span)
+    sequences, size = np.flatnonzero(real.any(1)), min(size // span, len(real))
+    count = -(-len(sequences) // size)
+    unrepeated = (np.arange(count * size) < len(sequences)).reshape(count, size, 1)
     for _ in range(epochs):
-        order = np.resize(owner.rng.permutation(rows), (count, size))
-        yield from zip(owner.context.tensors(order), shares, strict=True)
+        order = np.resize(owner.rng.permutation(sequences), (count, size))
+        rows = np.minimum(order[..., None] * span + np.arange(span), total - 1).reshape(count, -1)
+        counted = (real[order] & unrepeated).reshape(count, -1)
+        shares = (counted / counted.sum(1, keepdims=True)).astype(np.float32)
+        yield from zip(*owner.context.tensors((rows, shares)), strict=True)
+
+
+def batch_size_conflicts(options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+    """With memory, a batch is made of whole sequences."""
+    size, span = options.get("batch_size", 0), context.sequences.span if context.sequences else 1
+    cause = f"batch_size counts steps, so it must be a multiple of network.memory_span={span}"
+    return [(cause, {"batch_size": size + -size % span})] if size % span else []

@@ -15,6 +15,7 @@ from longrein.errors import ConfigError
 
 LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
 OWN, MASK = "observation", "action_mask"
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 class Spaces:

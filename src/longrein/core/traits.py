@@ -13,6 +13,7 @@ class Trait(Enum):
     TRANSITIONS = "buffer", "replayed transitions"
     SEGMENTS = "buffer", "segments with returns-to-go"
     LASTING_STORE = "buffer", "a buffer that keeps its experience"
+    HISTORIES = "buffer", "a buffer that keeps each step's past"
     OFF_POLICY = "agent", "an off-policy agent"
     STOCHASTIC_POLICY = "agent", "a stochastic policy"
     ACTION_VALUES = "agent", "an agent with action values"
@@ -20,8 +21,10 @@ class Trait(Enum):
     TD_ERRORS = "agent", "an agent with TD errors"
     VALUE_HEADS = "agent", "an agent that learns from reward"
     IMITATION = "agent", "an agent that imitates actions"
+    MEMORY = "agent", "an agent that learns from sequences"
     OWN_ACTIONS = "exploration", "actions sampled from its own policy"
     RAW_OBSERVATIONS = "hook", "the env's own observations"
+    RAW_REWARDS = "hook", "the env's own rewards"
     DATASET = "dataset", "a dataset"
     DEMONSTRATIONS = "dataset", "a dataset, or from the labels of hook=[teacher]"
 

@@ -13,7 +13,7 @@ from longrein.errors import ConfigError, missing_extra
 
 _REGISTRARS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "MinAtar/": "longrein.envs.minatar"}
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "ale_py": "atari", "opencv": "atari"}
-_EXTRAS |= {name: name for name in ("minigrid", "minatar", "envpool")}
+_EXTRAS |= {name: name for name in ("minigrid", "minatar", "envpool", "popgym")} | {"gymnasium_robotics": "robotics"}
 
 
 def find(id: str) -> EnvSpec:

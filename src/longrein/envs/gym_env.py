@@ -17,6 +17,7 @@ from longrein.core.ranges import Count, Natural, from_recipe
 from longrein.core.spaces import Spaces
 from longrein.envs import atari, finding
 from longrein.envs.batched import BatchedEnvs
+from longrein.envs.goals import Goals
 from longrein.envs.masks import Masked
 from longrein.envs.vector import LocalEnvs, VectorEnv
 from longrein.envs.workers import WorkerEnvs
@@ -110,6 +111,13 @@ class GymEnv:
         except Exception as error:
             raise finding.explain(self.id, error) from error
         return Spaces(found.observation, found.own_action, found.frame_stack, self.images, found.masked)
+
+    def goals(self, keys: Sequence[str]) -> Goals:
+        """For relabelling. `keys` are the entries of the info that the env's functions read."""
+        plain = copy.copy(self)
+        plain.action_mask = False
+        with closing(self.make_batched(1, 0) if self.batched else plain.make()) as env:
+            return Goals(env, keys, self.batched)
 
     def spec(self) -> EnvSpec:
         self._spec = self._spec or finding.find(self.id)

@@ -19,6 +19,7 @@ from longrein.core.tree import Tree
 from longrein.exploration.base import Exploration
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.policy import Policy
+from longrein.networks.recurrent import Recurrent
 
 _ADAPTATION, _DISTANCE = 1.01, 0.2
 
@@ -29,7 +30,7 @@ class ParameterNoise(Exploration):
     The spread of the perturbation adapts so that perturbed and clean policy stay `target_distance` apart:
     the RMS difference of continuous actions, or the KL divergence between softmaxes of action values.
     With `epsilon`, the target is the divergence of an epsilon-greedy policy from the greedy one.
-    Hidden layers are layer-normalised; those norms and an image encoder are not perturbed.
+    Hidden layers are layer-normalised; those norms, an image encoder and memory are not perturbed.
     """
 
     needs = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS)
@@ -80,6 +81,8 @@ class ParameterNoise(Exploration):
         self.updates += 1
         if self.updates % self.adapt_every:
             return
+        if isinstance(policy.encoder, Recurrent):
+            batch = policy.encoder.recalled(batch, policy.encoder.memories(batch))
         observation = tree.take(batch.observation, (slice(None), 0))
         probe = _with_weights(policy, self._perturbed_weights(policy))
         if self.context.spaces.actions.kind == "continuous":

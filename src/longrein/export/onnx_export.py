@@ -5,7 +5,7 @@ import io
 import logging
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,12 @@ from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.networks import Memory
+from longrein.networks.policy import RecurrentMemory
+from longrein.networks.recurrent import FEATURES, MEMORY, Recurrent
 from longrein.runs.saved_policy import SavedPolicy
 from longrein.store import files
+
+_REWARD = "reward"
 
 
 class _EnvActions(nn.Module):
@@ -38,13 +42,13 @@ class _EnvActions(nn.Module):
         else:
             self._offset = torch.tensor(actions.to_stored(np.zeros(actions.shape, np.int64)).astype(np.int64))
 
-    def to_env(self, action: Tensor) -> list[Tensor]:
-        """A tensor for each part of the action."""
-        if self._continuous:
-            stored = (action * self._scale + self._offset).reshape(-1, *self._shape)
-            flat = _cast(stored.maximum(self._low).minimum(self._high), self._dtype)
-        else:
-            flat = (action + self._offset).to(self._dtype)
+    def to_env(self, action: Tensor) -> Tensor:
+        if not self._continuous:
+            return (action + self._offset).to(self._dtype)
+        stored = (action * self._scale + self._offset).reshape(-1, *self._shape)
+        return _cast(stored.maximum(self._low).minimum(self._high), self._dtype)
+
+    def parts(self, flat: Tensor) -> list[Tensor]:
         return (
             tree.leaves(self._nested.nest(flat, lambda part, leaf: _cast(part, _torch_dtype(leaf))))
             if self._nested
@@ -72,7 +76,18 @@ class _Deployed(nn.Module):
         if self._masked:
             shown = inputs["observation"] if self._windowed else inputs
             shown[MASK] = shown[MASK].bool()
-        return self.actions.to_env(self.network(inputs))
+        if isinstance(self.network.encoder, Recurrent):
+            return self._remembering(self.network.encoder, inputs)
+        return self.actions.parts(self.actions.to_env(self.network(inputs)))
+
+    def _remembering(self, encoder: Recurrent, inputs: Tree) -> list[Tensor]:
+        """The next state holds the chosen action. Its reward comes with the next call."""
+        state, begun = inputs[MEMORY][:, :-2], inputs[MEMORY][:, -1:]
+        reward = inputs.get(_REWARD, begun[:, 0] * 0)
+        advanced = encoder.advance(inputs | {MEMORY: torch.cat([state, reward[:, None] * begun, begun], -1)})
+        action = self.actions.to_env(self.network(inputs | {FEATURES: advanced[:, : encoder.size]}))
+        played = self.actions.to_agent(action[:, None])[:, 0]
+        return [*self.actions.parts(action), encoder.left(advanced, played, reward * 0)]
 
 
 def _torch_dtype(space: Any) -> torch.dtype:
@@ -100,17 +115,27 @@ def export(policy: SavedPolicy, path: Path) -> str:
     if spaces.masked and _holds_its_mask(spaces):
         observation[MASK][:] = observation[OWN][MASK] != 0
     memory = policy.network.memory(policy.context, count)
-    windowed, inputs = type(memory) is not Memory, memory.inputs(observation)
-    expected = spaces.actions.to_env(spaces.actions.to_stored(policy.network.act(inputs)))
+    recurrent = isinstance(memory, RecurrentMemory)
+    for _ in range(1 + 2 * recurrent):  # so that the state is not blank
+        inputs = memory.inputs(observation)
+        expected = spaces.actions.to_env(spaces.actions.to_stored(policy.network.act(inputs)))
+        memory.record(expected, np.linspace(-1, 1, count))
+    parts = tree.leaves(spaces.nested.nest(expected) if spaces.nested else expected)
+    if recurrent:
+        del inputs[FEATURES]
+        if _REWARD in cast(Recurrent, policy.network.encoder).extras:
+            inputs[_REWARD] = inputs[MEMORY][:, -2].clone()
+        memory.held[:, -2] = 0
+        parts.append(memory.held)
+    windowed = type(memory) is not Memory and not recurrent
     if windowed:
         inputs["action"] = torch.from_numpy(spaces.actions.to_env(spaces.actions.to_stored(inputs["action"].numpy())))
-    layout, feed = _named_inputs(inputs, spaces, windowed)
-    outputs = tree.names(spaces.action_layout, "chosen_action")
+    layout, feed = _named_inputs(inputs, spaces, windowed, recurrent)
+    outputs = tree.names(spaces.action_layout, "chosen_action") + ["next_state"] * recurrent
     content = _convert(_Deployed(policy, layout, windowed).eval(), list(feed.values()), list(feed), outputs)
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     actual = session.run(None, {end.name: feed[end.name].numpy() for end in session.get_inputs()})
-    parts = tree.leaves(spaces.nested.nest(expected) if spaces.nested else expected)
     if not all(np.allclose(*pair, rtol=1e-3, atol=1e-3) for pair in zip(actual, parts, strict=True)):
         raise LongreinError("The ONNX model does not give the policy's actions, so it was not written.")
     with files.writing(path):
@@ -121,10 +146,13 @@ def export(policy: SavedPolicy, path: Path) -> str:
     return "\n".join([f"Wrote {path}", *(f"  {role}  {end.name} {end.type} {end.shape}" for role, end in ends)])
 
 
-def _named_inputs(inputs: Tree, spaces: Spaces, windowed: bool) -> tuple[Tree, dict[str, Tensor]]:
+def _named_inputs(inputs: Tree, spaces: Spaces, windowed: bool, recurrent: bool) -> tuple[Tree, dict[str, Tensor]]:
     """The model's inputs by name, and which of them each of the policy's is. A mask is `action_mask`, unless it is
     a part of the env's own observation."""
-    names = tree.names(inputs, "" if windowed else "observation")
+    names = tree.names(inputs, "" if windowed or (recurrent and not spaces.masked) else "observation")
+    if recurrent:
+        prefix = "observation." * spaces.masked
+        names = [{prefix + MEMORY: "state", prefix + _REWARD: _REWARD}.get(name, name) for name in names]
     if spaces.masked:
         renamed = {f"observation.{MASK}": f"observation.{MASK}" if _holds_its_mask(spaces) else MASK}
         names = [renamed.get(name, name.replace(f"observation.{OWN}", "observation", 1)) for name in names]

@@ -27,6 +27,7 @@ class Hook(Component):
     transient: ClassVar[tuple[str, ...]] = ("_experiment",)
 
     sees_masks: ClassVar[bool] = False  # Otherwise a step shows it the env's own observations.
+    changes_rewards: ClassVar[bool] = False  # Saying so lets the check refuse what cannot go with that.
 
     _experiment: Any = None
 
@@ -123,7 +124,7 @@ class Hooks(Stateful):
     def apply(self, step: Step, buffer: Any) -> Step:
         for name, hook in self.by_name.items():
             seen = step.without_masks() if self._masked and not hook.sees_masks else step
-            changes = hook(Step._make([*_read_only(seen[:-1]), step.info]), buffer) or {}
+            changes = hook(Step._make([*_read_only(seen.arrays), step.info, step.memory]), buffer) or {}
             if not isinstance(changes, Mapping) or not set(changes) <= set(_CHANGEABLE):
                 raise LongreinError(f"Hook {name} must return None or a dict with keys among {_CHANGEABLE}.")
             step = step._replace(

@@ -18,6 +18,7 @@ class RewardScale(Hook):
     """Multiplies the reward."""
 
     needs = (Trait.VALUE_HEADS,)
+    changes_rewards = True
 
     def __init__(self, context: Context, *, scale: Real = 0.1) -> None:
         super().__init__(context)
@@ -31,6 +32,7 @@ class RewardClip(Hook):
     """Clips the reward to `[low, high]`."""
 
     needs = (Trait.VALUE_HEADS,)
+    changes_rewards = True
 
     def __init__(self, context: Context, *, low: Real = -1.0, high: Real = 1.0) -> None:
         super().__init__(context)
@@ -49,6 +51,7 @@ class RewardBaseline(Hook):
     """Subtracts the mean reward per step of the last `episodes` episodes that ended, in any env."""
 
     needs = (Trait.VALUE_HEADS,)
+    changes_rewards = True
 
     def __init__(self, context: Context, *, episodes: Count = 100) -> None:
         super().__init__(context)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from longrein.core import tree
 from longrein.core.actions import choices
-from longrein.core.spaces import MASK, OWN, Spaces
+from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError
 from longrein.networks.images import Convolutions, Impala, Pixels
@@ -28,6 +28,8 @@ class Encoder(nn.Module):
     `kind` is `auto`, `flat`, `cnn` or `impala`, or else a function from a space to the user's own module, which is
     given float batches: images channel-first in [0, 1], choices one-hot, and a Dict as a dict.
     """
+
+    _relabelled: tuple[int, int] | None = None  # the parts that hold the desired and the achieved goal
 
     def __init__(
         self,
@@ -51,9 +53,12 @@ class Encoder(nn.Module):
         if self.own is None:
             self.size: int = sum(part.size for part in parts)
         else:
-            self.size = width_of(self, tree.apply(torch.from_numpy, _examples(spaces)), "network.encoder")
+            self.size = width_of(self.encode, tree.apply(torch.from_numpy, _examples(spaces)), "network.encoder")
 
     def forward(self, observation: Tree) -> Tensor:
+        return self.encode(observation)
+
+    def encode(self, observation: Tree) -> Tensor:
         if self._masked:
             observation = observation[OWN]
         if self.own is not None:
@@ -83,7 +88,15 @@ class Encoder(nn.Module):
     def accumulate(self, observation: Tree) -> None:
         """Count NumPy observations towards the normalisation."""
         for index, normalizer in self._normalizers.items():
-            normalizer.accumulate(tree.leaves(observation[OWN] if self._masked else observation)[index])
+            leaves = tree.leaves(observation[OWN] if self._masked else observation)
+            normalizer.accumulate(leaves[index])
+            if self._relabelled and index == self._relabelled[0]:
+                normalizer.accumulate(leaves[self._relabelled[1]])
+
+    def expect_relabelled_goals(self, spaces: Spaces) -> None:
+        """Achieved goals will stand in for desired ones, so they count towards the normalisation of those."""
+        names = tree.names(spaces.plain.layout)
+        self._relabelled = names.index(DESIRED), names.index(ACHIEVED)
 
     def publish(self) -> None:
         """Put the accumulated normalisation into effect."""
@@ -91,7 +104,7 @@ class Encoder(nn.Module):
             normalizer.publish()
 
 
-def width_of(module: nn.Module, two_rows: Tree, what: str) -> int:
+def width_of(module: Callable[[Tree], Tensor], two_rows: Tree, what: str) -> int:
     """How many features the user's module gives."""
     try:
         with torch.no_grad():

@@ -3,19 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from longrein.core import tree
 from longrein.core.component import Component, Context, LayerFactory, plain_layer
-from longrein.core.ranges import EncoderRecipe, Fraction, from_recipe
+from longrein.core.experience import Sequences
+from longrein.core.ranges import Count, EncoderRecipe, Fraction, Natural, from_recipe
 from longrein.core.traits import Trait
 from longrein.errors import ConfigError
 from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.encoder import Encoder, width_of
 from longrein.networks.mlp import ACTIVATIONS, MLP, orthogonal
 from longrein.networks.modes import WhileLearning
+from longrein.networks.recurrent import Recurrent
+
+_MEMORY: dict[str, Any] = {"memory_size": 64, "memory_inputs": ("action",), "memory_span": 16, "burn_in": 8}
+_LONGEST = 1024  # steps; each is a call of the cell
 
 
 class Network(Component):
@@ -31,9 +37,15 @@ class Network(Component):
         norm: Literal["none", "layer", "batch"] = "none",
         dropout: Annotated[Fraction, Field(lt=1)] = 0.0,
         encoder: EncoderRecipe = "auto",
+        memory: Literal["none", "gru", "lstm"] = "none",
+        memory_size: Count = _MEMORY["memory_size"],
+        memory_inputs: tuple[Literal["action", "reward"], ...] = _MEMORY["memory_inputs"],
+        memory_span: Annotated[Count, Field(le=_LONGEST)] = _MEMORY["memory_span"],
+        burn_in: Annotated[Natural, Field(le=_LONGEST)] = _MEMORY["burn_in"],
     ) -> None:
         super().__init__(context)
         self.norm, self.dropout, self._encoder = norm, dropout, encoder
+        self._memory = memory, memory_size, memory_inputs, Sequences(memory_span, burn_in)
         self.on_policy = False  # An on-policy actor must learn as the very function that acted, so without dropout.
         self._dropping = True
         self._has_own_torso = type(self).torso is not Network.torso
@@ -45,17 +57,31 @@ class Network(Component):
         }
         self.unused = {name for name, is_given in given.items() if is_given}  # the settings that nothing has asked for
         self.is_plain = self.unused <= {"encoder"}
+        self.unused |= {"memory"} if memory != "none" else set()
 
     @staticmethod
     def of(context: Context) -> "Network":
         return context.network or Network(context)
 
+    @staticmethod
+    def sequences(options: Mapping[str, Any]) -> Sequences | None:
+        """For the context of a run whose network has these options."""
+        if options.get("memory", "none") == "none":
+            return None
+        return Sequences(*(options.get(name, _MEMORY[name]) for name in ("memory_span", "burn_in")))
+
     @classmethod
-    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
-        return {"norm": Trait.OFF_POLICY} if options.get("norm") == "batch" else {}
+    def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Trait | tuple[Trait, ...]]:
+        needs: dict[str, Any] = {"norm": Trait.OFF_POLICY} if options.get("norm") == "batch" else {}
+        if cls.sequences(options):
+            needs["memory"] = Trait.MEMORY, Trait.HISTORIES
+            needs |= {"burn_in": Trait.TRANSITIONS} if "burn_in" in _changed(options) else {}
+        return needs
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if not cls.sequences(options) and (changed := _changed(options)):
+            return [(f"{changed[0]} has no effect without memory", {"memory": "gru"})]
         if options.get("encoder") in ("cnn", "impala") and not any(
             map(context.spaces.image, tree.leaves(context.spaces.layout))
         ):
@@ -83,9 +109,11 @@ class Network(Component):
         return nn.Sequential(*layers)
 
     def encoder(self, normalize: bool = False) -> Encoder:
-        self.unused.discard("encoder")
+        self.unused -= {"encoder", "memory"}
         kind = self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
-        return Encoder(self.context.spaces, normalize, kind).to(self.context.device)
+        if self._memory[0] == "none":
+            return Encoder(self.context.spaces, normalize, kind).to(self.context.device)
+        return Recurrent(self.context.spaces, normalize, kind, *self._memory).to(self.context.device)
 
     def actor(
         self,
@@ -151,6 +179,11 @@ class _Headed(nn.Module):
     def reset_parameters(self) -> None:
         if self._gain is not None:
             orthogonal(self.output, self._gain)
+
+
+def _changed(options: Mapping[str, Any]) -> list[str]:
+    """The memory's settings that have left their defaults."""
+    return [name for name, default in _MEMORY.items() if not np.array_equal(options.get(name, default), default)]
 
 
 def _with_layers(module: nn.Module, layer: LayerFactory) -> nn.Module:

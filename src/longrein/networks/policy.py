@@ -15,6 +15,7 @@ from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.networks import modes
 from longrein.networks.encoder import Encoder
+from longrein.networks.recurrent import FEATURES, Recurrent
 
 
 class Memory(Stateful):
@@ -22,6 +23,8 @@ class Memory(Stateful):
     nothing, and hands the policy the observation alone."""
 
     transient: ClassVar[tuple[str, ...]] = ("context",)
+
+    held: Any = None  # `[envs, ...]`, where each step is to carry what its policy remembered
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -35,6 +38,32 @@ class Memory(Stateful):
 
     def reset(self, ended: np.ndarray) -> None:
         """Forget the episodes of the envs where `ended` holds."""
+
+
+class RecurrentMemory(Memory):
+    """For a policy with a `Recurrent` encoder, which describes what is held. Only `record` moves it on."""
+
+    transient = ("_policy", "_encoder", "_advanced")
+
+    def __init__(self, context: Context, policy: "Policy", encoder: Recurrent, num_envs: int) -> None:
+        super().__init__(context)
+        self._policy, self._encoder, self._advanced = policy, encoder, np.zeros(0)
+        self.held = np.zeros((num_envs, encoder.memory_width), np.float32)
+
+    def inputs(self, observation: Tree) -> Tree:
+        """They come with their features, however often the policy is then called."""
+        encoder, tensors = self._encoder, self.context.tensors
+        inputs = tensors(encoder.with_memory(observation, self.held))
+        self._advanced = self._policy.infer(encoder.advance, inputs)
+        return inputs | {FEATURES: tensors(self._advanced[:, : encoder.size])}
+
+    def record(self, action: np.ndarray, reward: np.ndarray) -> None:
+        state, count = self._advanced[:, -self._encoder.cell.state_size :], len(reward)
+        action = self.context.spaces.actions.to_agent(action).reshape(count, -1)
+        self.held = np.concatenate([state, action, reward[:, None], np.ones((count, 1))], 1, dtype=np.float32)
+
+    def reset(self, ended: np.ndarray) -> None:
+        self.held = np.where(ended[:, None], np.float32(0), self.held)
 
 
 class Policy(nn.Module):
@@ -52,6 +81,8 @@ class Policy(nn.Module):
         self.compiled, self._constants = {}, Constants(self)
 
     def memory(self, context: Context, num_envs: int) -> Memory:
+        if isinstance(self.encoder, Recurrent):
+            return RecurrentMemory(context, self, self.encoder, num_envs)
         return Memory(context)
 
     def evaluating(self) -> AbstractContextManager[None]:

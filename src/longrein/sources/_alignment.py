@@ -11,6 +11,7 @@ from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 
 _LONGEST = 1024  # steps that a row may be ahead of the slowest
+_UPCOMING = Step._fields.index("upcoming")
 
 
 class Alignment(Stateful):
@@ -32,18 +33,21 @@ class Alignment(Stateful):
         return bool((self.tails - self.ending > self.head).all())
 
     def add(self, step: Step, resetting: np.ndarray) -> None:
+        arrays = step.arrays if step.memory is None else (*step.arrays, step.memory)
         if self.rings is None:
-            self.rings = tree.apply(lambda leaf: np.zeros((len(self._infos), *leaf.shape), leaf.dtype), step[:-1])
+            self.rings = tree.apply(lambda leaf: np.zeros((len(self._infos), *leaf.shape), leaf.dtype), arrays)
         if self.tails.max() - self.head == len(self._infos):
             self._grow()
         size, begun = len(self._infos), np.flatnonzero(resetting & self.ending)
-        tree.put(self.rings[-1], ((self.tails[begun] - 1) % size, begun), tree.take(step.next_observation, begun))
+        tree.put(
+            self.rings[_UPCOMING], ((self.tails[begun] - 1) % size, begun), tree.take(step.next_observation, begun)
+        )
         self.skipping &= ~resetting | (self.tails - self.head >= _LONGEST)
         real = ~resetting & ~self.skipping
         self.left_out += int(np.count_nonzero(~resetting & self.skipping))
         rows = np.flatnonzero(real)
         places = self.tails[rows] % size, rows
-        tree.put(self.rings, places, tree.take(step[:-1], rows))
+        tree.put(self.rings, places, tree.take(arrays, rows))
         self._infos[places] = _Held(step.info)
         self.tails += real
         self.ending = real & step.done
@@ -51,9 +55,9 @@ class Alignment(Stateful):
 
     def pop(self) -> Step:
         slot, self.head = self.head % len(self._infos), self.head + 1
-        return Step._make(
-            [*tree.apply(lambda ring: ring[slot].copy(), self.rings), _Gathered(self._infos[slot].copy())]
-        )
+        arrays = list(tree.apply(lambda ring: ring[slot].copy(), self.rings))
+        arrays.insert(_UPCOMING + 1, _Gathered(self._infos[slot].copy()))
+        return Step(*arrays)
 
     def clear(self) -> None:
         """Leave out all that waits."""

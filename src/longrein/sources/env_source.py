@@ -147,6 +147,7 @@ class EnvSource(Source):
         require_finite(reward, "reward")
         time = self.time + 1
         after = self._seen(after, time)
+        remembered = self.memory.held
         self.memory.record(env_action, reward)
         self.tally.add(info, None if resetting is None else ~resetting)
 
@@ -165,6 +166,7 @@ class EnvSource(Source):
             env_truncated=truncated,
             upcoming=after if upcoming is None else self._seen(upcoming, time * 0),
             info=info,
+            memory=remembered,
         )
         self.observation, self.time, self.returns = step.upcoming, time, step.env_return
         if upcoming is not None or resetting is not None:

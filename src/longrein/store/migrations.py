@@ -20,6 +20,7 @@ _ACTOR: Data = {"optimizer": None}
 _CRITIC = _ACTOR | {"critic_hidden": None, "critic_lr": None}
 _DEMONSTRATIONS = {"demonstrations": [], "demonstration_share": 0.5}
 _BONUS = {"scaling": "mean", "whiten_images": False}
+_NO_MEMORY = {"memory": "none", "memory_size": 64, "memory_inputs": ["action"], "memory_span": 16, "burn_in": 8}
 ADDED_OPTIONS: dict[str, Data] = {
     "": {
         "groups": {"network": "mlp"},
@@ -32,6 +33,8 @@ ADDED_OPTIONS: dict[str, Data] = {
     **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "SAC", "TD3", "VPG")},
     **{f"longrein.buffers.{name}": _DEMONSTRATIONS for name in ("Prioritized", "Replay")},
     **{f"longrein.reward_signals.{name}": _BONUS for name in ("Curiosity", "GAIL", "RND")},
+    "longrein.networks.Network": _NO_MEMORY,
+    "longrein.networks.Residual": _NO_MEMORY,
     "longrein.envs.GymEnv": {
         "batched": False,
         "exclusive": False,

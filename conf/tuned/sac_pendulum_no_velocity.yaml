@@ -1,0 +1,13 @@
+# @package _global_
+steps: 30_000
+compile: true
+eval: {every: 5000}
+network: {memory: gru}
+agent:
+  lr: linear(3.0e-3, 3.0e-4)
+  hidden: [64, 64]
+  tau: 0.02
+preset:
+  num_envs: 4
+  replay: {batch_size: 256, train_every: 2, n_step: 3}
+  extrinsic: {gamma: 0.98}

@@ -1,0 +1,126 @@
+"""Hindsight Experience Replay (Andrychowicz et al., 2017)."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from longrein.buffers.replay import Replay
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.core.ranges import Natural
+from longrein.core.spaces import ACHIEVED, DESIRED, OWN
+from longrein.core.traits import Trait
+from longrein.errors import LongreinError
+
+
+class Hindsight(Replay):
+    """For each window that keeps its real goal, `goals` windows get one that their episode achieved: at their first
+    step or later (`future`), at its newest step (`final`), or at any (`episode`). What is stored stays real.
+
+    `info` names the entries of a step's info that the env's `compute_reward` reads.
+    """
+
+    offers = (Trait.TRANSITIONS, Trait.LASTING_STORE)
+    needs = (Trait.RAW_OBSERVATIONS, Trait.RAW_REWARDS)
+    transient = ("_env",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        strategy: Literal["future", "final", "episode"] = "future",
+        goals: Natural = 4,
+        info: tuple[str, ...] = (),
+        **replay: Any,
+    ) -> None:
+        super().__init__(context, **replay)
+        self.strategy, self.goals, self._env = strategy, goals, context.goals(info)
+        capacity = self.storage.capacity
+        self.infos = {key: np.zeros((capacity, *like.shape), like.dtype) for key, like in self._env.info.items()}
+        # The positions of the first and the last step of each slot's episode. The last is -1 until the next begins.
+        self.first, self.last = np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        context.goals(options.get("info", ()))
+        return super().option_conflicts(options, context)
+
+    def add(self, step: Step) -> None:
+        storage, stride = self.storage, self.storage.stride
+        if not np.array_equal(step.reward, step.env_reward):
+            raise LongreinError("A hook changes rewards, which buffer=hindsight cannot redo. Change compute_reward.")
+        positions = storage.added + np.arange(len(step.reward))
+        slots = positions % storage.capacity
+        for key, values in self._env.read(step.info, len(slots)).items():
+            self.infos[key][slots] = values
+        for start in range(0, len(slots), stride):  # A dataset gives many steps of its one env at once.
+            rows = slice(start, start + stride)
+            ended = storage.done(slots[rows] - stride, "env_") if start == 0 else step.env_done[start - stride : start]
+            self._index(positions[rows], (step.time[rows] == 0) | ended | (positions[rows] < stride))
+        storage.add(step)
+
+    def sample(self) -> Batch:
+        storage, tensors = self.storage, self.context.tensors
+        starts = self._uniform_slots()
+        slots, mask = storage.windows(starts, self.n_step)
+        relabelled = self.rng.random(len(starts)) * (self.goals + 1) >= 1
+        real_goal = storage.next_part(DESIRED, slots)
+        goal = real_goal.copy()
+        goal[relabelled] = storage.next_part(ACHIEVED, self._goal_slots(starts[relabelled]))[:, None]
+        reward, terminated = self._outcomes(slots, goal, real_goal, relabelled)
+
+        # A window that meets its new goal ends there, and its padding repeats that step.
+        mask[:, 1:] &= ~np.logical_or.accumulate(terminated[:, :-1], 1)
+        kept = np.arange(len(slots))[:, None], mask.cumsum(1) - 1
+        slots, goal, terminated = slots[kept], goal[kept], terminated[kept]
+        batch = storage.batch(slots, mask)
+        rows = tensors(np.flatnonzero(relabelled))
+        for shown in (batch.observation, batch.next_observation):
+            (shown[OWN] if self.context.spaces.masked else shown)[DESIRED][rows] = tensors(goal[relabelled])
+        truncated = storage.columns["truncated"][slots] | (storage.columns["terminated"][slots] & ~terminated)
+        return batch._replace(
+            reward=tensors(reward[kept]), terminated=tensors(terminated), truncated=tensors(truncated)
+        )
+
+    def _index(self, positions: np.ndarray, begins: np.ndarray) -> None:
+        capacity, stride = self.storage.capacity, self.storage.stride
+        before = positions - stride
+        first = self.first[before % capacity]
+        for row in np.flatnonzero(begins & (before >= 0)).tolist():
+            held = np.arange(before[row], max(first[row] - 1, before[row] - capacity + stride), -stride)
+            self.last[held % capacity] = before[row]
+        self.first[positions % capacity], self.last[positions % capacity] = np.where(begins, positions, first), -1
+
+    def _goal_slots(self, starts: np.ndarray) -> np.ndarray:
+        """Steps of the same episodes that are still held."""
+        storage, stride = self.storage, self.storage.stride
+        now = storage.oldest + (starts - storage.oldest) % storage.capacity
+        last = np.where(self.last[starts] < 0, storage.added - stride + starts % stride, self.last[starts])
+        oldest = np.maximum(self.first[starts], storage.oldest + starts % stride)
+        first = {"future": now, "final": last, "episode": oldest}[self.strategy]
+        return (first + self.rng.integers((last - first) // stride + 1) * stride) % storage.capacity
+
+    def _outcomes(
+        self, slots: np.ndarray, goal: np.ndarray, real_goal: np.ndarray, relabelled: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rewards and endings, `[B, T]` each. An ending that the real goal does not explain, such as a crash, stays."""
+        columns, achieved = self.storage.columns, self.storage.next_part(ACHIEVED, slots)
+        infos = {key: values[slots] for key, values in self.infos.items()}
+        stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
+        computed = self._env.rewards(achieved, goal, infos)
+        if not np.allclose(computed[~relabelled], stored[~relabelled], rtol=1e-3, atol=1e-4):
+            self.context.outbox.warn_once(
+                "Some of the env's rewards differ from its compute_reward. Relabelled steps earn compute_reward alone."
+            )
+        if self._env.ends_at_goals:
+            crashed = ended.copy()
+            crashed[ended] = ~self._env.endings(*_rows(ended, achieved, real_goal, infos))[:, 0]
+            ended = np.where(changed, crashed | self._env.endings(achieved, goal, infos), ended)
+        return np.where(changed, computed, stored), ended
+
+
+def _rows(chosen: np.ndarray, *arrays: Any) -> Any:
+    """The chosen steps, each as a window of its own."""
+    return tree.apply(lambda array: array[chosen][:, None], arrays)

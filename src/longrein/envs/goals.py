@@ -1,0 +1,120 @@
+"""An env's own functions of goals, after Gymnasium's convention, on many steps at once."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from longrein.core.spaces import ACHIEVED, DESIRED
+from longrein.errors import ConfigError, LongreinError
+
+log = logging.getLogger(__name__)
+
+
+class Goals:
+    """`env` is an instance of its own, which is stepped once. `info` has an example of each of `keys`."""
+
+    def __init__(self, env: Any, keys: Sequence[str], batched: bool) -> None:
+        self.ends_at_goals = _method(env, "compute_terminated") is not None
+        spaces = getattr(env, "single_observation_space", None) or env.observation_space
+        shapes = [getattr(spaces.get(key), "shape", None) for key in (ACHIEVED, DESIRED) if isinstance(spaces, Mapping)]
+        if not shapes or None in shapes or shapes[0] != shapes[1] or not _method(env, "compute_reward"):
+            raise ConfigError(
+                f"buffer=hindsight needs an env with goals: a Dict observation whose {ACHIEVED} and {DESIRED} are "
+                "arrays of one shape, and a compute_reward method. For any other env, write buffer=replay."
+            )
+        self._functions = {name: _method(env, name) for name in ("compute_reward", "compute_terminated")}
+        self._takes_batches: dict[str, bool] = {}
+        env.reset(seed=0)
+        actions: Space = env.action_space
+        actions.seed(0)
+        observation, *_, info = env.step(actions.sample())
+        first: Any = 0 if batched else ...
+        if missing := [key for key in keys if key not in info or np.asarray(info[key]).dtype.kind not in "biuf"]:
+            raise ConfigError(f"buffer.info names {missing[0]}, but a step's info has no such number or array.")
+        self.info = {key: np.asarray(np.asarray(info[key])[first], _widest(info[key])) for key in keys}
+        goal, row = np.asarray(observation[ACHIEVED])[first], _Row(self.info)
+        for name, function in self._functions.items():
+            if function:
+                _explained(name, function, goal, goal, row)
+
+    def read(self, infos: Sequence[Mapping[str, Any]], count: int) -> dict[str, list[Any]]:
+        if self.info and (len(infos) != count or any(key not in info for info in infos for key in self.info)):
+            raise LongreinError(f"buffer.info names {', '.join(self.info)}, which some steps lack. A dataset has none.")
+        return {key: [info[key] for info in infos] for key in self.info}
+
+    def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
+        """`[B, T]`, from `[B, T, ...]` each."""
+        return self._on_windows("compute_reward", achieved, desired, infos).astype(np.float32)
+
+    def endings(self, achieved: np.ndarray, desired: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
+        return self._on_windows("compute_terminated", achieved, desired, infos).astype(bool)
+
+    def _on_windows(self, name: str, achieved: Any, desired: Any, infos: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Not every env's function takes a batch. Where one does, it is first compared with single calls."""
+        shape, function = achieved.shape[:2], self._functions[name]
+        achieved, desired, *columns = (
+            part.reshape(-1, *part.shape[2:]) for part in (achieved, desired, *infos.values())
+        )
+        batch = achieved, desired, _Infos(dict(zip(infos, columns, strict=True)), len(achieved))
+        if self._takes_batches.get(name) and len(achieved):
+            return np.reshape(function(*batch), shape)
+        singly = np.array([_explained(name, function, *row) for row in zip(*batch, strict=True)], float).ravel()
+        if name not in self._takes_batches and len(achieved) > 1:
+            self._takes_batches[name] = _agrees(function, batch, singly)
+            if self._takes_batches[name]:
+                return np.reshape(function(*batch), shape)
+            log.info(f"The env's {name} does not take batches, so it is called for each step, which is slower.")
+        return singly.reshape(shape)
+
+
+class _Row(dict):
+    """`get` must not hide that an entry was not stored."""
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key]
+
+
+class _Infos(Sequence):
+    """Envs read a batch's infos as `[info["key"] for info in infos]`, or as `infos["key"]`."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray], count: int) -> None:
+        self._columns, self._count = columns, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self._columns[key]
+        row = range(self._count)[key]
+        return _Row({name: column[row] for name, column in self._columns.items()})
+
+
+def _method(env: Any, name: str) -> Any:
+    """The outermost wrapper's."""
+    while not hasattr(env, name) and hasattr(env, "env"):
+        env = env.env
+    return getattr(env, name, None)
+
+
+def _widest(value: Any) -> type:
+    """An entry that is 0 at one step may be 0.5 at the next."""
+    return np.bool_ if np.asarray(value).dtype == bool else np.float64
+
+
+def _explained(name: str, function: Callable[..., Any], *row: Any) -> Any:
+    try:
+        return function(*row)
+    except KeyError as error:
+        raise ConfigError(f"The env's {name} reads info[{error}]. Add that key to buffer.info=[...].") from error
+
+
+def _agrees(function: Callable[..., Any], batch: tuple[Any, ...], singly: np.ndarray) -> bool:
+    try:
+        together = np.ravel(function(*batch))
+    except (TypeError, ValueError, LookupError, AttributeError):
+        return False
+    return together.shape == singly.shape and np.allclose(together, singly, atol=1e-6)

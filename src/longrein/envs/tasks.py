@@ -1,0 +1,56 @@
+"""Small tasks for memory and for goals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+
+from longrein.core.spaces import ACHIEVED, DESIRED
+
+
+class Keep(gymnasium.ObservationWrapper):
+    """Shows only these entries of a vector."""
+
+    def __init__(self, env: gymnasium.Env, entries: Sequence[int]) -> None:
+        super().__init__(env)
+        space: Any = env.observation_space
+        self._entries = list(entries)
+        self.observation_space = Box(space.low[self._entries], space.high[self._entries], dtype=space.dtype)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[self._entries]
+
+
+class BitFlipping(gymnasium.Env):
+    """An action flips one bit. Each of up to `bits` steps costs 1, until all bits equal the goal's
+    (Andrychowicz et al., 2017)."""
+
+    def __init__(self, bits: int = 20) -> None:
+        self.observation_space = Dict({key: MultiBinary(bits) for key in (ACHIEVED, DESIRED)})
+        self.action_space, self._bits = Discrete(bits), bits
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        super().reset(seed=seed)
+        self._state = self._goal = self.np_random.integers(2, size=self._bits, dtype=np.int8)
+        while np.array_equal(self._state, self._goal):
+            self._goal = self.np_random.integers(2, size=self._bits, dtype=np.int8)
+        self._steps = 0
+        return self._observation(), {}
+
+    def step(self, action: int) -> Any:
+        self._state[action] ^= 1
+        self._steps += 1
+        solved = bool(self.compute_terminated(self._state, self._goal, {}))
+        cut = self._steps == self._bits and not solved
+        return self._observation(), solved - 1.0, solved, cut, {"is_success": solved}
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def compute_terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        return (achieved == desired).all(-1)
+
+    def _observation(self) -> dict[str, np.ndarray]:
+        return {ACHIEVED: self._state.copy(), DESIRED: self._goal.copy()}

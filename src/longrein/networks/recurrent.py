@@ -1,0 +1,125 @@
+"""An encoder with memory.
+
+Its input is an observation with the `memory` that it meets: the cell's state, then the action and the reward before,
+then a 1 unless the episode has just begun. So zeros are a blank memory. Where `follows` holds for a row, it takes the
+state that the row above leaves instead, and gradients flow back through time.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from longrein.core.experience import Batch, Sequences
+from longrein.core.spaces import OWN, Spaces
+from longrein.core.tree import Tree
+from longrein.errors import LongreinError
+from longrein.networks.action_features import ActionFeatures
+from longrein.networks.cells import CELLS
+from longrein.networks.encoder import Encoder, flatten
+
+MEMORY, FOLLOWS, FEATURES, TRAILING = "memory", "follows", "features", "trailing_memory"
+
+
+class Recurrent(Encoder):
+    """Its features are those of the observation, and then the cell's output."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        normalize: bool,
+        kind: str | Callable[[Any], nn.Module],
+        cell: str,
+        size: int,
+        extras: Collection[str],
+        sequences: Sequences,
+    ) -> None:
+        super().__init__(spaces, normalize, kind)
+        self.sequences, self.extras = sequences, tuple(extras)
+        self.actions = ActionFeatures(spaces)
+        inputs = self.size + self.actions.size * ("action" in extras) + ("reward" in extras)
+        self.cell = CELLS[cell](inputs, size, sequences.span)
+        self._columns = [self.cell.state_size, int(np.prod(spaces.actions.shape)), 1, 1]
+        self.memory_width, self.size = sum(self._columns), self.size + size
+
+    def forward(self, inputs: Tree) -> Tensor:
+        if not (isinstance(inputs, dict) and MEMORY in inputs):
+            raise LongreinError("With network.memory, the encoder takes the observations that the agent is handed.")
+        return inputs[FEATURES] if FEATURES in inputs else self.advance(inputs)[:, : self.size]
+
+    def advance(self, inputs: Tree, span: int | None = None) -> Tensor:
+        """`[N, ...]`: the observation's features, and then the cell's new state, which begins with its output."""
+        encoded = self.encode(inputs if self._masked else inputs[OWN])
+        state, action, reward, begun = inputs[MEMORY].split(self._columns, -1)
+        extras = [self.actions(action) * begun] if "action" in self.extras else []
+        extras += [reward.sign() * reward.abs().log1p()] if "reward" in self.extras else []
+        given = self.cell.inputs(torch.cat([encoded, *extras], -1))
+        if FOLLOWS not in inputs:
+            return torch.cat([encoded, self.cell(given, state)], -1)
+        return torch.cat([encoded, self._unrolled(given, state, inputs[FOLLOWS], span or self.sequences.span)], -1)
+
+    def with_memory(self, observation: Tree, memory: Any, **more: Any) -> Tree:
+        """An input. The action mask stays where it was."""
+        return {**(observation if self._masked else {OWN: observation}), MEMORY: memory, **more}
+
+    def left(self, advanced: Tensor, action: Tensor, reward: Tensor) -> Tensor:
+        """The memory that steps leave for their next observations."""
+        state, reward = advanced[:, -self._columns[0] :], reward.unsqueeze(-1)
+        return torch.cat([state, action.reshape(-1, self._columns[1]).float(), reward, torch.ones_like(reward)], -1)
+
+    @torch.no_grad()
+    def memories(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The memory that each step meets, the one that it leaves, and whether it follows: `[B, T, ...]` each."""
+        history = batch.history
+        assert history is not None
+        action, reward, follows = flatten((history.action, history.reward, history.follows))
+        if history.memory is not None:
+            advanced = self.advance(flatten(self.with_memory(batch.observation, history.memory)))
+            return history.memory, self.left(advanced, action, reward).view_as(history.memory), history.follows
+
+        # Replay stays raw, so each sequence is played through from a blank memory.
+        count, length = history.follows.shape
+        stateless = self.left(reward.new_zeros(len(reward), self._columns[0]), action, reward)
+        inputs = self.with_memory(
+            flatten(history.observation), stateless.roll(1, 0) * follows[:, None], follows=follows
+        )
+        after = self.left(self.advance(inputs, length), action, reward)
+        before = after.roll(1, 0) * follows[:, None]
+        span, burn_in = self.sequences
+        first = torch.arange(count * length, device=reward.device).view(count, length)[:, burn_in : burn_in + span]
+        steps = first.reshape(-1, 1) + batch.mask.cumsum(1) - 1  # A window's padding repeats its last step.
+        return before[steps], after[steps], follows[steps]
+
+    def recalled(self, batch: Batch, memories: tuple[Tensor, Tensor, Tensor]) -> Batch:
+        """The batch with inputs for observations. An episode's last observation meets that episode's memory."""
+        before, after, follows = memories
+        upcoming = batch.upcoming
+        if upcoming is not None and batch.history is not None:
+            upcoming = self.with_memory(upcoming, after[:, -1] * ~batch.history.ends[:, None])
+        return batch._replace(
+            observation=self.with_memory(batch.observation, before, follows=follows),
+            next_observation=self.with_memory(batch.next_observation, after),
+            upcoming=upcoming,
+            history=None,
+        )
+
+    def _unrolled(self, given: Tensor, state: Tensor, follows: Tensor, span: int) -> Tensor:
+        """The rows are sequences of `span` steps, one after another."""
+        count = len(given)
+        span = min(span, count)
+
+        def by_time(rows: Tensor) -> tuple[Tensor, ...]:
+            return functional.pad(rows, (0, 0, 0, -count % span)).unflatten(0, (-1, span)).unbind(1)
+
+        states: list[Tensor] = []
+        for now, own, goes_on in zip(*map(by_time, (given, state, follows[:, None])), strict=True):
+            states.append(self.cell(now, torch.where(goes_on, states[-1], own) if states else own))
+        return torch.stack(states, 1).flatten(0, 1)[:count]
+
+
+def for_the_target(inputs: Tree) -> Tree:
+    """A target encoder has rebuilt a memory of its own."""
+    return inputs | {MEMORY: inputs[TRAILING]} if isinstance(inputs, dict) and TRAILING in inputs else inputs
