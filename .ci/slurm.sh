@@ -3,7 +3,7 @@
 #   apt-get install --no-install-recommends slurmctld slurmd slurm-client munge
 #   slurm.sh up DIR; export SLURM_CONF=DIR/slurm.conf; ...; slurm.sh down DIR
 # Jobs in the partition "urgent" preempt jobs in "gpu". A requeued job restarts in about 10 s.
-# There is no accounting daemon, so sacct does not work.
+# An array holds two jobs. There is no accounting daemon, so sacct does not work.
 set -eu
 [ $# = 2 ] || { echo "usage: slurm.sh up|down DIR" >&2; exit 2; }
 dir=$(realpath -m "$2")
@@ -49,6 +49,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
 JobCompType=jobcomp/filetxt
 JobCompLoc=$dir/jobcomp.txt
 JobRequeue=1
+MaxArraySize=2
 KillWait=5
 ReturnToService=2
 PreemptType=preempt/partition_prio

@@ -115,6 +115,7 @@ def apart(*arguments, **options):
 
 def _child(arguments, log, before, folder, environment):
     os.chdir(folder)
+    os.environ.clear()
     os.environ.update(environment)
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)

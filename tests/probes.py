@@ -8,8 +8,10 @@ from typing import ClassVar
 
 import gymnasium
 import numpy as np
+import psutil
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from longrein.hooks import Hook
 from longrein.loggers import Logger
 
 ACTIONS = {
@@ -173,3 +175,28 @@ class Brake(Logger):
 class Broken(Logger):
     def log(self, row):
         raise ConnectionError("the server is gone")
+
+
+class Hazard(Hook):
+    """At a step for which there is a file of that number, it does once what the file says: `wait` for a checkpoint to
+    come due, `hold` until the file is gone, or send a signal to every process of the run, as SLURM does."""
+
+    def __call__(self, step, buffer):
+        file = Path(str(self.context.clock.step))
+        event = file.read_text() if file.exists() else ""
+        while event == "hold" and file.exists():
+            time.sleep(0.05)
+        file.unlink(missing_ok=True)
+        time.sleep(0.5 * (event == "wait"))
+        if event.startswith("SIG"):
+            for process in [*psutil.Process().children(recursive=True), psutil.Process()]:
+                process.send_signal(signal.Signals[event])
+            time.sleep(0.5)
+
+
+class Chatty(Hook):
+    def on_row(self, row):
+        import wandb
+
+        wandb.log({"chatter": 1})
+        self.log_histogram("spread", [1, 2])

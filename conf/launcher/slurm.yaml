@@ -13,4 +13,7 @@ parallelism: 256  # jobs at once
 max_requeues: 100  # after time limits
 setup: []  # shell lines, run before the job starts
 sbatch: {}  # any other flags, such as {gres: "gpu:a100:1"}
+srun: []  # further arguments of srun
+warning_seconds: null  # before the time limit; by default 120, or a quarter of it
+logs: null  # by default slurm/ in the sweep's directory
 wait: true  # false: submit and return

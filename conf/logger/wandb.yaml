@@ -1,8 +1,11 @@
 # Weights & Biases; offline when not logged in.
+# A key that is not set leaves the choice to wandb's own settings and variables.
 _target_: longrein.loggers.Wandb
-project: longrein
 entity: null
 group: null  # by default, shared by the seeds of one config
 name: null
 tags: []
-mode: auto  # auto, online or offline
+mode: auto  # auto, online, offline or disabled
+# project: null  # by default, longrein
+# notes: null
+# job_type: null

@@ -3,34 +3,48 @@
 Importing this package is cheap. PyTorch and Hydra load when a function needs them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from longrein.errors import ConfigError, LongreinError
 
 if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
     from longrein.loop import Experiment
     from longrein.runs.saved_policy import SavedPolicy
 
-__all__ = ["ConfigError", "LongreinError", "build", "load", "train"]
+__all__ = ["ConfigError", "LongreinError", "build", "load", "register_configs", "train"]
 
 
-def train(overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Run or resume one experiment, as `longrein train` does, and return its summary."""
+def train(overrides: "Sequence[str] | DictConfig" = ()) -> dict[str, Any]:
+    """Run or resume one experiment, as `longrein train` does, and return its summary. It takes overrides, or a config
+    that Hydra has composed."""
     from longrein.config.compose import Composer
     from longrein.runs import starting
 
+    if isinstance(overrides, Mapping):
+        return starting.train_composed(overrides)
     composer = Composer.from_arguments(overrides)
     return starting.train(composer, composer.compose())
 
 
-def build(overrides: Sequence[str] = ()) -> "Experiment":
+def build(overrides: "Sequence[str] | DictConfig" = ()) -> "Experiment":
     """An experiment's parts, checked and built but not run, for a loop of your own. `threads` is left to you."""
     from longrein.assembly import building, configs
     from longrein.config.compose import Composer
+    from longrein.runs.starting import with_hydra
 
-    return building.build(configs.resolve(Composer.from_arguments(overrides).compose()))
+    composed = with_hydra(overrides) if isinstance(overrides, Mapping) else Composer.from_arguments(overrides).compose()
+    return building.build(configs.resolve(composed))
+
+
+def register_configs() -> None:
+    """Put Longrein's config and its groups on the search path of your own Hydra app. Call it before the app starts."""
+    from longrein.config.registry import register_for_other_apps
+
+    register_for_other_apps()
 
 
 def load(run_dir: str | Path, best: bool = False, step: int | None = None) -> "SavedPolicy":

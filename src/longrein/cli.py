@@ -22,6 +22,13 @@ _TRAIN_EXAMPLES = """examples:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] in (["-sc"], ["--shell-completion"]):  # as the shell's completion calls it
+        arguments.insert(0, "train")
+    if arguments[:1] == ["train"] and os.environ.get("WANDB_SWEEP_ID"):
+        from longrein.config.overrides import from_a_wandb_agent
+
+        arguments = from_a_wandb_agent(arguments)
     options, rest = parser.parse_known_args(arguments)
     if unknown := [item for item in rest if item.startswith("-") or not hasattr(options, "overrides")]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
@@ -42,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("longrein", description="Reinforcement-learning experiments.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, module: str, about: str, epilog: str | None = None) -> Callable[..., argparse.Action]:
@@ -62,10 +70,20 @@ def _parser() -> argparse.ArgumentParser:
     add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     add("--multirun", "-m", action="store_true", help="a run for each combination of comma-separated values")
     add("--dry-run", action="store_true", help="check and list the runs, show the batch script, and stop")
-    add("--config-dir", "-cd", **config_dir)
+    add("--config-dir", "-cd", "--config-path", "-cp", **config_dir)
     add("--config-name", "-cn", default="config", metavar="NAME", help="a primary config of your own")
-    add("--cfg", "-c", nargs="?", const="job", choices=["job"], help="print the checked config and stop")
-    add("--resolve", action="store_true", help=argparse.SUPPRESS)  # Hydra's habit: --cfg always resolves
+    add(
+        "--cfg", "-c", nargs="?", const="job", choices=["job", "hydra", "all"], help="print the checked config and stop"
+    )
+    add("--package", "-p", metavar="KEY", help="with --cfg: only this part")
+    add("--resolve", action="store_true", help="with --cfg: also resolve Hydra's own section")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    add("--info", "-i", nargs="?", const="all", choices=topics, help="print how Hydra composes the config and stop")
+    add("--shell-completion", "-sc", action="store_true", help='tab completion: eval "$(longrein -sc install=bash)"')
+    for habit in (["--run", "-r"], ["--hydra-help"]):
+        add(*habit, action="store_true", help=argparse.SUPPRESS)
+    add("--experimental-rerun", help=argparse.SUPPRESS)
+    add("--version", action=_Version, nargs=0, help=argparse.SUPPRESS)
 
     add = command("resume", "resume", "Continue a run, or the unfinished runs of a sweep.")
     add("directory", type=Path, metavar="DIR")
@@ -113,6 +131,13 @@ def _parser() -> argparse.ArgumentParser:
     add = command("status", "status", "Show the state of each run under a directory.")
     add("directory", type=Path, metavar="DIR")
 
+    add = command("cancel", "cancel", "Have the runs under a directory save themselves and stop.")
+    add("directory", type=Path, metavar="DIR")
+
+    add = command("upload", "upload", "Send wandb what it lacks of the runs under a directory.")
+    add("directory", type=Path, metavar="DIR")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="logger.project, logger.entity and the like")
+
     add = command("report", "report", "Draw learning curves, and tabulate final returns with intervals.")
     add("directories", type=Path, nargs="+", metavar="DIR")
     add("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
@@ -121,6 +146,14 @@ def _parser() -> argparse.ArgumentParser:
     add = command("list", "list_options", "Show every group's options.")
     add("--config-dir", "-cd", **config_dir)
     return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *given: object) -> None:
+        from importlib.metadata import version  # It takes as long as all the rest of `--help`.
+
+        print(f"Longrein {version('longrein')}, Hydra {version('hydra-core')}")
+        parser.exit()
 
 
 def _between(low: float, high: float, kind: type = float) -> Callable[[str], float]:

@@ -38,5 +38,12 @@ class Interrupted(LongreinError):
         return f"Interrupted by {self.signal.name}. {self.detail}".strip()
 
 
+class Cancelled(Interrupted):
+    """`longrein cancel` stopped this run, and perhaps no other."""
+
+    def __str__(self) -> str:
+        return f"Cancelled. {self.detail}".strip()
+
+
 def missing_extra(what: str, extra: str) -> str:
     return f"{what} needs the '{extra}' extra. In a clone of Longrein, run: pip install '.[{extra}]'"

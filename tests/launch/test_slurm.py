@@ -5,7 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
+import torch
 from helpers import cli, outcome, probe, small, start, train, wait_until
 
 from longrein.status import slurm_queue
@@ -40,7 +42,7 @@ def slow():
     """Runs that crawl until the file `go` exists."""
     brake = ["logger._target_=probes.Brake", f"logger.until={Path('go').resolve()}", "log.every=2"]
     yield [*small("dqn", steps=400), *probe("Noise"), *brake]
-    for job in {job_of(number) for number in range(4) if run(number).job_file.exists()}:
+    for job in {job_of(number) for number in range(6) if run(number).job_file.exists()}:
         subprocess.run(["scancel", job], check=False)
 
 
@@ -118,3 +120,35 @@ def test_a_refused_submission_can_be_corrected(slow):
     later = ["launcher.partition=gpu", "launcher.wait=false", "launcher.sbatch.hold=true"]
     assert cli("resume", run(0).path, *later).code == 0
     assert "1 queued" in (status := cli("status", SWEEP).out) and "JobHeld" in status
+
+
+def test_variables_small_arrays_two_gpus_and_cancelling(slow, monkeypatch):
+    """The cluster's arrays hold two jobs, and its node has room for one of these three."""
+    hostile = {"SQUEUE_PARTITION": "urgent", "SQUEUE_NAMES": "other", "SCANCEL_NAME": "other", "SBATCH_WAIT": "1"}
+    hostile |= {"SBATCH_PARTITION": "nowhere", "SBATCH_TIMELIMIT": "1", "SBATCH_GPUS": "9", "SBATCH_ARRAY_INX": "0"}
+    for name, value in (hostile | {"SBATCH_NO_REQUEUE": "1", "SBATCH_ACCOUNT": "mine"}).items():
+        monkeypatch.setenv(name, value)
+    launch = ["launcher=slurm", "launcher.partition=gpu", "launcher.gpus=2", "launcher.pack=2", "launcher.wait=false"]
+    assert cli("train", "-m", *slow, "seed=range(6)", *launch, f"hydra.sweep.dir={SWEEP}").code == 0
+    wait_until(lambda: run(0).rows() and run(1).rows())
+    assert len({job_of(number).partition("_")[0] for number in range(6)}) == 2
+    shown = set(slurm("scontrol", "show", "job", job_of(0)).split())
+    assert {"TimeLimit=04:00:00", "Requeue=1", "Account=mine", "Partition=gpu"} <= shown
+    assert "2 running" in (status := cli("status", SWEEP).out) and "4 queued" in status
+    assert "Launching 0 of 6" in cli("resume", SWEEP).err
+    paths = {str(run(number).path) for number in (0, 1)}
+    workers = [each for each in psutil.process_iter(["cmdline"]) if paths.intersection(each.info["cmdline"] or ())]
+    assert sorted(each.environ()["CUDA_VISIBLE_DEVICES"] for each in workers) == ["0", "1"]
+
+    assert "Stopped: 4 not started, 2 interrupted" in cli("cancel", SWEEP).out
+    assert not any(queue()[job_of(number)].active for number in range(6) if job_of(number) in queue())
+    Path("go").touch()
+    assert cli("resume", SWEEP, "launcher=null").code == 0
+    assert restarts(1) == 1 and outcome(run(1)) == outcome(train("alone", *slow, "seed=1"))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch that cannot use the job's GPU")
+def test_a_job_whose_gpu_cannot_be_used_fails():
+    result = cli("train", *small("dqn"), "device=auto", "launcher=slurm", "hydra.run.dir=run")
+    assert result.code == 1 and "This job has a GPU" in result.out and not RunDirectory("run").rows()
+    assert "Install PyTorch's wheel" in RunDirectory("run").summary()["error"]

@@ -1,3 +1,4 @@
+import os
 import shlex
 import signal
 from pathlib import Path
@@ -152,3 +153,76 @@ def test_tuning_finds_the_best_trial_and_survives_a_failed_one():
     )
     assert result.code == 0 and "failed" in result.out and "Best     env.kwargs.length=2 (3," in result.out
     assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == 3
+
+
+@pytest.mark.parametrize("launch", [["launcher=local", "launcher.parallelism=1"], []])
+def test_cancelled_runs_save_themselves_and_go_on_exactly(launch):
+    submitter = start(*SWEEP, *brake(), "seed=0,1", *launch, log="log")
+    try:
+        wait_until(lambda: run(0).rows())
+        assert "Stopped: 1 interrupted, 1 not started" in cli("cancel", "sweep").out
+        submitter.join(60)
+    finally:
+        submitter.kill()
+    assert submitter.exitcode == 1 and "2 of 2 runs were stopped" in Path("log").read_text()
+    assert "Nothing is running" in cli("cancel", "sweep").out
+    Path("go").touch()
+    assert cli("resume", "sweep", "launcher=null").code == 0 and "cpu (" in cli("status", "sweep").out
+    assert outcome(run(0)) == outcome(train("alone", *PLAIN, *brake())) and run(1).is_finished()
+
+
+def script(*settings):
+    result = cli(*SWEEP, "seed=0,1", *settings, "--dry-run")
+    assert result.code == 0, result.err
+    return result.out
+
+
+def test_the_batch_script_asks_for_what_the_runs_need():
+    plain = script("launcher=slurm", "launcher.pack=2", "launcher.sbatch.gres=lscratch:10")
+    assert "wckey" not in plain and "--gpus-per-node=1" in plain and "--cpus-per-task=2 " in plain
+    own = script("launcher=slurm", "launcher.sbatch.gpus_per_task=1")
+    assert "--ntasks=1" in own and "gpus-per-node" not in own
+    theirs = ["signal_delay_s=30", "srun_args=[--mpi=none]", "submitit_folder=logs/%j"]
+    theirs = script("hydra/launcher=submitit_slurm", *(f"hydra.launcher.{item}" for item in theirs))
+    assert "USR2@30" in theirs and "--mpi=none" in theirs and "logs/%A_%a/" in theirs
+
+
+def stand_in(name, text):
+    Path(name).write_text(f"#!/bin/bash\n{text}")
+    Path(name).chmod(0o755)
+
+
+def test_another_cluster_and_a_limit_on_submitted_jobs(monkeypatch):
+    """Both take SLURM's accounting daemon, which the test cluster lacks."""
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_CLUSTERS", "far")
+    stand_in("scontrol", "exit 1")
+    stand_in("squeue", "[ $1 = --clusters=far ] && printf 'CLUSTER: far\\n7_0|PENDING|None\\n7_1|PENDING|None'")
+    stand_in(
+        "sbatch",
+        "text=$(cat ${1/--test-only/-})\n"
+        '[[ $text == *--clusters=far* && ! $text =~ array=0-[2-9] ]] && echo "job 7" && exit\n'
+        "echo QOSMaxSubmitJobPerUserLimit >&2; exit 1",
+    )
+    refused = cli(*SWEEP, "seed=range(5)", "launcher=slurm", "launcher.wait=false")
+    assert refused.code == 1 and "room for 2 jobs" in refused.err and "launcher.pack=3" in refused.err
+    assert cli("resume", "sweep", "launcher.pack=3").code == 0
+    monkeypatch.delenv("SLURM_CLUSTERS")
+    assert "5 queued" in cli("status", "sweep").out and "Launching 0 of 5" in cli("resume", "sweep").err
+
+
+def test_no_more_local_processes_than_fit_on_the_gpus(monkeypatch):
+    monkeypatch.setattr("longrein.launch.local.cores_here", lambda: 32)
+    monkeypatch.setattr("longrein.launch.local._PROCESS_BYTES", 1)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda index: (7e9, 8e9))
+    assert "3 at a time" in script("launcher=local", "seed=range(40)", "device=auto")
+    assert "32 at a time" in script("launcher=local", "seed=range(40)")
+
+
+def test_a_mount_without_locks_gives_a_warning(monkeypatch):
+    def refuse(*arguments):
+        raise OSError(524, "Unknown error 524")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert "has no locks" in cli("train", *PLAIN, "hydra.run.dir=run").err and RunDirectory("run").is_finished()

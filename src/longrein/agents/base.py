@@ -132,7 +132,8 @@ class Agent(Component, ABC):
             raise LongreinError("network.memory needs batches with their history, which this buffer leaves out.")
         own, *trailing = self._rebuild(batch)
         batch = cast(Recurrent, self.policy.encoder).recalled(batch, own)
-        batch.next_observation.update({TRAILING: after for _, after, _ in trailing})
+        if trailing:
+            batch.next_observation[TRAILING] = trailing[0][1]
         return batch
 
     def _memories(self, batch: Batch) -> list[tuple[Tensor, Tensor, Tensor]]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from longrein import datasets
 from longrein.assembly import schema
 from longrein.assembly.audit import audit
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
+from longrein.assembly.devices import pick_device
 from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.assembly.warm_start import WarmStart
 from longrein.buffers import Hindsight
@@ -133,18 +133,6 @@ def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
         else:
             continue
         yield f"The {name} {leaf.shape} is read as {taken}." + " env.images overrides that." * (spaces.images == "auto")
-
-
-def pick_device(name: str) -> torch.device:
-    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
-    if device.type == "cuda":  # An exact resume needs deterministic kernels.
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        torch.backends.cudnn.benchmark = False
-        torch.cuda.init()
-        if device.index is not None:
-            torch.cuda.set_device(device)
-    return device
 
 
 def _can_compile(config: Mapping[str, Any], device: torch.device) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import importlib.util
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from longrein.agents import Agent
 from longrein.assembly import env_check, footprint, schema, settings
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import make_agent, make_hooks
+from longrein.assembly.devices import why_no_gpu
 from longrein.assembly.footprint import memory_here
 from longrein.assembly.problems import Problem, Refusal, override
 from longrein.assembly.restored_policy import RestoredPolicy
@@ -34,23 +35,29 @@ _SINGLE: dict[str, type] = {
     "agent": Agent,
     "exploration": Exploration,
     "buffer": Buffer,
-    "logger": Logger,
+    "network": Network,
 }
-_SINGLE |= {"network": Network}
 _ONLINE_KEYS = ("buffer.capacity", "buffer.warmup", "buffer.train_every", "buffer.updates")
 _LISTED = {"reward_signal": RewardSignal, "hook": Hook}
 
 
 def check(
-    config: dict[str, Any], typed: Collection[str] = (), remote: bool = False, memory: float | None = None
+    config: dict[str, Any],
+    typed: Collection[str] = (),
+    remote: bool = False,
+    memory: float | None = None,
+    problems: Sequence[Problem] = (),
 ) -> dict[str, Any]:
-    """`typed` are the keys of the command line. A `remote` run is for another machine, with `memory` bytes."""
+    """`typed` are the keys of the command line. A `remote` run is for another machine, with `memory` bytes.
+    `problems` are those that were found before."""
     checker = _Checker(config)
+    checker.problems += problems
     checker.settings()
     offline = bool(config.get("dataset"))
     if offline:
         checker.drop_what_acts(typed)
-    env, agent, exploration, buffer, _, network = (checker.single(group) for group in _SINGLE)
+    env, agent, exploration, buffer, network = (checker.single(group) for group in _SINGLE)
+    checker.loggers()
     listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
     checker.signals_present()
     active = [part for part in (network, *listed) if part and part.options.get("strength") != 0]
@@ -108,8 +115,9 @@ class _Checker:
         self.problems: list[Problem] = []
 
     def settings(self) -> None:
-        nested = ("groups", *_SINGLE, *_LISTED, *settings.SECTIONS)
+        nested = ("groups", *_SINGLE, "logger", *_LISTED, *settings.SECTIONS)
         top = {key: value for key, value in self.config.items() if key not in nested}
+        self.result |= {key: top.pop(key) for key in self.config["groups"].get("own_keys", ()) if key in top}
         known = [*schema.options_of(settings.Top), *nested[1:]]
         for key in set(top) - set(known):
             self.problems.append(schema.unknown_key("", key, top.pop(key), known, "the config"))
@@ -120,11 +128,31 @@ class _Checker:
 
     def single(self, group: str) -> Part | None:
         values = self._mapping(group, self.config.get(group, {}))
-        name = self.config["groups"].get(group) or str(values.get("_target_"))
-        part = self._part(Part(group, name, _SINGLE[group], values))
+        name = self.config["groups"].get(group) or str(values.get("_target_")).rpartition(".")[2].lower()
+        self.result["groups"][group] = name
+        part = self._part(Part(group, name, _SINGLE.get(group, Logger), values))
         if part:
             self.result[group] = {"_target_": values["_target_"], **part.options}
         return part
+
+    def loggers(self) -> None:
+        """Of several, each has a section. A key beside those goes to the loggers that take it."""
+        values = self._mapping("logger", self.config.get("logger", {}))
+        sections = {name: each for name, each in values.items() if isinstance(each, dict) and "_target_" in each}
+        if "_target_" in values or not sections:
+            self.single("logger")
+            return
+        self.result["groups"]["logger"], self.result["logger"] = ",".join(sections), {}
+        shared = {key: value for key, value in values.items() if key not in sections}
+        untaken = dict(shared)
+        for name, section in sections.items():
+            if part := self._part(Part("logger", name, Logger, section)):
+                taken = {key: value for key, value in shared.items() if key in schema.options_of(part.cls)}
+                options = self._validate(part.cls, part.options | taken, "logger.", str(part))
+                self.result["logger"][name] = {"_target_": section["_target_"], **options}
+                untaken = {key: value for key, value in untaken.items() if key not in taken}
+        known = [key for section in self.result["logger"].values() for key in section if key != "_target_"]
+        self.problems += [schema.unknown_key("logger.", *item, known, "these loggers") for item in untaken.items()]
 
     def listed(self, group: str) -> list[Part]:
         self.result[group], parts = {}, []
@@ -167,7 +195,7 @@ class _Checker:
             if env and "id" in env.options:
                 recipe, sequences = env.cls(**env.options), Network.sequences(network.options if network else {})
                 known = {"load_policy": RestoredPolicy, "sequences": sequences, "goals": recipe.goals}
-                return Context(recipe.spaces(), env.options["num_envs"], **known)
+                return Context(env_check.spaces_of(self.result["env"]), env.options["num_envs"], **known)
         return None
 
     def options_together(self, part: Part, context: Context) -> None:
@@ -206,7 +234,10 @@ class _Checker:
     def device(self) -> None:
         name, count = self.result["device"], torch.cuda.device_count()
         if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= count:
-            self.problems.append(Problem(f"device={name}, but PyTorch sees {count} GPUs here.", ("device=auto",)))
+            cause = f"device={name}, but PyTorch sees {count} GPUs here." + f" If there is one, {why_no_gpu()}" * (
+                not count
+            )
+            self.problems.append(Problem(cause, ("device=auto",)))
 
     def _part(self, blank: Part) -> Part | None:
         """`blank` holds the group's base class and the raw values."""

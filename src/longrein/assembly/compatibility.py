@@ -126,7 +126,8 @@ def conflicts(selection: Selection) -> list[Problem]:
                 problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH", *idle)))
             else:
                 key, default = f"{part.key}.{name}", schema.options_of(part.cls)[str(name)].default
-                cause = f"{override(key, part.options[str(name)])} needs {trait}, which rules out {repaired.lacking(trait)}."
+                setting = override(key, part.options[str(name)])
+                cause = f"{setting} needs {trait}, which rules out {repaired.lacking(trait)}."
                 problems.append(Problem(cause, (override(key, default),)))
     return problems
 

@@ -6,25 +6,48 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from longrein.assembly import own_keys
 from longrein.assembly.check import check
-from longrein.config import catalog
+from longrein.assembly.problems import Problem
+from longrein.assembly.stored import completed
+from longrein.config import catalog, hydra_settings
 from longrein.config.compose import apply_overrides, as_data
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
+from longrein.store import migrations
 
 
 def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
     """A composed config as plain, checked data. `machine` is passed on to the check."""
-    return check(as_data(composed), typed={key_of(override) for override in composed.hydra.overrides.task}, **machine)
+    config, problems = _unchecked(composed)
+    return check(config, set(map(key_of, hydra_settings.typed(composed))), problems=problems, **machine)
+
+
+def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:
+    """Plain data, and what is wrong with the keys that are not ours."""
+    config = as_data(composed)
+    if "groups" in composed:
+        config = completed(migrations.upgrade_config(config))
+    keys, problems = own_keys.find(composed, config)
+    if keys:
+        config["groups"]["own_keys"] = keys
+    return config, problems
 
 
 def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> dict[str, Any]:
     """A stored config with overrides applied, checked again. Only `logger=` reads a config file."""
     config = copy.deepcopy(stored)
-    for name in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
-        if name not in catalog.options("logger"):
-            raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
-        if (chosen := catalog.read("logger", name))["_target_"] != config["logger"]["_target_"]:
-            config["logger"], config["groups"]["logger"] = chosen, name
+    for choice in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
+        sections = {name.strip(): _logger(name.strip(), config) for name in choice.strip("[]").split(",")}
+        config["logger"] = sections if len(sections) > 1 else next(iter(sections.values()))
+        config["groups"]["logger"] = ",".join(sections)
     apply_overrides(config, [item for item in overrides if key_of(item) != "logger"])
     return check(config, **machine)
+
+
+def _logger(name: str, config: dict[str, Any]) -> dict[str, Any]:
+    """One that the run has already keeps its settings."""
+    if name not in catalog.options("logger"):
+        raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
+    chosen = catalog.read("logger", name)
+    return next((own for own in migrations.loggers(config).values() if own["_target_"] == chosen["_target_"]), chosen)

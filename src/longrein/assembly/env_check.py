@@ -3,7 +3,8 @@
 import functools
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from longrein.assembly import schema
@@ -16,6 +17,7 @@ from longrein.core.traits import Trait
 from longrein.envs import GymEnv, probing
 from longrein.errors import ConfigError, LongreinError
 
+_KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _OWN_METRICS = ("return", "return_std", "length", "count", "unfinished")
 _IDLE_WITHOUT_EPISODES: dict[str, Any] = {"stop_at": None, "envs": {}, "stochastic": False, "epsilon": 0}
 
@@ -82,6 +84,23 @@ def _trouble(env: str) -> str | None:
             return None
     except LongreinError as error:
         return str(error)
+
+
+def spaces_of(env: Mapping[str, Any]) -> Spaces:
+    known = _KNOWN_SPACES.get({})
+    if (key := json.dumps(env)) not in known:
+        known[key] = make_env({"env": env}).spaces()
+    return known[key]
+
+
+@contextmanager
+def remembering_spaces() -> Iterator[None]:
+    """For the checks of a sweep, whose runs mostly share their env."""
+    token = _KNOWN_SPACES.set({})
+    try:
+        yield
+    finally:
+        _KNOWN_SPACES.reset(token)
 
 
 def require_same_spaces(spaces: Spaces, recipe: GymEnv) -> None:

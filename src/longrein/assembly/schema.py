@@ -12,8 +12,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from longrein.assembly.problems import Problem, override
+from longrein.store.differences import text
 
 REQUIRED = inspect.Parameter.empty
+SYNONYMS = {"learning_rate": "lr", "total_steps": "steps", "n_envs": "num_envs", "buffer_size": "capacity"}
 
 
 class Option(NamedTuple):
@@ -65,7 +67,13 @@ def validate(cls: type, values: Mapping[str, Any], prefix: str, owner: str) -> t
             if name in values:
                 reason = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
                 reason = reason.replace("a valid tuple", "a list, such as [64,64]")
-                fix = (override(prefix + name, option.default),) if has_default else ()
+                fix: tuple[str, ...] = (override(prefix + name, option.default),) if has_default else ()
+                if isinstance(value, list) and value and all(_is_valid(option, item) for item in value):
+                    listed, fix = text(value)[1:-1], ()
+                    reason += (
+                        f". For a run with each, write -m {prefix}{name}={listed} or, in a sweep's file, "
+                        f"`{prefix}{name}: {listed}` under hydra.sweeper.params"
+                    )
                 problems.append(Problem(f"{override(prefix + name, value)}: it {reason}.", fix))
             if has_default:
                 result[name] = option.default
@@ -76,15 +84,17 @@ def unknown_key(prefix: str, name: str, value: Any, known: list[str], owner: str
     if name in ("gamma", "discount") and "gamma" not in known:
         cause = f"{prefix}{name} does not exist: each reward signal has its own gamma."
         return Problem(f"{cause} Write {override('reward_signal.extrinsic.gamma', value)} instead.")
-    synonyms = {
-        "learning_rate": "lr",
-        "total_steps": "steps",
-        "n_envs": "num_envs",
-        "buffer_size": "capacity",
-    }
-    close = difflib.get_close_matches(synonyms.get(name, name), known, 1)
+    close = difflib.get_close_matches(SYNONYMS.get(name, name), known, 1)
     advice = f"Did you mean {prefix}{close[0]}?" if close else f"Its keys: {', '.join(known) or 'none'}."
     return Problem(f"{prefix}{name} is not a key of {owner}. {advice}")
+
+
+def _is_valid(option: Option, value: Any) -> bool:
+    try:
+        option.type.validate_python(value)
+    except ValidationError:
+        return False
+    return True
 
 
 def _adapter(hint: Any) -> TypeAdapter:

@@ -13,7 +13,7 @@ from longrein.core.moments import ReturnScale
 from longrein.core.spaces import Spaces
 from longrein.errors import ConfigError
 from longrein.loop import Experiment
-from longrein.networks import Encoder, Target
+from longrein.networks import Target
 from longrein.store import migrations, tensor_files
 from longrein.store.differences import text
 from longrein.store.directory import RunDirectory
@@ -133,7 +133,7 @@ class WarmStart:
         encoder: Any = self._agent.policy.encoder
         folded = False
         mean, scale, start = torch.zeros(encoder.size), torch.ones(encoder.size), 0
-        for index, part in enumerate(encoder.parts if type(encoder) is Encoder and encoder.own is None else ()):
+        for index, part in enumerate(encoder.parts if not hasattr(encoder, "cell") and encoder.own is None else ()):
             found = [self._theirs.get(f"policy.encoder.parts.{index}.normalizer.{name}") for name in ("mean", "scale")]
             if found[0] is not None and found[1] is not None and len(found[0]) == part.size:
                 unit = getattr(part, "unit", 1)

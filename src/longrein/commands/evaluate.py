@@ -15,10 +15,9 @@ from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
 from longrein.evaluation import manner
 from longrein.export import video
-from longrein.loggers import Wandb
 from longrein.runs import console
-from longrein.runs.logger_guard import run_info
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.runs.uploading import upload
 from longrein.store import files
 from longrein.store.directory import RunDirectory
 from longrein.tables import printable
@@ -67,9 +66,5 @@ def _changed(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]
 def _log_video(directory: RunDirectory, policy: SavedPolicy, path: Path) -> None:
     if directory.is_live():
         raise ConfigError("The video was not logged: this run is still training, and wandb takes one writer.")
-    config = directory.config()
-    own = config["logger"] if config["groups"]["logger"] == "wandb" else {}
     with console.notices():
-        logger = Wandb(run_info(directory, config, policy.step), **{k: v for k, v in own.items() if k != "_target_"})
-        logger.log_video(path, policy.step)
-        logger.close(directory.summary())
+        upload(directory, {}, (path, policy.step))

@@ -6,6 +6,7 @@ import hashlib
 import os
 import platform
 import struct
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 
 
 def prepare() -> Path:
+    # Triton's cache is not safe on a shared file system, so it stays on the node.
+    os.environ.setdefault("TRITON_CACHE_DIR", str(Path(tempfile.gettempdir(), f"longrein-triton-{os.getuid()}")))
     if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default_cache_dir()) == default_cache_dir():
         _choose()
     return _mend(Path(cache_dir()))

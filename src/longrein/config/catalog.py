@@ -9,6 +9,8 @@ import yaml
 
 GROUPS = ("agent", "network", "exploration", "reward_signal", "buffer", "env", "hook", "logger", "launcher", "sweep")
 
+LAUNCHERS = "Use launcher=local or launcher=slurm."
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A checkout keeps these folders at its root; a wheel holds them inside the package.
 _ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]

@@ -1,18 +1,26 @@
 """From overrides as people type them to overrides as Hydra's grammar wants them."""
 
+import ast
+import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from longrein.config import catalog
 from longrein.errors import ConfigError
+from longrein.store.differences import text
 
 # Their values are text, commas and digits and all.
 _TEXT_KEYS = {"hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint"}
 _TEXT_KEYS |= {"launcher.account", "launcher.qos"}
+_LITERALS = ("null", "true", "false", "inf", "nan")
+MOST_RUNS = 20_000
+_SORTED_RANGE = re.compile(r"(?<=sort\()(?:sweep *= *)?(range\([^()]*\))")
 _ENV_ID = re.compile(r"[\w:./-]+-v\d+")
 
 
@@ -23,6 +31,46 @@ def tidy(overrides: Iterable[str]) -> list[str]:
 
 def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def written(value: Any) -> str:
+    """A value in Hydra's grammar. Text stays text."""
+    if isinstance(value, (list, tuple)):
+        return f"[{','.join(map(written, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str):
+        is_word = re.fullmatch(r"[A-Za-z_][\w.:/-]*", value, re.ASCII) and value.lower() not in _LITERALS
+        return value if is_word else quote(value)
+    return text(value)
+
+
+def from_a_wandb_agent(arguments: Iterable[str]) -> list[str]:
+    """An agent writes `--key=value`, with values as Python prints them. Its runs must log to wandb."""
+    converted = []
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if equals and not key.startswith(("--config", "--cfg", "--package", "--info")):
+            if value == "None" or value.startswith(("[", "{")):
+                with suppress(ValueError, SyntaxError):
+                    value = written(ast.literal_eval(value))
+            argument = f"{key.removeprefix('--')}={value}"
+        converted.append(argument)
+    return converted + ["logger=wandb"] * ("logger" not in map(key_of, converted))
+
+
+def count(override: Override) -> int:
+    """How many values it has, without making them."""
+    if not override.is_sweep_override() or not override.is_discrete_sweep():
+        return 1
+    if isinstance(sweep := override.value(), RangeSweep) and sweep.step:
+        return max(math.ceil((sweep.stop - sweep.start) / sweep.step), 0)  # type: ignore[operator]
+    return len(list(override.sweep_string_iterator()))
+
+
+def require_few(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise ConfigError(f"This sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
 
 
 def key_of(override: str) -> str:
@@ -40,9 +88,20 @@ def _tidy(override: str) -> list[str]:
             if catalog.read("env", name).get("id") == value:
                 return [f"env={name}"]
         return ["env=gym", f"env.id={quote(value)}"]
+    value = _SORTED_RANGE.sub(_spelled_out, value)
     if key in _TEXT_KEYS and not value.startswith(("'", '"')) and value != "null":
         return [f"{key}={quote(value)}"]
     return [f"{key.lstrip('+') if key in ('+sweep', '+launcher') else key}={_quote_where_needed(value)}"]
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    """Hydra sorts a range wrongly unless its step divides its length."""
+    try:
+        override = OverridesParser.create().parse_override(f"key={found[1]}")
+    except HydraException:
+        return found[0]
+    require_few(count(override))
+    return f"choice({','.join(override.sweep_string_iterator())})"
 
 
 def _quote_where_needed(value: str) -> str:

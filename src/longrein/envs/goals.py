@@ -34,7 +34,9 @@ class Goals:
         first: Any = 0 if batched else ...
         if missing := [key for key in keys if key not in info or np.asarray(info[key]).dtype.kind not in "biuf"]:
             raise ConfigError(f"buffer.info names {missing[0]}, but a step's info has no such number or array.")
-        self.info = {key: np.asarray(np.asarray(info[key])[first], _widest(info[key])) for key in keys}
+        self.info: dict[str, np.ndarray] = {
+            key: np.asarray(np.asarray(info[key])[first], _widest(info[key])) for key in keys
+        }
         goal, row = np.asarray(observation[ACHIEVED])[first], _Row(self.info)
         for name, function in self._functions.items():
             if function:

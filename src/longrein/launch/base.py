@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from longrein.errors import Interrupted, LongreinError
+from longrein.errors import Cancelled, Interrupted, LongreinError
 from longrein.runs import session
 from longrein.store import files, locks
 from longrein.store.directory import RunDirectory
@@ -25,6 +25,7 @@ class Job:
     directory: RunDirectory
     config: dict[str, Any]
     overrides: list[str]
+    hydra: dict[str, Any] | None = None
 
     @property
     def cpus(self) -> int:
@@ -50,9 +51,13 @@ class Launcher:
     def launch(self, root: Path, jobs: Sequence[Job]) -> None:
         with claim(root, [job.directory for job in jobs]):
             for number, job in enumerate(jobs, 1):
+                if job.directory.cancel_file.exists():
+                    continue
                 log.info(f"\nRun {number} of {len(jobs)}")
                 try:
                     session.run(job.directory, job.config)
+                except Cancelled as cancellation:
+                    log.info(str(cancellation))
                 except Interrupted as interruption:
                     raise Interrupted(interruption.signal) from None
                 except Exception as error:
@@ -69,4 +74,8 @@ def claim(root: Path, runs: Sequence[RunDirectory]) -> Iterator[None]:
         for run in runs:
             with files.writing(run.job_file):
                 run.job_file.write_text(f"local {os.path.relpath(root / _LOCK, run.path)}", encoding="utf-8")
-        yield
+        try:
+            yield
+        finally:
+            for run in runs:
+                run.cancel_file.unlink(missing_ok=True)

@@ -1,12 +1,13 @@
 """From a config's `launcher` section to a launcher, and the record of it that a sweep keeps."""
 
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from longrein.assembly import schema
+from longrein.assembly.footprint import cores_here
 from longrein.assembly.problems import Problem, Refusal
 from longrein.config import catalog
 from longrein.config.compose import apply_overrides, plain
@@ -26,10 +27,10 @@ def from_config(composed: DictConfig) -> Launcher:
     values, theirs = plain(composed.get("launcher")) or {}, composed.hydra.runtime.choices["hydra/launcher"]
     if theirs == "submitit_slurm":
         values = _from_submitit(composed.hydra.launcher) | values
-    elif theirs == "submitit_local":
-        values = catalog.read("launcher", "local") | values
+    elif theirs in ("submitit_local", "joblib"):
+        values = _from_local(composed.hydra.launcher) | values
     elif theirs != "basic":
-        raise ConfigError(f"hydra/launcher={theirs} is not supported. Use launcher=local or launcher=slurm.")
+        raise ConfigError(f"hydra/launcher={theirs} is not supported. {catalog.LAUNCHERS}")
     return _build(values)
 
 
@@ -77,4 +78,25 @@ def _from_submitit(settings: DictConfig) -> dict[str, Any]:
     flags |= plain(settings.additional_parameters)
     if "${" not in settings._get_node("name")._value():  # type: ignore[union-attr]
         flags["job_name"] = settings.name
+    own = {"signal_delay_s": "warning_seconds", "srun_args": "srun", "submitit_folder": "logs"}
+    changed = _changed(settings)
+    values |= {ours: plain(settings[name]) for name, ours in own.items() if name in changed}
     return catalog.read("launcher", "slurm") | values | {"sbatch": flags}
+
+
+def _from_local(settings: DictConfig) -> dict[str, Any]:
+    """Like joblib, it takes -1 for every core, -2 for all but one, and so on."""
+    for name in _changed(settings) - {"n_jobs"}:
+        raise ConfigError(f"hydra.launcher.{name} has no effect: each run is a plain process here. Leave it out.")
+    count = settings.get("n_jobs", -1)
+    return catalog.read("launcher", "local") | {
+        "parallelism": None if count == -1 else count if count >= 0 else max(cores_here() + 1 + count, 1)
+    }
+
+
+def _changed(settings: DictConfig) -> set[str]:
+    """The keys of a plugin that have left their defaults."""
+    kind: Any = OmegaConf.get_type(settings)
+    defaults: Any = OmegaConf.to_container(OmegaConf.structured(kind)) if is_dataclass(kind) else {}
+    given: Any = OmegaConf.to_container(settings)
+    return {name for name, value in given.items() if name not in defaults or defaults[name] != value}

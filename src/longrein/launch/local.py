@@ -1,7 +1,6 @@
 """Runs side by side on this machine."""
 
 import logging
-import os
 import subprocess
 import sys
 import time
@@ -17,18 +16,19 @@ from longrein.assembly.footprint import buffer_bytes, cores_here
 from longrein.core.ranges import Count
 from longrein.errors import Interrupted, LongreinError
 from longrein.launch.base import Job, Launcher, claim
-from longrein.launch.supervisor import supervise
+from longrein.launch.supervisor import gpu_slots, supervise
 from longrein.launch.watching import Overall
 from longrein.status import survey
 
 log = logging.getLogger(__name__)
 
 _PROCESS_BYTES = 1e9
+_GPU_BYTES = 2e9  # a process's CUDA context and libraries, with small networks
 
 
 @dataclass(kw_only=True)
 class Local(Launcher):
-    """A process per run. Without `parallelism`, as many at once as cores and memory allow. GPUs take turns."""
+    """A process per run. Without `parallelism`, as many at once as cores, memory and GPUs allow."""
 
     parallelism: Count | None = None
 
@@ -56,11 +56,13 @@ class Local(Launcher):
     def _slots(self, jobs: Sequence[Job]) -> list[dict[str, str]]:
         memory = psutil.virtual_memory().available // (_PROCESS_BYTES + max(buffer_bytes(job.config) for job in jobs))
         fitting = max(min(cores_here() // max(job.cpus for job in jobs), int(memory)), 1)
-        count, gpus = min(self.parallelism or fitting, len(jobs)), torch.cuda.device_count()
-        if gpus < 2 or any(":" in job.config["device"] for job in jobs):
-            return [{}] * count
-        names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
-        return [{"CUDA_VISIBLE_DEVICES": names[slot % gpus]} for slot in range(count)]
+        devices = {job.config["device"] for job in jobs} - {"cpu"}
+        gpus = torch.cuda.device_count() if devices else 0
+        named = {int(device.partition(":")[2]) for device in devices if ":" in device}
+        if gpus and not self.parallelism:
+            free = min(torch.cuda.mem_get_info(index)[0] for index in named or range(gpus))
+            fitting = min(fitting, max(int(free // _GPU_BYTES), 1) * (1 if named else gpus))
+        return gpu_slots(min(self.parallelism or fitting, len(jobs)), 0 if named else gpus)
 
 
 def _detach(root: Path, jobs: Sequence[Job]) -> None:
@@ -77,4 +79,4 @@ def _detach(root: Path, jobs: Sequence[Job]) -> None:
                 raise LongreinError(f"The launch failed. See {output_file}.")
             return
         time.sleep(0.1)
-    log.info(f"Started in the background, as process {process.pid}. SIGTERM stops it, and saves every run.")
+    log.info(f"Started in the background, as process {process.pid}.")

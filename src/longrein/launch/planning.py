@@ -1,6 +1,8 @@
 """From a sweep's command line to its runs, each composed and checked."""
 
+import functools
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,33 +11,42 @@ from typing import Any
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, open_dict
+from hydra.types import RunMode
+from omegaconf import DictConfig
 from tqdm import tqdm
 
+from longrein import agents, buffers, envs, exploration, hooks, networks, reward_signals
+from longrein.assembly import env_check, schema, settings
 from longrein.assembly.configs import resolve
+from longrein.config import hydra_settings
 from longrein.config.compose import Composer, plain
-from longrein.config.overrides import key_of, tidy
+from longrein.config.overrides import count, key_of, require_few, tidy, written
+from longrein.config.variants import Variants
 from longrein.errors import ConfigError
 from longrein.launch.base import Job, Launcher
 from longrein.status import survey
-from longrein.store.differences import text
 from longrein.store.directory import RunDirectory
 
 _MOST_REFUSALS = 5
+_LITERAL = r"\s*(?:[-+.\d][\d._e+-]*|true|false|null)\s*"
+_SEVERAL = rf"{_LITERAL}(?:,{_LITERAL})*|[a-z]+\(.*\)|[\[{{'\"].*"  # also range(...), choice(...) and Hydra's grammar
 
 
 class Planner:
     def __init__(self, composer: Composer, master: DictConfig, launcher: Launcher) -> None:
         self.composer, self.master = composer, master
         self._machine = {"remote": launcher.remote, "memory": launcher.memory_per_run()}
-        with composer.explained():
+        self._variants = Variants(composer, master)
+        with composer.explained(), hydra_settings.published(master):
             self.root = Path(master.hydra.sweep.dir).expanduser().resolve()
 
-    def parsed(self, *sections: Mapping[str, Any] | None) -> list[Override]:
+    def parsed(self, *sections: Mapping[str, Any]) -> list[Override]:
         """The sweeper's `params`, then `sections`, then the command line. For each key, the last one counts."""
-        written = [item for section in (self.master.hydra.sweeper.get("params"), *sections) for item in _typed(section)]
+        params = plain(self.master.hydra.sweeper.get("params")) or {}
+        lines = [f"{key}={value if isinstance(value, str) else written(value)}" for key, value in params.items()]
+        lines += [f"{key}={self._in_a_case(key, value)}" for section in sections for key, value in section.items()]
         with self.composer.explained():
-            parsed = OverridesParser.create(self.composer.loader).parse_overrides(written + self.composer.overrides)
+            parsed = OverridesParser.create(self.composer.loader).parse_overrides(tidy(lines) + self.composer.overrides)
         last = {override.key_or_group: override for override in parsed}
         for key, override in last.items():
             if override.is_sweep_override() and key.startswith(("launcher", "hydra", "sweep")):
@@ -49,7 +60,9 @@ class Planner:
         if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
             raise ConfigError("cases must be a list of mappings, such as [{agent: td3, env: pendulum}].")
         with self.composer.explained():
-            runs = [run for case in cases for run in BasicSweeper.split_arguments(self.parsed(case), None)[0]]
+            parsed = [self.parsed(case) for case in cases]
+            require_few(sum(math.prod(map(count, overrides)) for overrides in parsed))
+            runs = [run for overrides in parsed for run in BasicSweeper.split_arguments(overrides, None)[0]]
         runs = [[re.sub("=(True|False)$", lambda found: found[0].lower(), item) for item in run] for run in runs]
         return list({frozenset(run): run for run in runs}.values())
 
@@ -59,11 +72,13 @@ class Planner:
             raise ConfigError("This sweep has no runs: one of its ranges is empty.")
         jobs, refusals = [], dict[str, list[str]]()
         named = list(zip(itertools.count(first), runs, survey.varying(runs), strict=False))
-        for number, overrides, name in tqdm(named, "Checking", unit="run", leave=False, disable=None, delay=1):
-            try:
-                jobs.append(self._job(number, tidy(overrides)))
-            except ConfigError as error:
-                refusals.setdefault(str(error), []).append(name)
+        tidied = {item: tidy([item]) for item in {item for run in runs for item in run}}
+        with env_check.remembering_spaces():
+            for number, overrides, name in tqdm(named, "Checking", unit="run", leave=False, disable=None, delay=1):
+                try:
+                    jobs.append(self._job(number, [each for item in overrides for each in tidied[item]]))
+                except ConfigError as error:
+                    refusals.setdefault(str(error), []).append(name)
         if refusals:
             raise ConfigError(_explain(refusals, len(runs)))
         if len({job.directory.path for job in jobs}) < len(jobs):
@@ -72,16 +87,32 @@ class Planner:
 
     def _job(self, number: int, overrides: list[str]) -> Job:
         with self.composer.explained():
-            composed = self.composer.loader.load_sweep_config(self.master, overrides)
-            with open_dict(composed):
-                composed.hydra.job.num = composed.hydra.job.id = number
-            directory = RunDirectory(self.root / str(composed.hydra.sweep.subdir))
+            composed = self._variants.compose(overrides)
+            composed.hydra.mode, composed.hydra.job.num, composed.hydra.job.id = RunMode.MULTIRUN, number, str(number)
+            with hydra_settings.published(composed):
+                directory = RunDirectory(self.root / str(composed.hydra.sweep.subdir))
+            hydra_settings.place(composed, directory.path)
+            hydra = hydra_settings.of_a_job(composed)
         typed = [item for item in overrides if not key_of(item).startswith("launcher")]
-        return Job(directory, resolve(composed, **self._machine), typed)
+        return Job(directory, resolve(composed, **self._machine), typed, hydra)
+
+    def _in_a_case(self, key: str, value: Any) -> str:
+        """Commas separate numbers, options and the words that a key of ours takes. In any other text they stay."""
+        if not isinstance(value, str):
+            return written(value)
+        *parents, name = key_of(key).split(".")
+        ours = name in _stock_keys() and not {"kwargs", "logger"} & set(parents)
+        if ours or self.composer.loader.is_group(key_of(key)) or re.fullmatch(_SEVERAL, value):
+            return value
+        return written(value)
 
 
-def _typed(section: Mapping[str, Any] | None) -> list[str]:
-    return tidy(f"{key}={text(value)}" for key, value in (plain(section) or {}).items())
+@functools.cache
+def _stock_keys() -> set[str]:
+    packages = (agents, buffers, envs, exploration, hooks, networks, reward_signals)
+    classes = [getattr(package, name) for package in packages for name in package.__all__]
+    classes = [cls for cls in classes if hasattr(cls, "group")] + [settings.Top, *settings.SECTIONS.values()]
+    return {"_target_", *(name for cls in classes for name in schema.options_of(cls))}
 
 
 def _explain(refusals: Mapping[str, Iterable[str]], total: int) -> str:

@@ -2,25 +2,24 @@
 
 import logging
 import math
-import os
 import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import submitit
-from pydantic import AfterValidator, BeforeValidator, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from submitit.core.utils import FailedJobError
 from submitit.slurm.slurm import _make_sbatch_string
 
 from longrein.assembly.footprint import buffer_bytes
-from longrein.core.ranges import Count, Natural
+from longrein.core.ranges import Count, Location, Natural
 from longrein.errors import ConfigError, LongreinError
+from longrein.launch import sbatch
 from longrein.launch.base import Job, Launcher
 from longrein.launch.slurm_job import PackedRuns
 from longrein.runs.stop_signals import StopSignals
@@ -28,7 +27,6 @@ from longrein.store import files
 
 log = logging.getLogger(__name__)
 
-_LARGEST_ARRAY = 1000  # SLURM's default MaxArraySize
 _PROCESS_BYTES = 3 * 2**30  # PyTorch with its CUDA libraries
 
 
@@ -80,58 +78,97 @@ class Slurm(Launcher):
     max_requeues: Natural = 100
     setup: _Lines = ()
     sbatch: dict[_Line, StrictBool | _Line] | None = None
+    srun: _Lines = ()
+    warning_seconds: Annotated[Count, Field(le=65535)] | None = None
+    logs: Location | None = None
 
     def memory_per_run(self) -> float | None:
         return _bytes(self.memory) / self.pack if self.memory else None
 
     def describe(self, root: Path, jobs: Sequence[Job]) -> str:
-        count, folder = len(self._packs(jobs)), _folder(root)
-        command = shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(folder)])
-        array = min(count, _LARGEST_ARRAY) if count > 1 else None
-        script = _make_sbatch_string(command, folder, map_count=array, **self._parameters(jobs))
-        return f"They would be submitted as {_count(count, 'job')}, with this script:\n\n{script}"
+        arrays = self._arrays(jobs)
+        script = self._script(root, self._parameters(jobs, len(arrays)), len(arrays[0]))
+        how = _count(len(self._packs(jobs)), "job") + f" in {len(arrays)} arrays" * (len(arrays) > 1)
+        return f"They would be submitted as {how}, with this script:\n\n{script}"
 
     def launch(self, root: Path, jobs: Sequence[Job]) -> None:
         if not shutil.which("sbatch"):
             raise ConfigError("There is no sbatch here. Run this on a cluster's login node, or use launcher=local.")
         with StopSignals() as stop:  # A job must not be left unrecorded, or without the file that it reads.
-            ids = self._submit(root, jobs)
-        arrays = " ".join(dict.fromkeys(job.partition("_")[0] for job in ids))
-        log.info(f"Submitted {_count(len(ids), 'job')} to SLURM. To cancel: scancel {arrays}")
+            self._submit(root, jobs)
+        log.info(f"Submitted {_count(len(self._packs(jobs)), 'job')} to SLURM.")
         stop.raise_if_received()
 
-    def _submit(self, root: Path, jobs: Sequence[Job]) -> list[str]:
-        executor = submitit.SlurmExecutor(_folder(root), max_num_timeout=self.max_requeues)
-        executor.update_parameters(**self._parameters(jobs))
-        packs, ids = self._packs(jobs), []
-        for start in range(0, len(packs), _LARGEST_ARRAY):
-            array = packs[start : start + _LARGEST_ARRAY]
+    def _submit(self, root: Path, jobs: Sequence[Job]) -> None:
+        arrays, cluster, folder = self._arrays(jobs), sbatch.cluster(self._flags), self._folder(root)
+        parameters, ids = self._parameters(jobs, len(arrays)), list[str]()
+        flags = [name for name, value in parameters.items() if value is not None] + [
+            *parameters["additional_parameters"]
+        ]
+        for number, array in enumerate(arrays):
+            executor = submitit.SlurmExecutor(folder, max_num_timeout=self.max_requeues)
+            executor.update_parameters(**parameters)
+            if number >= self.parallelism and "dependency" not in flags:  # Each array has one job running at least.
+                executor.update_parameters(dependency=f"afterany:{ids[number - self.parallelism]}")
             paths = [[str(job.directory.path) for job in pack] for pack in array]
-            try:
-                with _outside_any_allocation(), files.writing(_folder(root)):
+            with sbatch.environment(flags), files.writing(folder):
+                try:
                     submitted = executor.map_array(PackedRuns(0.7 * self._warning_seconds), paths)
-            except FailedJobError as error:
-                again = shlex.join(["longrein", "resume", str(root)])
-                advice = f"The runs are ready. Submit them with other settings: {again} launcher.KEY=VALUE"
-                raise LongreinError(f"SLURM refused the jobs: {str(error).strip()}\n{advice}") from error
+                except FailedJobError as error:
+                    raise LongreinError(self._refusal(root, parameters, arrays[number:], str(error))) from error
+            ids.append(submitted[0].job_id.partition("_")[0])
             for pack, slurm_job in zip(array, submitted, strict=True):
-                ids.append(slurm_job.job_id)
                 for job in pack:
-                    files.write_text(job.directory.job_file, f"slurm {slurm_job.job_id}")
-        return ids
+                    files.write_text(job.directory.job_file, f"slurm {slurm_job.job_id} {cluster or ''}".strip())
+
+    def _refusal(
+        self, root: Path, parameters: dict[str, Any], left: Sequence[Sequence[Sequence[Job]]], why: str
+    ) -> str:
+        again = shlex.join(["longrein", "resume", str(root)])
+        advice = f"Submit them with other settings: {again} launcher.KEY=VALUE"
+        if "MaxSubmit" in why or "job submit limit" in why:
+            room = sbatch.most_accepted(lambda size: self._script(root, parameters, size), len(left[0]))
+            runs = sum(len(pack) for array in left for pack in array)
+            advice = f"Once some of your jobs have ended: {again}"
+            if room:
+                advice = f"SLURM has room for {_count(room, 'job')}: {again} launcher.pack={math.ceil(runs / room)}"
+        return f"SLURM refused the jobs: {why.strip()}\nThe runs are ready. {advice}"
+
+    def _script(self, root: Path, parameters: dict[str, Any], size: int) -> str:
+        folder = self._folder(root)
+        command = shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(folder)])
+        return _make_sbatch_string(command, folder, map_count=size if size > 1 else None, **parameters)
+
+    def _folder(self, root: Path) -> Path:
+        folder = Path(self.logs) if self.logs else root / "slurm"
+        if set("%\\\n\"'") & set(str(folder).replace("%j", "") if self.logs else str(folder)):
+            raise ConfigError(f"SLURM cannot log to a path with a quote, a backslash or a %: {folder}. Choose another.")
+        return folder
 
     @property
     def _warning_seconds(self) -> int:
-        return min(120, 15 * _minutes(self.time))
+        return self.warning_seconds or min(120, 15 * _minutes(self.time))
+
+    @property
+    def _flags(self) -> dict[str, Any]:
+        return {name.lstrip("-").replace("-", "_"): value for name, value in (self.sbatch or {}).items()}
+
+    def _arrays(self, jobs: Sequence[Job]) -> list[list[Sequence[Job]]]:
+        packs, size = self._packs(jobs), sbatch.largest_array(sbatch.cluster(self._flags))
+        return [packs[start : start + size] for start in range(0, len(packs), size)]
 
     def _packs(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
         return [jobs[start : start + self.pack] for start in range(0, len(jobs), self.pack)]
 
-    def _parameters(self, jobs: Sequence[Job]) -> dict[str, Any]:
+    def _parameters(self, jobs: Sequence[Job], arrays: int) -> dict[str, Any]:
         packs, minutes = self._packs(jobs), _minutes(self.time)
         needed = max(sum(_PROCESS_BYTES + buffer_bytes(job.config) for job in pack) for pack in packs)
-        flags = {name.lstrip("-").replace("-", "_"): value for name, value in (self.sbatch or {}).items()}
-        parameters = {
+        flags = {"requeue": True} | self._flags
+        if "cluster" not in flags:
+            flags["clusters"] = sbatch.cluster(flags)
+        if "gpus_per_task" in flags and "ntasks_per_node" not in flags:  # SLURM wants a count to multiply it by.
+            flags = {"ntasks": 1} | flags
+        parameters: dict[str, Any] = {
             "job_name": "longrein",
             "partition": self.partition,
             "account": self.account,
@@ -141,19 +178,22 @@ class Slurm(Launcher):
             "gpus_per_node": self.gpus or None,
             "cpus_per_task": self.cpus or max(sum(job.cpus for job in pack) for pack in packs),
             "mem": f"{math.ceil((_bytes(self.memory) if self.memory else needed) / 2**20)}M",
-            "array_parallelism": self.parallelism,
+            "array_parallelism": max(self.parallelism // arrays, 1),
+            "wckey": None,
             "signal_delay_s": self._warning_seconds,
             "setup": list(self.setup) or None,
             "stderr_to_stdout": True,
-            "additional_parameters": {name: value for name, value in ({"requeue": True} | flags).items() if value},
+            "additional_parameters": {name: value for name, value in flags.items() if value},
         }
-        has_gpu = self.gpus or set(_RIVALS["gpus_per_node"]) & set(flags)
+        given = set(flags) - (set() if "gpu" in str(flags.get("gres")) else {"gres"})
+        has_gpu = self.gpus or set(_RIVALS["gpus_per_node"]) & given
         if not has_gpu and any(job.config["device"].startswith("cuda") for job in jobs):
             raise ConfigError("device=cuda, but the jobs ask for no GPU. Set launcher.gpus=1, or device=auto.")
         for ours, rivals in _RIVALS.items():
-            if set(rivals) & set(flags):
+            if set(rivals) & given:
                 parameters[ours] = None
-        return parameters
+        cpus = flags.get("cpus_per_task") or parameters["cpus_per_task"]  # Since 22.05, srun does not inherit it.
+        return parameters | {"srun_args": [*([f"--cpus-per-task={cpus}"] if cpus else []), *self.srun]}
 
 
 # SLURM refuses two ways of asking for one resource, so ours gives way to the user's.
@@ -162,24 +202,6 @@ _RIVALS = {
     "mem": ("mem_per_cpu", "mem_per_gpu"),
     "cpus_per_task": ("cpus_per_gpu",),
 }
-
-
-@contextmanager
-def _outside_any_allocation() -> Iterator[None]:
-    """A job would inherit the variables of an allocation that it is submitted from, and fail."""
-    prefixes = ("SLURM_", "SLURMD_", "SRUN_")
-    names = [name for name in os.environ if name.startswith(prefixes) and not name.startswith("SLURM_CONF")]
-    removed = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(removed)
-
-
-def _folder(root: Path) -> Path:
-    if set("%\\\n\"'") & set(str(root)):
-        raise ConfigError(f"SLURM cannot log to a path with a quote, a backslash or a %: {root}. Choose another.")
-    return root / "slurm"
 
 
 def _count(number: int, noun: str) -> str:

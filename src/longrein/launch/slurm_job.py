@@ -1,12 +1,13 @@
 """What runs inside a SLURM job."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from submitit.helpers import Checkpointable
 
-from longrein.launch.supervisor import supervise
+from longrein.launch.supervisor import gpu_slots, supervise
 from longrein.store.directory import RunDirectory
 
 
@@ -19,7 +20,9 @@ class PackedRuns(Checkpointable):
     def __call__(self, paths: Sequence[str]) -> None:
         runs = [RunDirectory(path) for path in paths]
         print("Working on", *paths, sep="\n  ", flush=True)
-        received = supervise(runs, [{}] * len(runs), self.patience)
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        named = any(":" in run.config()["device"] for run in runs)
+        received = supervise(runs, gpu_slots(len(runs), 0 if named else len(visible)), self.patience)
         left = {run.summary().get("status") for run in runs} - {"finished"}
         if received and left - {"failed"}:
             if received == signal.SIGUSR2:  # The time limit is near: submitit's handler requeues the job.

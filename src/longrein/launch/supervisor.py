@@ -38,8 +38,7 @@ def supervise(
                 for slot, environment in enumerate(slots):
                     if slot in busy and busy[slot][1].poll() is not None:
                         _record_crash(*busy.pop(slot))
-                    if slot not in busy and waiting:
-                        run = waiting.popleft()
+                    if slot not in busy and waiting and not (run := waiting.popleft()).cancel_file.exists():
                         busy[slot] = run, _start(run, environment)
                 each_turn()
                 time.sleep(0.1)
@@ -53,6 +52,12 @@ def supervise(
                 process.kill()
                 process.wait()
         return stop.received
+
+
+def gpu_slots(count: int, gpus: int) -> list[dict[str, str]]:
+    """Slots that take the visible GPUs in turn."""
+    names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
+    return [{"CUDA_VISIBLE_DEVICES": names[slot % gpus]} if gpus > 1 else {} for slot in range(count)]
 
 
 def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Popen:

@@ -1,8 +1,9 @@
 """A sweep from start to end: freeze its runs, launch the unfinished ones, and say how it went."""
 
 import logging
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from longrein.assembly.configs import amend, resolve
 from longrein.assembly.stored import config_of
+from longrein.config import hydra_settings
 from longrein.config.compose import Composer
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
@@ -18,6 +20,7 @@ from longrein.launch import choosing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import console, resuming
+from longrein.runs.uploading import wandb_section
 from longrein.status import overview, survey
 from longrein.store.directory import Origin, RunDirectory
 
@@ -31,17 +34,20 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
     with console.notices():
         if not multirun:
             config = resolve(master, remote=launcher.remote, memory=launcher.memory_per_run())
-            jobs = [Job(RunDirectory(master.hydra.run.dir), config, composer.overrides)]
+            directory = RunDirectory(master.hydra.runtime.output_dir)
+            jobs = [Job(directory, config, composer.overrides, hydra_settings.of_a_job(master))]
         else:
             jobs = planner.jobs(planner.grid())
         root = planner.root if multirun else jobs[0].directory.path
         if multirun and RunDirectory(root).exists():
             raise ConfigError(f"{root} holds a single run. Choose another directory for the sweep.")
+        if len(jobs) > 1 and os.environ.get("WANDB_RUN_ID") and any(wandb_section(job.config) for job in jobs):
+            raise ConfigError("WANDB_RUN_ID would put all these runs on one page of wandb. Unset it.")
         if dry_run:
             return preview(root, jobs, launcher)
-        freeze(jobs, composer.origin)
+        rehearsed = freeze(jobs, composer.origin)
         choosing.record(root, launcher)
-        launch(root, jobs, launcher)
+        launch(root, jobs, launcher, rehearsed=rehearsed)
         conclude(root, jobs, launcher)
 
 
@@ -58,11 +64,10 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
             resuming.require_same_experiment(run, config)
         jobs.append(Job(run, config, []))
     with console.notices():
-        if changes:
-            freeze(jobs, Origin.here((), ()))
+        rehearsed = freeze(jobs, Origin.here((), ())) if changes else set()
         if [item for item in settings if key_of(item) != "launcher.wait"]:
             choosing.record(root, launcher)
-        launch(root, jobs, launcher)
+        launch(root, jobs, launcher, rehearsed=rehearsed)
         conclude(root, jobs, launcher)
 
 
@@ -76,9 +81,9 @@ def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
     print(launcher.describe(root, jobs))
 
 
-def freeze(jobs: Sequence[Job], origin: Origin) -> None:
+def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
     """Write each run's config into its directory. Nothing is written if any directory holds another run, or
-    one that could not go on with its new config."""
+    one that could not go on with its new config. Returns the runs with which that was tried."""
     existing = {
         each.directory.path: each for each in survey.survey([j.directory for j in jobs if j.directory.exists()])
     }
@@ -106,28 +111,33 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> None:
             continue
         with run.locked():
             if not standing:
-                run.create(job.config, replace(origin, overrides=job.overrides, name=name or None))
+                run.create(job.config, replace(origin, overrides=job.overrides, name=name or None, hydra=job.hydra))
             elif not run.has_reached(job.config["steps"]):
                 run.write_config(job.config)
                 if standing.state == "finished":
                     run.mark("interrupted")
                 elif job.overrides and not run.has_begun():
-                    run.update_record(overrides=job.overrides, name=name or None)
+                    run.update_record(overrides=job.overrides, name=name or None, hydra=job.hydra)
+    return {job.directory.path for job in unfinished}
 
 
-def launch(root: Path, jobs: Sequence[Job], launcher: Launcher, advice: str = "") -> None:
+def launch(
+    root: Path, jobs: Sequence[Job], launcher: Launcher, advice: str = "", rehearsed: Collection[Path] = ()
+) -> None:
     """A launcher that waits also waits for the runs that an earlier launch has in hand."""
     standings = survey.survey([job.directory for job in jobs])
     if any(each.state == "unknown" for each in standings):
         raise LongreinError("squeue does not answer, so some of these runs may still be queued. Try again later.")
     due = [job for job, each in zip(jobs, standings, strict=True) if each.state != "finished" and not each.in_hand]
-    if refusals := _rehearse(due):
+    if refusals := _rehearse([job for job in due if job.directory.path not in rehearsed]):
         due = [job for job in due if job.directory.path not in refusals]
         if not due:
             raise LongreinError(_listed(refusals))
         log.warning(_listed(refusals))
     left_alone = f" ({overview.tally(standings)})" * (len(due) < len(jobs))
     log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
+    for job in due:
+        job.directory.cancel_file.unlink(missing_ok=True)
     try:
         if due:
             launcher.launch(root, due)
@@ -145,14 +155,14 @@ def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: boo
         print(f"\n{overview.describe(root, standings)}")
     if any(each.in_hand for each in standings):
         print(f"  Follow   {_command('status', root)}")
+        print(f"  Cancel   {_command('cancel', root)}")
     print(f"  Report   {_command('report', root)}")
-    if any(job.config["groups"]["logger"] == "wandb" for job in jobs) and (
-        not launcher.wait or any(next(job.directory.path.glob("wandb/offline-run-*"), None) for job in jobs)
-    ):
-        depths = dict.fromkeys(len(job.directory.path.relative_to(root).parts) for job in jobs)
-        folders = " ".join(f"{shlex.quote(str(root))}{'/*' * depth}/wandb/offline-run-*" for depth in depths)
-        print(f"  Upload   wandb sync {folders}   (for the runs that were offline)")
+    if any(wandb_section(job.config) for job in jobs):
+        print(f"  Upload   {_command('upload', root)}   (sends whatever wandb lacks)")
     short = [each for each in standings if each.state != "finished" and not each.in_hand]
+    if short and launcher.wait and all(each.state in ("interrupted", "not started") for each in short):
+        stopped = f"{len(short)} of {len(jobs)} runs were stopped"
+        raise LongreinError(f"{stopped}, and did not finish. Continue with: {_command('resume', root)}")
     if short and launcher.wait and not tolerated:
         raise LongreinError(
             f"{len(short)} of {len(jobs)} runs did not finish. Each one's train.log has its traceback. "

@@ -22,6 +22,9 @@ class Logger:
 
     extra: ClassVar[str | None] = None  # a package that must be installed, named like its extra
     folder: ClassVar[str | None] = None  # where it writes, inside the run's directory
+    # For a logger that cannot take a row back. It gets each row once a checkpoint holds it, and all of them again
+    # whenever it is opened, so it must skip those that it has.
+    append_only: ClassVar[bool] = False
 
     def __init__(self, run: RunInfo) -> None:
         self.run = run
@@ -31,6 +34,10 @@ class Logger:
 
     def log_media(self, item: Histogram | Image, step: int) -> None:
         """A histogram or an image."""
+
+    @classmethod
+    def abandon(cls) -> None:
+        """An instance has failed or hangs. Free whatever would hold up this process, or another instance."""
 
     def close(self, summary: dict[str, Any]) -> None:
         """The process is done with the run."""

@@ -31,8 +31,8 @@ class Normalizer(nn.Module):
     def publish(self) -> None:
         if self._published != self._moments.count:
             self._published = self._moments.count
-            self.mean.copy_(torch.from_numpy(self._moments.mean))
-            self.scale.copy_(torch.from_numpy((self._moments.variance + 1e-8) ** -0.5))
+            for own, new in ((self.mean, self._moments.mean), (self.scale, (self._moments.variance + 1e-8) ** -0.5)):
+                own.copy_(torch.from_numpy(new), non_blocking=True)
 
     def get_extra_state(self) -> dict:
         return {"moments": self._moments.state_dict(), "published": self._published}

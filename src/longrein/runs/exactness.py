@@ -3,7 +3,9 @@
 import importlib.metadata
 import platform
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,7 +42,8 @@ def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
 
 def code(config: Mapping[str, Any]) -> dict[str, str]:
     """Digests of the user's modules that the experiment is made of. A logger is no part of it."""
-    targets = [*_targets({key: value for key, value in config.items() if key != "logger"})]
+    skipped = ("logger", *config["groups"].get("own_keys", ()))
+    targets = [*_targets({key: value for key, value in config.items() if key not in skipped})]
     targets += [wrapper for wrapper in config["env"].get("wrappers", ()) if isinstance(wrapper, str)]
     classes = [base for found in map(schema.locate, targets) for base in getattr(found, "__mro__", [found])]
     own = [getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)]
@@ -64,6 +67,24 @@ def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mappin
             yield f"steps {verbs[0]} from {checkpoint['total']:,} to {total:,}, which {verbs[1]} {', '.join(spanning)}"
     if _loses_generators(checkpoint["experiment"], config):
         yield "env.workers changed, and the run draws from the global generators of `random` or `numpy.random`"
+
+
+@contextmanager
+def noting_nondeterminism(inexact: list[str]) -> Iterator[None]:
+    """On a GPU, PyTorch only warns of an operation that it cannot repeat bit for bit."""
+    show = warnings.showwarning
+
+    def note(message: Warning | str, *arguments: Any, **options: Any) -> None:
+        if "use_deterministic_algorithms" in str(message):
+            cause = f"the start: {str(message).split(', but')[0].split('. ')[0]}"
+            inexact.extend([cause] * (cause not in inexact))
+        show(message, *arguments, **options)
+
+    warnings.showwarning = note
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
 
 
 def _targets(values: Any) -> Iterator[str]:

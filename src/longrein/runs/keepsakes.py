@@ -1,8 +1,11 @@
 """What a run keeps along the way besides its metrics: snapshots of its policy, histograms and images."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
+
+import numpy as np
 
 from longrein.core.outbox import Histogram, Image
 from longrein.store import files, tensor_files
@@ -39,3 +42,17 @@ class Keepsakes:
 
         with files.atomic(folder / f"{step}.png") as file:
             imsave(cast(BinaryIO, file), item.pixels, format="png")
+
+
+def media(directory: RunDirectory, after: int, up_to: float) -> Iterator[tuple[int, Any]]:
+    """The histograms and images that were kept between two steps, in their order."""
+    paths = [path for path in directory.media_folder.rglob("*.*") if path.stem.isdigit()]
+    for step, path in sorted((int(path.stem), path) for path in paths if after < int(path.stem) <= up_to):
+        name = path.parent.relative_to(directory.media_folder).as_posix()
+        if path.suffix == ".json":
+            saved = json.loads(path.read_bytes())
+            yield step, Histogram(name, np.array(saved["counts"]), np.array(saved["edges"]))
+        else:
+            from matplotlib.image import imread
+
+            yield step, Image.of(name, imread(path))

@@ -1,8 +1,11 @@
-"""A logger that cannot end, or hold up, a run."""
+"""Loggers that cannot end, or hold up, a run."""
 
+import heapq
 import logging
+import math
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from longrein.assembly import schema
@@ -10,51 +13,106 @@ from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
 from longrein.core.outbox import Histogram, Image
 from longrein.loggers.base import Logger, RunInfo
+from longrein.runs import keepsakes
+from longrein.store import migrations
 from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 300
-_HURRIED_SECONDS = 10  # After an interruption, a scheduler may be about to kill the process.
+_HURRIED_SECONDS = 20  # After an interruption, a scheduler may be about to kill the process.
 
 
 class GuardedLogger:
-    """After its first error the logger is dropped. One that is new to a run is sent the rows so far."""
+    """After its first error a logger is dropped, unless it is append-only: that one is opened again to catch up. One
+    that is new to a run is sent the rows so far."""
 
-    def __init__(self, directory: RunDirectory, config: dict[str, Any], step: int) -> None:
-        self._name = config["groups"]["logger"]
+    def __init__(self, directory: RunDirectory, name: str, section: dict[str, Any], run: RunInfo) -> None:
+        self._directory, self._name, self._section, self._run = directory, name, section, run
+        self._class: type[Logger] = schema.locate(section["_target_"])
         self._logger: Logger | None = None
-        self._attempt(lambda: self._open(directory, config, step))
+        self._fed = self._saved = run.step
+        self._attempt(self._open)
+
+    @classmethod
+    def each_of(cls, directory: RunDirectory, config: dict[str, Any], step: int) -> list["GuardedLogger"]:
+        run = run_info(directory, config, step)
+        return [cls(directory, name, section, run) for name, section in migrations.loggers(config).items()]
 
     def log(self, row: dict[str, Any]) -> None:
-        if logger := self._logger:
+        if (logger := self._logger) and not logger.append_only:
             self._attempt(lambda: logger.log(dict(row)))
 
     def log_media(self, item: Histogram | Image, step: int) -> None:
-        if logger := self._logger:
+        if (logger := self._logger) and not logger.append_only:
             self._attempt(lambda: logger.log_media(item, step))
 
-    def close(self, summary: dict[str, Any]) -> None:
-        if logger := self._logger:
-            closing = threading.Thread(target=self._attempt, args=[lambda: logger.close(summary)], daemon=True)
-            closing.start()
-            closing.join(_HURRIED_SECONDS if summary["status"] == "interrupted" else _CLOSING_SECONDS)
+    def saved(self, step: int, in_a_hurry: bool) -> None:
+        """A checkpoint now holds all up to `step`."""
+        self._saved = step
+        if self._class.append_only and not in_a_hurry:
+            self._attempt(self._catch_up)
 
-    def _open(self, directory: RunDirectory, config: dict[str, Any], step: int) -> None:
-        folder = schema.locate(config["logger"]["_target_"]).folder
-        is_new = folder is not None and not (directory.path / folder).exists()
-        self._logger = instantiate(config["logger"], run_info(directory, config, 0 if is_new else step))
-        for row in directory.rows() if is_new else ():
+    def close(self, summary: dict[str, Any]) -> None:
+        closing = threading.Thread(target=self._close, args=[summary], daemon=True)
+        closing.start()
+        closing.join(_HURRIED_SECONDS if summary["status"] == "interrupted" else _CLOSING_SECONDS)
+        if closing.is_alive():
+            self._class.abandon()
+
+    def _close(self, summary: dict[str, Any]) -> None:
+        def close() -> None:
+            if self._class.append_only:
+                self._catch_up(finished=summary["status"] == "finished")
+            if self._logger:
+                self._logger.close(summary)
+
+        # The signal that interrupts a run may also have ended its logger's own process.
+        again = self._class.append_only and summary["status"] == "interrupted"
+        if not self._attempt(close, quietly=again) and again:
+            self._attempt(close)
+
+    def _open(self) -> None:
+        folder = self._class.folder
+        is_new = folder is not None and not (self._directory.path / folder).exists()
+        self._logger, self._fed = instantiate(self._section, replace(self._run, step=0) if is_new else self._run), -1
+        if self._class.append_only:
+            self._catch_up()
+        for row in self._directory.rows() if is_new else ():
             self.log(row)
 
-    def _attempt(self, action: Callable[[], None]) -> None:
+    def _catch_up(self, finished: bool = False) -> None:
+        if self._logger is None:
+            self._open()
+        assert self._logger is not None
+        self._fed = feed(self._logger, self._directory, self._fed, None if finished else self._saved)
+
+    def _attempt(self, action: Callable[[], None], quietly: bool = False) -> bool:
         try:
             action()
         except Exception as error:
             self._logger = None
+            self._class.abandon()
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
-            log.warning(f"logger={self._name} failed and is now off ({cause}). metrics.jsonl has every row.")
-            log.debug("The logger's traceback:", exc_info=error)
+            outcome = "failed" if self._class.append_only else "failed and is now off"
+            level = logging.DEBUG if quietly else logging.WARNING
+            log.log(level, f"logger={self._name} {outcome} ({cause}). metrics.jsonl has every row.")
+            log.debug("The logger's traceback:", exc_info=None if quietly else error)
+            return False
+        return True
+
+
+def feed(logger: Logger, directory: RunDirectory, after: int, saved: int | None) -> int:
+    """Send the rows and media that come `after` a step and can no longer change, and return the step that this has
+    reached. `saved` is that of the last checkpoint, or None for a finished run."""
+    rows = [row for row in directory.rows() if row["step"] > after and (saved is None or row["step"] <= saved)]
+    if saved is not None and rows and "eval/return" not in rows[-1]:
+        rows.pop()  # It gets the final evaluation if the run ends now.
+    reached = rows[-1]["step"] if rows else after
+    media = keepsakes.media(directory, after, math.inf if saved is None else reached)
+    for step, item in heapq.merge(media, ((row["step"], row) for row in rows), key=lambda pair: pair[0]):
+        logger.log(item) if isinstance(item, dict) else logger.log_media(item, step)
+    return reached
 
 
 def run_info(directory: RunDirectory, config: dict[str, Any], step: int) -> RunInfo:

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,8 +18,8 @@ from longrein.assembly.restored_policy import save_structure
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
-from longrein.errors import ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
-from longrein.runs import console, exactness, resuming
+from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
+from longrein.runs import console, exactness, hydra_job, resuming
 from longrein.runs.announcing import announce
 from longrein.runs.keepsakes import Keepsakes
 from longrein.runs.logger_guard import GuardedLogger
@@ -33,7 +34,8 @@ _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 
 
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
-    """Train until the run is finished, and return its summary. Raises if it is interrupted or fails."""
+    """Train until the run is finished, and return its summary. Raises if it is interrupted or fails. With an `origin`
+    that has no `hydra`, the caller is a Hydra app, and the job is its own."""
     if not directory.exists():
         resuming.rehearse(directory, config)
     with console.notices(), StopSignals() as stop, directory.locked():
@@ -49,14 +51,20 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             raise ConfigError(f"{directory.path} holds a sweep. Choose another directory for a single run.")
         else:
             directory.create(config, origin or Origin.here((), ()))
-        with _threads(config["threads"]), randomness.isolated(0, "caller"), ExitStack() as resources:
-            session = _Session(directory, config, stop, resources)
-            with console.held_back() as notices:
-                resumed = session.resume()
-            with console.notices(directory.log_file, notices), session.recording_the_end():
-                session.start(resumed)
+        hydra = origin.hydra if origin else directory.record().get("hydra")
+        return hydra_job.run(directory, config, hydra, lambda: _work(directory, config, stop))
+
+
+def _work(directory: RunDirectory, config: dict[str, Any], stop: StopSignals) -> dict[str, Any]:
+    with _threads(config["threads"]), randomness.isolated(0, "caller"), ExitStack() as resources:
+        session = _Session(directory, config, stop, resources)
+        with console.held_back() as notices:
+            resumed = session.resume()
+        with console.notices(directory.log_file, notices), session.recording_the_end():
+            session.start(resumed)
+            with exactness.noting_nondeterminism(session.inexact):
                 session.train()
-            return announce(directory, session.summary)
+        return announce(directory, session.summary)
 
 
 class _Resumed(NamedTuple):
@@ -72,7 +80,7 @@ class _Session:
         self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []
         self.resources, self._seconds_before = resources, 0.0
-        self.logger: GuardedLogger | None = None
+        self.loggers: list[GuardedLogger] = []
 
     @contextmanager
     def recording_the_end(self) -> Iterator[None]:
@@ -93,8 +101,8 @@ class _Session:
             raise
         finally:
             self.resources.close()
-            if self.logger:
-                self.logger.close(self.summary)
+            for logger in self.loggers:
+                logger.close(self.summary)
 
     def resume(self) -> _Resumed | None:
         """Bring a run that has begun back into memory. Nothing is written, so if this fails, nothing has changed."""
@@ -140,7 +148,7 @@ class _Session:
         if not resumed:
             self._checkpoint()
         with randomness.isolated(0, "logger"):
-            self.logger = GuardedLogger(directory, config, self.clock.step)
+            self.loggers = GuardedLogger.each_of(directory, config, self.clock.step)
 
     def train(self) -> None:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
@@ -151,7 +159,7 @@ class _Session:
             self._deliver_media()
             self._checkpoint()
             command = shlex.join(["longrein", "resume", str(self.directory.path)])
-            raise Interrupted(
+            raise type(interruption)(
                 interruption.signal, f"Saved at step {self.clock.step:,}. Continue with: {command}"
             ) from None
         except EnvError as error:
@@ -186,6 +194,9 @@ class _Session:
         if now >= self._next_show:
             self._next_show = now + _SHOW_EVERY_SECONDS
             self._show()
+            if self.directory.cancel_file.exists():
+                self.directory.cancel_file.unlink(missing_ok=True)
+                raise Cancelled(signal.SIGTERM)
             if now >= self._next_summary:
                 self._summarize()
         return True
@@ -194,8 +205,8 @@ class _Session:
         media = self.experiment.agent.context.outbox.media
         while media:
             self.keepsakes.keep(item := media.popleft(), self.clock.step)
-            if self.logger:
-                self.logger.log_media(item, self.clock.step)
+            for logger in self.loggers:
+                logger.log_media(item, self.clock.step)
 
     def _log_row(self) -> None:
         best = self.scoreboard.best
@@ -203,8 +214,8 @@ class _Session:
         self.directory.append_row(row)
         if self.scoreboard.best is not best:
             self._save_best()
-        if self.logger:
-            self.logger.log(row)
+        for logger in self.loggers:
+            logger.log(row)
 
     def _checkpoint(self) -> None:
         directory = self.directory
@@ -221,6 +232,9 @@ class _Session:
         tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
         tensor_files.save(directory.policy_file, self.scoreboard.policy())
         self._summarize()
+        with randomness.isolated(0, "logger"):
+            for logger in self.loggers:
+                logger.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
         self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
 
     def _build(self, resuming: bool) -> None:
@@ -242,8 +256,8 @@ class _Session:
         if self.config["eval"]["episodes"] and "eval/return" not in rows[-1]:
             rows[-1] = self.scoreboard.final_row(rows[-1], self.stop.raise_if_received)
             self._write_rows("".join(map(files.to_json, rows)).encode())
-            if self.logger:
-                self.logger.log(rows[-1])
+            for logger in self.loggers:
+                logger.log(rows[-1])
 
     def _write_rows(self, rows: bytes) -> None:
         with files.atomic(self.directory.metrics_file) as file:

@@ -1,21 +1,59 @@
-"""From one command line to its run."""
+"""From one command line, or from the config of a user's own Hydra app, to its run."""
 
+import copy
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from longrein.assembly.configs import resolve
+from longrein.config import hydra_settings
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
 from longrein.runs import session
-from longrein.store.directory import RunDirectory
+from longrein.store.directory import Origin, RunDirectory
+
+_ONE_RUN = "longrein.train runs one experiment, here. Start sweeps from the command line."
 
 
 def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
     """Run one experiment in this process."""
     if is_sweep(composed) or has_launcher(composed):
-        raise ConfigError("longrein.train runs one experiment, here. Start sweeps from the command line.")
+        raise ConfigError(_ONE_RUN)
     config = resolve(composed)
     with composer.explained():
-        directory = RunDirectory(composed.hydra.run.dir)
-    return session.run(directory, config, composer.origin)
+        origin = replace(composer.origin, hydra=hydra_settings.of_a_job(composed))
+    with hydra_settings.announced(composed, multirun=False) as result:
+        result.return_value = session.run(RunDirectory(composed.hydra.runtime.output_dir), config, origin)
+        return result.return_value
+
+
+def train_composed(given: DictConfig) -> dict[str, Any]:
+    """Inside a Hydra app, the run goes into the job's output directory."""
+    composed = with_hydra(given)
+    if composed.get("launcher") or composed.get("cases"):
+        raise ConfigError(_ONE_RUN)
+    hydra = composed.get("hydra") or Composer([]).compose().hydra
+    directory = RunDirectory(
+        hydra.run.dir if OmegaConf.is_missing(hydra.runtime, "output_dir") else hydra.runtime.output_dir
+    )
+    origin = Origin(hydra_settings.typed(composed), [hydra.runtime.cwd])
+    return session.run(directory, resolve(composed), origin)
+
+
+def with_hydra(given: DictConfig) -> DictConfig:
+    """A copy with the `hydra` section that an app's task is not given."""
+    composed = copy.deepcopy(given)
+    with read_write(composed), open_dict(composed):
+        if "hydra" not in composed and HydraConfig.initialized():
+            composed.hydra = HydraConfig.get()
+        if "hydra" in composed:
+            choices = composed.hydra.runtime.choices
+            with read_write(choices), open_dict(choices):
+                folders = [Path(source.path) for source in composed.hydra.runtime.config_sources]
+                if not any((folder / f"tuned/{choices.get('tuned')}.yaml").exists() for folder in folders):
+                    choices.tuned = None
+    Origin.here((), ()).extend_import_path()
+    return composed

@@ -17,8 +17,18 @@ def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
         progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
         values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
         shown = [None if value is None else f"{value:.5g}" for value in values]
-        rows.append([name, overrides or None, standing.state, progress, *shown, standing.error or ""])
-    header = ["Run", "Overrides", "State", "Steps", "Return", "Eval", *measures, "Error" * any(row[-1] for row in rows)]
+        rows.append([name, overrides or None, standing.state, standing.device, progress, *shown, standing.error or ""])
+    header = [
+        "Run",
+        "Overrides",
+        "State",
+        "Device",
+        "Steps",
+        "Return",
+        "Eval",
+        *measures,
+        "Error" * any(row[-1] for row in rows),
+    ]
     return f"{Table(header, rows).plain()}\n{tally(standings)}"
 
 

@@ -4,12 +4,18 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from longrein.errors import ConfigError, LongreinError
 from longrein.status import slurm_queue
 from longrein.store import locks
 from longrein.store.directory import RunDirectory
+
+
+class Launch(NamedTuple):
+    kind: str  # slurm, local, or empty
+    name: str  # the job's id, or the path of the launcher's lock
+    cluster: str = ""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Standing:
     overrides: list[str]
     error: str | None = None
     code: dict[str, str] = field(default_factory=dict)  # digests of the user's own modules
+    device: str | None = None  # the name of the last one that it ran on
 
     @property
     def in_hand(self) -> bool:
@@ -40,11 +47,11 @@ def find(root: Path) -> list[RunDirectory]:
 
 
 def survey(directories: Sequence[RunDirectory]) -> list[Standing]:
-    jobs = [_job_of(directory) for directory in directories]
+    jobs = [job_of(directory) for directory in directories]
     pairs = list(zip(directories, jobs, strict=True))
-    owners = {directory.job_file.stat().st_uid for directory, (kind, _) in pairs if kind == "slurm"}
-    queue = slurm_queue.entries(owners) if owners else {}
-    return [_standing(directory, *job, queue) for directory, job in pairs]
+    owners = {directory.job_file.stat().st_uid for directory, job in pairs if job.kind == "slurm"}
+    queues = {name: slurm_queue.entries(owners, name) for name in {job.cluster for job in jobs if job.kind == "slurm"}}
+    return [_standing(directory, job.kind, job.name, queues.get(job.cluster, {})) for directory, job in pairs]
 
 
 def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
@@ -66,12 +73,12 @@ def _walk(folder: Path) -> Iterator[RunDirectory]:
             yield from _walk(child)
 
 
-def _job_of(directory: RunDirectory) -> tuple[str, str]:
+def job_of(directory: RunDirectory) -> Launch:
     try:
         kind, _, name = directory.job_file.read_text(encoding="utf-8").partition(" ")
     except FileNotFoundError:
-        return "", ""
-    return kind, name
+        return Launch("", "")
+    return Launch(kind, *name.split()) if kind == "slurm" else Launch(kind, name)
 
 
 def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, slurm_queue.Entry] | None) -> Standing:
@@ -98,7 +105,8 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
             cause = f"SLURM job {job} ended as {entry.state}."
         elif state == "died":
             cause = "Its process ended without a word."
-    return Standing(directory, state, summary, record["overrides"], cause, record.get("code", {}))
+    device = record.get("versions", {}).get("device")
+    return Standing(directory, state, summary, record["overrides"], cause, record.get("code", {}), device)
 
 
 def _predates(first: Path, second: Path) -> bool:

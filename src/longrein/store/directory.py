@@ -16,6 +16,8 @@ import yaml
 from longrein.errors import ConfigError, LongreinError
 from longrein.store import files, locks, migrations
 
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
 BLANK_SUMMARY: dict[str, Any] = {
     "format_version": files.FORMAT_VERSION,
     "status": "running",
@@ -35,6 +37,7 @@ class Origin:
     overrides: list[str]
     import_path: list[str]  # where the user's own envs and components may be
     name: str | None = None
+    hydra: dict[str, Any] | None = None  # what Hydra's own config says of the job
 
     @classmethod
     def here(cls, overrides: Sequence[str], config_dirs: Sequence[Path]) -> "Origin":
@@ -59,6 +62,7 @@ class RunDirectory:
         self.structure_file = self.path / "policy_structure.pkl"
         self.snapshot_folder, self.media_folder = self.path / "snapshots", self.path / "media"
         self.job_file = self.path / ".job"  # names the launch that is to work on this run
+        self.cancel_file = self.path / ".cancel"  # asks whoever has this run in hand to stop
         self._lock_file = self.path / ".lock"
 
     @classmethod
@@ -79,6 +83,8 @@ class RunDirectory:
     def create(self, config: dict[str, Any], origin: Origin) -> None:
         marker = self.path / ".creating"  # tells our own half-made directory from someone else's
         ours = [path for name, path in vars(self).items() if name.endswith("_file") and name[0] != "_"]
+        if (self.path / ".hydra").is_dir():  # A user's own Hydra app has made it, and may log to a file of that name.
+            ours.remove(self.log_file)
         if (taken := [path.name for path in ours if path.exists()]) and not marker.exists():
             raise ConfigError(f"{self.path} is not a run, but holds {', '.join(taken)}. Choose another directory.")
         record = {
@@ -106,7 +112,7 @@ class RunDirectory:
     def write_config(self, config: dict[str, Any]) -> None:
         if self.exists() and self.has_begun() and (added := self.added_options(config)):
             self.update_record(added_options=added)
-        files.write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        files.write_text(self.config_file, yaml.dump(config, Dumper=_DUMPER, sort_keys=False, allow_unicode=True))
 
     def added_options(self, config: dict[str, Any]) -> list[str]:
         """The keys of those options in `config` that their components did not have when the run began."""
@@ -115,7 +121,7 @@ class RunDirectory:
     def missing_options(self, config: dict[str, Any]) -> list[str]:
         """Those that the config on disk lacks."""
         written = dict(migrations.components(self._config_as_written()))
-        sections = [(key, section) for key, section in migrations.components(config) if key != "logger"]
+        sections = [(key, section) for key, section in migrations.components(config) if not key.startswith("logger")]
         return [
             f"{key}.{name}" for key, section in sections for name in section if name not in written.get(key, section)
         ]

@@ -15,6 +15,8 @@ from longrein.store import files
 
 log = logging.getLogger(__name__)
 
+_ENOTSUPP = 524  # the kernel's own, which Cray's mounts let through
+
 # A lock lasts while any process has its file open, and a simulator that an env forks may outlive the run.
 _HELD: set[IO[str]] = set()
 os.register_at_fork(after_in_child=lambda: [file.close() for file in _HELD])
@@ -54,7 +56,7 @@ def _try(file: IO[str], kind: int) -> bool:
     except BlockingIOError:
         return False
     except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, _ENOTSUPP):
             raise
         if kind == fcntl.LOCK_EX:
             log.warning("This file system has no locks, so a second process on this directory would go unnoticed.")

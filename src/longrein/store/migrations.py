@@ -33,6 +33,7 @@ ADDED_OPTIONS: dict[str, Data] = {
     **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "SAC", "TD3", "VPG")},
     **{f"longrein.buffers.{name}": _DEMONSTRATIONS for name in ("Prioritized", "Replay")},
     **{f"longrein.reward_signals.{name}": _BONUS for name in ("Curiosity", "GAIL", "RND")},
+    "longrein.loggers.Wandb": {"notes": None, "job_type": None},
     "longrein.networks.Network": _NO_MEMORY,
     "longrein.networks.Residual": _NO_MEMORY,
     "longrein.envs.GymEnv": {
@@ -69,12 +70,20 @@ def upgrade_policy(policy: Data) -> Data:
 def components(config: Data) -> Iterator[tuple[str, Data]]:
     """The key and the section of each component."""
     for group, section in config.items():
-        listed = group in ("reward_signal", "hook")
+        if group in config.get("groups", {}).get("own_keys", ()):
+            continue
+        listed = group in ("reward_signal", "hook") or (group == "logger" and "_target_" not in section)
         for key, values in (
             {f"{group}.{name}": section[name] for name in section}.items() if listed else [(group, section)]
         ):
             if isinstance(values, dict) and "_target_" in values:
                 yield key, values
+
+
+def loggers(config: Data) -> dict[str, Data]:
+    """By name. A run has one section, or a section for each of several."""
+    section = config["logger"]
+    return {config["groups"]["logger"]: section} if "_target_" in section else section
 
 
 def _fill_in(section: Data, added: Data) -> None:

@@ -1,6 +1,7 @@
 """Sweepers that choose each batch of runs from the results so far, such as Hydra's Optuna sweeper."""
 
 import logging
+import signal
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from longrein.config.compose import Composer
 from longrein.config.overrides import key_of
-from longrein.errors import ConfigError, LongreinError
+from longrein.errors import Cancelled, ConfigError, LongreinError
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
@@ -44,7 +45,10 @@ class _Batches:
         choosing.record(root, self._launcher)
         sweep.launch(root, jobs, self._launcher, "To go on, repeat the command on this directory.")
         self.jobs += jobs
-        return [_result(standing) for standing in survey.survey([job.directory for job in jobs])]
+        standings = survey.survey([job.directory for job in jobs])
+        if any(each.state in ("interrupted", "not started") for each in standings):
+            raise Cancelled(signal.SIGTERM, "To go on, repeat the command on this directory.")
+        return [_result(standing) for standing in standings]
 
 
 @console.notices()

@@ -1,0 +1,89 @@
+"""The `hydra` section of a composed config: what it asks of a job, and what cannot be had."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+
+from longrein.config.overrides import key_of
+from longrein.errors import ConfigError
+
+_INSTEAD = {
+    "hydra.help": "`longrein train --help` has a text of its own, and `--cfg` shows the config",
+    "hydra.hydra_help": "it is for `--hydra-help` alone",
+    "hydra.hydra_logging": "Hydra itself logs nothing here. For your own loggers, use hydra.job_logging",
+    "hydra.sweeper.max_batch_size": "write launcher.parallelism instead",
+}
+
+
+@contextmanager
+def published(composed: DictConfig) -> Iterator[None]:
+    """`${hydra:...}` and `HydraConfig.get()` read this config within the block, and a caller's own after it."""
+    holder: Any = HydraConfig.instance()
+    before, holder.cfg = holder.cfg, composed if "hydra" in composed else holder.cfg
+    try:
+        yield
+    finally:
+        holder.cfg = before
+
+
+def typed(composed: DictConfig, kind: str = "task") -> Any:
+    """The overrides of the `task`, or those of `hydra`, with their interpolations left as text."""
+    return OmegaConf.to_container(composed.hydra.overrides[kind]) if "hydra" in composed else []
+
+
+def require_effect(composed: DictConfig) -> None:
+    keys = [key_of(item).replace("/", ".") for item in typed(composed, "hydra")]
+    keys += ["hydra.sweeper.max_batch_size"] * bool(composed.hydra.sweeper.get("max_batch_size"))
+    for key, advice in _INSTEAD.items():
+        if any(f"{each}.".startswith(f"{key}.") for each in keys):
+            raise ConfigError(f"{key} has no effect: {advice}.")
+
+
+def place(composed: DictConfig, directory: Path) -> None:
+    composed.hydra.runtime.output_dir = str(directory).replace("${", "\\${")
+
+
+def of_a_job(composed: DictConfig) -> dict[str, Any]:
+    """Plain data, which a run keeps for the process that will work on it. The log's file may move with the run."""
+    hydra = composed.hydra
+    with published(composed):
+        job: Any = {name: OmegaConf.to_container(hydra[name], resolve=True) for name in ("job", "callbacks")}
+        job |= {name: OmegaConf.to_container(hydra[name]) for name in ("overrides", "job_logging")}
+        job["runtime"] = {"cwd": hydra.runtime.cwd, "choices": OmegaConf.to_container(hydra.runtime.choices)}
+        verbose = list(hydra.verbose) if OmegaConf.is_list(hydra.verbose) else hydra.verbose
+        return job | {
+            "verbose": verbose,
+            "output_subdir": hydra.output_subdir,
+            "mode": getattr(hydra.mode, "name", None),
+        }
+
+
+def callbacks(composed: DictConfig) -> Callbacks:
+    try:
+        with published(composed):
+            return Callbacks(composed)
+    except HydraException as error:
+        raise ConfigError(f"hydra.callbacks cannot be built: {' '.join(str(error).splitlines()[:2])}") from error
+
+
+@contextmanager
+def announced(composed: DictConfig, multirun: bool) -> Iterator[JobReturn]:
+    """The callbacks of the process that starts a run, or a sweep."""
+    listeners, result = callbacks(composed), JobReturn(status=JobStatus.COMPLETED)
+    arguments = {"config": composed, "config_name": composed.hydra.job.config_name}
+    with published(composed):
+        (listeners.on_multirun_start if multirun else listeners.on_run_start)(**arguments)
+        try:
+            yield result
+        except Exception as error:
+            result.return_value, result.status = error, JobStatus.FAILED
+            raise
+        finally:
+            listeners.on_multirun_end(**arguments) if multirun else listeners.on_run_end(**arguments, job_return=result)

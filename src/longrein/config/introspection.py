@@ -1,0 +1,87 @@
+"""Hydra's flags that print something, and start nothing."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import yaml
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import get_args, get_args_parser
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from longrein.config import hydra_settings
+from longrein.config.compose import Composer
+from longrein.errors import ConfigError
+
+
+def show(job: dict[str, Any], composed: DictConfig | None, package: str | None, resolve: bool) -> None:
+    """The checked config of the job, and the `hydra` section of `composed`."""
+    shown: Any = job
+    if composed is not None:
+        with hydra_settings.published(composed):
+            shown = {
+                "hydra": _resolved(composed.hydra) if resolve else yaml.safe_load(OmegaConf.to_yaml(composed.hydra))
+            } | job
+    names = package.split(".") if package and package != "_global_" else []
+    for name in names:
+        if not isinstance(shown, dict) or name not in shown:
+            raise ConfigError(f"--package {package} is not in this config.")
+        shown = shown[name]
+    if isinstance(shown, (dict, list)):
+        print(
+            f"# @package {package}\n" * bool(names) + yaml.safe_dump(shown, sort_keys=False, allow_unicode=True), end=""
+        )
+    else:
+        print(shown)
+
+
+def inform(composer: Composer, topic: str | None, multirun: bool) -> None:
+    """`--info`, or without a topic `--hydra-help`."""
+    hydra = Hydra("train", composer.loader)
+    with composer.explained():
+        if topic:
+            hydra.show_info(
+                topic, composer.config_name, composer.overrides, RunMode.MULTIRUN if multirun else RunMode.RUN
+            )
+        else:
+            hydra.hydra_help(composer.config_name, get_args_parser(), get_args(composer.overrides))
+
+
+def complete(words: Sequence[str]) -> None:
+    """`install=SHELL` and `uninstall=SHELL` print a script, which calls `query=SHELL` with the line in COMP_LINE."""
+    composer = Composer([])
+    if not any(word.startswith("query=") for word in words):
+        try:
+            Hydra("train", composer.loader).shell_completion(composer.config_name, list(words))
+        except ValueError as error:
+            raise ConfigError('Write: eval "$(longrein -sc install=bash)", or the same with zsh or fish.') from error
+        return
+    line = os.environ.get("COMP_LINE", "")
+    with suppress(ConfigError, HydraException, ValueError):  # A line that is half typed may not compose.
+        typed = shlex.split(line)
+        program = 2 if typed[0].startswith("python") else 1
+        if program == 1 and typed[1:2] != ["train"]:
+            return
+        rest = [word for word in typed[2:] if word not in ("--dry-run", "-m", "--multirun")]
+        unfinished = "" if line.endswith(" ") or not rest else rest.pop()
+        composer = Composer.from_arguments(rest)
+        simple = [item for item in composer.overrides if not {" ", ",", "("} & set(item)]
+        os.environ["COMP_LINE"] = " ".join(["longrein", *simple, unfinished])
+        if not unfinished.startswith("-"):
+            Hydra("train", composer.loader).shell_completion(composer.config_name, list(words))
+
+
+def _resolved(node: Any) -> Any:
+    """What has no value yet, such as a job's number, stays as it is written."""
+    if not isinstance(node, DictConfig):
+        return yaml.safe_load(OmegaConf.to_yaml({"value": node}, resolve=True))["value"]
+    written = yaml.safe_load(OmegaConf.to_yaml(node))
+    for key in written:
+        with suppress(OmegaConfBaseException):
+            written[key] = _resolved(node[key])
+    return written

@@ -1,0 +1,141 @@
+"""Hydra's loader, with presets that are inherited, several loggers, and keys that need no +."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.errors import MissingConfigException
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from longrein.config import catalog, presets
+from longrein.config.overrides import key_of
+from longrein.errors import ConfigError
+
+# Notes among Hydra's choices: the agent's other files, and the keys that were typed without + and are in no file.
+BUILDS_ON, STRAYS = "agent_builds_on", "keys_in_no_file"
+_RUN_DIR = "runs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}"
+_HEADER = "Make its first line: # @package _global_"
+
+
+class Loader(ConfigLoaderImpl):
+    """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
+
+    def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
+        composed = self._with_its_preset(config_name, overrides, *args, **kwargs)
+        typed = [item for item in overrides if not is_hydras(item)]
+        plain = [key_of(item) for item in typed if item[0] not in "+~" and not self.is_group(key_of(item))]
+        choices = composed.hydra.runtime.choices
+        with open_dict(choices):
+            choices[STRAYS] = [key for key in plain if not _has(self._from_files, key)]
+            choices[BUILDS_ON] = [
+                name for name in presets.lineage(self._defaults, "agent") if name != choices.get("agent")
+            ]
+            if len(self._loggers) == 1:
+                choices.logger = self._loggers[0]
+        note_overrides(composed, typed)
+        if composed.hydra.job.name in (None, "UNKNOWN_NAME"):
+            composed.hydra.job.name = "train"
+        self._require_headers()
+        return composed
+
+    def is_group(self, key: str) -> bool:
+        return (
+            key in catalog.GROUPS
+            or bool({"/", "@"} & set(key))
+            or ("." not in key and self.repository.group_exists(key))
+        )
+
+    def _with_its_preset(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
+        opened = [each for item in overrides for each in self._opened(item)]
+        composed = super().load_configuration(config_name, opened, *args, **kwargs)
+        choices = composed.hydra.runtime.choices
+        if choices.get("tuned") and not presets.lineage(self._defaults, "tuned"):
+            typed = any(key_of(item) == "tuned" for item in opened)
+            if typed and choices["tuned"] != presets.NONE:
+                raise MissingConfigException("", f"tuned/{choices['tuned']}")
+            if not typed and (name := presets.inherited(self._defaults, self._has_preset)):
+                return self._with_its_preset(config_name, [*overrides, f"tuned={name}"], *args, **kwargs)
+            choices["tuned"] = None
+        return composed
+
+    def _compose_config_from_defaults_list(self, defaults: list[Any], repo: Any) -> DictConfig:
+        self._defaults = defaults
+        self._loggers = _give_each_logger_a_section(defaults)
+        composed = super()._compose_config_from_defaults_list(presets.with_own_files_last(defaults), repo)
+        self._from_files = OmegaConf.to_container(
+            OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        )
+        if "groups" in composed:  # a stored run's config, which says nothing of where a run goes
+            composed.hydra.run.dir = composed.hydra.sweep.dir = _RUN_DIR
+        return composed
+
+    def _has_preset(self, name: str) -> bool:
+        return self.repository.config_exists(f"tuned/{name}")
+
+    def _opened(self, override: str) -> list[str]:
+        key, value = key_of(override), override.partition("=")[2]
+        if value in ("null", "") and not override.startswith("~"):
+            unset = {"tuned": [f"tuned={presets.NONE}"], "logger": ["logger=none"], "launcher": [], "sweep": []}
+            if key in unset:
+                return unset[key]
+        if override.startswith("~") or key.startswith("hydra") or self.is_group(key):
+            return [override]
+        if "." not in key and override.startswith("+"):
+            _require_its_folder(key, value)
+        return ["++" + override.lstrip("+")]
+
+    def _require_headers(self) -> None:
+        """A file that is meant to set the run's keys, and lacks the header, would put them under its group's name."""
+        files: Any = self._from_files
+        for entry in self._defaults:
+            section = files.get(entry.package) if entry.config_path.startswith(f"{entry.package}/") else None
+            stock = entry.package in catalog.GROUPS and entry.package != "sweep"
+            meant = isinstance(section, dict) and section.keys() & {*catalog.GROUPS, "hydra", "seed", "steps", "eval"}
+            if (meant and not stock) or (section and entry.package in ("sweep", "tuned", "experiment")):
+                raise ConfigError(f"{entry.config_path}.yaml would put its keys under {entry.package}. {_HEADER}")
+
+
+def is_hydras(override: str) -> bool:
+    return key_of(override).startswith(("hydra.", "hydra/"))
+
+
+def note_overrides(composed: DictConfig, typed: Sequence[str]) -> None:
+    """As they were typed."""
+    job = composed.hydra.job
+    style = job.config.override_dirname
+    composed.hydra.overrides.task = list(typed)
+    shown = sorted(item for item in typed if key_of(item) not in style.exclude_keys)
+    job.override_dirname = style.item_sep.join(shown).replace("=", style.kv_sep)
+
+
+def _has(section: Any, key: str) -> bool:
+    for name in key.split("."):
+        if not isinstance(section, dict) or name not in section:
+            return isinstance(section, list)
+        section = section[name]
+    return True
+
+
+def _give_each_logger_a_section(defaults: list[Any]) -> list[str]:
+    """Returns the chosen loggers. A file that one of them builds on goes with it."""
+    entries = {entry.config_path: entry for entry in defaults if entry.config_path.startswith("logger/")}
+
+    def chosen(entry: Any) -> str:
+        return chosen(entries[entry.parent]) if entry.parent in entries else entry.config_path.removeprefix("logger/")
+
+    names = list(dict.fromkeys(map(chosen, entries.values())))
+    for entry in defaults if len(names) > 1 else ():
+        if entry.config_path in entries and entry.package == "logger":
+            entry.package = f"logger.{chosen(entry)}"
+    return names
+
+
+def _require_its_folder(key: str, value: str) -> None:
+    """Without its folder on the search path, a group's option would be taken for a key of the user's own."""
+    found = [folder for folder in (Path(), *Path().glob("*/")) if os.path.isfile(f"{folder}/{key}/{value}.yaml")]  # noqa: PTH113
+    if found or key == "experiment":
+        folder = shlex.quote(str(found[0])) if found else "DIR"
+        raise ConfigError(f"+{key}={value} means the file {folder}/{key}/{value}.yaml. Add: --config-dir {folder}")

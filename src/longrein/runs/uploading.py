@@ -1,0 +1,41 @@
+"""Bringing a run's page on wandb up to date with its directory."""
+
+from pathlib import Path
+from typing import Any
+
+from longrein.assembly import schema
+from longrein.assembly.components import instantiate
+from longrein.assembly.problems import Refusal
+from longrein.errors import LongreinError
+from longrein.loggers import Wandb
+from longrein.runs.logger_guard import feed, run_info
+from longrein.store import migrations, tensor_files
+from longrein.store.directory import RunDirectory
+
+
+def wandb_section(config: dict[str, Any]) -> dict[str, Any] | None:
+    sections = migrations.loggers(config).values()
+    return next((section for section in sections if issubclass(schema.locate(section["_target_"]), Wandb)), None)
+
+
+def upload(directory: RunDirectory, changes: dict[str, Any], video: tuple[Path, int] | None = None) -> None:
+    """`changes` are keys of the logger. With `mode=online` among them, it is an error not to get through."""
+    with directory.locked():
+        config, summary = directory.config(), directory.summary()
+        section = (wandb_section(config) or {"_target_": "longrein.loggers.Wandb"}) | changes
+        target = section.pop("_target_")
+        options, problems = schema.validate(schema.locate(target), section, "logger.", "logger=wandb")
+        if problems:
+            raise Refusal(problems)
+        saved = None if directory.is_finished() else tensor_files.load_policy(directory.policy_file)["step"]
+        logger = instantiate({"_target_": target, **options}, run_info(directory, config, summary["steps"]))
+        feed(logger, directory, -1, saved)
+        if video:
+            logger.log_video(*video)
+        try:
+            logger.close(summary | {"status": "interrupted"} if summary["status"] == "running" else summary)
+        except TimeoutError as error:
+            logger.abandon()
+            raise LongreinError(f"wandb: {error}") from error
+        if logger.offline_because and changes.get("mode") == "online":
+            raise LongreinError(f"wandb cannot be reached{logger.offline_because}. Run `wandb login`, or try again.")
