@@ -29,6 +29,10 @@ def longrein_overrides(work, device, scratch):
     hidden = [work.width] * (3 if work.agent == "dt" else 2) if work.width else []
     shared = [f"agent={work.agent}", *env_overrides(work), f"env.num_envs={work.num_envs}", f"device={device}"]
     shared += [f"agent.hidden={hidden}", f"agent.lr={LR}", "eval.every=0", "eval.episodes=1", "eval.max_steps=1"]
+    if work.memory:
+        shared += ["network.memory=lstm", f"network.memory_size={work.memory}", f"network.memory_span={work.rollout}"]
+    if work.hindsight:
+        shared.append("buffer=hindsight")
     if work.agent == "ppo":
         own = [f"buffer.length={work.rollout}", f"agent.epochs={work.epochs}", f"agent.batch_size={work.batch_size}"]
         return shared + own
@@ -64,7 +68,7 @@ def time_peer(work, device, library):
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.noise import NormalActionNoise
 
-    env = make_vec_env(_recipe(work).make if not work.width else work.env, work.num_envs, seed=0)
+    env = make_vec_env(_recipe(work).make if not work.width or work.hindsight else work.env, work.num_envs, seed=0)
     settings = {"learning_rate": LR, "batch_size": work.batch_size}
     if work.width:
         settings |= {"policy_kwargs": {"net_arch": [work.width] * 2}}
@@ -78,8 +82,13 @@ def time_peer(work, device, library):
     if work.agent == "td3":
         shape = env.action_space.shape
         settings |= {"action_noise": NormalActionNoise(np.zeros(shape), np.full(shape, SIGMA))}
-    algorithm = getattr(__import__(library), work.agent.upper())
-    model = algorithm("MlpPolicy" if work.width else "CnnPolicy", env, seed=0, device=device, **settings)
+    algorithm, policy = getattr(__import__(library), work.agent.upper()), "MlpPolicy" if work.width else "CnnPolicy"
+    if work.memory:  # One LSTM for actor and critic, as ours is.
+        algorithm, policy = __import__("sb3_contrib").RecurrentPPO, "MlpLstmPolicy"
+        settings["policy_kwargs"] |= {"lstm_hidden_size": work.memory, "shared_lstm": True, "enable_critic_lstm": False}
+    if work.hindsight:
+        settings["replay_buffer_class"], policy = __import__(library).HerReplayBuffer, "MultiInputPolicy"
+    model = algorithm(policy, env, seed=0, device=device, **settings)
     warm_seconds, updates = _seconds(lambda: model.learn(work.warm), device), model._n_updates
     seconds = _seconds(lambda: model.learn(work.timed, reset_num_timesteps=False), device)
     per_count = work.num_envs * work.rollout // work.batch_size if work.agent == "ppo" else 1  # PPO counts epochs

@@ -15,10 +15,12 @@ class Workload:
     rollout: int = 0  # or the context of a transformer
     epochs: int = 0
     train_every: int = 1
+    memory: int = 0  # the size of an LSTM
+    hindsight: bool = False
 
     @property
     def contenders(self):
-        peers = ["transformers"] if self.agent == "dt" else ["sb3", "sbx"]
+        peers = ["transformers"] if self.agent == "dt" else ["sb3"] if self.memory or self.hindsight else ["sb3", "sbx"]
         return [*peers, "eager", "compiled", "floor"]
 
 
@@ -31,6 +33,8 @@ WORKLOADS = {
     "td3_pendulum": Workload("td3", "Pendulum-v1", 64, 128, 600, 1800),
     "td3_halfcheetah": Workload("td3", "HalfCheetah-v5", 256, 256, 600, 600),
     "sac_halfcheetah": Workload("sac", "HalfCheetah-v5", 256, 256, 600, 600),
+    "ppo_lstm": Workload("ppo", "CartPole-v1", 64, 256, 512, 5120, num_envs=8, rollout=32, epochs=10, memory=64),
+    "dqn_hindsight": Workload("dqn", "longrein.envs.tasks:BitFlipping", 64, 64, 600, 1800, hindsight=True),
     "dqn_pong": Workload("dqn", "ALE/Pong-v5", 0, 32, 600, 600, train_every=4),
     "dt_halfcheetah": Workload("dt", "HalfCheetah-v5", 128, 64, 3, 12, rollout=20),
 }

@@ -2,13 +2,14 @@
 
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.config import catalog
+from longrein.core.traits import Trait
 from longrein.tables import Table
 
 KINDS = ("discrete", "continuous", "multi-discrete", "mixed")
 
 
 def row(agent):
-    usual = {group: Part.shipped(group, name) for group, name in catalog.agent_choices(agent).items() if group != "env"}
+    usual = {group: Part.shipped(group, catalog.agent_choices(agent)[group]) for group in ("exploration", "buffer")}
 
     def works(**changes):
         kinds, offline = changes.pop("kinds", KINDS), changes.pop("offline", (False, True))
@@ -36,11 +37,12 @@ def row(agent):
     bonuses = "yes" if works(listed=(Part.shipped("reward_signal", "rnd"),)) else "no"
     kinds = ", ".join(kind for kind in KINDS if works(kinds=(kind,)))
     masks = "yes" if Part.shipped("agent", agent).cls.takes_masks else "no"
-    return [agent, kinds, masks, options("exploration"), options("buffer"), bonuses, dataset]
+    memory = "yes" if Trait.MEMORY in Part.shipped("agent", agent).cls.offers else "no"
+    return [agent, kinds, masks, memory, options("exploration"), options("buffer"), bonuses, dataset]
 
 
 def table():
-    header = ["Agent", "Actions", "Masks", "Explorations", "Buffers", "Bonuses", "Dataset"]
+    header = ["Agent", "Actions", "Masks", "Memory", "Explorations", "Buffers", "Bonuses", "Dataset"]
     return Table(header, [row(agent) for agent in catalog.options("agent")]).markdown()
 
 

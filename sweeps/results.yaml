@@ -17,6 +17,8 @@ cases:
   - {env: lunar_lander, agent: ppo}
   - {env: halfcheetah, agent: "ppo,ddpg"}
   - {env: halfcheetah, agent: "td3,sac", steps: 100_000, agent.hidden: [128, 128], buffer.batch_size: 128}
+  - {env: halfcheetah, agent: sac, steps: 100_000}
+  - {env: "hopper,walker2d,ant", agent: ppo}
 hydra:
   sweeper:
     params:

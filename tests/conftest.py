@@ -36,7 +36,11 @@ def experience(tmp_path_factory):
 
     @functools.cache
     def make(*env, steps=120):
-        agent = ["agent=dqn"] if {"env=cartpole", "env.kwargs.action=discrete"} & set(env) else ["agent=td3"]
+        agent = (
+            ["agent=dqn"]
+            if {"env=cartpole", "env=corridor", "env.kwargs.action=discrete"} & set(env)
+            else ["agent=td3"]
+        )
         if {"env.kwargs.action=multi-discrete", "env.kwargs.action=binary"} & set(env):
             teacher = train(tmp_path_factory.mktemp("teacher"), *small("ppo", steps=20), *env)
             agent = ["agent=bc", "hook=[teacher]", f"hook.teacher.run={teacher.path}"]

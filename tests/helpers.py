@@ -24,6 +24,7 @@ from longrein.store.directory import RunDirectory
 ON_POLICY, OFFLINE = ("reinforce", "vpg", "a2c", "ppo"), ("bc", "td3_bc", "iql", "dt")
 OFF_POLICY = ("dqn", "ddpg", "td3", "sac")
 AGENTS = (*ON_POLICY, *OFF_POLICY, *OFFLINE)
+COMBINED = ("rainbow", "qr_dqn", "pqn", "tqc", "crossq", "droq", "xqc")
 
 
 def probe(name, **kwargs):
@@ -31,12 +32,13 @@ def probe(name, **kwargs):
 
 
 def kind_for(agent):
-    return "continuous" if agent in ("ddpg", "td3", "sac", "td3_bc") else "discrete"
+    return "continuous" if agent in ("ddpg", "td3", "sac", "td3_bc", "tqc", "crossq", "droq", "xqc") else "discrete"
 
 
 def small(agent, buffer=None, steps=120, offline=None):
     """Settings under which any agent makes a few cheap updates."""
     buffer = buffer or {"reinforce": "episodes", "vpg": "episodes", "dt": "segment"}.get(agent)
+    buffer = buffer or {"pqn": "rollout", "rainbow": "prioritized"}.get(agent)
     buffer = buffer or ("rollout" if agent in ON_POLICY else "replay")
     offline = agent in OFFLINE if offline is None else offline
     online = ["buffer.warmup=20", "buffer.train_every=4", "buffer.updates=1", "buffer.capacity=64"]
@@ -46,7 +48,8 @@ def small(agent, buffer=None, steps=120, offline=None):
         "segment": ["buffer.length=3", "buffer.batch_size=8"],
     }.get(buffer, ["buffer.batch_size=8", *([] if offline else online)])
     own += ["exploration.random_steps=10"] * (agent not in ON_POLICY and not offline)
-    own += {"ppo": ["agent.epochs=2", "agent.batch_size=12"], "dqn": ["agent.target_every=7"]}.get(agent, [])
+    own += ["agent.epochs=2", "agent.batch_size=12"] * (agent in ("ppo", "pqn"))
+    own += ["agent.target_every=7"] * (agent in ("dqn", "rainbow", "qr_dqn"))
     shared = [f"agent={agent}", f"buffer={buffer}", "agent.hidden=[8]", "env.num_envs=2", "device=cpu", "compile=false"]
     timing = [f"steps={steps // 4 if offline else steps}", "log.every=7", "eval.every=50", "eval.episodes=2"]
     return [*shared, *own, *timing]

@@ -2,7 +2,9 @@
 distributions and optimiser. It shares no code with the agents, only their initial weights and their noise."""
 
 import copy
+import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from torch.distributions import Categorical, Independent, Normal, TanhTransform,
 from longrein import agents
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
+from longrein.networks import Normalized
 
 GAMMA, LR, ROWS, SIZE = 0.8, 0.02, 6, 3
 SHARED = {"lr": LR, "hidden": (5,), "activation": "tanh", "normalize_observations": False}
@@ -190,6 +193,143 @@ def sac(p, batch):
     return {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": -log_prob.mean()}
 
 
+def projected(probabilities, values, atoms):
+    """Bellemare et al. (2017), algorithm 1, for one row."""
+    mass, gap = torch.zeros_like(atoms), (atoms[1] - atoms[0]).item()
+    for probability, value in zip(probabilities, values.clip(atoms[0], atoms[-1]).tolist(), strict=True):
+        place = (value - atoms[0].item()) / gap
+        low = min(math.floor(place), len(atoms) - 2)
+        mass[low] += probability * (low + 1 - place)
+        mass[low + 1] += probability * (place - low)
+    return mass
+
+
+def support(p):
+    return torch.linspace(*p.o["support"], p.o["atoms"], dtype=torch.float64)
+
+
+def expectation(p, output):
+    kind = p.o.get("value_head")
+    return output.softmax(-1) @ support(p) if kind == "categorical" else output.mean(-1)
+
+
+def distribution_loss(p, output, following, shift, discount):
+    """For one row: cross-entropy, or Dabney et al. (2018), equation 10, as a mean."""
+    following, shift = following.detach(), shift.detach()
+    if p.o.get("value_head") == "categorical":
+        return -projected(following.softmax(0), shift + discount * support(p), support(p)) @ output.log_softmax(0)
+    if p.o.get("value_head") is None:
+        return (output - shift - discount * following).square().sum()
+    terms = []
+    for number, quantile in enumerate(output):
+        for error in shift + discount * following - quantile:
+            huber = error**2 / 2 if abs(error) < 1 else abs(error) - 0.5
+            terms.append(abs((2 * number + 1) / (2 * len(output)) - float(error < 0)) * huber)
+    return sum(terms) / len(terms)
+
+
+def distributional_dqn(p, batch):
+    """With double Q-learning, and dueling on each atom as in Hessel et al. (2018)."""
+
+    def z(name, state):
+        output = p.mlp(name, state).view(-1, p.o["atoms"])
+        return output[0] + output[1:] - output[1:].mean(0)
+
+    losses = []
+    for state, action, reward, after, discount in zip(*transitions(batch), strict=True):
+        best = expectation(p, z("policy.head.mlp", after)).argmax()
+        output, following = z("policy.head.mlp", state)[action], z("target_head.network.mlp", after)[best]
+        losses.append(distribution_loss(p, output, following, reward, discount))
+    p.descend(loss := sum(losses) / ROWS, "policy", max_norm=p.o["max_grad_norm"])
+    if p.updates % p.o["target_every"] == 0:
+        p.trail("target_head.network", "policy.head", 1)
+    return {"loss": loss}
+
+
+def pqn(p, batch):
+    """Gallici et al. (2025), with Peng's Q(lambda) by its recursion, and one minibatch."""
+    targets, smoothing = torch.zeros(batch.mask.shape, dtype=torch.float64), p.o["q_lambda"]
+    for row, t in itertools.product(range(ROWS), reversed(range(4))):
+        onward = p.mlp("policy.head.mlp", batch.next_observation[row, t]).max().item()
+        if t < 3 and not batch.truncated[row, t]:
+            onward = (1 - smoothing) * onward + smoothing * targets[row, t + 1]
+        targets[row, t] = batch.reward[row, t] + (0 if batch.terminated[row, t] else GAMMA * onward)
+    (state, action), losses = steps(batch), []
+    for _ in range(p.o["epochs"]):
+        losses.append(
+            (p.mlp("policy.head.mlp", state)[range(len(action)), action] - targets.flatten()).square().mean() / 2
+        )
+        p.descend(losses[-1], "policy", max_norm=p.o["max_grad_norm"])
+    return {"loss": sum(losses) / len(losses)}
+
+
+def normalized(p, name, x, training):
+    """A batch norm, a layer without a bias, a batch norm, the activation and the output."""
+
+    def norm(name, x):
+        mean, variance = p.w[f"{name}.running_mean"], p.w[f"{name}.running_var"]
+        if training:
+            mean.data, variance.data = 0.9 * mean.data + 0.1 * x.data.mean(0), 0.9 * variance.data + 0.1 * x.data.var(0)
+            p.w[f"{name}.num_batches_tracked"].data += 1
+            mean, variance = x.mean(0), x.var(0, correction=0)
+        else:
+            mean, variance = mean.detach(), variance.detach()
+        return (x - mean) / (variance + 1e-5).sqrt() * p.w[f"{name}.weight"] + p.w[f"{name}.bias"]
+
+    x = norm(f"{name}.torso.module.0.0.module", x) @ p.w[f"{name}.torso.module.1.linear.weight"].T
+    return p.linear(f"{name}.output", norm(f"{name}.torso.module.1.regularizer.0.module", x).tanh())
+
+
+def soft_critics(p, batch):
+    """REDQ (Chen et al., 2021), TQC (Kuznetsov et al., 2020), CrossQ (Bhatt et al., 2024) and XQC."""
+    (state, action, reward, after, discount), o = transitions(batch), p.o
+    alpha, count, joint = p.w["log_temperature"].exp().item(), o.get("critics", 2), "bootstrap_mode" in o
+
+    def sample(state, training):
+        mean, log_std = (normalized(p, "policy.head", state, training) if joint else p.mlp("policy.head", state)).chunk(
+            2, 1
+        )
+        raw = mean + log_std.exp() * p.noise(mean)
+        return raw.tanh(), (Normal(mean, log_std.exp()).log_prob(raw) + 2 * raw.cosh().log()).sum(1)
+
+    def z(name, x, training=False):
+        if joint:
+            return torch.stack([normalized(p, f"{name}.members.{n}", x, training) for n in range(count)])
+        (w0, w1), (b0, b1) = ([p.w[f"{name}.{kind}.{n}"] for n in (0, 1)] for kind in ("weights", "biases"))
+        return (x @ w0 + b0).tanh() @ w1 + b1
+
+    def descend(loss, prefix):
+        p.descend(loss, prefix, betas=(o.get("beta1", 0.9), 0.999))
+        for name, weight in p.w.items() if o["network"].get("weight_norm") else ():
+            if name.startswith(prefix) and weight.ndim == 2:
+                weight.data /= weight.data.norm(dim=1, keepdim=True)
+
+    chosen = p.rng.permutation(count)[: o["critic_subset"]].tolist() if "critic_subset" in o else list(range(count))
+    following, log_prob = (part.detach() for part in sample(after, False))
+    both = torch.cat([torch.cat([state, action], 1), torch.cat([after, following], 1)])
+    outputs = z("critics", both, True)
+    later = (z("target_critics.network", both, True) if o["tau"] else outputs)[chosen, ROWS:]
+    losses = []
+    for row, n in itertools.product(range(ROWS), range(count)):
+        kept = later[expectation(p, later[:, row]).argmin(), row]
+        if dropped := o.get("dropped_quantiles"):
+            kept = torch.stack(sorted(later[:, row].flatten())[: -dropped * count])
+        shift = reward[row] - discount[row] * alpha * log_prob[row]
+        losses.append(distribution_loss(p, outputs[n, row], kept, shift, discount[row]))
+    descend(critic_loss := sum(losses) / len(losses), "critics")
+    if o["tau"]:
+        p.trail("target_critics.network", "critics", o["tau"])
+    if p.updates % o.get("policy_delay", 1):
+        return {"critic_loss": critic_loss}
+    taken, log_prob = sample(state, True)
+    values = expectation(p, z("critics", torch.cat([state, taken], 1)))
+    value = values.mean(0) if o.get("actor_value") else values.min(0).values
+    descend(actor_loss := (alpha * log_prob - value).mean(), "policy")
+    wanted = -action.shape[1] * o.get("target_entropy_scale", 1)
+    descend(-(p.w["log_temperature"] * (log_prob.detach() + wanted)).mean(), "log_temperature")
+    return {"critic_loss": critic_loss, "actor_loss": actor_loss}
+
+
 def iql(p, batch):
     """Kostrikov et al. (2022), equations 5 to 7, all from the weights before the update."""
     state, action, reward, after, discount = transitions(batch)
@@ -259,6 +399,11 @@ JOINT = ON_POLICY | {"value_weight": 0.4, "max_grad_norm": 0.5}
 DQN = {"double": False, "dueling": False, "target_every": 2, "max_grad_norm": 0.5}
 TD3 = {"tau": 0.3, "critics": 2, "policy_delay": 2, "target_noise": 0.9, "target_noise_clip": 0.8}
 DT = {"hidden": (4,), "dropout": 0, "return_scale": 3, "weight_decay": 0.5, "max_grad_norm": 0.25}
+ATOMS = {"value_head": "categorical", "atoms": 5, "support": (-2.0, 3.0)}
+QUANTILES, DUELING = {"value_head": "quantile", "atoms": 3}, DQN | {"double": True, "dueling": True}
+SOFT = {"tau": 0.3, "initial_temperature": 0.4, "network": {}}
+NORMED = SOFT | {"bootstrap_mode": "joint", "policy_delay": 2, "network": {"norm": "batch"}}
+UNIT = {"network": {"norm": "batch", "weight_norm": True}, "target_entropy_scale": 0.5}
 BOTH = ("discrete", "continuous")
 # The class, the paper, its options, and the kinds of action.
 CASES = {
@@ -272,6 +417,28 @@ CASES = {
     "td3": (agents.TD3, td3, TD3, ["continuous"]),
     "td3_bc": (agents.TD3, td3, TD3 | {"bc_alpha": 2.5}, ["continuous"]),
     "sac": (agents.SAC, sac, {"tau": 0.3, "initial_temperature": 0.4}, ["continuous"]),
+    "c51": (agents.DQN, distributional_dqn, DUELING | ATOMS, ["discrete"]),
+    "qr_dqn": (agents.DQN, distributional_dqn, DUELING | QUANTILES, ["discrete"]),
+    "pqn": (agents.PQN, pqn, {"epochs": 2, "q_lambda": 0.6, "max_grad_norm": 0.5}, ["discrete"]),
+    "redq": (
+        agents.SAC,
+        soft_critics,
+        SOFT | {"critics": 4, "critic_subset": 2, "actor_value": "mean"},
+        ["continuous"],
+    ),
+    "tqc": (
+        agents.SAC,
+        soft_critics,
+        SOFT | QUANTILES | {"dropped_quantiles": 1, "actor_value": "mean"},
+        ["continuous"],
+    ),
+    "crossq": (
+        agents.SAC,
+        soft_critics,
+        NORMED | {"tau": None, "beta1": 0.5, "network": {"norm": "renorm"}},
+        ["continuous"],
+    ),
+    "xqc": (agents.SAC, soft_critics, NORMED | ATOMS | UNIT, ["continuous"]),
     "iql": (agents.IQL, iql, {"tau": 0.3, "expectile": 0.8, "beta": 3}, BOTH),
     "greedy iql": (agents.IQL, iql, {"tau": 0.3, "expectile": 0.1, "beta": 60}, BOTH),
     "bc": (agents.BC, bc, {}, BOTH),
@@ -279,10 +446,11 @@ CASES = {
 }
 
 
-def made(cls, kind, **options):
+def made(cls, kind, network=None, **options):
     torch.manual_seed(0)
     spaces = Box(-9, 9, (SIZE,)), Discrete(3) if kind == "discrete" else Box(-1, 1, (2,))
-    return cls(context(*spaces, heads=Heads([GAMMA])), **options)
+    own = context(*spaces, heads=Heads([GAMMA]))
+    return cls(replace(own, network=Normalized(own, **network)) if network else own, **options)
 
 
 def random_batch(rng, kind, layout="transitions"):
@@ -318,12 +486,23 @@ def single(batch):
 
 def assert_follows_its_paper(name):
     cls, update, options, kinds = CASES[name]
-    layouts = {"reinforce": "episodes", "vpg": "episodes", "a2c": "rollout", "ppo": "rollout", "dt": "segments"}
+    layouts = {
+        "reinforce": "episodes",
+        "vpg": "episodes",
+        "a2c": "rollout",
+        "ppo": "rollout",
+        "pqn": "rollout",
+        "dt": "segments",
+    }
     shared = {key: value for key, value in SHARED.items() if name != "dt" or key != "activation"}
     for kind in kinds:
         agent, rng = made(cls, kind, **shared | options), np.random.default_rng(0)
         if cls is agents.IQL:  # so that its advantages have both signs
             agent.value.layers[-1].bias.data -= 0.5
+        for key, weight in (
+            [*agent.critics.named_parameters(), *agent.policy.named_parameters()] if "bootstrap_mode" in options else ()
+        ):
+            weight.requires_grad_(not key.endswith("module.0.0.module.bias"))  # The next norm cancels it.
         paper = Paper(agent, options)
         for paper.updates in range(1, 7):
             batch = random_batch(rng, kind, layouts.get(name, "transitions"))
@@ -333,5 +512,6 @@ def assert_follows_its_paper(name):
                 assert metrics[key].item() == pytest.approx(value.item(), rel=2e-4, abs=2e-5), key
         found = agent.learned_tensors()
         for key, weight in paper.w.items():
-            if not key.endswith("attention_in.1.bias"):  # A key's bias has only rounding error for a gradient.
+            # A key's bias has only rounding error for a gradient, and a target's count of batches is a copy.
+            if not key.endswith("attention_in.1.bias") and not (key.startswith("target") and key.endswith("tracked")):
                 torch.testing.assert_close(found[key].double(), weight, atol=5e-5, rtol=1e-4, msg=key)

@@ -363,3 +363,39 @@ class SavedWalks(TensorWalks):
 
 
 gymnasium.register("ByClass-v0", Quiz)
+
+
+class Trail(gymnasium.Env):
+    """Achieves (episode, step // 2). An episode ends at its real goal, by a crash at step 5, or by a limit of 6 steps."""
+
+    def __init__(self, continuous=False, toll=False, one_by_one=False):
+        goal = Box(-1, 1e6, (2,))
+        self.observation_space = Dict(observation=Box(0, 9, (1,)), achieved_goal=goal, desired_goal=goal)
+        self.action_space, self.toll, self.one_by_one = (
+            Box(-1, 1, (1,)) if continuous else Discrete(2),
+            toll,
+            one_by_one,
+        )
+
+    def show(self):
+        achieved, desired = np.float32([[self.episode, self.time // 2], [self.episode, 2 if self.fate == 0 else -1]])
+        return {"observation": np.float32([self.time]), "achieved_goal": achieved, "desired_goal": desired}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.time = int(self.np_random.integers(300_000)), 0
+        self.fate = self.episode % 3
+        return self.show(), {}
+
+    def step(self, action):
+        self.time += 1
+        shown, info = self.show(), {"toll": self.time / 8}
+        goals = shown["achieved_goal"], shown["desired_goal"], info
+        ended = bool(self.compute_terminated(*goals)) or (self.fate, self.time) == (1, 5)
+        return shown, float(self.compute_reward(*goals)), ended, self.time == 6, info
+
+    def compute_reward(self, achieved, desired, info):
+        return self.compute_terminated(achieved, desired, info) - (info["toll"] if self.toll else 0.0)
+
+    def compute_terminated(self, achieved, desired, info):
+        return np.all(achieved == desired, axis=None if self.one_by_one else -1)

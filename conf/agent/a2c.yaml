@@ -22,4 +22,4 @@ agent:
 
 preset:
   num_envs: 16
-  rollout: {length: "${if_memory:16,8}"}
+  rollout: {length: "${when:network.memory,[gru,lstm],16,8}"}

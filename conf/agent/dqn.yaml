@@ -16,6 +16,9 @@ agent:
   target_every: 250  # gradient steps
   max_grad_norm: 10.0
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+  # value_head: scalar  # or categorical, quantile
+  # atoms: 51
+  # support: [-10, 10]
 
 preset:
-  replay: {capacity: 100_000, batch_size: "${if_memory:128,64}", train_every: 4}
+  replay: {capacity: 100_000, batch_size: "${when:network.memory,[gru,lstm],128,64}", train_every: 4}

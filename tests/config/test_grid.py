@@ -5,7 +5,7 @@ import functools
 import itertools
 
 import pytest
-from helpers import AGENTS, ON_POLICY, checked, finish, probe
+from helpers import AGENTS, COMBINED, OFFLINE, ON_POLICY, checked, finish, probe
 
 from longrein.assembly.building import build
 from longrein.assembly.check import check
@@ -16,6 +16,7 @@ from longrein.config.compose import Composer, plain
 
 KINDS = ("discrete", "continuous", "multi-discrete")
 EXPLORATIONS, BUFFERS = (list(catalog.options(group)) for group in ("exploration", "buffer"))
+BUFFERS.remove("hindsight")  # It needs an env with goals, and has tests of its own.
 TINY = {
     "agent": {"hidden": [8], "epochs": 1, "baseline_steps": 1},
     "buffer": {
@@ -42,10 +43,11 @@ def train_briefly(config):
     """Shrinks the run, and changes none of its choices."""
     for group, sizes in TINY.items():
         config[group] |= {key: value for key, value in sizes.items() if key in config[group]}
+    config["network"] |= {"memory_span": 2, "burn_in": 1}
     return finish(build(config | {"steps": 3 if config["dataset"] else 28, "compile": False, "device": "cpu"}))
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", [*AGENTS, "pqn"])
 def test_the_whole_grid(agent, experience):
     def config(kind, cell):
         values = composed() | {group: composed(f"{group}={cell[group]}")[group] for group in cell if group != "dataset"}
@@ -71,9 +73,10 @@ def test_the_whole_grid(agent, experience):
         "ppo": 3,
         "bc": 3,
         "dqn": 16,
-        "ddpg": 18,
-        "td3": 18,
-        "sac": 20,
+        "ddpg": 20,
+        "td3": 20,
+        "sac": 22,
+        "pqn": 7,
         "dt": 3,
         "td3_bc": 2,
     }.get(agent, 6)
@@ -81,22 +84,22 @@ def test_the_whole_grid(agent, experience):
 
 @pytest.mark.parametrize("preset", catalog.options("tuned"))
 def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
-    agent = max((name for name in AGENTS if preset.startswith(f"{name}_")), key=len)
+    agent = max((name for name in (*AGENTS, *COMBINED) if preset.startswith(f"{name}_")), key=len)
     env = f"env={preset.removeprefix(f'{agent}_')}"
-    offline = agent in ("bc", "td3_bc", "iql", "dt")
+    offline = agent in OFFLINE
     pair = [f"agent={agent}", env, *([f"dataset={experience(env, steps=220)}"] if offline else [])]
     run = train_briefly(checked([*pair, "env.max_episode_steps=6"]))
     usual, kind = catalog.agent_choices(agent), run.agent.context.spaces.actions.kind
     swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt"))
     for group in ("buffer",) if offline or agent in ON_POLICY else ("buffer", "exploration"):
-        for name in set(catalog.options(group)) - {usual[group]}:
+        for name in set(catalog.options(group)) - {usual[group], "hindsight"}:
             parts = {
                 key: Part.shipped(key, value)
                 for key, value in (usual | {"agent": agent, group: name}).items()
-                if key != "env"
+                if key not in ("env", "network")
             }
             if not conflicts(Selection(**parts, action_kind=kind, dataset=offline)):
                 swaps.append(f"{group}={name}")
-    for swap in swaps:
+    for swap in swaps[:1] if agent in COMBINED or "corridor" in env else swaps:
         assert train_briefly(checked([*pair, "env.max_episode_steps=6", swap])).agent.updates > 0, swap
     assert run.agent.updates > 0

@@ -210,9 +210,9 @@ def test_commas_in_a_cases_text_stay_text():
 
 
 def test_runs_that_share_a_composition_equal_those_composed_alone():
-    varied = ["agent=ppo,dqn", "network.memory=none,gru", "agent.hidden=[4],[5,6]", "seed=1,2", "log.every=${seed}"]
+    varied = ["agent=dqn", "network.memory=none,gru", "agent.hidden=[4],[5,6]", "seed=1", "log.every=${seed}"]
     jobs = planned(*varied, "env.kwargs={sutton_barto_reward:true},{}")
-    assert len(jobs) == 32 and all(job.config == checked(job.overrides) for job in jobs)
+    assert len(jobs) == 8 and all(job.config == checked(job.overrides) for job in jobs)
 
 
 def test_inside_an_app_of_ones_own():

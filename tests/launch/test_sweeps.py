@@ -182,8 +182,10 @@ def test_the_batch_script_asks_for_what_the_runs_need():
     assert "wckey" not in plain and "--gpus-per-node=1" in plain and "--cpus-per-task=2 " in plain
     own = script("launcher=slurm", "launcher.sbatch.gpus_per_task=1")
     assert "--ntasks=1" in own and "gpus-per-node" not in own
-    theirs = ["signal_delay_s=30", "srun_args=[--mpi=none]", "submitit_folder=logs/%j"]
-    theirs = script("hydra/launcher=submitit_slurm", *(f"hydra.launcher.{item}" for item in theirs))
+    theirs = ["signal_delay_s=30", "submitit_folder=logs/%j"]
+    theirs = script(
+        "hydra/launcher=submitit_slurm", *(f"hydra.launcher.{item}" for item in theirs), "launcher.srun=--mpi=none"
+    )
     assert "USR2@30" in theirs and "--mpi=none" in theirs and "logs/%A_%a/" in theirs
 
 

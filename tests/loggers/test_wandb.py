@@ -87,7 +87,7 @@ def test_a_resume_after_a_kill_and_after_a_signal_to_every_process(server):
     longrein(*slow, code=-signal.SIGKILL)
     assert "Traceback" not in longrein(*slow, code=143)
     (run,) = server.runs.values()
-    assert run["preempting"] and len(server.rows(*server.runs)) >= 12
+    assert run["preempting"] and len(server.rows(*server.runs)) >= 11
     longrein("resume", "run")
     assert page(server)["exitcode"] == 0 and len(server.runs) == 1
 

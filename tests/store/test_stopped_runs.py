@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import AGENTS, cli, contents, leaves, outcome
+from helpers import cli, contents, leaves, outcome
 
 import longrein
 from longrein import LongreinError, datasets
@@ -25,8 +25,8 @@ from longrein.store.directory import RunDirectory
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXPECTED = {
-    (path.parents[1].name, name): expected
-    for path in sorted(FIXTURES.glob("format_*/stopped/expected.json"))
+    (str(path.parent.relative_to(FIXTURES)), name): expected
+    for path in sorted(FIXTURES.glob("format_*/stopped*/expected.json"))
     for name, expected in json.loads(path.read_text()).items()
 }
 RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expected]
@@ -39,7 +39,7 @@ def stored(monkeypatch):
     monkeypatch.syspath_prepend(FIXTURES / "lab")
 
     def copied(folder, name):
-        shutil.copytree(FIXTURES / folder / "stopped", ".", dirs_exist_ok=True)
+        shutil.copytree(FIXTURES / folder, ".", dirs_exist_ok=True)
         for path in Path().glob("*/config.yaml"):
             path.write_text(path.read_text().replace("/tmp/stopped", str(Path.cwd())))
         return RunDirectory.open(name)
@@ -48,9 +48,11 @@ def stored(monkeypatch):
 
 
 def test_the_fixtures_cover_every_format_and_component():
-    assert {folder for folder, _ in EXPECTED} == {f"format_{number + 1}" for number in range(files.FORMAT_VERSION)}
-    configs = [RunDirectory(FIXTURES / folder / "stopped" / name).config() for folder, name in RESUMABLE]
-    assert set(AGENTS) <= {config["groups"]["agent"] for config in configs}
+    assert {Path(folder).parent.name for folder, _ in EXPECTED} == {
+        f"format_{number + 1}" for number in range(files.FORMAT_VERSION)
+    }
+    configs = [RunDirectory(FIXTURES / folder / name).config() for folder, name in RESUMABLE]
+    assert set(catalog.options("agent")) <= {config["groups"]["agent"] for config in configs}
     for group in ("exploration", "buffer", "reward_signal", "hook"):
         used = {
             name
@@ -172,7 +174,7 @@ def reordered(agent):
     agent.optimizer = longrein.networks.Optimizer(agent.context, [weights[1], weights[0], *weights[2:]], 1e-3)
 
 
-@pytest.mark.parametrize("folder", sorted({folder for folder, _ in EXPECTED}))
+@pytest.mark.parametrize("folder", sorted({Path(folder).parent.name for folder, _ in EXPECTED}))
 @pytest.mark.parametrize(
     ("change", "message"),
     [(renamed, "agent.adam is missing; experiment.agent.optimizer is stored"), (reordered, "in another order")],

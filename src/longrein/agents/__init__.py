@@ -7,9 +7,10 @@ from longrein.agents.dqn import DQN
 from longrein.agents.dt import DecisionTransformer
 from longrein.agents.iql import IQL
 from longrein.agents.ppo import PPO
+from longrein.agents.pqn import PQN
 from longrein.agents.reinforce import Reinforce
 from longrein.agents.sac import SAC
 from longrein.agents.td3 import TD3
 from longrein.agents.vpg import VPG
 
-__all__ = ["A2C", "BC", "DQN", "IQL", "PPO", "SAC", "TD3", "VPG", "Agent", "DecisionTransformer", "Reinforce"]
+__all__ = ["A2C", "BC", "DQN", "IQL", "PPO", "PQN", "SAC", "TD3", "VPG", "Agent", "DecisionTransformer", "Reinforce"]

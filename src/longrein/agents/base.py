@@ -147,12 +147,13 @@ class Agent(Component, ABC):
         max_grad_norm: float | None = None,
         weight_decay: float = 0.0,
         eps: float = 1e-8,
+        beta1: float = 0.9,
     ) -> Optimizer | TorchOptimizer:
         """An optimiser of the networks at these paths. A rate of None is the first one's. It follows edits to them."""
         lr: Any = next(iter(rates.values()))
         groups = [{"params": self._upkeep.parameters([path]), "lr": rate} for path, rate in rates.items()]
         if recipe is None:
-            made: Any = Optimizer(self.context, groups, lr, max_grad_norm, weight_decay, eps)
+            made: Any = Optimizer(self.context, groups, lr, max_grad_norm, weight_decay, eps, beta1)
         else:
             made = TorchOptimizer(self.context, groups, lr, recipe, max_grad_norm, weight_decay)
         self._upkeep.groups[made] = [[path] for path in rates]

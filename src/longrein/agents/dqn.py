@@ -1,7 +1,8 @@
 """Deep Q-networks (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016) and the dueling
-architecture (Wang et al., 2016) as options."""
+architecture (Wang et al., 2016) as options. A distributional value head makes it C51 or QR-DQN."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +12,33 @@ from longrein.agents.base import Agent
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
+from longrein.core.heads import Heads
 from longrein.core.ranges import Activation, Count, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Encoder, Network, Policy
 from longrein.networks.recurrent import for_the_target
+from longrein.networks.value_heads import (
+    ATOMS,
+    SUPPORT,
+    Atoms,
+    Kind,
+    Support,
+    ValueHead,
+    value_head_conflicts,
+    value_head_of,
+)
 
 
 class _QHead(nn.Module):
-    """From features to `[B, actions * S]`: the first action's heads, then the second's, and so on."""
+    """From features to `[B, actions * S * atoms]`: the first action's heads, then the second's, and so on."""
 
-    def __init__(self, context: Context, inputs: int, hidden: Sequence[int], activation: str, dueling: bool) -> None:
+    def __init__(
+        self, context: Context, inputs: int, hidden: Sequence[int], activation: str, dueling: bool, atoms: int = 1
+    ) -> None:
         super().__init__()
         self._dueling = dueling
-        self._shape = (-1, context.spaces.actions.size + dueling, context.heads.count)
+        self._shape = (-1, context.spaces.actions.size + dueling, context.heads.count * atoms)
         self.mlp = Network.of(context).actor(inputs, hidden, self._shape[1] * self._shape[2], activation, context.layer)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -36,13 +50,19 @@ class _QHead(nn.Module):
 
 
 class _QPolicy(Policy):
-    def __init__(self, context: Context, encoder: Encoder, head: _QHead) -> None:
+    _value_head = ValueHead(Heads(), functional.huber_loss)  # for a policy that was pickled without one
+
+    def __init__(self, context: Context, encoder: Encoder, head: _QHead, value_head: ValueHead) -> None:
         super().__init__(encoder)
         self.head = head
-        self._heads = context.heads
+        self._heads, self._value_head = context.heads, value_head
+
+    def scores(self, output: Tensor, observation: Tree) -> Tensor:
+        """From the head's output to each action's combined value, `[B, actions]`."""
+        return self.encoder.restrict(self._heads.per_action(self._value_head.mean(output)), observation)
 
     def values(self, inputs: Tree) -> Tensor:
-        return self.encoder.restrict(self._heads.per_action(self.head(self.encoder(inputs))), inputs)
+        return self.scores(self.head(self.encoder(inputs)), inputs)
 
     def forward(self, observation: Tree) -> Tensor:
         return self.values(observation).argmax(-1)
@@ -62,6 +82,7 @@ class DQN(Agent):
         Trait.MEMORY,
     )
     needs = (Trait.TRANSITIONS,)
+    transient = ("_values",)
 
     def __init__(
         self,
@@ -76,16 +97,24 @@ class DQN(Agent):
         target_every: Count = 250,
         max_grad_norm: Positive | None = 10.0,
         optimizer: Recipe | None = None,
+        value_head: Kind = "scalar",
+        atoms: Atoms = ATOMS,
+        support: Support = SUPPORT,
     ) -> None:
         super().__init__(context)
         self.double, self.target_every = double, target_every
+        self._values = value_head_of(context, value_head, atoms, support, functional.huber_loss)
         encoder = Network.of(context).encoder(normalize_observations)
         # The twin is built, not copied, so that noisy layers give it noise of its own.
-        head, twin = (_QHead(context, encoder.size, hidden, activation, dueling) for _ in range(2))
-        self.policy: _QPolicy = _QPolicy(context, encoder, head)
+        head, twin = (_QHead(context, encoder.size, hidden, activation, dueling, self._values.size) for _ in range(2))
+        self.policy: _QPolicy = _QPolicy(context, encoder, head, self._values)
         self.target_encoder, self.target_head = self._trailing("policy.encoder"), self._trailing("policy.head", twin)
         self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm)
         self.step = context.pure(self._step)
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        return value_head_conflicts(options)
 
     def learn(self, batch: Batch) -> Update:
         metrics, value, target = self.step(batch)
@@ -95,16 +124,16 @@ class DQN(Agent):
         return Update(metrics, self.td_error(batch, value, target))
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
-        heads = self.context.heads
-        observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
+        values, policy = self._values, self.policy
+        observation, action, reward, discount, next_observation = returns.n_step(batch, self.context.heads)
         with torch.no_grad():
-            next_values = self.target_head(self.target_encoder(for_the_target(next_observation)))
-            ranking = self.policy.head(self.policy.encoder(next_observation)) if self.double else next_values
-            best = self.policy.encoder.restrict(heads.per_action(ranking), next_observation).argmax(-1)
-            target = torch.addcmul(reward, discount, heads.at_action(next_values, best))  # [B, S]
+            next_output = self.target_head(self.target_encoder(for_the_target(next_observation)))
+            ranking = policy.values(next_observation) if self.double else policy.scores(next_output, next_observation)
+            target = values.target(values.at_action(next_output, ranking.argmax(-1)), reward, discount)
 
-        features = self.policy.encoder(observation)
-        value = heads.at_action(self.policy.head(features), action)
-        loss = returns.regression_loss(functional.huber_loss, value, target, batch.weight)
+        features = policy.encoder(observation)
+        output = values.at_action(policy.head(features), action)  # [B, S * atoms]
+        loss = values.loss(output, target, batch.weight)
         self.optimizer.minimize(self._with_added(loss, batch, features))
-        return {"loss": loss.detach()}, value.detach(), target
+        metrics = {"loss": loss.detach(), **values.metrics(target)}
+        return metrics, values.mean(output.detach()), values.mean_of_target(target)

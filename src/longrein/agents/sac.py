@@ -1,23 +1,41 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018).
+
+Its options and the network's also make it TQC, DroQ, REDQ, CrossQ and XQC.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from longrein.agents._ensembling import Ensembling
 from longrein.agents.base import Agent
 from longrein.core import returns, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Fraction, Positive, Real, Recipe, Scheduled, Widths
+from longrein.core.ranges import (
+    Activation,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Real,
+    Recipe,
+    Scheduled,
+    Widths,
+)
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network, Policy
 from longrein.networks.critics import judged
 from longrein.networks.distributions import HALF_LOG_2PI, Bounds
+from longrein.networks.value_heads import ATOMS, SUPPORT, Atoms, Kind, Support, value_head_conflicts, value_head_of
 
 
 class _SquashedGaussian(Policy):
@@ -55,7 +73,8 @@ class _SquashedGaussian(Policy):
 
 
 class SAC(Agent):
-    """The entropy term counts once, whatever the reward signals' strengths. It rides on the first head."""
+    """The entropy term counts once, whatever the reward signals' strengths. It rides on the first head.
+    Without a `tau` there is no target network. `Ensembling` explains how the critics are used."""
 
     action_kinds = ("continuous",)
     offers = (
@@ -67,6 +86,7 @@ class SAC(Agent):
         Trait.MEMORY,
     )
     needs = (Trait.TRANSITIONS,)
+    transient = ("_values", "_ensemble")
 
     def __init__(
         self,
@@ -76,57 +96,82 @@ class SAC(Agent):
         hidden: Widths = (256, 256),
         activation: Activation = "relu",
         normalize_observations: bool = False,
-        tau: Fraction = 0.005,
+        tau: Fraction | None = 0.005,
         initial_temperature: Positive = 1.0,
         target_entropy: Real | None = None,
         critic_hidden: Widths | None = None,
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
+        beta1: Annotated[Fraction, Field(lt=1)] = 0.9,
+        target_entropy_scale: NonNegative = 1.0,
+        policy_delay: Count = 1,
+        value_head: Kind = "scalar",
+        atoms: Atoms = ATOMS,
+        support: Support = SUPPORT,
+        critics: Count = 2,
+        critic_subset: Count | None = None,
+        dropped_quantiles: Natural | None = None,
+        actor_value: Literal["min", "mean"] = "min",
+        bootstrap_mode: Literal["eval", "train", "joint"] = "eval",
     ) -> None:
         super().__init__(context)
         size = context.spaces.actions.size
-        self.tau = tau
-        self.target_entropy = -float(size) if target_entropy is None else target_entropy
+        self.tau, self.policy_delay = tau, policy_delay
+        self.target_entropy = target_entropy_scale * (-float(size) if target_entropy is None else target_entropy)
+        self._values = value_head_of(context, value_head, atoms, support, functional.mse_loss)
+        self._ensemble = Ensembling(self._values, critic_subset, dropped_quantiles, actor_value, bootstrap_mode)
         self.policy: _SquashedGaussian = _SquashedGaussian(context, hidden, activation, normalize_observations)
-        widths = hidden if critic_hidden is None else critic_hidden
-        self.critics = Network.of(context).critics(2, self.policy.encoder.size + size, widths, activation)
-        self.target_critics = self._trailing("critics")
+        inputs, widths = self.policy.encoder.size + size, hidden if critic_hidden is None else critic_hidden
+        self.critics = Network.of(context).critics(critics, inputs, widths, activation, self._values.size)
+        self.target_critics = None if tau is None else self._trailing("critics")
         self.log_temperature = nn.Parameter(torch.tensor(math.log(initial_temperature), device=context.device))
-        self.actor_optimizer = self._optimizing({"policy.head": lr, "log_temperature": lr}, optimizer)
+        self.actor_optimizer = self._optimizing({"policy.head": lr, "log_temperature": lr}, optimizer, beta1=beta1)
         rate = lr if critic_lr is None else critic_lr
-        self.critic_optimizer = self._optimizing({"critics": rate, "policy.encoder": rate}, optimizer)
+        self.critic_optimizer = self._optimizing({"critics": rate, "policy.encoder": rate}, optimizer, beta1=beta1)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        twice = options.get("optimizer") and options.get("beta1", 0.9) != 0.9
+        own = [("beta1 is the default optimiser's, so give yours its own", {"beta1": 0.9})] if twice else []
+        return own + value_head_conflicts(options) + Ensembling.conflicts(options)
+
     def learn(self, batch: Batch) -> Update:
         shape = (len(batch.mask), self.context.spaces.actions.size)
-        metrics, values, target, features = self.critic_step(batch, self.noise(*shape))
-        metrics |= self.actor_step(features, self.noise(*shape), *self._for_added_loss(batch))
+        drawn = self._ensemble.draw(self, self.critics.count)
+        metrics, values, target, features = self.critic_step(batch, self.noise(*shape), *drawn)
+        if (self.updates + 1) % self.policy_delay == 0:
+            metrics |= self.actor_step(features, self.noise(*shape), *self._for_added_loss(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
-    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
-        heads, encoder = self.context.heads, self.policy.encoder
+    def _critic_step(
+        self, batch: Batch, noise: Tensor, subset: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
+        heads, encoder, values = self.context.heads, self.policy.encoder, self._values
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         with torch.no_grad():
             next_features = encoder(next_observation)
             next_action, log_prob = self.policy.reparameterize(next_features, noise)
-            next_value = heads.pessimistic(self.target_critics(next_features, next_action))  # [B, S]
             entropy_term = -(self.log_temperature.exp() * log_prob).unsqueeze(-1) * heads.once
-            target = torch.addcmul(reward, discount, next_value + entropy_term)
 
         features = encoder(observation)
-        values = self.critics(features, action)  # [critics, B, S]
-        loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
+        pairs = (features, action), (next_features, next_action)
+        outputs, next_outputs = self._ensemble.outputs(self.critics, self.target_critics, *pairs)  # [critics, B, ...]
+        target = values.target(self._ensemble.pessimistic(next_outputs, subset), reward, discount, entropy_term)
+        loss = values.loss(outputs, target, batch.weight)
         self.critic_optimizer.minimize(self._with_added(loss, batch, features))
-        return {"critic_loss": loss.detach()}, values.detach(), target, features.detach()
+        if self.target_critics is not None and self.tau is not None:
+            self.target_critics.follow(self.tau)
+        metrics = {"critic_loss": loss.detach(), **values.metrics(target)}
+        return metrics, values.mean(outputs.detach()), values.mean_of_target(target), features.detach()
 
     def _actor_step(self, features: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
         temperature = self.log_temperature.detach().exp()
         action, log_prob = self.policy.reparameterize(features, noise)
-        value = self.context.heads.combine(judged(self.critics, features, action)).amin(0)
+        value = self._ensemble.for_the_actor(judged(self.critics, features, action))
         actor_loss = (temperature * log_prob - value).mean()
         entropy = -log_prob.detach().mean()
         loss = actor_loss + self.log_temperature * (entropy - self.target_entropy)
         self.actor_optimizer.minimize(self._with_added(loss, batch, features))
-        self.target_critics.follow(self.tau)
         return {"actor_loss": actor_loss.detach(), "entropy": entropy, "temperature": temperature}

@@ -28,6 +28,7 @@ from longrein.exploration import Exploration
 from longrein.hooks import Hook
 from longrein.loggers import Logger
 from longrein.networks import Network
+from longrein.networks.network import BATCH_NORMS
 from longrein.reward_signals import RewardSignal
 
 _SINGLE: dict[str, type] = {
@@ -225,8 +226,8 @@ class _Checker:
     def own_networks(self, context: Context) -> None:
         """Only building the agent shows whether a network or an optimiser that is not the default suits it."""
         config = self.result
-        if config["network"].get("norm") == "batch" and config["buffer"].get("batch_size") == 1:
-            self.problems.append(Problem("network.norm=batch needs more than one row.", ("buffer.batch_size=256",)))
+        if config["network"].get("norm") in BATCH_NORMS and config["buffer"].get("batch_size") == 1:
+            self.problems.append(Problem("A batch norm needs more than one row.", ("buffer.batch_size=256",)))
         if config["network"] != _plain_network() or config["agent"].get("optimizer"):
             with self.noting():
                 make_agent(config, make_hooks(config["hook"], context)[1])

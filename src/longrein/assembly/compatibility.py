@@ -82,7 +82,7 @@ class Selection:
     def clashes(self) -> Iterator[tuple[Part, str]]:
         """Each clash, with the part that should give way. The agent does so only to env and dataset."""
         on_offer = self.on_offer
-        if self.dataset and Trait.OFF_POLICY not in on_offer:
+        if self.dataset and (Trait.OFF_POLICY not in on_offer or Trait.FRESH_TRAJECTORIES in self.agent.cls.needs):
             yield self.agent, f"{self.agent} learns only from its own fresh experience, not from a dataset."
         for part in self.parts:
             if self.action_kind not in (None, *part.cls.action_kinds):

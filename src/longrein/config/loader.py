@@ -24,6 +24,8 @@ class Loader(ConfigLoaderImpl):
     """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
 
     def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
+        # Unlike the loader's own, this repository has the folders of hydra.searchpath.
+        self._groups = self._parse_overrides_and_create_caching_repo(config_name, [*filter(is_hydras, overrides)])[1]
         composed = self._with_its_preset(config_name, overrides, *args, **kwargs)
         typed = [item for item in overrides if not is_hydras(item)]
         plain = [key_of(item) for item in typed if item[0] not in "+~" and not self.is_group(key_of(item))]
@@ -43,9 +45,7 @@ class Loader(ConfigLoaderImpl):
 
     def is_group(self, key: str) -> bool:
         return (
-            key in catalog.GROUPS
-            or bool({"/", "@"} & set(key))
-            or ("." not in key and self.repository.group_exists(key))
+            key in catalog.GROUPS or bool({"/", "@"} & set(key)) or ("." not in key and self._groups.group_exists(key))
         )
 
     def _with_its_preset(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
@@ -73,7 +73,7 @@ class Loader(ConfigLoaderImpl):
         return composed
 
     def _has_preset(self, name: str) -> bool:
-        return self.repository.config_exists(f"tuned/{name}")
+        return self._groups.config_exists(f"tuned/{name}")
 
     def _opened(self, override: str) -> list[str]:
         key, value = key_of(override), override.partition("=")[2]

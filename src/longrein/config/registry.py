@@ -51,7 +51,7 @@ def register() -> None:
         store.store(name, catalog.read("sweep", name), group="sweep", package="_global_")
     if not importlib.util.find_spec("hydra_plugins.hydra_joblib_launcher"):  # Our local launcher does its work.
         store.store("joblib", {"n_jobs": -1}, group="hydra/launcher")
-    OmegaConf.register_new_resolver("if_memory", _if_memory, replace=True)
+    OmegaConf.register_new_resolver("when", _when, replace=True)
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)
 
 
@@ -61,5 +61,6 @@ def register_for_other_apps() -> None:
     Plugins.instance().register(_OurConfigs)
 
 
-def _if_memory(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
-    return otherwise if OmegaConf.select(_root_, "network.memory", default="none") == "none" else value
+def _when(key: str, choices: Any, value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """`${when:KEY,[CHOICES],VALUE,OTHERWISE}`: a default that follows another key."""
+    return value if OmegaConf.select(_root_, key, default=None) in choices else otherwise

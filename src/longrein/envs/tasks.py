@@ -23,6 +23,31 @@ class Keep(gymnasium.ObservationWrapper):
         return observation[self._entries]
 
 
+class Corridor(gymnasium.Env):
+    """A cue of -1 or 1, then `length` blank steps, then a turn, which pays 1 if it is towards the cue. The actions are
+    left, on and right, or any number between. With `masked`, the info rules out all but those that make sense."""
+
+    def __init__(self, length: int = 10, continuous: bool = False, masked: bool = False) -> None:
+        self.observation_space = Box(-1, 1, (2,))
+        self.action_space = Box(-1, 1, ()) if continuous else Discrete(3, start=-1)
+        self._turn, self._masked = length + 1, masked
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        super().reset(seed=seed)
+        self._cue, self._time = int(self.np_random.choice([-1, 1])), 0
+        return np.array([self._cue, 0], np.float32), self._info()
+
+    def step(self, action: Any) -> Any:
+        ended, self._time = self._time == self._turn, self._time + 1
+        solved = bool(ended and action * self._cue > 0)
+        shown = np.array([0, self._time == self._turn], np.float32)
+        return shown, float(solved), ended, False, self._info() | {"is_success": solved}
+
+    def _info(self) -> dict[str, Any]:
+        turning = self._time == self._turn
+        return {"action_mask": np.array([turning, not turning, turning])} if self._masked else {}
+
+
 class BitFlipping(gymnasium.Env):
     """An action flips one bit. Each of up to `bits` steps costs 1, until all bits equal the goal's
     (Andrychowicz et al., 2017)."""

@@ -1,6 +1,6 @@
 """Explorations: how a policy's output becomes the action that is tried."""
 
-from longrein.exploration.action_noise import Gaussian, OrnsteinUhlenbeck
+from longrein.exploration.action_noise import Gaussian, OrnsteinUhlenbeck, Pink
 from longrein.exploration.base import Exploration
 from longrein.exploration.epsilon import EpsilonGreedy, PerEnvEpsilon
 from longrein.exploration.noisy_net import NoisyNet
@@ -16,6 +16,7 @@ __all__ = [
     "OrnsteinUhlenbeck",
     "ParameterNoise",
     "PerEnvEpsilon",
+    "Pink",
     "Random",
     "SoftQ",
     "Stochastic",

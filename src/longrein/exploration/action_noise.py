@@ -2,13 +2,17 @@
 `sigma` of 0.1 is 0.2 in the env's units."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Annotated, Any, cast
 
 import numpy as np
+from pydantic import Field
 
 from longrein.core import schedules
 from longrein.core.component import Context
-from longrein.core.ranges import Fraction, NonNegative, Positive, Scheduled
+from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Scheduled
+from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.exploration.base import Exploration
 from longrein.networks.policy import Policy
@@ -67,3 +71,55 @@ class OrnsteinUhlenbeck(Exploration):
 
     def state(self) -> dict[str, float]:
         return {"scale": self.context.clock.read(self.scale)}
+
+
+class Pink(Exploration):
+    """Noise whose power falls as 1 / frequency ** `exponent` (Eberhard et al., 2023): 0 is white, 1 pink and 2 red.
+    Each env draws `length` steps of it when an episode begins, and again when those are used up. Without a `sigma`, it
+    takes the place of the white noise in a stochastic policy's own samples."""
+
+    action_kinds = ("continuous",)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        exponent: Annotated[NonNegative, Field(le=8)] = 1.0,
+        sigma: Scheduled | None = 0.3,
+        length: Annotated[Count, Field(ge=2, le=100_000)] = 1000,
+        **shared: Any,
+    ) -> None:
+        super().__init__(context, **shared)
+        self.exponent, self.sigma = exponent, None if sigma is None else schedules.parse(sigma)
+        self.signal = np.zeros((context.num_envs, length, context.spaces.actions.size), np.float32)
+        self.used = np.full(context.num_envs, length)
+
+    @classmethod
+    def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {
+            **super().option_needs(options),
+            **({"sigma": Trait.STOCHASTIC_POLICY} if options["sigma"] is None else {}),
+        }
+
+    def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
+        noise = self._next()
+        if self.sigma is None:
+            return policy.sample(inputs, cast(Any, SimpleNamespace(standard_normal=lambda *_, **__: noise)))
+        return self.context.spaces.actions.clip(policy.act(inputs) + self.context.clock.read(self.sigma) * noise)
+
+    def reset(self, ended: np.ndarray) -> None:
+        self.used[ended] = self.signal.shape[1]
+
+    def state(self) -> dict[str, float]:
+        return {} if self.sigma is None else {"sigma": self.context.clock.read(self.sigma)}
+
+    def _next(self) -> np.ndarray:
+        """White noise is filtered, and scaled so that each entry has a variance of 1."""
+        count, length, size = self.signal.shape
+        if (due := self.used == length).any():
+            gain = np.maximum(np.abs(np.fft.fftfreq(length)), 1 / length) ** (-self.exponent / 2)
+            white = np.fft.fft(self.rng.standard_normal((np.count_nonzero(due), length, size)), axis=1)
+            self.signal[due] = np.fft.ifft(white * (gain / np.sqrt(np.mean(gain**2)))[:, None], axis=1).real
+            self.used[due] = 0
+        self.used += 1
+        return self.signal[np.arange(count), self.used - 1]

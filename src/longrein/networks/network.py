@@ -18,9 +18,11 @@ from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.encoder import Encoder, width_of
 from longrein.networks.mlp import ACTIVATIONS, MLP, orthogonal
 from longrein.networks.modes import WhileLearning
+from longrein.networks.norms import BatchRenorm, with_unit_rows
 from longrein.networks.recurrent import Recurrent
 
 _MEMORY: dict[str, Any] = {"memory_size": 64, "memory_inputs": ("action",), "memory_span": 16, "burn_in": 8}
+_MOMENTUM, BATCH_NORMS = 0.1, {"batch": nn.BatchNorm1d, "renorm": BatchRenorm}
 _LONGEST = 1024  # steps; each is a call of the cell
 
 
@@ -34,7 +36,7 @@ class Network(Component):
         self,
         context: Context,
         *,
-        norm: Literal["none", "layer", "batch"] = "none",
+        norm: Literal["none", "layer", "batch", "renorm"] = "none",
         dropout: Annotated[Fraction, Field(lt=1)] = 0.0,
         encoder: EncoderRecipe = "auto",
         memory: Literal["none", "gru", "lstm"] = "none",
@@ -42,16 +44,21 @@ class Network(Component):
         memory_inputs: tuple[Literal["action", "reward"], ...] = _MEMORY["memory_inputs"],
         memory_span: Annotated[Count, Field(le=_LONGEST)] = _MEMORY["memory_span"],
         burn_in: Annotated[Natural, Field(le=_LONGEST)] = _MEMORY["burn_in"],
+        norm_momentum: Annotated[Fraction, Field(gt=0)] = _MOMENTUM,
+        weight_norm: bool = False,
+        regularize: Literal["all", "critics"] = "all",
     ) -> None:
         super().__init__(context)
         self.norm, self.dropout, self._encoder = norm, dropout, encoder
         self._memory = memory, memory_size, memory_inputs, Sequences(memory_span, burn_in)
         self.on_policy = False  # An on-policy actor must learn as the very function that acted, so without dropout.
-        self._dropping = True
+        self._momentum, self._weight_norm, self._regularize = norm_momentum, weight_norm, regularize
+        self._dropping = self._norming = True
         self._has_own_torso = type(self).torso is not Network.torso
         given = {
             "norm": norm != "none",
             "dropout": dropout,
+            "weight_norm": weight_norm,
             "encoder": encoder != "auto",
             "_target_": self._has_own_torso,
         }
@@ -72,7 +79,7 @@ class Network(Component):
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Trait | tuple[Trait, ...]]:
-        needs: dict[str, Any] = {"norm": Trait.OFF_POLICY} if options.get("norm") == "batch" else {}
+        needs: dict[str, Any] = {"norm": Trait.OFF_POLICY} if options.get("norm") in BATCH_NORMS else {}
         if cls.sequences(options):
             needs["memory"] = Trait.MEMORY, Trait.HISTORIES
             needs |= {"burn_in": Trait.TRANSITIONS} if "burn_in" in _changed(options) else {}
@@ -82,6 +89,8 @@ class Network(Component):
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         if not cls.sequences(options) and (changed := _changed(options)):
             return [(f"{changed[0]} has no effect without memory", {"memory": "gru"})]
+        if options.get("norm") not in BATCH_NORMS and options.get("norm_momentum", _MOMENTUM) != _MOMENTUM:
+            return [("norm_momentum is a batch norm's", {"norm_momentum": _MOMENTUM})]
         if options.get("encoder") in ("cnn", "impala") and not any(
             map(context.spaces.image, tree.leaves(context.spaces.layout))
         ):
@@ -97,14 +106,17 @@ class Network(Component):
         """A module from `[B, inputs]` to `[B, features]`. It can put `regularizer` after its layers."""
         raise NotImplementedError
 
-    def regularizer(self, width: int) -> nn.Sequential:
+    def regularizer(self, width: int, dropout: bool = True) -> nn.Sequential:
         """The dropout and the norm that the config asks for, if any."""
         layers: list[nn.Module] = []
-        if self.dropout and self._dropping:
+        if self.dropout and self._dropping and dropout:
             layers.append(WhileLearning(nn.Dropout(self.dropout)))
             self.unused.discard("dropout")
-        if self.norm != "none":
-            layers.append(nn.LayerNorm(width) if self.norm == "layer" else WhileLearning(nn.BatchNorm1d(width)))
+        if self.norm != "none" and self._norming:
+            batch_norm = BATCH_NORMS.get(self.norm)
+            layers.append(
+                WhileLearning(batch_norm(width, momentum=self._momentum)) if batch_norm else nn.LayerNorm(width)
+            )
             self.unused.discard("norm")
         return nn.Sequential(*layers)
 
@@ -125,36 +137,49 @@ class Network(Component):
         gain: float | None = None,
     ) -> nn.Module:
         """The part of a policy after its encoder. `layer` is the exploration's, from the context."""
-        self._dropping = not self.on_policy
+        self._norming = self._regularize == "all"
+        self._dropping = self._norming and not self.on_policy
         try:
             return self._head(inputs, hidden, outputs, activation, layer, gain)
         finally:
-            self._dropping = True
+            self._dropping = self._norming = True
 
     def critic(self, inputs: int, hidden: Sequence[int], activation: str, gain: float | None = None) -> nn.Module:
         """From features to a value for each reward signal."""
         return self._head(inputs, hidden, self.context.heads.count, activation, plain_layer, gain)
 
-    def critics(self, count: int, inputs: int, hidden: Sequence[int], activation: str) -> Critics | Ensemble:
-        """From features and an action, `inputs` in all, to `[count, B, S]`."""
+    def critics(
+        self, count: int, inputs: int, hidden: Sequence[int], activation: str, atoms: int = 1
+    ) -> Critics | Ensemble:
+        """From features and an action, `inputs` in all, to `[count, B, S * atoms]`."""
+        outputs = self.context.heads.count * atoms
         if self.is_plain:
-            return Critics(count, inputs, hidden, self.context.heads.count, activation).to(self.context.device)
-        return Ensemble(self.critic(inputs, hidden, activation) for _ in range(count))
+            return Critics(count, inputs, hidden, outputs, activation).to(self.context.device)
+        return Ensemble(self._head(inputs, hidden, outputs, activation, plain_layer, None) for _ in range(count))
 
     def _head(
         self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, layer: LayerFactory, gain: float | None
     ) -> nn.Module:
+        made = self._layers(inputs, hidden, outputs, activation, layer, gain).to(self.context.device)
+        self.unused.discard("weight_norm")
+        return with_unit_rows(made) if self._weight_norm else made
+
+    def _layers(
+        self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, layer: LayerFactory, gain: float | None
+    ) -> nn.Module:
         def regularized(rows: int, columns: int, is_hidden: bool) -> nn.Module:
             after = self.regularizer(columns) if is_hidden else ()
-            made = layer(rows, columns, is_hidden and self.norm == "none")  # An exploration adds no second norm.
+            made = layer(
+                rows, columns, is_hidden and not (self.norm != "none" and self._norming)
+            )  # An exploration adds no second norm.
             return nn.Sequential(made, *after) if after else made
 
         if not self._has_own_torso:
-            return MLP(inputs, hidden, outputs, activation, regularized, gain).to(self.context.device)
+            return MLP(inputs, hidden, outputs, activation, regularized, gain)
         self.unused.discard("_target_")
         torso = WhileLearning(_with_layers(self.torso(inputs, hidden, ACTIVATIONS[activation]), layer))
         output = layer(width_of(torso, torch.zeros(2, inputs), "The network's torso"), outputs, False)
-        return _Headed(torso, output, gain).to(self.context.device)
+        return _Headed(torso, output, gain)
 
     def _own_encoder(self, space: Any) -> nn.Module:
         try:

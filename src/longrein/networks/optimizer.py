@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from longrein.compiler import kernels
 from longrein.core.component import Context
 from longrein.core.state import Stateful
-
-_BETAS = (0.9, 0.999)
+from longrein.networks import norms
 
 
 class Optimizer(Stateful):
@@ -35,6 +34,7 @@ class Optimizer(Stateful):
         "_one",
         "_max_norm",
         "_kernels",
+        "_betas",
     )
 
     # For each parameter, the count at which it was last restarted. It appears with the first restart.
@@ -48,6 +48,7 @@ class Optimizer(Stateful):
         max_grad_norm: float | None = None,
         weight_decay: float = 0.0,
         eps: float = 1e-8,
+        beta1: float = 0.9,
     ) -> None:
         groups = as_groups(parameters, lr)
         self._kernels = kernels.PUBLIC if context.compile else kernels.best(context.device)
@@ -56,7 +57,7 @@ class Optimizer(Stateful):
         # Tensors, because PyTorch would convert a Python number anew in every step.
         self._one = torch.ones((), device=context.device)
         self._max_norm = None if max_grad_norm is None else self._one * max_grad_norm
-        self.weight_decay, self.eps = weight_decay, eps
+        self.weight_decay, self.eps, self._betas = weight_decay, eps, (beta1, 0.999)
         self.count = torch.zeros((), device=context.device)
         self.mean = self.square = self._flat = torch.zeros(0)
         self._parameters: tuple[Tensor, ...] = ()
@@ -85,8 +86,11 @@ class Optimizer(Stateful):
         for first, last in self._runs:
             steps = self.count if self.births is None else self.count - self.births[first]
             weights, mean, square = self._state_of(first, last)
-            adam = kernels.Adam(weights, mean, square, steps, self._rate_of[first], _BETAS, self.eps, self.weight_decay)
+            adam = kernels.Adam(
+                weights, mean, square, steps, self._rate_of[first], self._betas, self.eps, self.weight_decay
+            )
             self._kernels.adam(adam, self._part(gradient, first, last), excess)
+        norms.constrain(self._parameters)
         for part, before in kept:
             part.copy_(before)
 

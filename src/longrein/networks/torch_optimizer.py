@@ -13,6 +13,7 @@ from longrein.core.component import Context
 from longrein.core.ranges import from_recipe
 from longrein.core.state.strictly import require_entries
 from longrein.errors import ConfigError
+from longrein.networks import norms
 from longrein.networks.optimizer import as_groups, gradients
 
 
@@ -66,6 +67,7 @@ class TorchOptimizer:
                 group["lr"] = self._clock.read(rate)
         self.inner.step()
         self.inner.zero_grad()
+        norms.constrain(parameters)
 
     def restart(self, parameters: Iterable[Tensor]) -> None:
         for weight in parameters:

@@ -21,6 +21,15 @@ _CRITIC = _ACTOR | {"critic_hidden": None, "critic_lr": None}
 _DEMONSTRATIONS = {"demonstrations": [], "demonstration_share": 0.5}
 _BONUS = {"scaling": "mean", "whiten_images": False}
 _NO_MEMORY = {"memory": "none", "memory_size": 64, "memory_inputs": ["action"], "memory_span": 16, "burn_in": 8}
+_NETWORK = _NO_MEMORY | {"norm_momentum": 0.1, "weight_norm": False, "regularize": "all"}
+_SCALAR = {"value_head": "scalar", "atoms": 51, "support": [-10.0, 10.0]}
+_TWINS = {
+    "critics": 2,
+    "critic_subset": None,
+    "dropped_quantiles": None,
+    "actor_value": "min",
+    "bootstrap_mode": "eval",
+}
 ADDED_OPTIONS: dict[str, Data] = {
     "": {
         "groups": {"network": "mlp"},
@@ -29,13 +38,15 @@ ADDED_OPTIONS: dict[str, Data] = {
         "eval": {"epsilon": 0.0, "stochastic": False, "stop_at": None, "envs": {}},
         "checkpoint": {"snapshot_every": 0},
     },
-    **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DQN", "DecisionTransformer", "Reinforce")},
-    **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "SAC", "TD3", "VPG")},
+    **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DecisionTransformer", "Reinforce")},
+    **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "TD3", "VPG")},
+    "longrein.agents.DQN": _ACTOR | _SCALAR,
+    "longrein.agents.SAC": _CRITIC | _SCALAR | _TWINS | {"beta1": 0.9, "target_entropy_scale": 1.0, "policy_delay": 1},
     **{f"longrein.buffers.{name}": _DEMONSTRATIONS for name in ("Prioritized", "Replay")},
     **{f"longrein.reward_signals.{name}": _BONUS for name in ("Curiosity", "GAIL", "RND")},
     "longrein.loggers.Wandb": {"notes": None, "job_type": None},
-    "longrein.networks.Network": _NO_MEMORY,
-    "longrein.networks.Residual": _NO_MEMORY,
+    "longrein.networks.Network": _NETWORK,
+    "longrein.networks.Residual": _NETWORK,
     "longrein.envs.GymEnv": {
         "batched": False,
         "exclusive": False,

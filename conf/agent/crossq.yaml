@@ -1,0 +1,25 @@
+# @package _global_
+# CrossQ: SAC with batch-normalised critics, and no target network.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: replay
+  - override /env: pendulum
+  - override /network: normalized
+
+agent:
+  _target_: longrein.agents.SAC
+  lr: 1.0e-3
+  hidden: [128, 128]
+  tau: null
+  beta1: 0.5
+  policy_delay: 3
+  bootstrap_mode: joint
+
+network:
+  norm: renorm
+  norm_momentum: ${when:network.norm,[batch,renorm],0.01,0.1}
+
+preset:
+  random_steps: 1000
+  replay: {batch_size: 128}
+  pink: {sigma: null}

@@ -1,0 +1,24 @@
+# @package _global_
+# DroQ: SAC with dropout and layer norm in its critics, and many updates for each step.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: replay
+  - override /env: pendulum
+
+agent:
+  _target_: longrein.agents.SAC
+  lr: 1.0e-3
+  hidden: [64, 64]
+  policy_delay: ${oc.select:buffer.updates,5}
+  actor_value: mean
+  bootstrap_mode: train
+
+network:
+  norm: layer
+  dropout: 0.01
+  regularize: critics
+
+preset:
+  random_steps: 1000
+  replay: {batch_size: 128, updates: 5}
+  pink: {sigma: null}

@@ -1,0 +1,27 @@
+# @package _global_
+# PQN: Q(lambda) on rollouts with a layer norm, and no replay or target network.
+defaults:
+  - override /exploration: epsilon_greedy
+  - override /buffer: rollout
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.PQN
+  lr: linear(1.0e-3, 0)
+  hidden: [128, 128]
+  activation: relu
+  normalize_observations: false
+  epochs: 4
+  batch_size: 256
+  q_lambda: 0.65
+  dueling: false
+  max_grad_norm: 10.0
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
+
+network:
+  norm: layer
+
+preset:
+  num_envs: 32
+  rollout: {length: 32}
+  epsilon_greedy: {epsilon: "linear(1.0, 0.05, fraction=0.2)"}

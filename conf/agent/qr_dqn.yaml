@@ -1,0 +1,18 @@
+# @package _global_
+# QR-DQN: DQN that learns the quantiles of the return.
+defaults:
+  - override /exploration: epsilon_greedy
+  - override /buffer: replay
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.DQN
+  lr: linear(2.0e-3, 0)
+  hidden: [64, 64]
+  normalize_observations: true
+  target_every: 100
+  value_head: quantile
+  atoms: ${when:agent.value_head,[scalar],51,16}
+
+preset:
+  replay: {capacity: 100_000, batch_size: 128, train_every: 4}

@@ -1,0 +1,21 @@
+# @package _global_
+# Rainbow: categorical, double and dueling DQN, with noisy nets, priorities and 3-step returns.
+defaults:
+  - override /exploration: noisy_net
+  - override /buffer: prioritized
+  - override /env: cartpole
+
+agent:
+  _target_: longrein.agents.DQN
+  lr: linear(2.0e-3, 0)
+  hidden: [64, 64]
+  normalize_observations: true
+  double: true
+  dueling: true
+  target_every: 100
+  value_head: categorical
+
+preset:
+  random_steps: 1000
+  replay: {capacity: 100_000, batch_size: "${when:network.memory,[gru,lstm],128,64}", train_every: 4, n_step: 3}
+  extrinsic: {normalize: true}

@@ -1,0 +1,21 @@
+# @package _global_
+# Truncated quantile critics: SAC with pooled quantiles, less the highest.
+defaults:
+  - override /exploration: stochastic
+  - override /buffer: replay
+  - override /env: pendulum
+
+agent:
+  _target_: longrein.agents.SAC
+  lr: 1.0e-3
+  hidden: [128, 128]
+  tau: 0.01
+  value_head: quantile
+  atoms: 25
+  dropped_quantiles: 2
+  actor_value: mean
+
+preset:
+  random_steps: 1000
+  replay: {batch_size: 128}
+  pink: {sigma: null}

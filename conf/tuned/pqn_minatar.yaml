@@ -1,0 +1,8 @@
+# @package _global_
+steps: 149_504  # 146 rollouts
+eval: {every: 25_000}
+log: {every: 5000}
+agent:
+  hidden: [128]
+  epochs: 2
+  batch_size: 64

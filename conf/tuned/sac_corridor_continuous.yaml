@@ -1,0 +1,7 @@
+# @package _global_
+steps: 6000
+network: {memory: gru}
+agent: {lr: 2.0e-3, hidden: [64, 64], tau: 0.05, initial_temperature: 0.02}
+preset:
+  num_envs: 4
+  replay: {batch_size: 128, train_every: 8}

@@ -1,0 +1,90 @@
+"""The parallelised Q-network (Gallici et al., 2025): Q(lambda) on fresh rollouts, with no replay or target network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longrein.agents.base import Agent
+from longrein.agents.dqn import _QHead, _QPolicy
+from longrein.core import returns, tree
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Update
+from longrein.core.minibatches import batch_size_conflicts, minibatches
+from longrein.core.ranges import Activation, Count, Fraction, Positive, Recipe, Scheduled, Widths
+from longrein.core.traits import Trait
+from longrein.core.tree import Tree
+from longrein.networks import Network
+from longrein.networks.encoder import flatten
+from longrein.networks.value_heads import ValueHead
+
+
+class PQN(Agent):
+    """Several epochs of regression on each rollout's lambda-returns, which bootstrap from the greedy action."""
+
+    action_kinds = ("discrete",)
+    takes_masks = True
+    offers = (Trait.OFF_POLICY, Trait.ACTION_VALUES, Trait.PLAIN_LAYERS, Trait.VALUE_HEADS, Trait.MEMORY)
+    needs = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM)
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        lr: Scheduled = 1e-3,
+        hidden: Widths = (128, 128),
+        activation: Activation = "relu",
+        normalize_observations: bool = False,
+        epochs: Count = 4,
+        batch_size: Count = 256,
+        q_lambda: Fraction = 0.65,
+        dueling: bool = False,
+        max_grad_norm: Positive | None = 10.0,
+        optimizer: Recipe | None = None,
+    ) -> None:
+        super().__init__(context)
+        self.epochs, self.batch_size, self.q_lambda = epochs, batch_size, q_lambda
+        encoder = Network.of(context).encoder(normalize_observations)
+        head = _QHead(context, encoder.size, hidden, activation, dueling)
+        self.policy: _QPolicy = _QPolicy(context, encoder, head, ValueHead(context.heads, functional.mse_loss))
+        self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm)
+        self.targets, self.step = context.pure(self._targets), context.pure(self._step)
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        return batch_size_conflicts(options, context)
+
+    def learn(self, batch: Batch) -> Update:
+        target, span = self.targets(batch), self.context.sequences.span if self.context.sequences else 1
+        losses = [
+            self.step(batch, target, rows, share)
+            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span)
+        ]
+        metrics = {"loss": torch.stack(losses).mean(), "value": self.context.heads.combine(target).mean()}
+        return Update(metrics, gradient_steps=len(losses))
+
+    @torch.no_grad()
+    def _targets(self, batch: Batch) -> Tensor:
+        """`[B * T, S]`. A lambda-return is any baseline plus the advantage estimate over it, so the first is 0."""
+        heads = self.context.heads
+        next_values = self._greedy_value(flatten(batch.next_observation)).view_as(batch.signals)
+        if not heads.all_episodic:
+            shown = self._greedy_value(flatten(batch.observation)).view_as(batch.signals)
+            onward = torch.cat([shown[:, 1:], self._greedy_value(batch.upcoming).unsqueeze(1)], 1)
+            next_values = torch.where(heads.episodic, next_values, onward)
+        values = torch.cat([torch.zeros_like(next_values[:, :1]), next_values[:, :-1]], 1)
+        return (values + returns.advantages(batch, heads, values, next_values, self.q_lambda)).flatten(0, 1)
+
+    def _greedy_value(self, observation: Tree) -> Tensor:
+        output = self.policy.head(self.policy.encoder(observation))
+        return self.context.heads.at_action(output, self.policy.scores(output, observation).argmax(-1))
+
+    def _step(self, batch: Batch, target: Tensor, rows: Tensor, share: Tensor) -> Tensor:
+        observation, action = tree.take(flatten((batch.observation, batch.action)), rows)
+        features = self.policy.encoder(observation)
+        value = self.context.heads.at_action(self.policy.head(features), action)
+        loss = ((value - target[rows]).square().mean(-1) * share).sum() / 2
+        self.optimizer.minimize(self._with_added(loss, batch, features, share, rows))
+        return loss.detach()

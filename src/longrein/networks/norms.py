@@ -1,0 +1,43 @@
+"""Norms that PyTorch lacks."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+_UNIT = "has_unit_rows"
+
+
+class BatchRenorm(nn.BatchNorm1d):
+    """Batch renormalisation (Ioffe, 2017) with CrossQ's limits. For the first `warmup` batches it is batch norm."""
+
+    warmup, most_scale, most_shift = 100_000, 3.0, 5.0
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)
+        with torch.no_grad():
+            spread, is_warm = (self.running_var + self.eps).sqrt(), self.num_batches_tracked >= self.warmup
+            scale = ((x.var(0, correction=0) + self.eps).sqrt() / spread).clamp(1 / self.most_scale, self.most_scale)
+            shift = ((x.mean(0) - self.running_mean) / spread).clamp(-self.most_shift, self.most_shift)
+            scale, shift = torch.where(is_warm, scale, 1.0), shift * is_warm
+        return (super().forward(x) - self.bias) * scale + shift * self.weight + self.bias
+
+
+def with_unit_rows(network: nn.Module) -> nn.Module:
+    """From now on our optimisers keep each unit's incoming weights at length 1 (Lyle et al., 2024)."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            setattr(layer.weight, _UNIT, True)
+    constrain(network.parameters())
+    return network
+
+
+def constrain(weights: Iterable[Tensor]) -> None:
+    for weight in weights:
+        if _UNIT in vars(weight) and weight.requires_grad:
+            rows = weight.detach()
+            rows.mul_(rows.square().sum(1, keepdim=True).clamp_min(1e-24).rsqrt())

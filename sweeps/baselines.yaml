@@ -1,0 +1,13 @@
+# @package _global_
+# The distributional and normalised agents, with their presets (mujoco and minatar extras).
+cases:
+  - {env: "cartpole,acrobot", agent: "rainbow,qr_dqn", seed: range(5)}
+  - {env: cartpole, agent: pqn, seed: range(5)}
+  - {env: pendulum, agent: droq, seed: range(5)}
+  - {env: minatar, agent: "pqn,ppo"}
+  - {env: "halfcheetah,hopper,walker2d", agent: xqc}
+  - {env: halfcheetah, agent: "tqc,crossq"}
+hydra:
+  sweeper:
+    params:
+      seed: range(3)
