@@ -1,56 +1,103 @@
-"""Longrein against its peers, interleaved, on one core.
+"""Longrein against its peers on one core, taking turns lap by lap.
 
 pip install -r benchmarks/requirements.txt
-python benchmarks/speed.py [device=cuda] [repeats=3] [WORKLOAD ...]
+python benchmarks/speed.py [device=cuda] [laps=7] [WORKLOAD ... | to_return]
 """
 
-import collections
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from workloads import WORKLOADS
 
+COLUMNS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "Rejax", "eager": "Eager", "compiled": "Compiled"}
+GOAL, SEEDS, MOST_LAPS = 400, range(3), 100
 
-def measure(contender, workload, device, cache):
-    """In a process of its own, which inherits this one's single core."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "XDG_CACHE_HOME": cache}
+
+@contextmanager
+def started(contender, workload, device, seed=0):
+    """A function that has the contender do one more lap, in a process of its own which inherits this one's core."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment |= {"JAX_PLATFORMS": "cpu"} if device == "cpu" else {}
-    command = [sys.executable, Path(__file__).with_name("contenders.py"), contender, workload, device]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{contender} failed on {workload}:\n{done.stderr[-2000:]}")
-    print(f"{workload} {contender} {done.stdout}", end="", file=sys.stderr)
-    return json.loads(done.stdout)
+    command = [sys.executable, Path(__file__).with_name("contenders.py"), contender, workload, device, str(seed)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, env=environment, stderr=log, **pipes) as process,
+    ):
+
+        def laps():
+            for line in process.stdout:
+                yield json.loads(line)
+                process.stdin.write("\n")
+            log.seek(0)
+            sys.exit(f"{contender} failed on {workload}:\n{log.read()[-2000:]}")
+
+        yield laps().__next__
+
+
+def measure(name, device, count):
+    """Each contender's last lap of warming up, with the seconds of all of those, and then its timed laps."""
+    work, results = WORKLOADS[name], {}
+    with ExitStack() as stack:
+        contenders = {}
+        for who in work.contenders:
+            contenders[who] = stack.enter_context(started(who, name, device))
+            warm = [contenders[who]() for _ in range(1 if who == "floor" else work.warm_laps)]
+            results[who] = [warm[-1] | {"seconds": sum(lap["seconds"] for lap in warm)}]
+        for _ in range(count):
+            for who, lap in contenders.items():
+                results[who].append(lap())
+    updates = {who: laps[-1]["updates"] - laps[0]["updates"] for who, laps in results.items() if who != "floor"}
+    if len(set(updates.values())) > 1:
+        sys.exit(f"The contenders did not make the same number of updates on {name}: {updates}")
+    print(name, json.dumps(results), file=sys.stderr)
+    return results
 
 
 def rows(name, results):
-    """A line of each table. The first peer is the yardstick."""
+    """A line of each table. A ratio is the median over the laps, with half the distance between the quartiles."""
     work = WORKLOADS[name]
 
-    def median(contender, key):
-        return statistics.median(result[key] for result in results[contender])
+    def ratios(first, second, key="seconds"):
+        return [a[key] / b["seconds"] for a, b in zip(results[first][1:], results[second][1:], strict=True)]
 
-    def cell(contender):
-        if contender not in results:
+    def cell(who):
+        who = "transformers" if who == "sb3" and work.agent == "dt" else who
+        if who not in results:
             return "-"
-        seconds = median(contender, "seconds")
-        speed = f"{work.timed / seconds:,.{0 if work.timed / seconds > 100 else 1}f}"
-        return f"{speed} ({median(peer, 'seconds') / seconds:.2f}x)" if contender != peer else speed
+        speed = work.lap / statistics.median(lap["seconds"] for lap in results[who][1:])
+        shown = f"{speed:,.{0 if speed > 100 else 1}f}"
+        if who == work.contenders[0]:
+            return shown
+        low, middle, high = statistics.quantiles(ratios(work.contenders[0], who), method="inclusive")
+        return f"{shown} ({middle:.2f}x ±{(high - low) / 2 / middle:.0%})"
 
-    peer = work.contenders[0]
-    counts = {contender: median(contender, "updates") for contender in work.contenders[:-1]}
-    if len(set(counts.values())) > 1:
-        sys.exit(f"The contenders did not make the same number of updates on {name}: {counts}")
-    cold, *cached = (result["warm_seconds"] - median("eager", "warm_seconds") for result in results["compiled"])
-    compiling = f"{cold:.0f} / {statistics.median(cached):.0f}" if cached else f"{cold:.0f} / -"
-    memory = " / ".join(f"{median(who, 'peak_mb'):,.0f}" for who in work.contenders[:-1])
-    shares = [f"{median('floor', part) / median('compiled', 'seconds'):.0%}" for part in ("env", "products")]
-    return [name, *map(cell, (peer, "sbx", "eager", "compiled"))], [name, compiling, memory, *shares]
+    compiling = f"{results['compiled'][0]['seconds'] - results['eager'][0]['seconds']:.0f}"
+    memory = " / ".join(f"{results[who][-1]['peak_mb']:,.0f}" for who in work.contenders[:-1])
+    shares = [f"{statistics.median(ratios('floor', 'compiled', key)):.0%}" for key in ("env", "products", "quickest")]
+    return [name, *map(cell, COLUMNS)], [name, compiling, memory, *shares]
+
+
+def to_return(device):
+    """From the start of training, compiling included, until a lap's training episodes average the goal."""
+    lines = []
+    for who in ("sb3", "eager", "compiled"):
+        reached = []
+        for seed in SEEDS:
+            with started(who, "ppo_cartpole", device, seed) as lap:
+                laps = [lap()]
+                while (laps[-1]["score"] or 0) < GOAL and len(laps) < MOST_LAPS:
+                    laps.append(lap())
+            seconds, steps = sum(each["seconds"] for each in laps), len(laps) * WORKLOADS["ppo_cartpole"].lap
+            reached.append(f"{seconds:.1f} s, {steps // 1000}k steps" if len(laps) < MOST_LAPS else "never")
+        lines.append([COLUMNS[who], *reached])
+    table([f"ppo_cartpole to a return of {GOAL}", *(f"Seed {seed}" for seed in SEEDS)], *lines)
 
 
 def table(*lines):
@@ -60,21 +107,19 @@ def table(*lines):
 
 
 def main(arguments):
-    settings = {"device": "cpu", "repeats": "3"} | dict(item.split("=", 1) for item in arguments if "=" in item)
-    names = [item for item in arguments if "=" not in item] or list(WORKLOADS)
-    if len(settings) > 2 or not set(names) <= set(WORKLOADS):
+    settings = {"device": "cpu", "laps": "7"} | dict(item.split("=", 1) for item in arguments if "=" in item)
+    names = [item for item in arguments if "=" not in item] or [*WORKLOADS, "to_return"]
+    if len(settings) > 2 or not set(names) <= {*WORKLOADS, "to_return"} or int(settings["laps"]) < 2:
         sys.exit(f"{__doc__}\nWorkloads: {' '.join(WORKLOADS)}")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    results = {name: collections.defaultdict(list) for name in names}
-    with tempfile.TemporaryDirectory() as cache:  # so that the first repeat compiles from nothing
-        for repeat in range(int(settings["repeats"])):
-            for name in names:
-                for contender in WORKLOADS[name].contenders[: -1 if repeat else None]:
-                    results[name][contender].append(measure(contender, name, settings["device"], cache))
-    speeds, costs = zip(*(rows(name, results[name]) for name in names), strict=True)
-    table(["Steps per second", "Peer", "SBX", "Longrein, eager", "Longrein, compiled"], *speeds)
-    table(["", "Compiling, s: cold / cached", "Peak MB, in the order above", "Env alone", "Products alone"], *costs)
+    device, laps = settings["device"], int(settings["laps"])
+    if lines := [rows(name, measure(name, device, laps)) for name in names if name in WORKLOADS]:
+        table(["Steps per second", *COLUMNS.values()], *(speeds for speeds, _ in lines))
+        header = ["", "Compiling, s", "Peak MB, in the order above", "Env alone", "Products alone", "with oneDNN"]
+        table(header, *(costs for _, costs in lines))
+    if "to_return" in names:
+        to_return(device)
 
 
 if __name__ == "__main__":

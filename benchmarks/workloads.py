@@ -9,32 +9,42 @@ class Workload:
     env: str
     width: int  # of both hidden layers, or of three transformer blocks; 0 for the convolutional encoder alone
     batch_size: int
-    warm: int  # steps before the timing starts; they cover compilation and the buffer's warm-up
-    timed: int
+    lap: int  # the steps that are timed together
+    warm_laps: int = 1  # before the timing starts; they cover compilation and the buffer's warm-up
     num_envs: int = 1
     rollout: int = 0  # or the context of a transformer
     epochs: int = 0
     train_every: int = 1
     memory: int = 0  # the size of an LSTM
     hindsight: bool = False
+    batched: str = ""  # `gym` or `envpool`: whose batched form Longrein steps. Stable-Baselines3 steps plain envs.
+    peers: tuple[str, ...] = ("sb3",)  # The first is the yardstick.
 
     @property
     def contenders(self):
-        peers = ["transformers"] if self.agent == "dt" else ["sb3"] if self.memory or self.hindsight else ["sb3", "sbx"]
-        return [*peers, "eager", "compiled", "floor"]
+        return [*self.peers, "eager", "compiled", "floor"]
 
 
 WARMUP, CAPACITY, TARGET_EVERY, EPSILON, SIGMA, LR = 500, 100_000, 250, 0.05, 0.1, 3e-4
 
+CARTPOLE, CHEETAH = "CartPole-v1", "HalfCheetah-v5"
+BOTH, ALL = ("sb3", "sbx"), ("sb3", "sbx", "rejax")
+EIGHT = {"num_envs": 8, "rollout": 128, "epochs": 4}
+
 WORKLOADS = {
-    "ppo_cartpole": Workload("ppo", "CartPole-v1", 64, 256, 4096, 40_960, num_envs=8, rollout=128, epochs=4),
-    "ppo_halfcheetah": Workload("ppo", "HalfCheetah-v5", 64, 64, 2048, 6144, rollout=2048, epochs=10),
-    "dqn_cartpole": Workload("dqn", "CartPole-v1", 64, 64, 600, 3000),
-    "td3_pendulum": Workload("td3", "Pendulum-v1", 64, 128, 600, 1800),
-    "td3_halfcheetah": Workload("td3", "HalfCheetah-v5", 256, 256, 600, 600),
-    "sac_halfcheetah": Workload("sac", "HalfCheetah-v5", 256, 256, 600, 600),
-    "ppo_lstm": Workload("ppo", "CartPole-v1", 64, 256, 512, 5120, num_envs=8, rollout=32, epochs=10, memory=64),
-    "dqn_hindsight": Workload("dqn", "longrein.envs.tasks:BitFlipping", 64, 64, 600, 1800, hindsight=True),
-    "dqn_pong": Workload("dqn", "ALE/Pong-v5", 0, 32, 600, 600, train_every=4),
-    "dt_halfcheetah": Workload("dt", "HalfCheetah-v5", 128, 64, 3, 12, rollout=20),
+    "ppo_cartpole": Workload("ppo", CARTPOLE, 64, 256, 4096, **EIGHT, peers=ALL),
+    "ppo_batched": Workload("ppo", CARTPOLE, 64, 256, 4096, **EIGHT, batched="gym"),
+    "ppo_1024": Workload("ppo", CARTPOLE, 64, 4096, 65_536, 1, 1024, 32, 4, batched="gym", peers=("rejax",)),
+    "ppo_halfcheetah": Workload("ppo", CHEETAH, 64, 64, 2048, rollout=2048, epochs=10, peers=BOTH),
+    "ppo_envpool": Workload("ppo", CHEETAH, 64, 256, 2048, **EIGHT, batched="envpool"),
+    "dqn_cartpole": Workload("dqn", CARTPOLE, 64, 64, 600, peers=ALL),
+    "dqn_late": Workload("dqn", CARTPOLE, 64, 64, 550, warm_laps=10),  # after 5,000 updates
+    "td3_pendulum": Workload("td3", "Pendulum-v1", 64, 128, 300, 2, peers=BOTH),
+    "td3_halfcheetah": Workload("td3", CHEETAH, 256, 256, 110, 5, peers=BOTH),
+    "sac_halfcheetah": Workload("sac", CHEETAH, 256, 256, 75, 7, peers=BOTH),
+    "xqc_halfcheetah": Workload("xqc", CHEETAH, 128, 128, 135, 4, peers=()),
+    "ppo_lstm": Workload("ppo", CARTPOLE, 64, 256, 1024, 1, 8, 32, 10, memory=64),
+    "dqn_hindsight": Workload("dqn", "longrein.envs.tasks:BitFlipping", 64, 64, 300, 2, hindsight=True),
+    "dqn_pong": Workload("dqn", "ALE/Pong-v5", 0, 32, 132, 4, train_every=4),
+    "dt_halfcheetah": Workload("dt", CHEETAH, 128, 64, 3, rollout=20, peers=("transformers",)),
 }

@@ -366,7 +366,7 @@ gymnasium.register("ByClass-v0", Quiz)
 
 
 class Trail(gymnasium.Env):
-    """Achieves (episode, step // 2). An episode ends at its real goal, by a crash at step 5, or by a limit of 6 steps."""
+    """Achieves (episode, step // 2). It ends at its real goal, by a crash at step 5, or by a limit of 6 steps."""
 
     def __init__(self, continuous=False, toll=False, one_by_one=False):
         goal = Box(-1, 1e6, (2,))

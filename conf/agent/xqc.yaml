@@ -8,7 +8,7 @@ defaults:
 
 agent:
   _target_: longrein.agents.SAC
-  lr: linear(2.0e-3, 2.0e-4)
+  lr: linear(1.0e-3, 3.0e-4)
   hidden: [128, 128]
   tau: 0.01
   initial_temperature: 0.01

@@ -1,4 +1,4 @@
 # @package _global_
-steps: 30_720
+steps: 102_400
 network: {memory: gru}
 agent: {lr: 2.0e-3}

@@ -2,6 +2,7 @@
 steps: 100_000
 compile: true
 eval: {every: 20_000}
+agent: {double: true, normalize_observations: false}
 preset:
-  num_envs: 8
-  replay: {train_every: 8, n_step: 3}
+  num_envs: 4
+  replay: {n_step: 3}

@@ -1,4 +1,7 @@
 # @package _global_
-steps: 10_000
+steps: 100_000
 network: {memory: gru}
-preset: {num_envs: 4}
+agent: {normalize_observations: true}
+preset:
+  num_envs: 4
+  episodes: {episodes: 16}

@@ -3,6 +3,3 @@ steps: 100_000
 compile: true
 eval: {every: 10_000, episodes: 10}
 log: {every: 5000}
-preset:
-  random_steps: 5000
-  replay: {warmup: 5000}

@@ -85,7 +85,7 @@ class Evaluation:
 
     def on(self, recipe: GymEnv) -> Scores:
         seeds = randomness.seeds(self._context.seed, "evaluation", self._settings["episodes"])
-        waves, seen = [], set[str]()
+        waves, folded, seen = [], [], set[str]()
         with (
             randomness.isolated(self._context.seed, "evaluation globals"),
             self._policy.evaluating(),
@@ -98,12 +98,12 @@ class Evaluation:
                     stack.close()
                     envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
                 tally = Tally(recipe.info, len(wave))
-                waves.append((*self._play(envs, wave, tally), [tally.take(row) for row in range(len(wave))]))
+                waves.append(self._play(envs, wave, tally))
+                folded.append(tally.take(np.arange(len(wave))))
                 seen |= tally.values.keys()
-        returns, lengths, running, folded = (np.concatenate(column) for column in zip(*waves, strict=True))
-        measures = {
-            key: np.mean(found) for key in sorted(seen) if (found := [each[key] for each in folded if key in each])
-        }
+        returns, lengths, running = (np.concatenate(column) for column in zip(*waves, strict=True))
+        found = {key: np.concatenate([each[key] for each in folded if key in each]) for key in sorted(seen)}
+        measures = {key: values.mean() for key, values in found.items() if len(values)}
         return Scores(returns, lengths, int(running.sum()), measures)
 
     def _play(self, envs: VectorEnv, seeds: list[int], tally: Tally) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -70,7 +70,7 @@ def test_each_learns(agent):
         )
     shared = [
         f"agent={agent}",
-        "agent.hidden=[32]",
+        "agent.hidden=[32]" if agent != "xqc" else "agent.hidden=[32,32]",
         "agent.lr=linear(2e-2,0)",
         "eval.every=0",
         "eval.episodes=8",

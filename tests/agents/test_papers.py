@@ -42,7 +42,7 @@ MISTAKES = [
     ("redq", "agents._ensembling:Ensembling.pessimistic", "outputs[subset]", "outputs"),
     ("crossq", "agents._ensembling:Ensembling.outputs", '!= "joint"', '!= ""'),
     ("xqc", "networks.value_heads:_Distribution.pessimistic", "argmin", "argmax"),
-    ("xqc", "networks.optimizer:Optimizer.minimize", "norms.constrain(self._parameters)", "pass"),
+    ("xqc", "networks.optimizer:Optimizer.minimize", "any(map(norms.is_constrained, self._parameters))", "False"),
     ("pqn", "agents.pqn:PQN._targets", "self.q_lambda", "1.0"),
     ("iql", "agents.iql:IQL._step", "self.expectile, 1 - self.expectile", "0.5, 0.5"),
     ("greedy iql", "agents.iql:IQL._step", ".clamp(max=_LARGEST_WEIGHT)", ""),

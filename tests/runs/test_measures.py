@@ -28,9 +28,9 @@ def test_success_is_counted_once_an_episode_also_where_only_a_success_reports_it
     tally = Tally({}, 2)
     for infos in ([{"success": True}, {}], [{"success": False}, {}]):
         tally.add(infos)
-    assert [tally.take(0), tally.take(1)] == [{"success": 0}] * 2
+    assert tally.take([0, 1])["success"].tolist() == [0, 0]
     tally.add([{}, {"is_success": True}])
-    assert [tally.take(0), tally.take(1), tally.take(1)] == [{"success": 0}, {"success": 1}, {"success": 0}]
+    assert [tally.take([0, 1])["success"].tolist() for _ in range(2)] == [[0, 1], [0, 0]]
     assert train("run", *WALK, "env.kwargs.row=0", "env.info.success=max").summary()["eval_success"] == 1
 
 

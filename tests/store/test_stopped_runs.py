@@ -152,7 +152,7 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
 
 @pytest.mark.parametrize("entry", ["source.time", "buffer.storage.columns.reward", "buffer.storage.observations.0.now"])
 def test_an_array_is_not_broadcast(entry, stored):
-    run = stored("format_1", "td3")
+    run = stored("format_1/stopped", "td3")
     checkpoint = tensor_files.load(run.checkpoint_file)
     *parents, last = entry.split(".")
     state = checkpoint["experiment"]
@@ -194,7 +194,7 @@ def test_a_change_to_an_agent_is_an_error_until_it_has_a_migration(folder, chang
 
 
 def test_an_old_run_is_a_dataset_and_groups_with_a_new_seed(stored):
-    run = stored("format_1", "td3")
+    run = stored("format_1/stopped", "td3")
     assert len(datasets.load(["td3"], longrein.load("td3").spaces)) == 32
     longrein.train([*run.record()["overrides"], "logger.step=-1", "seed=1", "hydra.run.dir=new"])
     assert cli("resume", "td3").code == cli("report", "td3", "new", "--out", "report").code == 0
@@ -203,7 +203,7 @@ def test_an_old_run_is_a_dataset_and_groups_with_a_new_seed(stored):
 
 
 def test_an_added_option_takes_its_old_behaviour_and_not_the_default(stored, monkeypatch):
-    run = stored("format_1", "own_subclass")
+    run = stored("format_1/stopped", "own_subclass")
     run.config_file.write_text(run.config_file.read_text().replace("  epochs: 2\n", ""))
     monkeypatch.setitem(migrations.ADDED_OPTIONS, "longrein.agents.PPO", {"epochs": 2})
     assert cli("resume", "own_subclass").code == 0 and run.config()["agent"]["epochs"] == 2

@@ -84,7 +84,8 @@ class Agent(Component, ABC):
 
     def observe(self, step: Step) -> None:
         """See each step as it is stored."""
-        self.policy.encoder.accumulate(step.observation)
+        for observation in step.observations():
+            self.policy.encoder.accumulate(observation)
 
     def update(self, batch: Batch) -> Update:
         """Learn, and only then let the observation normalisation move."""

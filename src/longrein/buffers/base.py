@@ -35,6 +35,10 @@ class Buffer(Component, ABC):
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
         """The agent has just learned from `batch`."""
 
+    def steps_to_go(self) -> int:
+        """How many steps may arrive in one `add`, because no batch comes due before the last of them."""
+        return self.context.num_envs
+
     @property
     def granularity(self) -> int:
         """A run's steps are rounded up to a multiple of this."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from longrein.buffers._episode_index import EpisodeIndex
 from longrein.buffers.base import Buffer
+from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.ranges import Count
@@ -52,7 +53,11 @@ class Rollout(_Fresh):
 
     def add(self, step: Step) -> None:
         super().add(step)
-        self.upcoming = None if self.storage.added % self.storage.capacity else step.upcoming
+        is_full = not self.storage.added % self.storage.capacity
+        self.upcoming = tree.take(step.upcoming, slice(-self.storage.stride, None)) if is_full else None
+
+    def steps_to_go(self) -> int:
+        return self.storage.capacity - self.storage.added % self.storage.capacity
 
     def batches(self) -> Iterator[Batch]:
         if self.upcoming is not None:

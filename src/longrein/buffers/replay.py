@@ -80,6 +80,9 @@ class Replay(Buffer):
             else:
                 yield _joined([part.sample() for part in (self, self._shown) if part.batch_size])
 
+    def steps_to_go(self) -> int:
+        return self.train_every - self.storage.added % self.train_every
+
     def sample(self) -> Batch:
         return self._batch_from(self._uniform_slots())
 

@@ -56,13 +56,13 @@ class Storage:
         return self.added - self.size
 
     def add(self, step: Step) -> None:
-        """Append a step of every env. With one env, the rows may also be consecutive steps."""
+        """Append a step of every env, or several such steps."""
         count, slot = len(step.reward), self.added % self.capacity
         if slot + count > self.capacity:
             self.add(step.rows(slice(self.capacity - slot)))
             self.add(step.rows(slice(self.capacity - slot, None)))
             return
-        if self.added and np.count_nonzero(step.time) < count:
+        if self.added and np.count_nonzero(step.time[: self.stride]) < self.stride:
             self._close_abandoned(step.time[: self.stride] == 0)
         pairs = zip(self._leaves, tree.leaves(step.observation), tree.leaves(step.next_observation), strict=True)
         for leaf, observation, next_observation in pairs:

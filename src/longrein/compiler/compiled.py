@@ -28,8 +28,8 @@ class CompiledStep:
     be traced, while a layer has hooks, and while a plain attribute that it reads differs from the constructor's.
     None of that depends on when the process began, so a resumed run takes the same path."""
 
-    def __init__(self, step: Callable[..., Any], constants: Constants | None = None) -> None:
-        self._step, self._constants = step, constants
+    def __init__(self, step: Callable[..., Any], constants: Constants | None = None, learns: bool = True) -> None:
+        self._step, self._constants = step if learns else torch.no_grad()(step), constants
         self._owner = getattr(step, "__self__", SimpleNamespace())
         self._names = names_in(step) if inspect.ismethod(step) else ()
         self._structure: Structure | None = None

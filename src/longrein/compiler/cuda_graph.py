@@ -1,43 +1,89 @@
 """A compiled step, recorded once and replayed with a single launch."""
 
 import gc
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from longrein.compiler import kernels
 
+log = logging.getLogger(__name__)
+
+Program = Callable[..., Sequence[Tensor]]
+Runner = Callable[[list[Tensor]], Sequence[Tensor]]
+
 _REHEARSALS = 3
 
 
-class CudaGraph:
-    """`program` reads and writes `state` in place. Recording leaves that and the random state as they were,
-    so a resumed run, which records again, takes the same steps as one that never stopped."""
+def checked_graph(program: Program, state: list[Tensor], examples: list[Tensor]) -> Runner:
+    """`program` reads and writes `state` in place. Its recording is used only if a replay leaves behind the very bits
+    that the program does, on two sets of inputs. Either way the state and the generators are as they were, so a
+    resumed run, which records again, takes the same steps as one that never stopped."""
 
-    def __init__(self, program: Callable[..., Sequence[Tensor]], state: list[Tensor], examples: list[Tensor]) -> None:
-        self._inputs, self._kernels = examples, kernels.best(torch.device("cuda"))
-        self._kept = program, state  # The graph holds only addresses, also of constants that the step made.
-        before, random_state = [tensor.clone() for tensor in state], torch.cuda.get_rng_state()
+    def plain(tensors: list[Tensor]) -> Sequence[Tensor]:
+        return program(*tensors)
+
+    try:
+        expected = _effects(plain, state, examples)
+        with _undone(state, examples):
+            graph = CudaGraph(program, [example.clone() for example in examples])
+        if all(map(_same_bits, _effects(graph.run, state, examples), expected)):
+            return graph.run
+        cause = "its replay differs from the plain program"
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    log.warning(f"A compiled step goes on without its CUDA graph, and so more slowly: {cause}.")
+    return plain
+
+
+class CudaGraph:
+    def __init__(self, program: Program, inputs: list[Tensor]) -> None:
+        self._inputs, self._kernels = inputs, kernels.best(torch.device("cuda"))
+        self._kept = program  # The graph holds only addresses, also of constants that the step made.
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # Libraries set themselves up on first use, which cannot be recorded.
             for _ in range(_REHEARSALS):
-                program(*examples)
+                program(*inputs)
         torch.cuda.current_stream().wait_stream(stream)
         self._graph = torch.cuda.CUDAGraph()
-        with _without_collection(), torch.cuda.graph(self._graph, stream=stream):
-            self._outputs = program(*examples)
-        for tensor, saved in zip(state, before, strict=True):
-            tensor.copy_(saved)
-        torch.cuda.set_rng_state(random_state)
+        # The outer block puts the stream back even if ending the recording fails.
+        with _without_collection(), torch.cuda.stream(stream), torch.cuda.graph(self._graph, stream=stream):
+            self._outputs = program(*inputs)
 
     def run(self, tensors: list[Tensor]) -> list[Tensor]:
         if tensors:
             self._kernels.copy(self._inputs, tensors)
         self._graph.replay()
         return [output.clone() for output in self._outputs]  # The next replay overwrites the originals.
+
+
+def _effects(run: Runner, state: list[Tensor], examples: list[Tensor]) -> list[Tensor]:
+    """The results of two steps, and the state after them. The second has other inputs, which a replay must read."""
+    with _undone(state, examples):
+        others = [example / 2 if example.is_floating_point() else example for example in examples]
+        results = [result.clone() for inputs in (examples, others) for result in run([*map(torch.clone, inputs)])]
+        return results + [tensor.clone() for tensor in state]
+
+
+def _same_bits(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
+
+
+@contextmanager
+def _undone(state: list[Tensor], examples: list[Tensor]) -> Iterator[None]:
+    before = [tensor.clone() for tensor in state]
+    gpus: list[Any] = list({tensor.device for tensor in state + examples if tensor.is_cuda})
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        for tensor, saved in zip(state, before, strict=True):
+            tensor.copy_(saved)
 
 
 @contextmanager

@@ -3,13 +3,12 @@
 import copy
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch._inductor import standalone_compile
-from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.utils import fresh_cache
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -17,13 +16,15 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from longrein.compiler import cache
-from longrein.compiler.cuda_graph import CudaGraph
+from longrein.compiler.cuda_graph import checked_graph
 from longrein.compiler.purity import UntraceableError
+from longrein.compiler.rewrites import REWRITES
 from longrein.compiler.shortcut import Shortcut
 
 log = logging.getLogger(__name__)
 
-_THIN = 8  # A matrix product with a side this short costs more to call than to compute.
+_FOR_THE_GPU = {"deterministic": True}
+_FOR_THE_CPU = {"cpp_wrapper": True, "size_asserts": False, "cpp.enable_floating_point_contract_flag": "fast"}
 
 
 def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[[list[Tensor]], Any]:
@@ -32,7 +33,7 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
     examples = [example.clone() for example in examples]
     graph, state, rebuild = trace(step, arguments, examples)
     on_gpu = any(tensor.is_cuda for tensor in state + examples)
-    options = {"deterministic": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
+    options = _FOR_THE_GPU if on_gpu else _FOR_THE_CPU
 
     @torch.no_grad()
     def build() -> Any:
@@ -46,7 +47,10 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
         with fresh_cache():
             compiled = build()
         log.warning(f"The compile cache holds a damaged file, so a step was compiled without it. Delete {folder}.")
-    runner = CudaGraph(functools.partial(compiled, *state), state, examples) if on_gpu else Shortcut(compiled, state)
+    if on_gpu:
+        run = checked_graph(functools.partial(compiled, *state), state, examples)
+        return lambda tensors: rebuild(iter(run(tensors)))
+    runner = Shortcut(compiled, state)
     return lambda tensors: rebuild(iter(runner.run(tensors)))
 
 
@@ -66,7 +70,7 @@ def trace(
         return [result.clone() for result in results]  # A result that is a view would be rebuilt in Python.
 
     try:
-        graph = make_fx(flat_step, _THIN_PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+        graph = make_fx(flat_step, REWRITES, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
     except UntraceableError:
         raise
     except Exception as error:
@@ -95,20 +99,6 @@ class _Undone(TorchDispatchMode):
         finally:
             with _disable_current_modes():
                 target.data.copy_(before)
-
-
-def _thin_product(*operands: Tensor) -> Any:
-    """`[bias +] left @ right` as a product and a sum, which the compiler fuses with their neighbours."""
-    *bias, left, right = operands
-    if not left.is_cpu or min(*left.shape[-2:], right.shape[-1]) > _THIN:
-        return NotImplemented
-    if left.shape[-1] <= _THIN and not right.is_contiguous():  # Rows that lie side by side can be vectorised.
-        right = force_stride_order(right.contiguous(), right.contiguous().stride())
-    return sum(bias, (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2))
-
-
-_PRODUCTS: Sequence[str] = ("mm", "addmm", "bmm", "baddbmm")
-_THIN_PRODUCTS = {getattr(torch.ops.aten, name).default: _thin_product for name in _PRODUCTS}
 
 
 def _lift_state(module: fx.GraphModule) -> list[Tensor]:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 
+_NEGLIGIBLE = 1e-33  # A dead unit's moments would decay into denormal numbers, on which many processors are slow.
+
 
 class Adam(NamedTuple):
     """AdamW on one flat tensor of weights. `steps` includes the step that is about to be taken."""
@@ -43,8 +45,9 @@ class PublicKernels:
         """One step along `gradient / excess`."""
         weights, mean, square, steps, lr, betas, eps, weight_decay = adam
         gradient = gradient if excess is None else gradient / excess
-        mean.lerp_(gradient, 1 - betas[0])
-        square.lerp_(gradient.square(), 1 - betas[1])
+        for moment, new, beta in zip((mean, square), (gradient, gradient.square()), betas, strict=True):
+            moved = moment.lerp(new, 1 - beta)
+            moment.copy_(moved.masked_fill(moved.abs() < _NEGLIGIBLE, 0))
         first, second = (-torch.expm1(steps * math.log(beta)) if beta else torch.ones_like(steps) for beta in betas)
         # Stacked, the two factors are worked out once. A compiler would otherwise do so for every weight.
         step_size, unbias = torch.stack([lr / first, second.rsqrt()])

@@ -26,7 +26,9 @@ class Structure:
         parts = {name: part for name, part in _named(owner, names).items() if _is_structural(part)}
         self.modules = _modules(owner, parts.values())
         self._own, self._parts = vars(owner), parts
-        self._live = [vars(module)[name] for module in self.modules for name in _REGISTRIES]
+        registries = [vars(module)[name] for module in self.modules for name in _REGISTRIES]
+        self._empty = [registry for registry in registries if not registry]  # most, and quicker to check
+        self._live = [registry for registry in registries if registry]
         self._live += [
             part.layout for part in parts.values() if hasattr(part, "layout") and not isinstance(part, Tensor)
         ]
@@ -37,7 +39,7 @@ class Structure:
 
     def has_changed(self) -> bool:
         try:
-            same = self._live == self._before
+            same = not any(self._empty) and self._live == self._before
         except RuntimeError:  # Another tensor has come, and is being compared entry by entry.
             return True
         kept = all(map(operator.is_, map(self._own.get, self._parts), self._parts.values()))

@@ -1,6 +1,6 @@
 """Experience as it arrives (`Step`) and as it is learned from (`Batch`)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,12 +53,32 @@ class Step(NamedTuple):
         memory = None if self.memory is None else self.memory[which]
         return Step._make([*tree.take(self.arrays, which), self.info[which], memory])
 
+    def observations(self) -> Iterable[Tree]:
+        """As they arrived."""
+        return (self.observation,)
+
     @staticmethod
     def join(steps: Sequence["Step"]) -> "Step":
         """The rows of several steps, one after another."""
         arrays = tree.join([step.arrays for step in steps])
         memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
         return Step._make([*arrays, [info for step in steps for info in step.info], memory])
+
+
+class Stretch(Step):
+    """Consecutive steps of all `width` envs as one, a step's rows after another's. It has no infos."""
+
+    width: int
+
+    @classmethod
+    def of(cls, arrays: Sequence[Any], memory: Any, width: int) -> "Stretch":
+        stretch = cls._make([*arrays, (), memory])
+        stretch.width = width
+        return stretch
+
+    def observations(self) -> Iterable[Tree]:
+        starts = range(0, len(self.reward), self.width)
+        return (tree.take(self.observation, slice(start, start + self.width)) for start in starts)
 
 
 class Sequences(NamedTuple):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,6 +31,15 @@ class Means(Stateful):
         self._pending.append(values)
         if len(self._pending) >= _MOST_PENDING:
             self.settle()
+
+    def extend(self, columns: Mapping[str, np.ndarray]) -> None:
+        """Many values under each name, summed at once."""
+        if self._pending:
+            self.settle()
+        for name, values in columns.items():
+            if len(values):
+                total, count = self.sums.get(name, (0.0, 0))
+                self.sums[name] = (total + float(np.add.reduce(values)), count + len(values))
 
     def settle(self) -> None:
         """Read the waiting values. They are summed in order, so when this happens changes no result."""

@@ -18,6 +18,8 @@ def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 
 def leaves(tree: Tree) -> list[Any]:
+    if type(tree) is np.ndarray:
+        return [tree]
     if isinstance(tree, dict):
         tree = tuple(tree.values())
     if isinstance(tree, tuple):
@@ -42,7 +44,11 @@ def put(tree: Tree, index: Any, values: Tree) -> None:
 
 def join(trees: Sequence[Tree]) -> Tree:
     """Trees of arrays, concatenated leaf by leaf."""
-    return apply(lambda *leaves: np.concatenate(leaves), *trees)
+    if isinstance(trees[0], dict):
+        return {key: join([each[key] for each in trees]) for key in trees[0]}
+    if isinstance(trees[0], tuple):
+        return tuple(map(join, zip(*trees, strict=True)))
+    return np.concatenate(trees)
 
 
 def names(tree: Tree, prefix: str = "") -> list[str]:

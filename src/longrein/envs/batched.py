@@ -21,6 +21,7 @@ from longrein.envs.vector import Outcome, Restored, as_bytes, put_bytes, refuse_
 from longrein.errors import ConfigError, EnvError, Interrupted
 
 _ALL = slice(None)
+_COLUMNS = ("reward", "terminated", "truncated")
 _RESET_SINGLE_ROWS = ("gymnasium.vector.sync_vector_env", "gymnasium.vector.async_vector_env", "ale_py.vector_env")
 
 
@@ -79,7 +80,7 @@ class BatchedEnvs:
             outcome = self._step(actions)
         except EnvError as error:
             raise located(error, None, int(self._time.max())) from None
-        self._reward_sum += outcome.reward.sum()
+        self._reward_sum += np.add.reduce(outcome.reward)
         self._current = outcome.next_observation if outcome.upcoming is None else outcome.upcoming
         return outcome
 
@@ -149,21 +150,18 @@ class BatchedEnvs:
         resetting = self._ended
         self._time = (self._time + 1) * ~resetting
         observation, *columns, info = five_values(self._env.step, self._for_env(actions))
-        reward, terminated, truncated = map(self._column, columns, ("reward", "terminated", "truncated"))
-        reward, terminated, truncated = (
-            np.where(resetting, 0, reward),
-            (terminated != 0) & ~resetting,
-            (truncated != 0) & ~resetting,
-        )
+        reward, terminated, truncated = map(self._column, columns, _COLUMNS, (float, bool, bool))
+        if np.count_nonzero(resetting):
+            reward[resetting], terminated[resetting], truncated[resetting] = 0, False, False
         ended = terminated | truncated
-        if self._limit and self._time.max() > self._limit:
+        if self._limit and np.count_nonzero(self._time > self._limit):
             raise EnvError(f"The env was given max_episode_steps={self._limit}, and does not keep to it")
         if self._mode_is_guessed and ended.any():
             self._settle_mode(info)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._ended, after = ended, self._shown(observation, info, ended)
             return Outcome(after, reward, terminated, truncated, BatchInfos(info, self._count), None, resetting)
-        if not ended.any():
+        if not np.count_nonzero(ended):
             after, upcoming, infos = self._shown(observation, info, ended), None, BatchInfos(info, self._count)
         elif self._mode is AutoresetMode.SAME_STEP:
             upcoming, infos = self._shown(observation, info, resetting), BatchInfos(info, self._count, ended)
@@ -232,11 +230,11 @@ class BatchedEnvs:
         put_checked(batch, _ALL, observation, self._plain.layout, part)
         return batch
 
-    def _column(self, values: Any, what: str) -> np.ndarray:
+    def _column(self, values: Any, what: str, dtype: type) -> np.ndarray:
         array = np.asarray(to_numpy(values))
         if array.size != self._count or array.dtype.kind not in "fiub":
             raise EnvError(f"The env's {what} must be a number for each of {self._count} envs, but is {values!r:.40}")
-        return array.ravel().astype(float)
+        return array.ravel().astype(dtype)
 
     def _for_env(self, actions: np.ndarray) -> Tree:
         nested = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()

@@ -1,5 +1,6 @@
 """What an env returns, checked at every step: its form row by row, and its values for the whole batch."""
 
+import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -12,6 +13,8 @@ from longrein.core.actions import choices
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
 from longrein.errors import EnvError, NonFiniteError
+
+_FEW = 32  # Python adds up so many numbers before NumPy has begun.
 
 
 def put_checked(batch: Tree, row: int | slice, observation: Tree, layout: Tree, part: str = "observation") -> None:
@@ -122,6 +125,8 @@ class Inspector:
 def require_finite(values: Tree, what: str) -> None:
     """`values` has a row per env."""
     for leaf in tree.leaves(values):
+        if leaf.size <= _FEW and math.isfinite(sum(leaf.ravel().tolist())):
+            continue
         if leaf.dtype.kind == "f" and np.count_nonzero(np.isfinite(leaf)) < leaf.size:
             index = tuple(np.argwhere(~np.isfinite(leaf))[0])
             raise NonFiniteError(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")

@@ -1,6 +1,6 @@
 """The infos of many envs: by row for hooks, and by key for metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,12 @@ class BatchInfos(Sequence):
     `ended` and its env was reset in the same step, its own last info is under `final_info`."""
 
     def __init__(self, info: dict[str, Any], count: int, ended: np.ndarray | None = None) -> None:
-        self._info, self._count = _copied(info), count
+        self._info, self._count = _copied(info) if info else {}, count
         self._ended = ended if ended is not None and info.get("final_info") is not None else np.zeros(count, bool)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._info.keys()
 
     def __len__(self) -> int:
         return self._count
@@ -39,6 +43,12 @@ class BatchInfos(Sequence):
                 rows = np.flatnonzero(self._info.get(f"_{key}", np.ones(self._count)))
                 return rows, values.ravel()[rows].astype(float)
         return _column(self, key)
+
+
+def has_none_of(keys: frozenset[str], infos: Sequence[dict[str, Any]]) -> bool:
+    if type(infos) is BatchInfos:
+        return keys.isdisjoint(infos.names) and "final_info" not in infos.names
+    return all(map(keys.isdisjoint, infos))
 
 
 def column(infos: Sequence[dict[str, Any]], key: str) -> tuple[np.ndarray, np.ndarray] | None:

@@ -37,7 +37,7 @@ class Exploration(Component, ABC):
         self._calls = 0
 
     @classmethod
-    def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
+    def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"random_steps": Trait.OFF_POLICY} if options.get("random_steps") else {}
 
     @abstractmethod

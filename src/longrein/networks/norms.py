@@ -37,7 +37,14 @@ def with_unit_rows(network: nn.Module) -> nn.Module:
 
 
 def constrain(weights: Iterable[Tensor]) -> None:
-    for weight in weights:
-        if _UNIT in vars(weight) and weight.requires_grad:
-            rows = weight.detach()
-            rows.mul_(rows.square().sum(1, keepdim=True).clamp_min(1e-24).rsqrt())
+    for weight in filter(is_constrained, weights):
+        weight.detach().copy_(constrained(weight))
+
+
+def is_constrained(weight: Tensor) -> bool:
+    return _UNIT in vars(weight) and weight.requires_grad
+
+
+def constrained(weight: Tensor) -> Tensor:
+    rows = weight.detach()
+    return rows * rows.square().sum(1, keepdim=True).clamp_min(1e-24).rsqrt() if is_constrained(weight) else rows

@@ -90,7 +90,8 @@ class Optimizer(Stateful):
                 weights, mean, square, steps, self._rate_of[first], self._betas, self.eps, self.weight_decay
             )
             self._kernels.adam(adam, self._part(gradient, first, last), excess)
-        norms.constrain(self._parameters)
+        if any(map(norms.is_constrained, self._parameters)):
+            self._flat.copy_(self._kernels.flatten([*map(norms.constrained, self._parameters)]))
         for part, before in kept:
             part.copy_(before)
 

@@ -99,9 +99,8 @@ class Policy(nn.Module):
             with torch.inference_mode():
                 return method(inputs).cpu().numpy()
         if method.__name__ not in self.compiled:
-            self.compiled[method.__name__] = CompiledStep(method, self._constants)
-        with torch.no_grad():
-            return self.compiled[method.__name__](inputs).cpu().numpy()
+            self.compiled[method.__name__] = CompiledStep(method, self._constants, learns=False)
+        return self.compiled[method.__name__](inputs).cpu().numpy()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy acts eagerly, since what was compiled reads the original's weights."""

@@ -16,7 +16,7 @@ class Keepsakes:
     """Each file is named after its step. Those from after `step`, where this process begins, will be made again."""
 
     def __init__(self, directory: RunDirectory, snapshot_every: int, step: int) -> None:
-        self._directory, self._every, self._step = directory, snapshot_every, step
+        self._directory, self.every, self._step = directory, snapshot_every, step
         for path in [*directory.snapshots().values(), *directory.media_folder.rglob("*.*")]:
             if path.stem.isdigit() and int(path.stem) > step:
                 with files.writing(path):
@@ -24,8 +24,8 @@ class Keepsakes:
 
     def snapshot(self, step: int, policy: Callable[[], dict[str, Any]]) -> None:
         """With several envs a run may pass a multiple without stopping on it. The file is named for the multiple."""
-        if self._every and step // self._every > self._step // self._every:
-            path = self._directory.snapshot_folder / f"{step // self._every * self._every}.pt"
+        if self.every and step // self.every > self._step // self.every:
+            path = self._directory.snapshot_folder / f"{step // self.every * self.every}.pt"
             files.make_folder(path.parent)
             tensor_files.save(path, policy())
         self._step = step

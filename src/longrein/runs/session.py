@@ -15,6 +15,7 @@ import torch
 from longrein import loop
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
+from longrein.assembly.stretches import takes_stretches
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
@@ -143,7 +144,7 @@ class _Session:
             save_structure(directory, self.experiment)
         self.keepsakes = Keepsakes(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
         self._began = time.monotonic() - self._seconds_before
-        self._next_show = self._next_summary = 0.0
+        self._next_show = self._next_summary = self._next_due = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
         if not resumed:
             self._checkpoint()
@@ -152,6 +153,8 @@ class _Session:
 
     def train(self) -> None:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
+        if takes_stretches(self.experiment):
+            self.experiment.source.may_go_on = self._is_quiet
         try:
             loop.train(self.experiment, self._running)
             self._evaluate_last_row()
@@ -199,7 +202,16 @@ class _Session:
                 raise Cancelled(signal.SIGTERM)
             if now >= self._next_summary:
                 self._summarize()
+        if self.clock.step >= self._next_due:
+            intervals = self.config["log"]["every"], self.config["eval"]["every"], self.keepsakes.every
+            self._next_due = min([self.clock.total, *((self.clock.step // n + 1) * n for n in intervals if n)])
         return True
+
+    def _is_quiet(self) -> bool:
+        """Whether `_running` would have nothing to do."""
+        outbox, now = self.experiment.agent.context.outbox, time.monotonic()
+        is_early = self.clock.step < self._next_due and now < self._next_show and now < self._next_checkpoint
+        return is_early and self.stop.received is None and outbox.ending is None and not outbox.media
 
     def _deliver_media(self) -> None:
         media = self.experiment.agent.context.outbox.media

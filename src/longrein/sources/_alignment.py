@@ -1,24 +1,31 @@
 """Real transitions in lockstep, from a batched env that spends a step on each reset."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from longrein.core import tree
-from longrein.core.experience import Step
+from longrein.core.experience import Step, Stretch
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 
 _LONGEST = 1024  # steps that a row may be ahead of the slowest
-_UPCOMING = Step._fields.index("upcoming")
+_NEXT, _UPCOMING = map(Step._fields.index, ("next_observation", "upcoming"))
+
+
+class _Played(NamedTuple):
+    step: Step
+    positions: np.ndarray
+    real: np.ndarray  # the rows that made a transition
+    begun: np.ndarray  # those that show the observation which their last transition waits for
 
 
 class Alignment(Stateful):
     """A row that is being reset falls one transition behind the others, whose transitions wait here in rings. One that
     ends an episode also waits for the observation that starts the next."""
 
-    transient = ("_infos",)
+    transient = ("_infos", "_played", "_ready")
 
     def __init__(self, count: int) -> None:
         self.rings: Tree = None  # a step's fields but its infos, as `[slots, rows, ...]`
@@ -27,42 +34,43 @@ class Alignment(Stateful):
         self.skipping = np.zeros(count, bool)  # The rest of these rows' episodes is left out.
         self.left_out = 0
         self._infos = np.full((4, count), None)
+        self._played: list[_Played] = []  # not yet in the rings
+        self._ready = 0  # the position before which every row's transitions are complete
 
     @property
     def is_ready(self) -> bool:
-        return bool((self.tails - self.ending > self.head).all())
+        return self._ready > self.head
 
-    def add(self, step: Step, resetting: np.ndarray) -> None:
-        arrays = step.arrays if step.memory is None else (*step.arrays, step.memory)
-        if self.rings is None:
-            self.rings = tree.apply(lambda leaf: np.zeros((len(self._infos), *leaf.shape), leaf.dtype), arrays)
-        if self.tails.max() - self.head == len(self._infos):
-            self._grow()
-        size, begun = len(self._infos), np.flatnonzero(resetting & self.ending)
-        tree.put(
-            self.rings[_UPCOMING], ((self.tails[begun] - 1) % size, begun), tree.take(step.next_observation, begun)
-        )
-        self.skipping &= ~resetting | (self.tails - self.head >= _LONGEST)
-        real = ~resetting & ~self.skipping
-        self.left_out += int(np.count_nonzero(~resetting & self.skipping))
-        rows = np.flatnonzero(real)
-        places = self.tails[rows] % size, rows
-        tree.put(self.rings, places, tree.take(arrays, rows))
-        self._infos[places] = _Held(step.info)
-        self.tails += real
-        self.ending = real & step.done
-        self.skipping |= resetting & (self.tails - self.head >= _LONGEST)
+    def add(self, step: Step, resetting: np.ndarray, done: np.ndarray) -> None:
+        """Only counts. `take` moves the data, of many steps at once."""
+        real = ~resetting
+        if len(self._infos) + len(self._played) >= _LONGEST:
+            is_far_ahead = self.tails - self.head >= _LONGEST
+            self.skipping = np.where(resetting, is_far_ahead, self.skipping)
+            self.left_out += int(np.count_nonzero(real & self.skipping))
+            real &= ~self.skipping
+        self._played.append(_Played(step, self.tails, real, resetting & self.ending))
+        self.tails, self.ending = self.tails + real, real & done
+        self._ready = np.minimum.reduce(self.tails - self.ending)
 
-    def pop(self) -> Step:
-        slot, self.head = self.head % len(self._infos), self.head + 1
-        arrays = list(tree.apply(lambda ring: ring[slot].copy(), self.rings))
-        arrays.insert(_UPCOMING + 1, _Gathered(self._infos[slot].copy()))
-        return Step(*arrays)
+    def advance(self) -> None:
+        self.head += 1
+
+    def take(self, count: int) -> Step:
+        """The last `count` steps that were advanced over."""
+        if self._played:
+            self._store(oldest=self.head - count)
+        slots = np.arange(self.head - count, self.head) % len(self._infos)
+        rows = tree.apply(lambda ring: ring.take(slots, 0).reshape(-1, *ring.shape[2:]), self.rings)
+        arrays, memory = rows[: _UPCOMING + 1], next(iter(rows[_UPCOMING + 1 :]), None)
+        if count > 1:
+            return Stretch.of(arrays, memory, len(self.tails))
+        return Step._make([*arrays, _Gathered(self._infos[slots[0]].copy()), memory])
 
     def clear(self) -> None:
         """Leave out all that waits."""
         self.left_out += int((self.tails - self.head).sum())
-        self.tails[:], self.ending[:] = self.head, False
+        self.tails[:], self.ending[:], self._ready = self.head, False, self.head
 
     def state_dict(self) -> dict[str, Any]:
         waiting = [
@@ -77,12 +85,24 @@ class Alignment(Stateful):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict({name: value for name, value in state.items() if name != "infos"})
         self._infos = np.full((len(self.rings[2]) if self.rings else 4, len(self.tails)), None)
+        self._ready = (self.tails - self.ending).min()
         for place, info in state["infos"].items():
             self._infos[place] = _Held({place[1]: info})
 
-    def _grow(self) -> None:
-        """Each position is in the same slot as before, or in its copy."""
-        self.rings, self._infos = tree.apply(lambda ring: np.concatenate([ring, ring]), (self.rings, self._infos))
+    def _store(self, oldest: int) -> None:
+        (steps, *columns), width, self._played = zip(*self._played, strict=True), len(self.tails), []
+        positions, real, begun = map(np.concatenate, columns)
+        arrays = tree.join([step.arrays if step.memory is None else (*step.arrays, step.memory) for step in steps])
+        if self.rings is None:
+            self.rings = tree.apply(lambda leaf: np.zeros((*self._infos.shape, *leaf.shape[1:]), leaf.dtype), arrays)
+        while self.tails.max() - oldest > len(self._infos):  # Each position keeps its slot, or has that slot's copy.
+            self.rings, self._infos = tree.apply(lambda ring: np.concatenate([ring, ring]), (self.rings, self._infos))
+        rows, size = np.flatnonzero(real), len(self._infos)
+        places = positions[rows] % size, rows % width
+        tree.put(self.rings, places, tree.take(arrays, rows))
+        self._infos[places] = np.array([_Held(step.info) for step in steps])[rows // width]
+        rows = np.flatnonzero(begun)
+        tree.put(self.rings[_UPCOMING], ((positions[rows] - 1) % size, rows % width), tree.take(arrays[_NEXT], rows))
 
 
 class _Held:

@@ -1,7 +1,7 @@
 """The interface of an experience source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 from longrein.buffers import Buffer
@@ -15,12 +15,14 @@ class Source(Component, ABC):
     """Produces steps, and moves the run's clock. Hooks run inside it, and may read `buffer`."""
 
     group = "source"
-    transient: ClassVar[tuple[str, ...]] = ("policy", "hooks", "buffer", "losses")
+    transient: ClassVar[tuple[str, ...]] = ("policy", "hooks", "buffer", "losses", "may_go_on")
 
     def __init__(self, context: Context, policy: Policy, hooks: Hooks | None, buffer: Buffer | None) -> None:
         super().__init__(context)
         self.policy, self.hooks, self.buffer = policy, hooks or Hooks(), buffer
         self.losses: list[str] = []  # what the last `load_state_dict` could not restore exactly
+        # Where it is set and holds, nobody waits for the turn to end, so its steps may come as one `Stretch`.
+        self.may_go_on: Callable[[], bool] | None = None
 
     @abstractmethod
     def collect(self) -> Iterable[Step]:

@@ -7,7 +7,7 @@ import numpy as np
 from longrein.buffers import Buffer
 from longrein.core import randomness, tree
 from longrein.core.component import Context
-from longrein.core.experience import Step
+from longrein.core.experience import Step, Stretch
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import entry, require_entries, require_like
 from longrein.core.traits import Trait
@@ -75,15 +75,16 @@ class EnvSource(Source):
             and not buffer.storage.added % buffer.granularity
         ):
             self.alignment.clear()  # What waits was played before the update.
-        return (self.step(),)
+        if self.may_go_on is None or buffer is None:
+            return (self.step(),)
+        end, played = self.context.clock.step + buffer.steps_to_go(), [self._advance()]
+        while self.context.clock.step < end and self.may_go_on():
+            played.append(self._advance())
+        return (self._joined(played),)
 
     def step(self, deterministic: bool = False) -> Step:
         """One transition of every env."""
-        alignment, step = self.alignment, None
-        while step is None:
-            step = alignment.pop() if alignment and alignment.is_ready else self._play(deterministic)
-        self.context.clock.advance(len(step.reward))
-        return self.hooks.apply(step, self.buffer)
+        return self.hooks.apply(self._joined([self._advance(deterministic)]), self.buffer)
 
     def metrics(self) -> dict[str, float]:
         metrics, unseen = super().metrics(), self.tally.unseen()
@@ -118,8 +119,7 @@ class EnvSource(Source):
         if lost.any():
             tree.put(self.observation, lost, tree.take(self._seen(observation, self.time * 0), lost))
             self._begin_episodes(lost)
-            for row in np.flatnonzero(lost).tolist():
-                self.tally.take(row)
+            self.tally.take(np.flatnonzero(lost))
             if self.alignment:
                 self.alignment.clear()
             why = "; ".join(dict.fromkeys(causes))
@@ -133,6 +133,24 @@ class EnvSource(Source):
     def close(self) -> None:
         if self._released is None:
             self.envs.close()
+
+    def _advance(self, deterministic: bool = False) -> Any:
+        """Play until every env has one more transition, and return it. None if it is in the alignment."""
+        alignment, step = self.alignment, None
+        while step is None and not (alignment and alignment.is_ready):
+            step = self._play(deterministic)
+        if alignment and step is None:
+            alignment.advance()
+        self.context.clock.advance(self.context.num_envs)
+        return step
+
+    def _joined(self, steps: list[Any]) -> Step:
+        if self.alignment and steps[0] is None:
+            return self.alignment.take(len(steps))
+        if len(steps) == 1:
+            return steps[0]
+        memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
+        return Stretch.of(tree.join([step.arrays for step in steps]), memory, self.context.num_envs)
 
     def _play(self, deterministic: bool) -> Step | None:
         """Step every env once. None if the result went to the alignment."""
@@ -169,15 +187,21 @@ class EnvSource(Source):
             memory=remembered,
         )
         self.observation, self.time, self.returns = step.upcoming, time, step.env_return
-        if upcoming is not None or resetting is not None:
-            for env in np.flatnonzero(step.done).tolist():
-                self.logged.add({"return": self.returns[env], "length": self.time[env], **self.tally.take(env)})
-                self.episodes += 1
-            self._begin_episodes(step.done if resetting is None else resetting)
-        if self.alignment and resetting is not None:
-            self.alignment.add(step, resetting)
-            return None
-        return step
+        if upcoming is not None:
+            self._end_episodes(done := step.done)
+            self._begin_episodes(done)
+        if self.alignment is None or resetting is None:
+            return step
+        self._end_episodes(done := step.done)
+        if np.count_nonzero(resetting):
+            self._begin_episodes(resetting)
+        self.alignment.add(step, resetting, done)
+        return None
+
+    def _end_episodes(self, done: np.ndarray) -> None:
+        if len(rows := done.nonzero()[0]):
+            self.logged.extend({"return": self.returns[rows], "length": self.time[rows], **self.tally.take(rows)})
+            self.episodes += len(rows)
 
     def _seen(self, observation: tree.Tree, time: np.ndarray) -> tree.Tree:
         self._inspect(observation, time)

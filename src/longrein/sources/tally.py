@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from longrein.core.state import Stateful
-from longrein.envs.infos import column
+from longrein.envs.infos import column, has_none_of
 
 SUCCESS = "success"
 
@@ -15,14 +15,15 @@ class Tally(Stateful):
     """Folds each key of `rules` over an episode's own steps. Success is the last `is_success` or `success`, unless it
     has a rule. An episode in which a key never came counts as 0 for success and for a sum, and else not at all."""
 
-    transient = ("_rules", "_count")
+    transient = ("_rules", "_count", "_keys")
 
     def __init__(self, rules: Mapping[str, str], count: int) -> None:
         self._rules, self._count = {SUCCESS: rules.get("is_success", "last"), **rules}, count
+        self._keys = frozenset(["is_success", *self._rules])
         self.values: dict[str, np.ndarray] = {}  # for each key that has ever come: [2, envs], its fold and its count
 
     def add(self, infos: Sequence[dict[str, Any]], real: np.ndarray | None = None) -> None:
-        if type(infos) is list and not any(infos):
+        if has_none_of(self._keys, infos):
             return
         for key, rule in self._rules.items():
             if found := (key == SUCCESS and column(infos, "is_success")) or column(infos, key):
@@ -35,14 +36,14 @@ class Tally(Stateful):
                 folded[rows] = new
                 counts[rows] += 1
 
-    def take(self, row: int) -> dict[str, float]:
-        """Of an episode that has ended."""
-        result = {key: 0.0 for key, rule in self._rules.items() if key == SUCCESS or rule == "sum"}
+    def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The values of the episodes that have ended in these rows, without those that do not count."""
+        result = {key: np.zeros(len(rows)) for key, rule in self._rules.items() if key == SUCCESS or rule == "sum"}
         for key, values in self.values.items():
-            folded, count = values[:, row].tolist()
-            if count:
-                result[key] = folded / count if self._rules[key] == "mean" else folded
-            values[:, row] = 0
+            folded, counts = values[:, rows]
+            folded = folded / np.maximum(counts, 1) if self._rules[key] == "mean" else folded
+            result[key] = folded if key in result else folded[counts > 0]
+            values[:, rows] = 0
         return result
 
     def unseen(self) -> list[str]:

@@ -1,0 +1,100 @@
+"""Quicker forms of some operations, put in while a step is traced for the CPU.
+
+Each is chosen by shape and processor, never by timing, so that a resumed run computes what the first one did.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor.inductor_prims import force_stride_order
+from torch._inductor.ir import TensorBox
+from torch._inductor.lowering import make_pointwise, register_lowering
+from torch._inductor.mkldnn_ir import LinearUnary
+from torch._inductor.virtualized import ops
+
+_THIN = 8  # A matrix product with a side this short gains nothing from a library's blocking.
+_SMALL, _LARGE = 2**17, 2**20  # Multiplications: up to the one a call does not pay, above the other oneDNN's does.
+
+# A minimax fit of tanh(x) / x as a ratio of polynomials in x², highest power first. It is within 4e-7 of it.
+_ABOVE = [1.32428555e-08, 2.05340856e-05, 0.00349128986, 0.133774992, 1.0]
+_BELOW = [7.73246118e-07, 0.000327842018, 0.025860912, 0.467108195, 1.0]
+
+# Two operations of our own, so that Inductor can be told what code to write for them.
+_library = torch.library.Library("longrein", "DEF")
+_library.define("tanh(Tensor x, float[] above, float[] below) -> Tensor")
+_library.define("linear(Tensor x, Tensor weight) -> Tensor")
+_library.impl("tanh", lambda x, above, below: x.tanh(), "CompositeExplicitAutograd")
+_library.impl("linear", lambda x, weight: x @ weight.T, "CompositeExplicitAutograd")
+
+
+@register_lowering(torch.ops.longrein.tanh.default)
+def _rational_tanh(inputs: Any, above: list[float], below: list[float]) -> Any:
+    """In line. The library's is a call that takes several times as long."""
+
+    def within(x: Any, limit: float) -> Any:
+        return ops.where(
+            ops.gt(x, _number(limit)), _number(limit), ops.where(ops.lt(x, _number(-limit)), _number(-limit), x)
+        )
+
+    def polynomial(terms: list[float], x: Any) -> Any:
+        return functools.reduce(lambda total, term: total * x + term, map(_number, terms))
+
+    def tanh(x: Any) -> Any:
+        x = within(x, 10.0)
+        return within(x * polynomial(above, x * x) / polynomial(below, x * x), 1.0)
+
+    return make_pointwise(tanh)(inputs)
+
+
+@register_lowering(torch.ops.longrein.linear.default)
+def _onednn_linear(x: Any, weight: Any) -> Any:
+    return TensorBox.create(LinearUnary.create(x, weight, None, "none", [], ""))
+
+
+def _number(value: float) -> Any:
+    return ops.constant(value, torch.float32)
+
+
+def _tanh(x: Tensor) -> Any:
+    return torch.ops.longrein.tanh(x, _ABOVE, _BELOW) if x.is_cpu and x.dtype == torch.float32 else NotImplemented
+
+
+def _product(*operands: Tensor, **factors: float) -> Any:
+    """`[bias +] left @ right`, for one pair of matrices or a batch."""
+    *bias, left, right = operands
+    sides = (*left.shape[-2:], right.shape[-1])
+    if not left.is_cpu or left.dtype != torch.float32 or factors:
+        return NotImplemented
+    if min(sides) <= _THIN and math.prod(sides) <= _SMALL:
+        return sum(bias, _fusable(left, right))
+    if min(sides) > _THIN and math.prod(sides) > _LARGE and _has_wide_vectors():
+        return sum(bias, _by_onednn(left, right))
+    return NotImplemented
+
+
+def _fusable(left: Tensor, right: Tensor) -> Tensor:
+    if left.shape[-1] <= _THIN and not right.is_contiguous():  # Rows that lie side by side can be vectorised.
+        right = force_stride_order(right.contiguous(), right.contiguous().stride())
+    return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+
+
+def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
+    if left.ndim == 3:
+        return torch.stack([*map(_by_onednn, left, right)])
+    return torch.ops.longrein.linear(left, right.mT)
+
+
+def _has_wide_vectors() -> bool:
+    """oneDNN uses AVX-512 on any processor that has it. PyTorch's default, MKL, does so only on Intel's."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+_aten = torch.ops.aten
+REWRITES: dict[Any, Callable[..., Any]] = {
+    _aten.tanh.default: _tanh,
+    **{product.default: _product for product in (_aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm)},
+}
