@@ -7,7 +7,7 @@ PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.13
 
-.PHONY: run test lint test-versions test-oldest test-newest
+.PHONY: run test lint gpu-check test-versions test-oldest test-newest
 
 run: $(VENV)/.core
 	$(BIN)/python run.py $(ARGS)
@@ -20,6 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+device ?= cuda
+gpu-check: $(VENV)/.core
+	$(INSTALL) pytest
+	$(BIN)/python tests/gpu_check.py device=$(device) $(ARGS)
+	$(BIN)/pytest --quiet tests/test_devices.py -k "wait_for_the_gpu"
 
 # The tests on both ends of what pyproject.toml allows, each in an environment of its own.
 test-versions: test-oldest test-newest

@@ -16,14 +16,27 @@ from longrein.store.directory import RunDirectory
 
 OFF_POLICY = ["steps=400", "buffer.warmup=100", "buffer.train_every=2", "buffer.updates=1", "buffer.batch_size=32"]
 OFF_POLICY += ["exploration.random_steps=50"]
-OWN = {
+MEMORY = ["network.memory_size=16", "network.memory_span=4"]
+MASKED = ["env=corridor", "env.kwargs.masked=true", "env.action_mask=true"]
+PPO = ["steps=2048", "buffer.length=32", "agent.epochs=2"]
+OFFLINE = ["steps=150", "env=pendulum", "dataset=ddpg", "buffer.batch_size=32"]
+OWN = {  # The first word is the agent.
     "dqn": [*OFF_POLICY, "buffer=prioritized", "buffer.n_step=3", "exploration=noisy_net"],
     "ddpg": [*OFF_POLICY, "exploration=parameter_noise"],
     "td3": [*OFF_POLICY, "env=hopper", "exploration=ou"],
     "sac": [*OFF_POLICY, "reward_signal=[extrinsic,rnd]"],
-    "ppo": ["steps=2048", "env=hopper", "buffer.length=32", "agent.epochs=2", "reward_signal=[extrinsic,curiosity]"],
+    "tqc": [*OFF_POLICY, "exploration=pink"],
+    **dict.fromkeys(("rainbow", "qr_dqn", "crossq", "droq", "xqc"), OFF_POLICY),
+    "ppo": [*PPO, "env=hopper", "reward_signal=[extrinsic,curiosity]"],
+    "pqn": PPO,
     **{agent: ["steps=3000"] for agent in ("reinforce", "vpg", "a2c")},
-    **{agent: ["steps=150", "env=pendulum", "dataset=ddpg"] for agent in ("bc", "td3_bc", "iql", "dt")},
+    **dict.fromkeys(("bc", "td3_bc", "iql", "dt"), OFFLINE),
+    "ppo with memory and masks": [*PPO, *MASKED, *MEMORY, "network.memory=lstm"],
+    "ppo on a batched env": [*PPO, "env.batched=true"],
+    "dqn with memory and masks": [*OFF_POLICY, *MASKED, *MEMORY],
+    "sac with memory": [*OFF_POLICY, "env=pendulum_no_velocity", *MEMORY],
+    "dqn with hindsight": [*OFF_POLICY, "env=bit_flipping", "buffer=hindsight"],
+    "td3 with demonstrations": [*OFF_POLICY, "buffer.demonstrations=ddpg"],
 }
 SHARED = ["agent.hidden=[32]", "compile=false", "log.every=50", "eval.every=0", "eval.episodes=1", "eval.max_steps=50"]
 
@@ -31,7 +44,9 @@ SHARED = ["agent.hidden=[32]", "compile=false", "log.every=50", "eval.every=0", 
 def train(agent, name):
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    longrein.train([f"agent={agent}", *SHARED, *OWN[agent], "checkpoint.every_seconds=0.1", f"hydra.run.dir={name}"])
+    longrein.train(
+        [f"agent={agent.split()[0]}", *SHARED, *OWN[agent], "checkpoint.every_seconds=0.1", f"hydra.run.dir={name}"]
+    )
 
 
 def start(agent, name):
@@ -50,6 +65,7 @@ def main(kills):
     agents, killed, same, attempt = list(OWN), 0, 0, 0
     for agent in agents:
         start(agent, agent).join()
+        assert RunDirectory(agent).is_finished(), f"{agent} does not run"
     while killed < kills:
         agent, attempt = agents[killed % len(agents)], attempt + 1
         process, run = start(agent, f"try{attempt}"), RunDirectory(f"try{attempt}")
@@ -68,7 +84,9 @@ def main(kills):
 
 if __name__ == "__main__":
     multiprocessing.set_start_method("forkserver")
-    multiprocessing.set_forkserver_preload(["longrein.commands.resume", "gymnasium.envs.mujoco"])
+    multiprocessing.set_forkserver_preload(
+        ["longrein.commands.resume", "longrein.runs.starting", "gymnasium.envs.mujoco"]
+    )
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 50))
+        sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 100))

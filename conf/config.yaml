@@ -26,6 +26,7 @@ eval:
   max_steps: 30_000  # stops an evaluation episode that would never end
   epsilon: 0.0  # the chance of a random action
   stochastic: false  # sample the actions
+  at_start: false  # also evaluate the untrained policy, at step 0
   envs: {}  # NAME: changes to the env's id, kwargs, wrappers or max_episode_steps
   stop_at: null  # finish once an evaluation reaches this return
 log:

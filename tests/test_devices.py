@@ -1,16 +1,19 @@
 """Placement is checked with fake tensors everywhere. The rest needs a GPU."""
 
+import re
 import warnings
 from dataclasses import replace
 
+import gpu_check
 import pytest
 import torch
-from helpers import AGENTS, COMBINED, checked, cli, kind_for, outcome, probe, sabotage, train, trained
+from helpers import AGENTS, COMBINED, checked, kind_for, probe, train, trained
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 import longrein
 from longrein.assembly import components
+from longrein.compiler import cuda_graph
 from longrein.reward_signals import Signals
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -57,28 +60,36 @@ def test_an_operation_that_is_not_deterministic_makes_a_run_inexact(setting, mon
     assert not summary["exact"] and "scatter_add_cuda" in summary["inexact_because"][0]
 
 
-@needs_gpu
-@pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.parametrize("agent", [*ONLINE, "dt"])
-def test_a_gpu_run_resumes_exactly(agent, compile, setting):
-    overrides = [*setting(agent), "device=cuda", f"compile={compile}"]
-    assert cli("train", *overrides, *sabotage(21), "hydra.run.dir=run").code == 143
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
+def test_the_gpu_check_runs_on_the_cpu(capsys):
+    assert gpu_check.main("cpu", "td3") == 0
+    assert re.search(r"\| td3 \| 0e\+00 \| \de-0\d \| - \| exact \| ok \| [\d.]+x \|", capsys.readouterr().out)
 
 
-@needs_gpu
-@pytest.mark.parametrize("agent", ONLINE)
-def test_cuda_graphs_learn_what_the_cpu_does(agent, setting):
-    found = [trained(*setting(agent), *own).agent.learned_tensors() for own in (["device=cuda", "compile=true"], [])]
-    torch.testing.assert_close(*found, check_device=False, atol=1e-3, rtol=1e-2)
+class Recording:
+    """Stands in for a CUDA graph. Like one, it runs its program while it is made."""
+
+    fault = None
+
+    def __init__(self, program, inputs):
+        self.program, self.inputs = program, inputs
+        program(*inputs)
+        if self.fault == "error":
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    def run(self, tensors):
+        results = self.program(*(self.inputs if self.fault == "stale inputs" else tensors))
+        return [result + (self.fault == "other results") for result in results]
 
 
-@needs_gpu
-@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_checkpoint_moves_between_devices(first, second, setting):
-    cli("train", *setting("sac"), f"device={first}", *sabotage(49), "hydra.run.dir=run")
-    summary = train("run", *setting("sac"), f"device={second}").summary()
-    assert summary["status"] == "finished" and "device changed" in summary["inexact_because"][0]
+@pytest.mark.parametrize("fault", [None, "error", "stale inputs", "other results"])
+def test_a_graph_is_used_only_if_it_agrees_and_trying_it_leaves_no_trace(fault, monkeypatch, notices):
+    monkeypatch.setattr(cuda_graph, "CudaGraph", Recording)
+    monkeypatch.setattr(Recording, "fault", fault)
+    total, generator = torch.ones(2), torch.get_rng_state()
+    run = cuda_graph.checked_graph(lambda x: [total.add_(x + 0 * torch.rand(2)).sum()], [total], [torch.ones(2)])
+    assert total.tolist() == [1, 1] and torch.equal(torch.get_rng_state(), generator)
+    assert isinstance(getattr(run, "__self__", None), Recording) == (fault is None) == (not notices)
+    assert run([torch.tensor([2.0, 3])]) == [7]
 
 
 @needs_gpu

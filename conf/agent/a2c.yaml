@@ -23,3 +23,7 @@ agent:
 preset:
   num_envs: 16
   rollout: {length: "${when:network.memory,[gru,lstm],16,8}"}
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 1e-2))
+    agent.entropy_bonus: tag(log, interval(1e-4, 1e-1))
+    agent.gae_lambda: interval(0.8, 1.0)

@@ -12,3 +12,8 @@ agent:
   activation: relu
   normalize_observations: true
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+
+preset:
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 1e-2))
+    buffer.batch_size: choice(64, 128, 256)

@@ -23,3 +23,7 @@ preset:
   random_steps: 1000
   replay: {batch_size: 128}
   pink: {sigma: null}
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 3e-3))
+    agent.policy_delay: choice(1, 2, 3)
+    buffer.n_step: choice(1, 3)

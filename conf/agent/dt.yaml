@@ -17,3 +17,9 @@ agent:
   weight_decay: 1.0e-4
   max_grad_norm: 0.25
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+
+preset:
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(3e-5, 1e-3))
+    agent.dropout: interval(0, 0.3)
+    buffer.length: choice(5, 10, 20)

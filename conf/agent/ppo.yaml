@@ -25,3 +25,7 @@ agent:
 
 preset:
   num_envs: 8
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 1e-2))
+    agent.epochs: choice(4, 10, 20)
+    agent.gae_lambda: interval(0.8, 1.0)

@@ -25,3 +25,7 @@ preset:
   num_envs: 32
   rollout: {length: 32}
   epsilon_greedy: {epsilon: "linear(1.0, 0.05, fraction=0.2)"}
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 5e-3))
+    agent.epochs: choice(2, 4, 8)
+    agent.q_lambda: interval(0.3, 0.95)

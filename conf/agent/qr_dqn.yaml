@@ -16,3 +16,7 @@ agent:
 
 preset:
   replay: {capacity: 100_000, batch_size: 128, train_every: 4}
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 5e-3))
+    agent.target_every: choice(50, 100, 250, 1000)
+    buffer.n_step: choice(1, 3, 5)

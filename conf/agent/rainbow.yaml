@@ -19,3 +19,7 @@ preset:
   random_steps: 1000
   replay: {capacity: 100_000, batch_size: "${when:network.memory,[gru,lstm],128,64}", train_every: 4, n_step: 3}
   extrinsic: {normalize: true}
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 5e-3))
+    agent.target_every: choice(50, 100, 250, 1000)
+    buffer.n_step: choice(1, 3, 5)

@@ -14,3 +14,8 @@ agent:
   standardize_returns: true
   initial_log_std: 0.0
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+
+preset:
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(3e-4, 3e-2))
+    buffer.episodes: choice(2, 4, 8, 16)

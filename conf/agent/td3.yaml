@@ -22,3 +22,7 @@ agent:
 
 preset:
   random_steps: 1000
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 3e-3))
+    agent.tau: tag(log, interval(2e-3, 5e-2))
+    buffer.n_step: choice(1, 3)

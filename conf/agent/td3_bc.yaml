@@ -20,3 +20,8 @@ agent:
   # critic_hidden: null  # the actor's
   # critic_lr: null  # the actor's
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+
+preset:
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 1e-3))
+    agent.bc_alpha: tag(log, interval(0.5, 10))

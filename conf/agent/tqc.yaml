@@ -19,3 +19,7 @@ preset:
   random_steps: 1000
   replay: {batch_size: 128}
   pink: {sigma: null}
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(1e-4, 3e-3))
+    agent.tau: tag(log, interval(2e-3, 5e-2))
+    agent.dropped_quantiles: choice(0, 1, 2, 5)

@@ -19,3 +19,9 @@ agent:
   # critic_hidden: null  # the actor's
   # critic_lr: null  # baseline_lr
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+
+preset:
+  search:  # for sweep=tune
+    agent.lr: tag(log, interval(3e-4, 3e-2))
+    agent.baseline_lr: tag(log, interval(3e-4, 3e-2))
+    agent.gae_lambda: interval(0.8, 1.0)

@@ -11,11 +11,12 @@ from longrein.errors import ConfigError, LongreinError
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
+    from pandas import DataFrame
 
     from longrein.loop import Experiment
     from longrein.runs.saved_policy import SavedPolicy
 
-__all__ = ["ConfigError", "LongreinError", "build", "load", "register_configs", "train"]
+__all__ = ["ConfigError", "LongreinError", "build", "load", "register_configs", "results", "train"]
 
 
 def train(overrides: "Sequence[str] | DictConfig" = ()) -> dict[str, Any]:
@@ -52,3 +53,11 @@ def load(run_dir: str | Path, best: bool = False, step: int | None = None) -> "S
     from longrein.runs.saved_policy import SavedPolicy
 
     return SavedPolicy(run_dir, best, step=step)
+
+
+def results(*directories: str | Path) -> "DataFrame":
+    """A row for each run under these directories and each step that it logged: `run`, `state`, `seed`, each config key
+    that varies among the runs, `step`, and the metrics."""
+    from longrein.report import frame
+
+    return frame.of(directories)

@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--experimental-rerun", help=argparse.SUPPRESS)
     add("--version", action=_Version, nargs=0, help=argparse.SUPPRESS)
 
-    add = command("resume", "resume", "Continue a run, or the unfinished runs of a sweep.")
+    add = command("resume", "resume", "Continue a run, a study, or the unfinished runs of a sweep.")
     add("directory", type=Path, metavar="DIR")
     add(
         "overrides",
@@ -141,7 +141,17 @@ def _parser() -> argparse.ArgumentParser:
     add = command("report", "report", "Draw learning curves, and tabulate final returns with intervals.")
     add("directories", type=Path, nargs="+", metavar="DIR")
     add("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
-    add("--metric", metavar="NAME", help="the key of metrics.jsonl to draw; default: eval/return")
+    add("--metric", action="append", metavar="NAME", help="a key of metrics.jsonl; repeat it; default: eval/return")
+    named = "name a group, such as agent=ppo; repeat it in the order that you want"
+    add("--label", action="append", nargs=2, default=[], metavar=("GROUP", "NAME"), help=named)
+    add("--baseline", metavar="GROUP", help="the group that the others are compared with")
+    add("--reference", type=Path, metavar="FILE", help="a CSV file of env,low,high: the returns that score 0 and 1")
+    add("--x", choices=["steps", "seconds"], default="steps", help="the x axis")
+    add("--smooth", type=_between(0, 1e15), default=0, metavar="WIDTH", help="a moving mean, in units of the x axis")
+    add("--seeds", action="store_true", help="draw each seed as a thin line")
+    bands = "the shading; default: the 95%% interval from 5 seeds on, else the seeds' range"
+    add("--band", choices=["auto", "interval", "range", "none"], default="auto", help=bands)
+    add("--size", choices=["screen", "page", "column"], default="screen", help="page is 6.75 inches wide, column 3.25")
 
     add = command("list", "list_options", "Show every group's options.")
     add("--config-dir", "-cd", **config_dir)

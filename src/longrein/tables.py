@@ -14,6 +14,11 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
 
+    def trimmed(self) -> "Table":
+        """Without the columns that hold nothing but empty text."""
+        kept = [index for index in range(len(self.header)) if any(row[index] != "" for row in self.rows)]
+        return Table([self.header[index] for index in kept], [[row[index] for index in kept] for row in self.rows])
+
     def plain(self) -> str:
         lines = [[printable(cell) for cell in line] for line in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -30,6 +35,12 @@ class Table:
 
         return "\n".join(["<table>", line("th", self.header), *(line("td", row) for row in self.rows), "</table>"])
 
+    def latex(self) -> str:
+        """It needs the booktabs package."""
+        head, *body = (" & ".join(map(latex_text, line)) + r" \\" for line in (self.header, *self.rows))
+        top = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
+        return "\n".join([top, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
     def csv(self) -> str:
         """A spreadsheet would run text that starts like a formula, so such text gets a leading quote."""
         text = io.StringIO()
@@ -45,6 +56,27 @@ def printable(cell: Any) -> str:
     return "-" if cell is None else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(cell))
 
 
+def latex_text(cell: Any) -> str:
+    """In braces, so that a leading [ is no option of the line break before it."""
+    from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
+    own = UnicodeToLatexConversionRule(RULE_DICT, {ord("|"): r"\textbar"})
+    encoder = UnicodeToLatexEncoder(
+        conversion_rules=[own, "defaults"], unknown_char_policy="keep", unknown_char_warning=False
+    )
+    return "{" + re.sub("-(?=-)", "-{}", encoder.unicode_to_latex(printable(cell))) + "}"
+
+
 def markdown_text(cell: Any) -> str:
     """An underscore inside a word means nothing to Markdown, and is left as it is."""
     return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(cell))
+
+
+def brief(text: str, digits: int = 3) -> str:
+    """With its long decimals rounded, as a tuner's are. The nines of a number such as 0.99951 do not count."""
+
+    def rounded(found: re.Match[str]) -> str:
+        nines = re.match(r"0\.(9*)\d*$", found[0])
+        return f"{float(found[0]):.{digits + (len(nines[1]) if nines else 0)}g}"
+
+    return re.sub(r"(?<![\w./])\d{1,3}\.\d{7,}(?:e[-+]?\d+)?(?![\w./])", rounded, printable(text))

@@ -1,8 +1,12 @@
+import math
+
 import pytest
 import torch
-from helpers import AGENTS, apart, cli, finish, kind_for, outcome, probe, sabotage, small, train, trained, weights
+from helpers import AGENTS, apart, cli, finish, outcome, probe, sabotage, small, train, trained, weights
 
 import longrein
+from longrein.compiler import rewrites
+from longrein.compiler.compiled import CompiledStep
 from longrein.store.directory import RunDirectory
 
 SCHEDULED = "agent.lr=linear(1e-2,1e-3)"
@@ -46,9 +50,8 @@ def test_traced_signals_learn_what_eager_ones_do(setting, experience, traces, no
         torch.testing.assert_close(*found, atol=2e-3, rtol=1e-2)
 
 
-@pytest.mark.parametrize("agent", ["ppo", "td3"])
-def test_compiled_runs_agree_with_eager_ones_and_resume_exactly(agent):
-    overrides = [*small(agent), *probe("Noise", action=kind_for(agent)), SCHEDULED, "compile=true"]
+def test_compiled_runs_agree_with_eager_ones_and_resume_exactly():
+    overrides = [*small("ppo"), *probe("Noise"), SCHEDULED, "compile=true"]
     assert_agree(finish(longrein.build(overrides)), trained(*overrides, "compile=false"))
     assert cli("train", *overrides, *sabotage(50), "hydra.run.dir=stopped").code == 143
     assert RunDirectory("stopped").record()["versions"]["compile"] is True
@@ -61,3 +64,19 @@ def test_without_a_compiler_a_run_says_so_and_goes_on(tmp_path, monkeypatch, set
     assert apart("train", *setting("dqn"), "compile=true", "hydra.run.dir=run", log="log") == 0
     assert "Running eagerly" in (tmp_path / "log").read_text()
     assert outcome(RunDirectory("run")) == outcome(train("eager", *setting("dqn")))
+
+
+def test_the_quicker_forms_compute_the_same(monkeypatch):
+    monkeypatch.setattr(rewrites, "processor", lambda: "AMD")
+    generator = torch.Generator().manual_seed(0)
+    x = torch.cat([torch.linspace(-12, 12, 20_001), torch.tensor([0, 1e-20, math.inf, -math.inf, math.nan])])
+    thin, wide, batch = (torch.randn(shape, generator=generator) for shape in [(32, 4), (130, 128), (2, 128, 128)])
+
+    def step(x, thin, wide, batch):
+        return x.tanh(), torch.addmm(thin[:, 0], thin, thin.T), thin.T @ thin, wide @ wide.T, batch @ batch.mT
+
+    tanh, *products = CompiledStep(step)(x, thin, wide, batch)
+    exact, *expected = step(*(each.double() for each in (x, thin, wide, batch)))
+    torch.testing.assert_close(tanh.double(), exact, atol=0, rtol=6e-7, equal_nan=True)
+    assert tanh[:-1].abs().max() == 1
+    torch.testing.assert_close(products, expected, atol=1e-4, rtol=1e-5, check_dtype=False)

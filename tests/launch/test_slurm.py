@@ -12,6 +12,7 @@ from helpers import cli, outcome, probe, small, start, train, wait_until
 
 from longrein.status import slurm_queue
 from longrein.store.directory import RunDirectory
+from longrein.store.study_record import StudyRecord
 
 
 def slurm(*command):
@@ -152,3 +153,25 @@ def test_a_job_whose_gpu_cannot_be_used_fails():
     result = cli("train", *small("dqn"), "device=auto", "launcher=slurm", "hydra.run.dir=run")
     assert result.code == 1 and "This job has a GPU" in result.out and not RunDirectory("run").rows()
     assert "Install PyTorch's wheel" in RunDirectory("run").summary()["error"]
+
+
+def test_a_study_outlives_its_submitter(slow):
+    grid = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "agent.target_every=3,5,8", "hydra.sweeper.rungs=1"]
+    command = ["train", "-m", *slow, "steps=60", "eval.every=20", *grid, "hydra.sweeper.test_seeds=0", "launcher=slurm"]
+    submitter = start(*command, f"hydra.sweep.dir={SWEEP}", log="log")
+    try:
+        wait_until(lambda: run(2).job_file.exists())
+    finally:
+        submitter.kill()
+    submitter.join()
+    before, jobs = StudyRecord.read(Path(SWEEP)), [job_of(number) for number in range(3)]
+    assert before.ranked(0) and not before.winner
+    Path("go").touch()
+    result = cli("resume", SWEEP)
+    after = StudyRecord.read(Path(SWEEP))
+    assert result.code == 0 and sorted(trial.state for trial in after.trials) == ["finished", "pruned", "pruned"]
+    assert all(after.trials[trial.number].values[0] == trial.values[0] for trial in before.ranked(0))
+    for number, job in enumerate(jobs):  # None was launched or begun again, but for the winner's promotion.
+        assert (job_of(number) != job) == restarts(number) == (number == after.winner.number)
+    alone = train("alone", *slow, "steps=60", "eval.every=20", *after.winner.overrides)
+    assert outcome(run(after.winner.number)) == outcome(alone)

@@ -139,22 +139,6 @@ def test_time_limits_mean_what_they_mean_to_slurm():
     assert {limit: slurm._minutes(limit) for limit in limits} == limits
 
 
-def test_tuning_finds_the_best_trial_and_survives_a_failed_one():
-    search = ["agent.lr=1e-3", "agent.epochs=1", "agent.gae_lambda=1", "env.kwargs.length=choice(1,2,9)"]
-    trials = [
-        "hydra.sweeper.n_trials=8",
-        "env.kwargs.fault=raise",
-        "env.kwargs.at=9",
-        "env.num_envs=1",
-        "buffer.length=4",
-    ]
-    result = cli(
-        "train", "sweep=tune", *small("ppo", steps=4), *probe("Counter"), *search, *trials, "hydra.sweep.dir=sweep"
-    )
-    assert result.code == 0 and "failed" in result.out and "Best     env.kwargs.length=2 (3," in result.out
-    assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == 3
-
-
 @pytest.mark.parametrize("launch", [["launcher=local", "launcher.parallelism=1"], []])
 def test_cancelled_runs_save_themselves_and_go_on_exactly(launch):
     submitter = start(*SWEEP, *brake(), "seed=0,1", *launch, log="log")

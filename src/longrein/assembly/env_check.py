@@ -19,7 +19,13 @@ from longrein.errors import ConfigError, LongreinError
 
 _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _OWN_METRICS = ("return", "return_std", "length", "count", "unfinished")
-_IDLE_WITHOUT_EPISODES: dict[str, Any] = {"stop_at": None, "envs": {}, "stochastic": False, "epsilon": 0}
+_IDLE_WITHOUT_EPISODES: dict[str, Any] = {
+    "stop_at": None,
+    "envs": {},
+    "stochastic": False,
+    "at_start": False,
+    "epsilon": 0,
+}
 
 
 def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[Problem]:

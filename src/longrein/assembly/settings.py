@@ -45,6 +45,7 @@ class Eval:
     max_steps: Count = 30_000
     epsilon: Fraction = 0.0
     stochastic: bool = False
+    at_start: bool = False
     stop_at: Real | None = None
     envs: Annotated[Any, PlainValidator(_env_changes)] = None
 

@@ -1,86 +1,118 @@
 """`longrein report`."""
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from longrein.errors import ConfigError
-from longrein.report import curves, grouping, pages, results
+from longrein.report import (
+    aggregates,
+    choices,
+    curve_figure,
+    curves,
+    grouping,
+    pages,
+    paper,
+    results,
+    settings,
+    studies,
+)
+from longrein.report.drawing import Look
+from longrein.report.grouping import RETURN, Group
+from longrein.report.results import Section
 from longrein.status import survey
 from longrein.store import files
 
-_OUTPUTS = (
-    "curves.png",
-    "curves.pdf",
-    "results.csv",
-    "measures.csv",
-    "aggregate.csv",
-    "runs.csv",
-    "results.md",
-    "report.html",
+_OUTPUTS = re.compile(
+    r"(curves|profiles|study(_\d+)?)\.(png|pdf|csv)|results\.(md|tex)|report\.html"
+    r"|(results|measures|differences|aggregate|improvement|settings|runs)\.csv"
 )
 
 
 def main(options: Namespace) -> None:
     found = {run.path: run for root in options.directories for run in survey.find(root)}
-    runs = grouping.load(survey.survey(list(found.values())))
-    groups = grouping.group(runs)
-    evaluations = [[curves.series(run, "eval/return") for run in group.counted] for group in groups]
     root = Path(os.path.commonpath([path.parent for path in found]))
-    across = results.across_envs(groups, _ranges(groups, evaluations))
-    sections = [
-        results.final_returns(groups),
-        *filter(None, [results.other_measures(groups), across, results.caveats(groups, root)]),
-        results.left_out(runs, groups, root),
-    ]
-    figure, caption = _figure(groups, evaluations, options.metric)
+    tuned = studies.find(options.directories, list(found.values()))
+    searched = {path for study in tuned.items() for path in studies.searched_runs(*study)}
+    runs = grouping.load(survey.survey([run for path, run in found.items() if path not in searched]))
+    groups, baseline = choices.arrange(grouping.group(runs), options.label, options.baseline)
+    objectives = [record.metric for record in tuned.values() if record.metric != RETURN]
+    asked = list(dict.fromkeys(options.metric or objectives))
+    labels = [*(name for _, name in options.label), *(group.label for group in groups)]
+    metrics, look = asked or [RETURN], Look(options.size, list(dict.fromkeys(labels)))
 
-    outputs = {f"curves.{kind}": content for kind, content in figure.items()}
-    outputs |= {f"{section.name}.csv": section.data.csv().encode() for section in sections if section.data}
-    outputs["results.md"] = pages.markdown(sections, caption, bool(figure)).encode()
-    outputs["report.html"] = pages.page(sections, caption, figure.get("png"), root.name).encode()
+    outputs: dict[str, bytes] = {}
+    sections: list[Section | None] = [
+        _curves(groups, asked, options, look, outputs),
+        results.final_values(groups, metrics),
+        results.against_baseline(groups, baseline, metrics) if baseline else None,
+        results.other_measures(groups),
+        *_across_envs(groups, baseline, options.reference, look, outputs),
+    ]
+    for number, study in enumerate(tuned.items(), 1):
+        section, figure = studies.describe("study" + f"_{number}" * (number > 1), *study, options.size)
+        sections.append(section)
+        outputs |= figure
+    sections += [*settings.differing(groups), results.caveats(groups, root), results.left_out(runs, groups, root)]
+    parts = list(filter(None, sections))
+    outputs |= {f"{section.name}.csv": section.data.csv().encode() for section in parts if section.data}
+    outputs["results.tex"] = paper.latex(groups, metrics).encode()
+    outputs["results.md"] = pages.markdown(parts).encode()
+    outputs["report.html"] = pages.page(parts, outputs, root.name).encode()
     out = (options.out or options.directories[0] / "report").expanduser()
     _write(out, outputs)
-    print(f"{pages.terminal(sections)}\n\n{caption}\nWrote {', '.join(outputs)} to {out}")
+    print(f"{pages.terminal([*parts[1:], parts[0]])}\nWrote {', '.join(outputs)} to {out}")
 
 
-def _ranges(groups: Sequence[grouping.Group], evaluations: list[list[np.ndarray]]) -> dict[str, tuple[float, float]]:
-    seen: dict[str, list[float]] = {}
-    for group, runs in zip(groups, evaluations, strict=True):
-        if runs:
-            seen.setdefault(group.env, []).extend(np.concatenate([group.returns, *(run[1] for run in runs)]).tolist())
-    return {env: (min(values), max(values)) for env, values in seen.items()}
-
-
-def _figure(
-    groups: Sequence[grouping.Group], evaluations: list[list[np.ndarray]], metric: str | None
-) -> tuple[dict[str, bytes], str]:
-    """Online runs that evaluated only at their end are drawn by their training returns."""
+def _curves(
+    groups: Sequence[Group], metrics: Sequence[str], options: Namespace, look: Look, outputs: dict[str, bytes]
+) -> Section:
+    """By default, online runs that evaluated only at their end are drawn by their training returns."""
     counted = [run for group in groups for run in group.counted]
     if not counted:
-        return {}, "There are no curves, since no run has finished."
-    sparse = all(run.shape[1] < 2 for runs in evaluations for run in runs)
-    online = all(run.standing.summary.get("train_return") is not None for run in counted)
-    metric = metric or ("episode/return" if sparse and online else "eval/return")
-    if metric != "eval/return":
-        evaluations = [[curves.series(run, metric) for run in group.counted] for group in groups]
-    drawn = list(filter(None, map(curves.average, groups, evaluations)))
-    if not drawn:
-        known = sorted({key for row in counted[0].standing.directory.rows() for key in row})
-        raise ConfigError(f"No run has logged {metric}. The first has: {', '.join(known) or 'no rows'}.")
-    figure, notes = curves.draw(drawn, metric)
-    shown = {id(curve.group) for curve in drawn}
-    if lacking := [f"{group.label} on {group.env}" for group in groups if group.counted and id(group) not in shown]:
-        notes.append(f"It was not logged by: {'; '.join(lacking)}.")
-    return figure, " ".join([f"Curves: the mean of {metric} over seeds, with a 95% t band at each step.", *notes])
+        return Section("curves", "Curves", "There are none, since no run has finished.", None)
+    if not metrics:
+        sparse = all((run.series(RETURN)[0] > 0).sum() < 2 for run in counted)
+        online = all(run.standing.summary.get("train_return") is not None for run in counted)
+        metrics = ["episode/return" if sparse and online else RETURN]
+    drawn, lacking = [], []
+    for metric in metrics:
+        each = [(group, curves.of(group, metric, options.x, options.smooth)) for group in groups if group.counted]
+        if not any(curve for _, curve in each):
+            known = sorted({key for row in counted[0].standing.directory.rows() for key in row})
+            raise ConfigError(f"No run has logged {metric}. The first has: {', '.join(known) or 'no rows'}.")
+        drawn += [curve for _, curve in each if curve]
+        if without := [f"{group.label} on {group.env}" for group, curve in each if not curve]:
+            lacking.append(f"{metric} was not logged by: {'; '.join(without)}")
+    figure, notes = curve_figure.draw(
+        drawn, curve_figure.Manner(options.x, options.smooth, options.band, options.seeds), look
+    )
+    outputs |= figure
+    about = " ".join(f"{note}." for note in [f"The mean of {' and '.join(metrics)} over seeds", *notes, *lacking])
+    return Section("curves", "Curves", about, None, curves.table(drawn, options.x, options.smooth), "curves")
+
+
+def _across_envs(
+    groups: Sequence[Group], baseline: Sequence[Group], reference: Path | None, look: Look, outputs: dict[str, bytes]
+) -> list[Section | None]:
+    if len({group.env for group in groups if group.counted}) < (1 if reference else 2):
+        return []
+    ranges = choices.references(reference, groups) if reference else aggregates.observed_ranges(groups)
+    source = f"the scores in {reference.name}" if reference else "the lowest and highest evaluation in this report"
+    methods = aggregates.methods_of(groups, ranges)
+    means = aggregates.interquartile_means(groups, methods, ranges, source)
+    if not methods:
+        return [means]
+    profiles, figure = aggregates.profiles(methods, look)
+    outputs |= figure
+    return [means, aggregates.improvements(methods, baseline[0].label if baseline else None), profiles]
 
 
 def _write(out: Path, outputs: dict[str, bytes]) -> None:
     """An earlier report is replaced whole. Other files of the same names are not."""
-    taken = [name for name in _OUTPUTS if (out / name).exists()]
+    taken = [path.name for path in sorted(out.glob("*")) if _OUTPUTS.fullmatch(path.name)]
     if taken and not {"report.html", "runs.csv"} <= set(taken):
         raise ConfigError(f"{out} holds {', '.join(taken)}, but no report. Choose another directory with --out.")
     with files.writing(out):

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from hydra.types import RunMode
 
-from longrein.config import hydra_settings, introspection
+from longrein.config import hydra_settings, introspection, optuna_sweeper
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
 
@@ -28,7 +28,7 @@ def _start(composer: Composer, options: Namespace) -> None:
     from longrein.assembly.configs import resolve
     from longrein.launch import sweep
     from longrein.runs import starting
-    from longrein.tuning.sweeper import tune
+    from longrein.tuning import plugins, studies
 
     composed = composer.compose(RunMode.MULTIRUN)  # which leaves out the keys that have several values
     multirun = options.multirun or is_sweep(composed)
@@ -45,8 +45,10 @@ def _start(composer: Composer, options: Namespace) -> None:
             introspection.show(job, None if options.cfg == "job" else composed, options.package, options.resolve)
     elif multirun or has_launcher(composed) or options.dry_run:
         with nullcontext() if options.dry_run else hydra_settings.announced(composed, multirun):
-            if multirun and composed.hydra.runtime.choices["hydra/sweeper"] != "basic":
-                tune(composer, composed, options.dry_run)
+            if multirun and composed.hydra.sweeper._target_ == optuna_sweeper.TARGET:
+                studies().start(composer, composed, options.dry_run)
+            elif multirun and composed.hydra.runtime.choices["hydra/sweeper"] != "basic":
+                plugins.tune(composer, composed, options.dry_run)
             else:
                 sweep.start(composer, composed, multirun, options.dry_run)
     else:

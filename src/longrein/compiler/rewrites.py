@@ -16,6 +16,8 @@ from torch._inductor.lowering import make_pointwise, register_lowering
 from torch._inductor.mkldnn_ir import LinearUnary
 from torch._inductor.virtualized import ops
 
+from longrein.compiler.processor import processor
+
 _THIN = 8  # A matrix product with a side this short gains nothing from a library's blocking.
 _SMALL, _LARGE = 2**17, 2**20  # Multiplications: up to the one a call does not pay, above the other oneDNN's does.
 
@@ -71,7 +73,7 @@ def _product(*operands: Tensor, **factors: float) -> Any:
         return NotImplemented
     if min(sides) <= _THIN and math.prod(sides) <= _SMALL:
         return sum(bias, _fusable(left, right))
-    if min(sides) > _THIN and math.prod(sides) > _LARGE and _has_wide_vectors():
+    if min(sides) > _THIN and math.prod(sides) > _LARGE and _onednn_is_quicker():
         return sum(bias, _by_onednn(left, right))
     return NotImplemented
 
@@ -88,9 +90,10 @@ def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
     return torch.ops.longrein.linear(left, right.mT)
 
 
-def _has_wide_vectors() -> bool:
-    """oneDNN uses AVX-512 on any processor that has it. PyTorch's default, MKL, does so only on Intel's."""
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+def _onednn_is_quicker() -> bool:
+    """It uses AVX-512 on any processor that has it. PyTorch's default, MKL, does so only on Intel's."""
+    is_wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_wide and processor() != "Intel"
 
 
 _aten = torch.ops.aten

@@ -21,11 +21,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from longrein.config import catalog, hydra_settings
+from longrein.config import catalog, hydra_settings, optuna_sweeper
 from longrein.config.loader import BUILDS_ON, Loader
 from longrein.config.overrides import tidy
 from longrein.config.registry import register
-from longrein.errors import ConfigError, missing_extra
+from longrein.errors import ConfigError
 from longrein.store.directory import Origin, RunDirectory
 
 _NOT_OF_A_RUN = ("hydra", "preset", "launcher", "cases")
@@ -41,6 +41,7 @@ class Composer:
         self.origin = Origin.here(self.overrides, self.config_dirs)
         self.origin.extend_import_path()
         register()
+        optuna_sweeper.register()
         search_path = create_config_search_path(str(catalog.CONF))
         for folder in self.config_dirs:
             if not folder.is_dir():
@@ -80,8 +81,6 @@ class Composer:
         try:
             yield
         except MissingConfigException as error:
-            if str(error.missing_cfg_file).startswith("hydra/sweeper/optuna"):
-                raise ConfigError(missing_extra("Tuning", "optuna")) from error
             group, _, name = str(error.missing_cfg_file).partition("/")
             names = list(catalog.options(group, self.config_dirs))
             if group == "hydra" and name.startswith("launcher/"):
@@ -149,5 +148,9 @@ def _brief(error: BaseException) -> ConfigError:
         key = getattr(error, "full_key", str(error)[missing.end() :])
         return ConfigError(f"{key} has no default. Set it, as in {key}=VALUE.")
     lines = [*str(error).splitlines(), *str(error.__cause__ or "").splitlines()]
-    kept = [line for line in lines if line and not line.strip().startswith(("See http", "object_type", "full_key"))]
+    kept = [
+        line
+        for line in lines
+        if line and not line.strip().startswith(("See http", "object_type", "full_key", "reference_type"))
+    ]
     return ConfigError("\n".join(kept[:6]))

@@ -43,6 +43,11 @@ class Loader(ConfigLoaderImpl):
         self._require_headers()
         return composed
 
+    def chosen(self) -> list[str]:
+        """The files that the primary config took from its groups when it was last composed, such as `agent/ppo`."""
+        primary = next(entry.config_path for entry in self._defaults if entry.primary)
+        return [entry.config_path for entry in self._defaults if entry.parent == primary and "/" in entry.config_path]
+
     def is_group(self, key: str) -> bool:
         return (
             key in catalog.GROUPS or bool({"/", "@"} & set(key)) or ("." not in key and self._groups.group_exists(key))

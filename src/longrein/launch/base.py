@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 
 from longrein.errors import Cancelled, Interrupted, LongreinError
 from longrein.runs import session
+from longrein.runs.stop_signals import StopSignals
 from longrein.store import files, locks
 from longrein.store.directory import RunDirectory
 
@@ -53,7 +55,7 @@ class Launcher:
             for number, job in enumerate(jobs, 1):
                 if job.directory.cancel_file.exists():
                     continue
-                log.info(f"\nRun {number} of {len(jobs)}")
+                log.info(f"\nRun {number} of {len(jobs)}" * (len(jobs) > 1))
                 try:
                     session.run(job.directory, job.config)
                 except Cancelled as cancellation:
@@ -66,16 +68,36 @@ class Launcher:
                     if not job.directory.is_live():
                         job.directory.mark("failed", cause)
 
+    def room(self, jobs: Sequence[Job]) -> int:
+        """How many runs like these it works on at once."""
+        return 1
+
+    def serve(self, root: Path, like: Sequence[Job], more: Callable[[], Sequence[Job] | None]) -> None:
+        """Launch whatever `more` returns, until it returns None."""
+        with StopSignals() as stop:
+            while (jobs := more()) is not None:
+                stop.raise_if_received()
+                if jobs:
+                    self.launch(root, jobs)
+                else:
+                    time.sleep(0.5)
+
 
 @contextmanager
-def claim(root: Path, runs: Sequence[RunDirectory]) -> Iterator[None]:
-    """The runs count as queued for as long as the block lasts."""
-    with locks.held(root / _LOCK):
+def claim(root: Path, runs: Sequence[RunDirectory]) -> Iterator[Callable[[Sequence[RunDirectory]], None]]:
+    """The runs count as queued for as long as the block lasts. So do those that the yielded function is given."""
+    claimed: list[RunDirectory] = []
+
+    def add(runs: Sequence[RunDirectory]) -> None:
+        claimed.extend(runs)
         for run in runs:
             with files.writing(run.job_file):
                 run.job_file.write_text(f"local {os.path.relpath(root / _LOCK, run.path)}", encoding="utf-8")
+
+    with locks.held(root / _LOCK):
+        add(runs)
         try:
-            yield
+            yield add
         finally:
-            for run in runs:
+            for run in claimed:
                 run.cancel_file.unlink(missing_ok=True)

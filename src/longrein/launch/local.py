@@ -4,7 +4,7 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from longrein.launch.base import Job, Launcher, claim
 from longrein.launch.supervisor import gpu_slots, supervise
 from longrein.launch.watching import Overall
 from longrein.status import survey
+from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,21 @@ class Local(Launcher):
                     due = time.monotonic() + 1 + len(jobs) / 100
 
             if received := supervise(runs, slots, each_turn=each_turn):
+                raise Interrupted(received)
+
+    def room(self, jobs: Sequence[Job]) -> int:
+        return len(self._slots(jobs))
+
+    def serve(self, root: Path, like: Sequence[Job], more: Callable[[], Sequence[Job] | None]) -> None:
+        with claim(root, []) as add:
+
+            def each_turn() -> list[RunDirectory] | None:
+                if (jobs := more()) is None:
+                    return None
+                add(runs := [job.directory for job in jobs])
+                return runs
+
+            if received := supervise([], self._slots(like), each_turn=each_turn):
                 raise Interrupted(received)
 
     def _slots(self, jobs: Sequence[Job]) -> list[dict[str, str]]:

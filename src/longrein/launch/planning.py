@@ -28,6 +28,7 @@ from longrein.status import survey
 from longrein.store.directory import RunDirectory
 
 _MOST_REFUSALS = 5
+_NOTHING = "Nothing was launched."
 _LITERAL = r"\s*(?:[-+.\d][\d._e+-]*|true|false|null)\s*"
 _SEVERAL = rf"{_LITERAL}(?:,{_LITERAL})*|[a-z]+\(.*\)|[\[{{'\"].*"  # also range(...), choice(...) and Hydra's grammar
 
@@ -40,9 +41,9 @@ class Planner:
         with composer.explained(), hydra_settings.published(master):
             self.root = Path(master.hydra.sweep.dir).expanduser().resolve()
 
-    def parsed(self, *sections: Mapping[str, Any]) -> list[Override]:
-        """The sweeper's `params`, then `sections`, then the command line. For each key, the last one counts."""
-        params = plain(self.master.hydra.sweeper.get("params")) or {}
+    def parsed(self, *sections: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> list[Override]:
+        """`defaults`, the sweeper's `params`, `sections`, then the command line. For each key, the last one counts."""
+        params = {**(defaults or {}), **(plain(self.master.hydra.sweeper.get("params")) or {})}
         lines = [f"{key}={value if isinstance(value, str) else written(value)}" for key, value in params.items()]
         lines += [f"{key}={self._in_a_case(key, value)}" for section in sections for key, value in section.items()]
         with self.composer.explained():
@@ -66,7 +67,7 @@ class Planner:
         runs = [[re.sub("=(True|False)$", lambda found: found[0].lower(), item) for item in run] for run in runs]
         return list({frozenset(run): run for run in runs}.values())
 
-    def jobs(self, runs: Sequence[Sequence[str]], first: int = 0) -> list[Job]:
+    def jobs(self, runs: Sequence[Sequence[str]], first: int = 0, folder: str = "") -> list[Job]:
         """Raises with the refusals of all runs, if there are any."""
         if not runs:
             raise ConfigError("This sweep has no runs: one of its ranges is empty.")
@@ -76,7 +77,7 @@ class Planner:
         with env_check.remembering_spaces():
             for number, overrides, name in tqdm(named, "Checking", unit="run", leave=False, disable=None, delay=1):
                 try:
-                    jobs.append(self._job(number, [each for item in overrides for each in tidied[item]]))
+                    jobs.append(self._job(number, [each for item in overrides for each in tidied[item]], folder))
                 except ConfigError as error:
                     refusals.setdefault(str(error), []).append(name)
         if refusals:
@@ -85,12 +86,12 @@ class Planner:
             raise ConfigError("hydra.sweep.subdir gives two runs one directory. Put ${hydra.job.num} into it.")
         return jobs
 
-    def _job(self, number: int, overrides: list[str]) -> Job:
+    def _job(self, number: int, overrides: list[str], folder: str) -> Job:
         with self.composer.explained():
             composed = self._variants.compose(overrides)
             composed.hydra.mode, composed.hydra.job.num, composed.hydra.job.id = RunMode.MULTIRUN, number, str(number)
             with hydra_settings.published(composed):
-                directory = RunDirectory(self.root / str(composed.hydra.sweep.subdir))
+                directory = RunDirectory(self.root / folder / str(composed.hydra.sweep.subdir))
             hydra_settings.place(composed, directory.path)
             hydra = hydra_settings.of_a_job(composed)
         typed = [item for item in overrides if not key_of(item).startswith("launcher")]
@@ -105,6 +106,11 @@ class Planner:
         if ours or self.composer.loader.is_group(key_of(key)) or re.fullmatch(_SEVERAL, value):
             return value
         return written(value)
+
+
+def cause_of(refusal: ConfigError) -> str:
+    """On one line, for a caller that goes on without those runs."""
+    return " ".join(str(refusal).removesuffix(_NOTHING).split())
 
 
 @functools.cache
@@ -123,4 +129,4 @@ def _explain(refusals: Mapping[str, Iterable[str]], total: int) -> str:
         lines.append(f"{which}: {message}")
     if len(refusals) > _MOST_REFUSALS:
         lines.append(f"There are {len(refusals) - _MOST_REFUSALS} more refusals.")
-    return "\n".join([*lines, "Nothing was launched."])
+    return "\n".join([*lines, _NOTHING])

@@ -18,12 +18,12 @@ class PackedRuns(Checkpointable):
         self.patience = patience
 
     def __call__(self, paths: Sequence[str]) -> None:
-        runs = [RunDirectory(path) for path in paths]
+        runs = [run for run in map(RunDirectory, paths) if not run.is_paused()]
         print("Working on", *paths, sep="\n  ", flush=True)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         named = any(":" in run.config()["device"] for run in runs)
         received = supervise(runs, gpu_slots(len(runs), 0 if named else len(visible)), self.patience)
-        left = {run.summary().get("status") for run in runs} - {"finished"}
+        left = {run.summary().get("status") for run in runs} - {"finished", "paused"}
         if received and left - {"failed"}:
             if received == signal.SIGUSR2:  # The time limit is near: submitit's handler requeues the job.
                 signal.raise_signal(received)

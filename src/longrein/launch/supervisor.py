@@ -13,6 +13,7 @@ from contextlib import suppress
 from longrein import lifeline
 from longrein.errors import LongreinError
 from longrein.runs.stop_signals import StopSignals
+from longrein.status import survey
 from longrein.store import files
 from longrein.store.directory import RunDirectory
 
@@ -23,9 +24,10 @@ def supervise(
     runs: Sequence[RunDirectory],
     slots: Sequence[Mapping[str, str]],
     patience: float = math.inf,
-    each_turn: Callable[[], None] = lambda: None,
+    each_turn: Callable[[], Sequence[RunDirectory] | None] = lambda: None,
 ) -> int | None:
     """Work through the unfinished runs, one at a time in each slot, which holds extra environment variables.
+    `each_turn` returns further runs, or None if no more will come.
 
     A stop signal is passed on. Once every run has saved itself, its number is returned. A run that takes
     more than `patience` seconds over that is killed, and goes back to its last checkpoint.
@@ -34,13 +36,13 @@ def supervise(
     busy: dict[int, tuple[RunDirectory, subprocess.Popen]] = {}
     with StopSignals() as stop:
         try:
-            while (busy or waiting) and not stop.received:
+            while not stop.received and ((more := each_turn()) is not None or busy or waiting):
+                waiting.extend(more or ())
                 for slot, environment in enumerate(slots):
                     if slot in busy and busy[slot][1].poll() is not None:
                         _record_crash(*busy.pop(slot))
                     if slot not in busy and waiting and not (run := waiting.popleft()).cancel_file.exists():
                         busy[slot] = run, _start(run, environment)
-                each_turn()
                 time.sleep(0.1)
         finally:
             for _, process in busy.values():
@@ -73,6 +75,8 @@ def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
     code = process.returncode
     with suppress(LongreinError, OSError):
         status = run.summary().get("status")
+        if code > 128 and survey.job_of(run).kind == "local":  # It no longer waits for this launcher.
+            run.job_file.unlink()
         if code == 0 or run.is_live() or (status == "interrupted" and code > 128) or (status == "failed" and code == 1):
             return
         if code < 0:

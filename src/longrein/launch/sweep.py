@@ -22,6 +22,7 @@ from longrein.launch.planning import Planner
 from longrein.runs import console, resuming
 from longrein.runs.uploading import wandb_section
 from longrein.status import overview, survey
+from longrein.store import study_record
 from longrein.store.directory import Origin, RunDirectory
 
 log = logging.getLogger(__name__)
@@ -41,8 +42,10 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
         root = planner.root if multirun else jobs[0].directory.path
         if multirun and RunDirectory(root).exists():
             raise ConfigError(f"{root} holds a single run. Choose another directory for the sweep.")
-        if len(jobs) > 1 and os.environ.get("WANDB_RUN_ID") and any(wandb_section(job.config) for job in jobs):
-            raise ConfigError("WANDB_RUN_ID would put all these runs on one page of wandb. Unset it.")
+        if (root / study_record.NAME).exists():
+            raise ConfigError(f"{root} holds a study. Choose another directory.")
+        if len(jobs) > 1:
+            require_own_pages(jobs)
         if dry_run:
             return preview(root, jobs, launcher)
         rehearsed = freeze(jobs, composer.origin)
@@ -69,6 +72,11 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
             choosing.record(root, launcher)
         launch(root, jobs, launcher, rehearsed=rehearsed)
         conclude(root, jobs, launcher)
+
+
+def require_own_pages(jobs: Sequence[Job]) -> None:
+    if os.environ.get("WANDB_RUN_ID") and any(wandb_section(job.config) for job in jobs):
+        raise ConfigError("WANDB_RUN_ID would put all these runs on one page of wandb. Unset it.")
 
 
 def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
@@ -138,6 +146,7 @@ def launch(
     log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
     for job in due:
         job.directory.cancel_file.unlink(missing_ok=True)
+        job.directory.pause_at(None)
     try:
         if due:
             launcher.launch(root, due)

@@ -1,6 +1,7 @@
 """Sorting runs into groups that differ only in their seed, and naming each group by what sets it apart."""
 
 import itertools
+import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -11,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from longrein.errors import LongreinError
-from longrein.status.survey import Standing
+from longrein.status.survey import CUT, Standing
 from longrein.store import migrations
 from longrein.store.differences import flatten, text
 from longrein.store.directory import RunDirectory
+from longrein.tables import brief
 
 _CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL: tuple[str, ...] = (
@@ -25,6 +27,7 @@ _INCIDENTAL: tuple[str, ...] = (
     "env.exclusive",
     "env.info",
     "eval.every",
+    "eval.at_start",
     "log.",
     "logger.",
     "checkpoint.",
@@ -32,6 +35,7 @@ _INCIDENTAL: tuple[str, ...] = (
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
 _PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
 _FEW_KEYS = 2
+RETURN = "eval/return"
 
 Item = TypeVar("Item")
 
@@ -41,6 +45,7 @@ class Run:
     standing: Standing
     settings: dict[str, str]  # the config by dotted key, without the seed
     seed: int | None
+    values: dict[str, Any] = field(default_factory=dict)  # the same, not as text
     repeats: "Run | None" = None  # a run with the same config and seed, which is counted in its place
 
     @property
@@ -52,6 +57,30 @@ class Run:
         """Without evaluation, that of the last training episodes."""
         summary = self.standing.summary
         return summary.get("train_return") if summary.get("eval_return") is None else summary["eval_return"]
+
+    def series(self, metric: str, against: str = "step") -> np.ndarray:
+        """`[2, rows]`: where it was logged, and its values."""
+        rows = self.standing.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
+        pairs = [(row[against], row[metric]) for row in rows if row.get(metric) is not None and against in row]
+        return np.array(pairs, float).reshape(-1, 2).T
+
+    def final(self, metric: str) -> float | None:
+        return self.final_return if metric == RETURN else next(iter(self.series(metric)[1, ::-1]), None)
+
+    @cached_property
+    def cut_at(self) -> list[int]:
+        """The steps at which an evaluation had episodes that never ended."""
+        rows = self.standing.directory.rows(containing='unfinished"')
+        return [
+            row["step"] for row in rows if any(key.startswith("eval/") and key.endswith("/unfinished") for key in row)
+        ]
+
+    @property
+    def reservations(self) -> list[str]:
+        summary = self.standing.summary
+        own = {CUT: summary["steps"] in self.cut_at, "ended early": summary.get("ended_because")}
+        own["training return, not evaluated"] = summary["eval_return"] is None
+        return [*self.standing.reservations, *(note for note, holds in own.items() if holds)]
 
 
 @dataclass
@@ -68,6 +97,10 @@ class Group:
     @property
     def returns(self) -> np.ndarray:
         return np.array([run.final_return for run in self.counted], float)
+
+    def finals(self, metric: str) -> np.ndarray:
+        """The last value of each counted run that logged it."""
+        return np.array([value for run in self.counted if (value := run.final(metric)) is not None], float)
 
     @cached_property
     def typed(self) -> list[str]:
@@ -109,7 +142,7 @@ def _run(standing: Standing, config: dict[str, Any]) -> Run:
     except (LookupError, TypeError, AttributeError):
         cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
         return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
-    return Run(standing, {key: text(value) for key, value in settings.items()}, seed)
+    return Run(standing, {key: text(value) for key, value in settings.items()}, seed, settings)
 
 
 def group(runs: Iterable[Run]) -> list[Group]:
@@ -128,6 +161,11 @@ def group(runs: Iterable[Run]) -> list[Group]:
     _name_envs(groups)
     _name_groups(groups)
     return [each for on_env in split(groups, lambda each: each.env) for each in on_env]
+
+
+def reservations(groups: Iterable[Group]) -> str:
+    """What must be said beside a number that rests on these groups."""
+    return "; ".join(sorted({note for each in groups for run in each.counted for note in run.reservations}))
 
 
 def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -175,8 +213,10 @@ def _name_groups(groups: Sequence[Group]) -> None:
             if len({each.settings.get(key) for each in namesakes}) > 1:
                 for each in namesakes:
                     shown[id(each)][key] = each.settings.get(key)
-    for each in groups:
-        each.label = label(each)
+    exact = [label(each) for each in groups]
+    digits = next((n for n in range(3, 17) if len({brief(each, n) for each in exact}) == len(set(exact))), 17)
+    for each, name in zip(groups, exact, strict=True):
+        each.label = brief(name, digits)
 
 
 def _differing(groups: Sequence[Group]) -> list[str]:

@@ -1,12 +1,13 @@
 """95% confidence intervals over seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 _RESAMPLES = 4000
+_SHARES = np.linspace(0, 1, 10_001)
 
 
 class Estimate(NamedTuple):
@@ -24,6 +25,37 @@ def mean(samples: np.ndarray) -> Estimate:
     return Estimate(value, value - half, value + half)
 
 
+def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """The first mean less the second, with Welch's interval."""
+    value = first.mean() - second.mean()
+    if min(len(first), len(second)) < 2:
+        return Estimate(value, np.nan, np.nan)
+    variance = sum(each.var(ddof=1) / len(each) for each in (first, second))
+    half = stdtrit(_freedom([first, second]), 0.975) * np.sqrt(variance)
+    return Estimate(value, value - half, value + half)
+
+
+def improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:
+    """The chance that a run of the first beats one of the second on an env picked at random; a tie counts half
+    (Agarwal et al., 2021). The interval is Newcombe's (2006). A bootstrap's has no width when few seeds agree."""
+    pairs = list(zip(first, second, strict=True))
+    value = np.mean([(np.sign(ours[:, None] - theirs) + 1).mean() / 2 for ours, theirs in pairs])
+
+    def variance(p: np.ndarray) -> np.ndarray:
+        shape = (1 - p) / (2 - p) + p / (1 + p)
+        each = [(1 + ((len(a) + len(b)) / 2 - 1) * shape) / (len(a) * len(b)) for a, b in pairs]
+        return p * (1 - p) * np.sum(each, 0) / len(pairs) ** 2
+
+    return _by_score(float(value), variance)
+
+
+def share_above(scores: Sequence[np.ndarray], threshold: float) -> Estimate:
+    """A point of a performance profile: the share of runs that score more, with every env weighing the same.
+    The interval is Wilson's."""
+    value = float(np.mean([(env > threshold).mean() for env in scores]))
+    return _by_score(value, lambda p: p * (1 - p) * sum(1 / len(env) for env in scores) / len(scores) ** 2)
+
+
 def interquartile_mean(scores: Sequence[np.ndarray], rng: np.random.Generator) -> Estimate:
     """Of all runs' scores, given env by env, with a stratified bootstrap interval (Agarwal et al., 2021).
 
@@ -35,11 +67,20 @@ def interquartile_mean(scores: Sequence[np.ndarray], rng: np.random.Generator) -
     if min(map(len, scores)) < 2:
         return Estimate(value, np.nan, np.nan)
     resampled = _middle_half([rng.choice(env, (_RESAMPLES, len(env) - 1)) for env in scores])
-    # Welch and Satterthwaite's degrees of freedom: one noisy env may carry nearly all of the variance.
-    shares = np.array([env.var(ddof=1) / len(env) + 1e-30 for env in scores])
-    freedom = shares.sum() ** 2 / (shares**2 / [len(env) - 1 for env in scores]).sum()
-    tail = ndtr(stdtrit(freedom, 0.025))
+    tail = ndtr(stdtrit(_freedom(scores), 0.025))
     return Estimate(value, *np.quantile(resampled, [tail, 1 - tail]).tolist())
+
+
+def _freedom(samples: Sequence[np.ndarray]) -> float:
+    """Welch and Satterthwaite's degrees of freedom: one noisy sample may carry nearly all of the variance."""
+    shares = np.array([each.var(ddof=1) / len(each) + 1e-30 for each in samples])
+    return shares.sum() ** 2 / (shares**2 / [len(each) - 1 for each in samples]).sum()
+
+
+def _by_score(value: float, variance: Callable[[np.ndarray], np.ndarray]) -> Estimate:
+    """All true shares under which the one observed would be no surprise."""
+    plausible = _SHARES[np.abs(_SHARES - value) <= ndtri(0.975) * np.sqrt(variance(_SHARES))]
+    return Estimate(value, float(plausible.min(initial=value)), float(plausible.max(initial=value)))
 
 
 def _middle_half(scores: Sequence[np.ndarray]) -> np.ndarray:

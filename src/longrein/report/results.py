@@ -1,14 +1,16 @@
 """A report's numbers, as tables."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from longrein.report import intervals
-from longrein.report.grouping import Group, Run, split
+from longrein.report.grouping import RETURN, Group, Run, reservations
+from longrein.report.rounding import numbers, with_interval
 from longrein.tables import Table
 
 
@@ -21,26 +23,58 @@ class Section:
     about: str
     table: Table | None
     data: Table | None = None
+    figure: str | None = None  # the name of one that goes with it
 
 
-def final_returns(groups: Sequence[Group]) -> Section:
+def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
     shown, data = [], []
-    for group in groups:
-        returns, seeds = group.returns, len({run.seed for run in group.runs})
-        estimate = intervals.mean(returns) if len(returns) else intervals.Estimate(*[math.nan] * 3)
-        median = float(np.median(returns)) if len(returns) else math.nan
+    for metric, group in itertools.product(metrics, groups):
+        values, seeds, notes = group.finals(metric), len({run.seed for run in group.runs}), reservations([group])
+        estimate = intervals.mean(values) if len(values) else intervals.Estimate(*[math.nan] * 3)
+        median = float(np.median(values)) if len(values) else math.nan
         steps = max((run.standing.summary["steps"] for run in group.counted), default=None)
-        count = str(seeds) if len(returns) == seeds else f"{len(returns)} of {seeds}"
-        middle, *rounded = _rounded(median, *estimate)
-        shown.append([group.env, group.label, steps and f"{steps:,}", count, *_with_interval(rounded), middle])
-        data.append([group.env, group.label, steps, len(returns), seeds - len(returns), *_numbers(*estimate, median)])
-    about = "The final policy's evaluation return over the seeds that finished, with Student's t interval of the mean."
+        count = str(seeds) if len(values) == seeds else f"{len(values)} of {seeds}"
+        name = metric if list(metrics) != [RETURN] else ""
+        shown.append(
+            [group.env, group.label, name, steps and f"{steps:,}", count, *with_interval(estimate, median), notes]
+        )
+        figures = [steps, len(values), seeds - len(group.counted), *numbers(*estimate, median)]
+        data.append([group.env, group.label, *figures, metric, notes])
+    subject = "The final policy's evaluation return" if list(metrics) == [RETURN] else "Each metric's last value"
+    header = ["env", "group", "steps", "seeds", "unfinished", "mean", "ci_low", "ci_high", "median", "metric", "notes"]
     return Section(
         "results",
-        "Final returns",
+        "Final returns" if list(metrics) == [RETURN] else "Final values",
+        f"{subject} over the seeds that finished, with Student's t interval of the mean.",
+        Table(["Env", "Group", "Metric", "Steps", "Seeds", "Mean", "95% interval", "Median", "Notes"], shown).trimmed(),
+        Table(header, data),
+    )
+
+
+def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics: Sequence[str]) -> Section:
+    shown, data = [], []
+    for metric, base, group in itertools.product(metrics, baseline, groups):
+        if group.env == base.env and group is not base:
+            ours, theirs, notes = group.finals(metric), base.finals(metric), reservations([group, base])
+            estimate = (
+                intervals.difference(ours, theirs) if len(ours) and len(theirs) else intervals.Estimate(*[math.nan] * 3)
+            )
+            shown.append(
+                [group.env, group.label, metric if list(metrics) != [RETURN] else "", *with_interval(estimate), notes]
+            )
+            data.append([group.env, group.label, base.label, metric, *numbers(*estimate), notes])
+    about = (
+        f"Each group's mean less that of {baseline[0].label}, with Welch's interval. Each interval holds by itself: "
+    )
+    about += "among many comparisons, some will exclude 0 by chance."
+    if lacking := dict.fromkeys(group.env for group in groups if group.env not in {base.env for base in baseline}):
+        about += f" The baseline did not run on {'; '.join(lacking)}."
+    return Section(
+        "differences",
+        "Against the baseline",
         about,
-        Table(["Env", "Group", "Steps", "Seeds", "Mean", "95% interval", "Median"], shown),
-        Table(["env", "group", "steps", "seeds", "unfinished", "mean", "ci_low", "ci_high", "median"], data),
+        Table(["Env", "Group", "Metric", "Difference", "95% interval", "Notes"], shown).trimmed() if shown else None,
+        Table(["env", "group", "baseline", "metric", "difference", "ci_low", "ci_high", "notes"], data),
     )
 
 
@@ -53,44 +87,16 @@ def other_measures(groups: Sequence[Group]) -> Section | None:
             values = np.array([summary[name] for summary in summaries if summary.get(name) is not None])
             if len(values):
                 estimate = intervals.mean(values)
-                shown.append([group.env, group.label, name, len(values), *_with_interval(_rounded(*estimate))])
-                data.append([group.env, group.label, name, len(values), *_numbers(*estimate)])
+                shown.append(
+                    [group.env, group.label, name, len(values), *with_interval(estimate), reservations([group])]
+                )
+                data.append([group.env, group.label, name, len(values), *numbers(*estimate), reservations([group])])
     about = "The last value of each, as a mean over the seeds that logged it, with Student's t interval."
     tables = (
-        Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval"], shown),
-        Table(["env", "group", "measure", "seeds", "mean", "ci_low", "ci_high"], data),
+        Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval", "Notes"], shown).trimmed(),
+        Table(["env", "group", "measure", "seeds", "mean", "ci_low", "ci_high", "notes"], data),
     )
     return Section("measures", "Other measures", about, *tables) if shown else None
-
-
-def across_envs(groups: Sequence[Group], ranges: Mapping[str, tuple[float, float]]) -> Section | None:
-    """`ranges` holds the returns that score 0 and 1 on each env."""
-    if len(ranges) < 2:
-        return None
-    shown, data, lacking = [], [], []
-    for method in split(groups, lambda group: group.label):
-        scores = [_normalized(group.returns, *ranges[group.env]) for group in method if len(group.returns)]
-        if len(scores) < len(ranges):
-            lacking.append(method[0].label)
-            continue
-        estimate, runs = intervals.interquartile_mean(scores, np.random.default_rng(0)), sum(map(len, scores))
-        shown.append([method[0].label, len(scores), runs, *_with_interval(_rounded(*estimate))])
-        data.append([method[0].label, len(scores), runs, *_numbers(*estimate)])
-    if not shown:
-        return Section("aggregate", "Across envs", "No group has a finished run on every env.", None)
-    scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items())
-    about = (
-        "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
-        f"On each env, 0 and 1 are the lowest and highest evaluation in this report ({scales})."
-    )
-    about += f" Left out, for lack of a finished run on some env: {'; '.join(lacking)}." * bool(lacking)
-    return Section(
-        "aggregate",
-        "Across envs",
-        about,
-        Table(["Group", "Envs", "Runs", "IQM", "95% interval"], shown),
-        Table(["group", "envs", "runs", "iqm", "ci_low", "ci_high"], data),
-    )
 
 
 def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Section:
@@ -131,6 +137,8 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
         code = [(file, versions[file][digest], len(versions[file])) for file, digest in run.standing.code.items()]
         notes = [f"Ran version {number} of {count} of {file}." for file, number, count in code if count > 1]
         notes += [f"Not exact since {cause}." for cause in run.standing.summary.get("inexact_because", ())]
+        if run.cut_at:
+            notes.append(f"Episodes were cut at eval.max_steps in {len(run.cut_at)} of its evaluations.")
         if cause := run.standing.summary.get("ended_because"):
             notes.append(f"Ended at step {run.standing.summary['steps']:,}: {cause}.")
         if run.standing.summary["eval_return"] is None:
@@ -145,24 +153,3 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
 
 def _name(run: Run, root: Path) -> str:
     return str(run.standing.directory.path.relative_to(root))
-
-
-def _normalized(returns: np.ndarray, low: float, high: float) -> np.ndarray:
-    return (returns - low) / (high - low) if high > low else np.ones_like(returns)
-
-
-def _numbers(*values: float) -> list[float | None]:
-    return [None if math.isnan(value) else float(value) for value in values]
-
-
-def _rounded(*values: float) -> list[str | None]:
-    """To the same number of decimals: four digits of the largest, and at most three."""
-    largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
-    decimals = max(3 - math.floor(math.log10(largest)), 0) if largest >= 1 else 3
-    form = f"z.{decimals}f" if largest >= 0.01 or not largest else ".3g"
-    return [None if math.isnan(value) else format(value, form) for value in values]
-
-
-def _with_interval(rounded: Sequence[str | None]) -> list[str | None]:
-    value, low, high = rounded
-    return [value, low and f"{low} to {high}"]

@@ -12,6 +12,9 @@ log = logging.getLogger(__name__)
 
 
 def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]:
+    if summary["status"] == "paused":
+        log.info(f"Paused at step {summary['steps']:,}.")
+        return summary
     settings = directory.config()["eval"]
     if summary["eval_return"] is not None:
         spread = f"standard deviation {summary['eval_return_std']:.2f}"
@@ -29,6 +32,10 @@ def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]
         f"  Return   {result}",
         *[f"  Also     {measures}"] * bool(measures),
         *(f"  Ended    early: {cause}" for cause in filter(None, [summary.get("ended_because")])),
+        *(
+            f"  Cut      {n} of these episodes, at eval.max_steps"
+            for n in filter(None, [summary.get("eval_unfinished")])
+        ),
         *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
         f"  Results  {directory.path}",
     ]

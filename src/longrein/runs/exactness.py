@@ -13,6 +13,7 @@ import torch
 from longrein.assembly import schema
 from longrein.assembly.components import evaluation_envs
 from longrein.compiler import kernels
+from longrein.compiler.processor import processor
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
 from longrein.store import user_code
@@ -30,6 +31,7 @@ def name_of(device: torch.device) -> str:
 def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     found = {"device": name_of(context.device), "threads": config["threads"], "compile": context.compile}
     found["kernels"] = "public" if kernels.best(context.device) is kernels.PUBLIC else "fused"
+    found |= {"processor": processor()} if context.device.type == "cpu" else {}
     found["python"] = platform.python_version()
     for module, package in _PACKAGES.items():
         if module in sys.modules:

@@ -94,6 +94,7 @@ class Scoreboard(Stateful):
             "updates": experiment.agent.updates,
             "eval_return": self.evaluation.get("return"),
             "eval_return_std": self.evaluation.get("return_std"),
+            **({"eval_unfinished": int(cut)} if (cut := self.evaluation.get("unfinished")) else {}),
             "best_eval_return": self.best and self.best["eval_return"],
             "train_return": self.train_return,
             **self.measures(),
@@ -112,6 +113,11 @@ class Scoreboard(Stateful):
         }
         found = {f"train_{name}": value for name, value in self.train_measures.items()}
         return found | {f"eval_{name.replace('/', '_')}": value for name, value in evaluated.items()}
+
+    def first_row(self, each_step: Callable[[], None]) -> dict[str, Any]:
+        """Of the untrained policy, which is never the best one and ends no run."""
+        scores = {f"eval/{name}": value for name, value in self._play(each_step).items()}
+        return {"step": 0, "updates": 0, **scores, "time/seconds": 0.0}
 
     def final_row(self, row: dict[str, Any], each_step: Callable[[], None]) -> dict[str, Any]:
         """The last row, if the run came to end at its step only after it was made."""
@@ -136,10 +142,8 @@ class Scoreboard(Stateful):
             return clock.step > self.row_step
         return every > 0 and clock.step // every > self.row_step // every
 
-    def _evaluate(self, each_step: Callable[[], None]) -> None:
+    def _play(self, each_step: Callable[[], None]) -> dict[str, float]:
         experiment, settings = self._experiment, self._config["eval"]
-        if self._envs[""].exclusive and self.is_over():
-            experiment.source.release()
         agent, metrics = experiment.agent, dict[str, float]()
         evaluation = Evaluation(agent.context, agent.policy, experiment.hooks, settings, each_step)
         for prefix, recipe in self._envs.items():
@@ -147,7 +151,13 @@ class Scoreboard(Stateful):
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
                 log.warning(scores.warning(settings["max_steps"]))
             metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
-        self.evaluation = metrics
+        return metrics
+
+    def _evaluate(self, each_step: Callable[[], None]) -> None:
+        agent, settings = self._experiment.agent, self._config["eval"]
+        if self._envs[""].exclusive and self.is_over():
+            self._experiment.source.release()
+        self.evaluation = self._play(each_step)
         if settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]:
             agent.context.outbox.ending = f"the evaluation reached eval.stop_at={settings['stop_at']:g}"
         if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:

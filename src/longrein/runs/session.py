@@ -35,8 +35,8 @@ _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 
 
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
-    """Train until the run is finished, and return its summary. Raises if it is interrupted or fails. With an `origin`
-    that has no `hydra`, the caller is a Hydra app, and the job is its own."""
+    """Train until the run is finished or has reached its pause, and return its summary. Raises if it is interrupted or
+    fails. With an `origin` that has no `hydra`, the caller is a Hydra app, and the job is its own."""
     if not directory.exists():
         resuming.rehearse(directory, config)
     with console.notices(), StopSignals() as stop, directory.locked():
@@ -48,6 +48,8 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
                 summary = directory.summary()
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['total_steps']:,}.")
                 return announce(directory, summary)
+            if directory.is_paused():
+                directory.pause_at(None)
         elif (directory.path / "launcher.json").exists():
             raise ConfigError(f"{directory.path} holds a sweep. Choose another directory for a single run.")
         else:
@@ -82,12 +84,13 @@ class _Session:
         self.inexact: list[str] = []
         self.resources, self._seconds_before = resources, 0.0
         self.loggers: list[GuardedLogger] = []
+        self._pause_step = directory.pause_step()
 
     @contextmanager
     def recording_the_end(self) -> Iterator[None]:
         try:
             yield
-            self.summary["status"] = "finished"
+            self.summary["status"] = "finished" if self.scoreboard.is_over() else "paused"
             self.directory.write_summary(self.summary)
         except BaseException as error:
             # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
@@ -156,7 +159,11 @@ class _Session:
         if takes_stretches(self.experiment):
             self.experiment.source.may_go_on = self._is_quiet
         try:
+            if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
+                self._publish(self.scoreboard.first_row(self.stop.raise_if_received))
             loop.train(self.experiment, self._running)
+            if not self.scoreboard.is_over():
+                return self._checkpoint()
             self._evaluate_last_row()
         except Interrupted as interruption:
             self._deliver_media()
@@ -188,7 +195,7 @@ class _Session:
         if self.scoreboard.row_due():
             self._log_row()
         self._deliver_media()
-        if self.scoreboard.is_over():
+        if self.scoreboard.is_over() or self.clock.step >= self._pause_step:
             return False
         self.stop.raise_if_received()
         now = time.monotonic()
@@ -222,10 +229,12 @@ class _Session:
 
     def _log_row(self) -> None:
         best = self.scoreboard.best
-        row = self.scoreboard.row(self._seconds, self.stop.raise_if_received)
-        self.directory.append_row(row)
+        self._publish(self.scoreboard.row(self._seconds, self.stop.raise_if_received))
         if self.scoreboard.best is not best:
             self._save_best()
+
+    def _publish(self, row: dict[str, Any]) -> None:
+        self.directory.append_row(row)
         for logger in self.loggers:
             logger.log(row)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longrein.status import survey
-from longrein.tables import Table
+from longrein.tables import Table, brief
 
 
 def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
@@ -17,7 +17,8 @@ def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
         progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
         values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
         shown = [None if value is None else f"{value:.5g}" for value in values]
-        rows.append([name, overrides or None, standing.state, standing.device, progress, *shown, standing.error or ""])
+        note = standing.error or "; ".join(standing.reservations)
+        rows.append([name, brief(overrides) or None, standing.state, standing.device, progress, *shown, note])
     header = [
         "Run",
         "Overrides",
@@ -27,7 +28,7 @@ def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
         "Return",
         "Eval",
         *measures,
-        "Error" * any(row[-1] for row in rows),
+        "Error" if any(each.error for each in standings) else "Note" * any(row[-1] for row in rows),
     ]
     return f"{Table(header, rows).plain()}\n{tally(standings)}"
 

@@ -11,6 +11,8 @@ from longrein.status import slurm_queue
 from longrein.store import locks
 from longrein.store.directory import RunDirectory
 
+CUT = "evaluations cut at eval.max_steps"
+
 
 class Launch(NamedTuple):
     kind: str  # slurm, local, or empty
@@ -20,8 +22,8 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Standing:
-    """`state` is finished, running, queued, interrupted, failed, died, not started or unreadable. It is
-    unknown while SLURM does not answer."""
+    """`state` is finished, running, queued, paused, interrupted, failed, died, not started or unreadable. It
+    is unknown while SLURM does not answer."""
 
     directory: RunDirectory
     state: str
@@ -34,6 +36,13 @@ class Standing:
     @property
     def in_hand(self) -> bool:
         return self.state in ("running", "queued", "unknown")
+
+    @property
+    def reservations(self) -> list[str]:
+        """What must be said wherever its result is."""
+        return [CUT] * bool(self.summary.get("eval_unfinished")) + ["not bit-exact"] * (
+            self.summary.get("exact") is False
+        )
 
 
 def find(root: Path) -> list[RunDirectory]:
@@ -91,7 +100,7 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
     launched = locks.is_held(directory.path / job) if kind == "local" else entry and entry.active
     settled = status == "failed" and not (kind and _predates(directory.summary_file, directory.job_file))
     cause = None
-    if status == "finished":
+    if status == "finished" or (status == "paused" and not live):
         state = status
     elif live or (status == "running" and entry and entry.state == "RUNNING"):  # A lock may not show on another node.
         state = "running"

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import subprocess
 import sys
 import uuid
@@ -63,6 +64,7 @@ class RunDirectory:
         self.snapshot_folder, self.media_folder = self.path / "snapshots", self.path / "media"
         self.job_file = self.path / ".job"  # names the launch that is to work on this run
         self.cancel_file = self.path / ".cancel"  # asks whoever has this run in hand to stop
+        self.pause_file = self.path / ".pause"  # holds the step at which a study wants to judge this run
         self._lock_file = self.path / ".lock"
 
     @classmethod
@@ -142,6 +144,21 @@ class RunDirectory:
     def is_finished(self) -> bool:
         return self.summary().get("status") == "finished"
 
+    def is_paused(self) -> bool:
+        return self.summary().get("status") == "paused"
+
+    def pause_step(self) -> float:
+        return int(self.pause_file.read_bytes()) if self.pause_file.exists() else math.inf
+
+    def pause_at(self, step: int | None) -> None:
+        """Let it go on until that step, or to its end."""
+        if step is None:
+            self.pause_file.unlink(missing_ok=True)
+        else:
+            files.write_text(self.pause_file, str(step))
+        if self.is_paused():
+            self.mark("interrupted")
+
     def has_reached(self, steps: int) -> bool:
         """Whether it has finished, with at least so many steps or sooner of its own accord."""
         summary = self.summary()
@@ -161,6 +178,15 @@ class RunDirectory:
             return [json.loads(line) for line in lines if containing.encode() in line]
         except ValueError as error:
             raise LongreinError(f"{self.metrics_file} holds a line that is not JSON: {error}") from error
+
+    def value_at(self, metric: str, step: float = math.inf) -> float | None:
+        """Its latest value up to the first row that has reached `step`."""
+        value = None
+        for row in self.rows():
+            value = row.get(metric, value)
+            if row["step"] >= step:
+                break
+        return value
 
     def append_row(self, row: dict[str, Any]) -> None:
         with files.writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:

@@ -35,7 +35,7 @@ ADDED_OPTIONS: dict[str, Data] = {
         "groups": {"network": "mlp"},
         "init": None,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
-        "eval": {"epsilon": 0.0, "stochastic": False, "stop_at": None, "envs": {}},
+        "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}},
         "checkpoint": {"snapshot_every": 0},
     },
     **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DecisionTransformer", "Reinforce")},

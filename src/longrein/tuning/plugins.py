@@ -1,6 +1,5 @@
-"""Sweepers that choose each batch of runs from the results so far, such as Hydra's Optuna sweeper."""
+"""Other people's sweeper plugins, which choose each batch of runs from the results so far."""
 
-import logging
 import signal
 from collections.abc import Sequence
 from typing import Any
@@ -72,7 +71,6 @@ def tune(composer: Composer, master: DictConfig, dry_run: bool) -> None:
             hydra_context=HydraContext(planner.composer.loader, Callbacks()), task_function=id, config=master
         )
     getattr(sweeper, "sweeper", sweeper).launcher = batches
-    logging.getLogger("optuna").setLevel(logging.WARNING)
     try:
         sweeper.sweep(searched)
     except _Previewed:

@@ -1,0 +1,113 @@
+"""Methods compared across envs, by their normalised final returns (Agarwal et al., 2021)."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from longrein.report import drawing, intervals
+from longrein.report.grouping import RETURN, Group, reservations, split
+from longrein.report.results import Section
+from longrein.report.rounding import numbers, with_interval
+from longrein.tables import Table
+
+Ranges = Mapping[str, tuple[float, float]]  # the returns that score 0 and 1 on each env
+_MOST_PAIRED, _THRESHOLDS = 8, 201
+
+
+@dataclass(frozen=True)
+class Method:
+    """The groups of one label, which has finished on every env."""
+
+    label: str
+    groups: list[Group]
+    scores: list[np.ndarray]  # env by env
+
+
+def observed_ranges(groups: Sequence[Group]) -> Ranges:
+    seen: dict[str, list[float]] = {}
+    for group in groups:
+        for run, final in zip(group.counted, group.returns, strict=True):
+            seen.setdefault(group.env, []).extend([final, *run.series(RETURN)[1]])
+    return {env: (min(values), max(values)) for env, values in seen.items()}
+
+
+def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
+    methods = []
+    for alike in split([group for group in groups if group.counted], lambda group: group.label):
+        if len(by_env := {group.env: group for group in alike}) == len(ranges):
+            scores = [_normalized(by_env[env].returns, *ends) for env, ends in ranges.items()]
+            methods.append(Method(alike[0].label, alike, scores))
+    return methods
+
+
+def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
+    """`source` says where the ranges come from."""
+    if not methods:
+        return Section("aggregate", "Across envs", "No group has a finished run on every env.", None)
+    shown, data = [], []
+    for method in methods:
+        estimate = intervals.interquartile_mean(method.scores, np.random.default_rng(0))
+        lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], reservations(method.groups)
+        shown.append([*lead, *with_interval(estimate), notes])
+        data.append([*lead, *numbers(*estimate), notes])
+    scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items())
+    about = "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
+    about += f"On each env, 0 and 1 are {source} ({scales})."
+    if lacking := dict.fromkeys(
+        each.label for each in groups if each.label not in {method.label for method in methods}
+    ):
+        about += f" Left out, for lack of a finished run on some env: {'; '.join(lacking)}."
+    return Section(
+        "aggregate",
+        "Across envs",
+        about,
+        Table(["Group", "Envs", "Runs", "IQM", "95% interval", "Notes"], shown).trimmed(),
+        Table(["group", "envs", "runs", "iqm", "ci_low", "ci_high", "notes"], data),
+    )
+
+
+def improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
+    """Of each method over the baseline. Without one, of every pair, if there are few."""
+    pairs = [(each, base) for base in methods if base.label == baseline for each in methods if each is not base]
+    if baseline is None and len(methods) <= _MOST_PAIRED:
+        pairs = list(itertools.combinations(methods, 2))
+    shown, data = [], []
+    for first, second in pairs:
+        estimate, notes = intervals.improvement(first.scores, second.scores), reservations(first.groups + second.groups)
+        shown.append([first.label, second.label, *with_interval(estimate), notes])
+        data.append([first.label, second.label, *numbers(*estimate), notes])
+    about = "The chance that one run of a group ends above one run of the other, on an env picked at random."
+    tables = (
+        Table(["Group", "Over", "Probability", "95% interval", "Notes"], shown).trimmed(),
+        Table(["group", "over", "probability", "ci_low", "ci_high", "notes"], data),
+    )
+    return Section("improvement", "Probability of improvement", about, *tables) if pairs else None
+
+
+def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, dict[str, bytes]]:
+    every = np.concatenate([env for method in methods for env in method.scores])
+    low, high = min(every.min(), 0), max(every.max(), 1)
+    thresholds = np.linspace(low - 0.02 * (high - low), high + 0.02 * (high - low), _THRESHOLDS)
+    data, lines = [], {}
+    with drawing.panels(look.size, 1) as (figure, (axes,)):
+        for method in methods:
+            shares = np.array([intervals.share_above(method.scores, each) for each in thresholds])
+            data += [[method.label, *numbers(each, *share)] for each, share in zip(thresholds, shares, strict=True)]
+            pen, name = look.pen(method.label), method.label + drawing.MARK * bool(reservations(method.groups))
+            (lines[name],) = axes.step(thresholds, shares[:, 0], where="post", **pen)
+            axes.fill_between(thresholds, shares[:, 1], shares[:, 2], step="post", color=pen["color"], **drawing.SHADE)
+        axes.set(xlabel="Normalised return", ylabel="Share of runs above", ylim=(-0.02, 1.02))
+        axes.margins(x=0)
+        drawing.legend(
+            figure, lines, drawing.footnote(["Shaded: 95% interval"], [g for m in methods for g in m.groups])
+        )
+        files = drawing.rendered(figure, "profiles")
+    about = "The share of a group's runs that end above each normalised return, with Wilson's interval."
+    table = Table(["group", "score", "share", "ci_low", "ci_high"], data)
+    return Section("profiles", "Performance profiles", about, None, table, "profiles"), files
+
+
+def _normalized(returns: np.ndarray, low: float, high: float) -> np.ndarray:
+    return (returns - low) / (high - low) if high > low else np.ones_like(returns)

@@ -1,0 +1,67 @@
+"""What the user says of the groups: their names and order, the baseline, and each env's reference scores."""
+
+import csv
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from longrein.errors import ConfigError
+from longrein.report.grouping import Group, split
+
+
+def arrange(
+    groups: Sequence[Group], labels: Sequence[Sequence[str]], baseline: str | None
+) -> tuple[list[Group], list[Group]]:
+    """The groups under their new names, and those of the baseline, which may be given by either name."""
+    if baseline is None or baseline in [name for _, name in labels]:
+        named = _relabel(groups, labels)
+        return named, [group for group in named if group.label == baseline]
+    chosen = _select(groups, baseline)
+    return _relabel(groups, labels), chosen
+
+
+def _select(groups: Sequence[Group], wanted: str) -> list[Group]:
+    """At most one group on each env: those with this label, or else those with all these `key=value`."""
+
+    def fits(group: Group) -> bool:
+        has = {*group.label.split(), *(f"{key}={value}" for key, value in group.settings.items())}
+        return set(wanted.split()) <= has
+
+    found = [group for group in groups if group.label == wanted] or list(filter(fits, groups))
+    labels = "; ".join(dict.fromkeys(group.label for group in found or groups))
+    if not found:
+        raise ConfigError(f"No group is '{wanted}'. The groups: {labels}")
+    if len({group.env for group in found}) < len(found):
+        raise ConfigError(f"'{wanted}' fits several groups on one env. Name one of: {labels}")
+    return found
+
+
+def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[Group]:
+    """On each env, the groups that are named come first, in that order."""
+    named = [(group, name) for wanted, name in labels for group in _select(groups, wanted)]
+    places = {id(group): place for place, (group, _) in enumerate(named)}
+    for group, name in named:
+        group.label = name
+    if len(places) < len(named) or len({(group.env, group.label) for group in groups}) < len(groups):
+        raise ConfigError("--label names a group twice, or gives two groups on one env the same name.")
+    by_env = split(groups, lambda group: group.env)
+    return [group for on_env in by_env for group in sorted(on_env, key=lambda each: places.get(id(each), math.inf))]
+
+
+def references(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, float]]:
+    """The returns that score 0 and 1 on each env, from a CSV file. An env's id stands for all its variants."""
+    try:
+        rows = list(
+            csv.DictReader(path.expanduser().read_text(encoding="utf-8-sig").splitlines(), skipinitialspace=True)
+        )
+        given = {row["env"].strip(): (float(row["low"]), float(row["high"])) for row in rows}
+    except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
+        raise ConfigError(f"{path} should be a CSV file in UTF-8 with the columns env,low,high: {error!r}") from error
+    if len(given) < len(rows) or not all(-math.inf < low < high < math.inf for low, high in given.values()):
+        raise ConfigError(f"{path} should have each env once, with its low below its high.")
+    names = {
+        group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted
+    }
+    if lacking := [env for env, name in names.items() if name not in given]:
+        raise ConfigError(f"{path} has no row for {'; '.join(lacking)}.")
+    return {env: given[name] for env, name in names.items()}

@@ -1,0 +1,101 @@
+"""What all of a report's figures share."""
+
+import io
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from longrein.report.grouping import Group, reservations
+from longrein.tables import printable
+
+MARK = " \N{DAGGER}"  # after the name of a group with reservations
+SHADE: dict[str, Any] = {"alpha": 0.14, "linewidth": 0}
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The dashes say the same in grey.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.2, 1.2)))
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "pdf.fonttype": 42,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": "medium",
+    "grid.color": "0.93",
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "legend.title_fontsize": "small",
+    "legend.handlelength": 2.8,
+    "legend.labelspacing": 0.3,
+}
+
+
+class _Size(NamedTuple):
+    inches: float | None  # the whole figure's width, where that is fixed
+    columns: int
+    points: float
+
+
+_SIZES = {"screen": _Size(None, 3, 10), "page": _Size(6.75, 3, 8), "column": _Size(3.25, 1, 8)}
+
+
+@dataclass(frozen=True)
+class Look:
+    """A label has the same colour and dashes in every figure."""
+
+    size: str
+    labels: Sequence[str]
+
+    def pen(self, label: str) -> dict[str, Any]:
+        number = self.labels.index(label)
+        return {"color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
+
+
+@contextmanager
+def panels(size: str, count: int, legend_lines: int = 0) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Each has room for so many lines of a legend of its own."""
+    inches, most, points = _SIZES[size]
+    columns = min(2 if count == 4 or (inches and legend_lines) else count, most, count)
+    rows, width = math.ceil(count / columns), (inches or 4.6 * columns) / columns
+    with matplotlib.rc_context(_STYLE | {"font.size": points, "lines.linewidth": points / 6}):
+        height = min(max(0.62 * width, 1.7), 2.9) + legend_lines * points / 60
+        figure = Figure((width * columns, height * rows), dpi=300 if inches else 150, layout="constrained")
+        yield figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def wrapped(text: str, inches: float, **options: Any) -> str:
+    """To fit that width in small type."""
+    letters = int(inches * 150 / matplotlib.rcParams["font.size"])
+    return textwrap.fill(printable(text), letters, break_on_hyphens=False, **options)
+
+
+def footnote(notes: Sequence[str], groups: Sequence[Group]) -> str:
+    doubts = reservations(groups)
+    return " ".join(f"{note}." for note in [*notes, *[f"{MARK.strip()} {doubts}"] * bool(doubts)])
+
+
+def legend(figure: Figure, lines: Mapping[str, Any], note: str) -> None:
+    """Under all panels, for which the figure grows."""
+    width, points = figure.get_figwidth(), matplotlib.rcParams["font.size"]
+    names = [wrapped(name, width - 0.6) for name in lines]
+    longest = max((len(line) for name in names for line in name.splitlines()), default=1)
+    columns = max(min(int(width / (longest * points / 150 + 0.07 * points)), len(names)), 1)
+    title = wrapped(note, width - 0.2)
+    drawn = figure.legend(lines.values(), names, loc="outside lower center", ncols=columns, title=title or None)
+    drawn.get_title().set_color("0.35")
+    figure.set_figheight(figure.get_figheight() + drawn.get_window_extent().height / figure.dpi)
+
+
+def rendered(figure: Figure, name: str) -> dict[str, bytes]:
+    files = {kind: io.BytesIO() for kind in ("png", "pdf")}
+    for kind, file in files.items():
+        figure.savefig(file, format=kind, metadata={"Software": None} if kind == "png" else {"CreationDate": None})
+    return {f"{name}.{kind}": file.getvalue() for kind, file in files.items()}

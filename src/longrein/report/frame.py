@@ -1,0 +1,30 @@
+"""Runs as a pandas frame."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from longrein.errors import ConfigError, LongreinError
+from longrein.report import grouping
+from longrein.status import survey
+
+
+def of(directories: Sequence[str | Path]) -> pd.DataFrame:
+    if not directories:
+        raise ConfigError("Name at least one directory of runs.")
+    found = {run.path: run for root in directories for run in survey.find(Path(root))}
+    runs = grouping.load(survey.survey(list(found.values())))
+    for run in (run for run in runs if not run.settings):
+        raise LongreinError(f"{run.standing.directory.path} cannot be read. {run.standing.error}")
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    varying = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+    root, rows = os.path.commonpath([path.parent for path in found]), []
+    for run in runs:
+        standing = run.standing
+        own = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}
+        for key in varying:  # A list becomes text, so that its column can be grouped by.
+            own[key] = run.settings[key] if isinstance(run.values.get(key), list) else run.values.get(key)
+        rows += [own | row for row in standing.directory.rows()]
+    return pd.DataFrame(rows, columns=None if rows else ["run", "state", "seed", *varying, "step"])

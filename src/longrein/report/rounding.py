@@ -1,0 +1,28 @@
+"""Estimates, for readers and for programs."""
+
+import math
+
+from longrein.report.intervals import Estimate
+
+
+def numbers(*values: float) -> list[float | None]:
+    return [None if math.isnan(value) else float(value) for value in values]
+
+
+def rounded(*values: float) -> list[str | None]:
+    """To the same number of decimals: four digits of the largest, and at most three."""
+    largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
+    decimals = max(3 - math.floor(math.log10(largest)), 0) if largest >= 1 else 3
+    form = f"z.{decimals}f" if largest >= 0.01 or not largest else ".3g"
+    return [None if math.isnan(value) else format(value, form) for value in values]
+
+
+def with_interval(estimate: Estimate, *others: float) -> list[str | None]:
+    """Its value, its interval, and the others rounded alike."""
+    value, low, high, *rest = rounded(*estimate, *others)
+    return [value, low and f"{low} to {high}", *rest]
+
+
+def in_words(estimate: Estimate) -> str:
+    value, interval = with_interval(estimate)
+    return f"{value} (95% interval {interval})" if interval else f"{value}"

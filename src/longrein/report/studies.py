@@ -1,0 +1,88 @@
+"""A study's trials: as a table, and their value against each searched key."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from longrein.report import drawing
+from longrein.report.results import Section
+from longrein.report.rounding import rounded
+from longrein.store import study_record
+from longrein.store.differences import text
+from longrein.store.directory import RunDirectory
+from longrein.store.study_record import StudyRecord
+from longrein.tables import Table, brief
+
+
+def find(roots: Sequence[Path], runs: Sequence[RunDirectory]) -> dict[Path, StudyRecord]:
+    """Those at or under the roots."""
+    tops = {root.expanduser().resolve() for root in roots}
+    folders = dict.fromkeys(folder for run in runs for folder in run.path.parents)
+    inside = [folder for folder in folders if tops & {folder, *folder.parents}]
+    return {folder: StudyRecord.read(folder) for folder in inside if (folder / study_record.NAME).exists()}
+
+
+def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
+    """Once the winner has run on fresh seeds, the runs that chose it, or tested an earlier one, only flatter."""
+    tested = {root / name for names in record.tests.values() for name in names}
+    if not any(RunDirectory(path).is_finished() for path in tested):
+        return set()
+    earlier = {path.parent for path in (root / "test").rglob("run.json")} - tested
+    return earlier | {root / name for trial in record.trials for name in trial.runs}
+
+
+def describe(name: str, root: Path, record: StudyRecord, size: str) -> tuple[Section, dict[str, bytes]]:
+    keys, rungs = list(dict.fromkeys(key for trial in record.trials for key in trial.params)), record.halving["rungs"]
+    stages = [*(f"at step {rung:,}" for rung in rungs), "at the end"]
+    places = [trial.number for rung in reversed(range(len(stages))) for trial in record.ranked(rung)]
+    order = dict.fromkeys([*places, *range(len(record.trials))])
+    shown, data = [], []
+    for trial in (record.trials[number] for number in order):
+        params, missing = [trial.params.get(key) for key in keys], [None] * (len(stages) - len(trial.values))
+        cells = [brief(text(value)) for value in params]
+        shown.append([trial.number, trial.state, *cells, *rounded(*trial.values), *missing, trial.error or ""])
+        data.append([trial.number, trial.state, *params, *trial.values, *missing, trial.error])
+    about = f"{record.metric} in {root.name}, best first, as a mean over the seeds {text(record.seeds)}. These values "
+    about += "chose the winner, so the best of them are partly luck: quote those of the fresh seeds."
+    table = Table(["Trial", "State", *keys, *(stage.capitalize() for stage in stages), "Error"], shown).trimmed()
+    columns = ["trial", "state", *keys, *(f"step_{rung}" for rung in rungs), "final", "error"]
+    files = _figure(name, record, keys, stages, size) if record.ranked(0) and keys else {}
+    return Section(name, "Trials", about, table, Table(columns, data), name if files else None), files
+
+
+def _figure(name: str, record: StudyRecord, keys: Sequence[str], stages: Sequence[str], size: str) -> dict[str, bytes]:
+    lines: dict[str, Any] = {}
+    with drawing.panels(size, len(keys)) as (figure, grid):
+        for axes, key in zip(grid, keys, strict=True):
+            places = _places(axes, record, key)
+            for rung, stage in enumerate(stages):
+                points = [
+                    (places[each.number], each.values[rung]) for each in record.ranked(rung) if each.number in places
+                ]
+                colour = drawing.COLOURS[(len(stages) - 1 - rung) % len(drawing.COLOURS)]
+                if points:
+                    style: Any = {"marker": "o^sDv"[(len(stages) - 1 - rung) % 5], "color": colour, "alpha": 0.8}
+                    (lines[stage],) = axes.plot(*zip(*points, strict=True), linestyle="", markersize=4, **style)
+            if (winner := record.winner) and winner.number in places:
+                ring: Any = {"markersize": 10, "markerfacecolor": "none", "markeredgecolor": "black"}
+                (lines["winner"],) = axes.plot(places[winner.number], winner.values[-1], "o", **ring)
+            axes.set(xlabel=drawing.wrapped(key, 2), ylabel=drawing.wrapped(record.metric, 1.7))
+        failed = sum(trial.state == "failed" for trial in record.trials)
+        drawing.legend(figure, lines, f"{failed} of {len(record.trials)} trials failed." * bool(failed))
+        return drawing.rendered(figure, name)
+
+
+def _places(axes: Axes, record: StudyRecord, key: str) -> dict[int, float]:
+    """Where on the x axis each trial lies. Choices are evenly spaced."""
+    values = {trial.number: trial.params[key] for trial in record.trials if key in trial.params}
+    is_numeric = all(type(value) in (int, float) for value in values.values())
+    span = record.space.get(key, "interval")
+    if is_numeric and ("interval" in span or "range" in span):
+        axes.set_xscale("log" if "log" in span else "linear")
+        return values
+    choices = sorted(set(values.values()), key=None if is_numeric else text)
+    axes.set_xticks(range(len(choices)), [drawing.wrapped(text(choice), 0.9) for choice in choices])
+    axes.set_xlim(-0.5, len(choices) - 0.5)
+    return {number: choices.index(value) for number, value in values.items()}

@@ -1,0 +1,106 @@
+"""Optuna, asked for each trial's values and told how it did."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import DictConfig
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import TrialState
+from sqlalchemy.exc import SQLAlchemyError
+
+from longrein.assembly import schema
+from longrein.config.overrides import require_few
+from longrein.errors import ConfigError
+from longrein.store.study_record import Trial
+from longrein.tuning.settings import Settings
+from longrein.tuning.space import Space
+
+_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_GONE = {"consider_prior": True, "restart_strategy": None}  # Optuna takes these, and ignores other values.
+
+
+class Proposer:
+    """Without a `root` it keeps nothing."""
+
+    def __init__(self, settings: Settings, space: Space, master: DictConfig, root: Path | None = None) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._space, self._master = space, master
+        self._options = {name: value for name, value in settings.sampler.items() if value is not None}
+        for name in (name for name, only in _GONE.items() if self._options.pop(name, only) != only):
+            raise ConfigError(f"Optuna no longer has hydra.sweeper.sampler.{name}. Leave it out.")
+        if "n_ehvi_candidates" in self._options:
+            self._options["n_ei_candidates"] = self._options.pop("n_ehvi_candidates")
+        self._grid, self.most_trials = None, settings.n_trials
+        if self._options["_target_"].endswith(".GridSampler"):
+            self._grid = {key: _points(key, each) for key, each in space.distributions.items()}
+            require_few(size := math.prod(map(len, self._grid.values())))
+            self.most_trials = min(self.most_trials, size)
+        try:
+            self._extend = settings.custom_search_space and schema.locate(settings.custom_search_space)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ConfigError(f"hydra.sweeper.custom_search_space cannot be imported: {error}") from error
+        self._storage = _storage(settings, root)
+        name = settings.study_name or (str(root) if settings.storage else "study")
+        self._study = optuna.create_study(
+            storage=self._storage, study_name=name, direction=settings.direction, load_if_exists=True
+        )
+        self._id = self._storage.get_study_id_from_name(name)
+        if self._study.direction.name.lower() != settings.direction:
+            raise ConfigError(f"The stored study {name} has the other direction. Choose another study_name.")
+
+    def ask(self, number: int) -> Trial:
+        self._study.sampler = self._sampler(self._storage.get_n_trials(self._id))
+        asked = self._study.ask(self._space.distributions)
+        if self._extend:
+            self._extend(self._master, asked)
+        return Trial(number, asked.number, asked.params, self._space.overrides(asked.params))
+
+    def tell(self, trial: Trial) -> None:
+        """Of a trial that has ended. Telling it again does nothing."""
+        key = self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.ticket)
+        if trial.state in _STATES and not self._storage.get_trial(key).state.is_finished():
+            for rung, value in enumerate(trial.values):
+                self._storage.set_trial_intermediate_value(key, rung, value)
+            final = trial.values[-1] if trial.state == "finished" else None
+            with suppress(RuntimeError):  # A grid's last point tries to end an `optimize` that nobody has called.
+                self._study.tell(trial.ticket, final, _STATES[trial.state])
+
+    def _sampler(self, count: int) -> Any:
+        """Each trial has its own seed, or a study that is taken up again would draw its first trials once more."""
+        own = {"search_space": self._grid} if self._grid else {}
+        if "seed" in self._options and not self._grid:
+            own["seed"] = (self._options["seed"] * 1_000_003 + count) % 2**32
+        try:
+            return instantiate(self._options, _partial_=True, _convert_="all")(**own)
+        except (InstantiationException, TypeError, ValueError) as error:
+            raise ConfigError(f"hydra.sweeper.sampler cannot be built: {error}") from error
+
+
+def _storage(settings: Settings, root: Path | None) -> BaseStorage:
+    if not root:
+        return InMemoryStorage()
+    if not settings.storage:
+        journal = str(root / "optuna.log")
+        Path(f"{journal}.lock").unlink(missing_ok=True)  # of a submitter that was killed
+        return JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
+    try:
+        return RDBStorage(settings.storage)
+    except (SQLAlchemyError, ImportError, RuntimeError) as error:
+        raise ConfigError(f"hydra.sweeper.storage cannot be opened: {str(error).splitlines()[0]}") from error
+
+
+def _points(key: str, distribution: BaseDistribution) -> list[Any]:
+    if isinstance(distribution, CategoricalDistribution):
+        return list(distribution.choices)
+    low, high, step = (getattr(distribution, name) for name in ("low", "high", "step"))
+    if not step:
+        raise ConfigError(f"A grid cannot search an interval. Give {key} a choice(...) or a range(...).")
+    require_few(size := round((high - low) / step) + 1)
+    return [round(low + index * step, 12) for index in range(size)]

@@ -1,0 +1,136 @@
+"""The search itself: whenever there is room, the next trial starts or a paused one goes on."""
+
+import math
+import os
+import shlex
+from collections.abc import Sequence
+from statistics import fmean
+
+from longrein.errors import ConfigError, LongreinError
+from longrein.launch import planning, sweep
+from longrein.launch.base import Job, Launcher
+from longrein.launch.planning import Planner
+from longrein.status.survey import Standing
+from longrein.store.directory import RunDirectory
+from longrein.store.study_record import State, StudyRecord, Trial
+from longrein.tables import brief, printable
+from longrein.tuning import halving
+from longrein.tuning.following import Follower
+from longrein.tuning.proposing import Proposer
+from longrein.tuning.settings import Settings
+from longrein.tuning.space import Space
+
+
+class Search:
+    """Every decision is written to the record before anything follows from it, so a kill at any moment loses none."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        space: Space,
+        settings: Settings,
+        record: StudyRecord,
+        proposer: Proposer,
+        launcher: Launcher,
+    ) -> None:
+        self._planner, self._space, self._settings, self._record = planner, space, settings, record
+        self._proposer, self._launcher, self._follower = proposer, launcher, Follower(launcher.remote)
+        self._jobs: dict[int, list[Job]] = {}
+        for trial in (trial for trial in record.trials if trial.runs):  # This refuses a config that has changed.
+            self._jobs[trial.number] = self._plan(trial)
+        if self._jobs:
+            sweep.freeze([job for jobs in self._jobs.values() for job in jobs], planner.composer.origin)
+        record.write(planner.root)
+
+    def run(self, sample: Sequence[Job]) -> None:
+        like = [*sample] * self._settings.n_jobs
+        self._at_once = min(self._settings.n_jobs, math.ceil(self._launcher.room(like) / len(sample)))
+        for trial in self._record.trials:
+            self._proposer.tell(trial)
+        for trial in self._running():
+            self._send(trial)
+        self._launcher.serve(self._planner.root, like, self._more)
+
+    def _more(self) -> list[Job] | None:
+        self._follower.look()
+        for trial in self._running():
+            if standings := self._follower.arrived(self._jobs[trial.number]):
+                self._judge(trial, standings)
+        while self._advance():
+            self._follower.look()
+        return self._follower.due() if self._running() else None
+
+    def _running(self) -> list[Trial]:
+        return [trial for trial in self._record.trials if trial.state == "running"]
+
+    def _advance(self) -> bool:
+        """Prune, promote or start one trial, if any can be."""
+        trials, has_room = self._record.trials, len(self._running()) < self._at_once
+        unborn = max(self._proposer.most_trials - len(trials), 0)
+        for trial, goes_on in halving.verdicts(self._record, unborn):
+            if not goes_on or has_room:
+                self._settle(trial, "running" if goes_on else "pruned")
+                return True
+        if unborn and has_room:
+            trials.append(trial := self._proposer.ask(len(trials)))
+            try:
+                self._jobs[trial.number] = self._plan(trial)
+            except ConfigError as refusal:
+                self._fail(trial, planning.cause_of(refusal))
+            else:
+                self._settle(trial, "running")
+        return bool(unborn and has_room)
+
+    def _plan(self, trial: Trial) -> list[Job]:
+        jobs = self._planner.jobs(self._space.runs(trial.overrides), trial.number * len(self._space.seeds))
+        trial.runs = [os.path.relpath(job.directory.path, self._planner.root) for job in jobs]
+        if any(set(trial.runs) & set(each.runs) for each in self._record.trials if each is not trial):
+            raise LongreinError("hydra.sweep.subdir gives two trials one directory. Put ${hydra.job.num} into it.")
+        return jobs
+
+    def _send(self, trial: Trial) -> None:
+        sweep.freeze(self._jobs[trial.number], self._planner.composer.origin)
+        self._follower.send(self._jobs[trial.number], self._goal(trial))
+
+    def _goal(self, trial: Trial) -> int | None:
+        return [*self._record.halving["rungs"], None][len(trial.values)]
+
+    def _judge(self, trial: Trial, standings: Sequence[Standing]) -> None:
+        for each in standings:
+            if each.state not in ("finished", "paused"):
+                return self._fail(trial, f"{each.directory.path}: {each.error}")
+        goal, metric = self._goal(trial), self._record.metric
+        values = [each.directory.value_at(metric, goal or math.inf) for each in standings]
+        if None in values:
+            return self._lacks_metric(trial, standings[values.index(None)].directory)
+        trial.values.append(fmean(value for value in values if value is not None))
+        self._settle(trial, "paused" if goal else "finished")
+        where = f" at step {goal:,}" if goal else ""
+        print(f"Trial {trial.number}: {trial.values[-1]:.5g}{where}  {brief(shlex.join(trial.overrides))}", flush=True)
+
+    def _lacks_metric(self, trial: Trial, run: RunDirectory) -> None:
+        cause = f"{run.path} has not logged {self._record.metric}."
+        if any(each.values for each in self._record.trials):
+            return self._fail(trial, cause)
+        known = ", ".join(sorted({key for row in run.rows() for key in row}))
+        raise ConfigError(f"{cause} Resume with hydra.sweeper.metric= one of: {known}.")
+
+    def _fail(self, trial: Trial, cause: str) -> None:
+        """The failure that ends the study is not recorded, so that a resume tries that trial again."""
+        failures = 1 + sum(each.state == "failed" for each in self._record.trials)
+        if failures > self._settings.max_failure_rate * self._proposer.most_trials:
+            again = shlex.join(["longrein", "resume", str(self._planner.root)])
+            raise LongreinError(
+                f"Trial {trial.number} failed: {cause}\nTo try it again: {again}\n"
+                "To go on without the trials that fail, add hydra.sweeper.max_failure_rate=1"
+            )
+        trial.error = cause
+        self._settle(trial, "failed")
+        print(f"Trial {trial.number} failed: {printable(cause)}", flush=True)
+
+    def _settle(self, trial: Trial, state: State) -> None:
+        trial.state = state
+        self._record.write(self._planner.root)
+        self._proposer.tell(trial)
+        if state == "running":
+            self._send(trial)

@@ -1,0 +1,86 @@
+"""A study's overrides, sorted into those that are fixed, its seeds, and the ranges that it searches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from longrein.config.compose import plain
+from longrein.config.overrides import count, key_of, require_few, written
+from longrein.errors import ConfigError
+from longrein.launch.planning import Planner
+from longrein.store.differences import text
+from longrein.tuning.settings import Settings
+
+
+class Space:
+    def __init__(self, planner: Planner, settings: Settings) -> None:
+        if planner.master.get("cases"):
+            raise ConfigError("A study tunes one experiment, so it takes no cases. Start a study for each.")
+        given = {key: _as_a_range(key, spec) for key, spec in (settings.search_space or {}).items()}
+        parsed = planner.parsed(defaults=given)
+        own = [item.key_or_group for item in parsed if _is_searched(item)]
+        unguided = not own and not settings.custom_search_space
+        if "agent" not in own and (unguided if settings.default_space is None else settings.default_space):
+            default = plain(planner.master.get("preset", {}).get("search")) or {}
+            parsed = planner.parsed(defaults={k: v for k, v in default.items() if k.split(".")[0] not in own} | given)
+        searched = list(filter(_is_searched, parsed))
+        if not searched and not settings.custom_search_space:
+            raise ConfigError("There is nothing to tune. Give a range, as in 'agent.lr=tag(log,interval(1e-4,1e-2))'.")
+        self.typed = {item.get_key_element(): str(item.input_line).partition("=")[2] for item in searched}
+        self.distributions = {item.get_key_element(): _distribution(item) for item in searched}
+        self.fixed = [str(item.input_line) for item in parsed if not _is_searched(item) and item.key_or_group != "seed"]
+        self.seeds = next((_seeds(item) for item in parsed if item.key_or_group == "seed"), [planner.master.seed])
+
+    def overrides(self, params: Mapping[str, Any]) -> list[str]:
+        """A fixed key stays so, whatever a custom space suggests."""
+        fixed = set(map(key_of, self.fixed))
+        return [f"{key}={text(value)}" for key, value in params.items() if key_of(key) not in fixed]
+
+    def runs(self, overrides: Sequence[str], seeds: Iterable[int] = ()) -> list[list[str]]:
+        """The command line of each seed of a trial."""
+        return [[*self.fixed, *overrides, f"seed={seed}"] for seed in seeds or self.seeds]
+
+
+def _is_searched(override: Override) -> bool:
+    return override.is_sweep_override() and override.key_or_group != "seed"
+
+
+def _seeds(override: Override) -> list[Any]:
+    if override.is_interval_sweep():
+        raise ConfigError("Each trial runs on all the seeds, so list them, as in seed=0,1,2.")
+    require_few(count(override))
+    return list(dict.fromkeys(override.sweep_iterator() if override.is_sweep_override() else [override.value()]))
+
+
+def _distribution(override: Override) -> BaseDistribution:
+    """As in Hydra's plugin, a range includes its end."""
+    sweep: Any = override.value()
+    try:
+        if isinstance(sweep, IntervalSweep):
+            kind: Any = (
+                IntDistribution if all(isinstance(end, int) for end in (sweep.start, sweep.end)) else FloatDistribution
+            )
+            return kind(sweep.start, sweep.end, log="log" in sweep.tags)
+        if isinstance(sweep, RangeSweep) and not sweep.shuffle:
+            whole = all(isinstance(number, int) for number in (sweep.start, sweep.stop, sweep.step))
+            kind = IntDistribution if whole else FloatDistribution
+            return kind(sweep.start, sweep.stop, step=sweep.step, log="log" in sweep.tags)
+        require_few(count(override))
+        choices: Any = list(override.sweep_iterator(Transformer.encode))
+        return CategoricalDistribution(choices)
+    except ValueError as error:
+        raise ConfigError(f"{override.input_line} cannot be searched: {error}") from error
+
+
+def _as_a_range(key: str, spec: Mapping[str, Any]) -> str:
+    """From an entry of `search_space` to Hydra's grammar."""
+    kind, low, high = spec.get("type"), spec.get("low"), spec.get("high")
+    if kind == "categorical" and spec.keys() == {"type", "choices"}:
+        return f"choice({','.join(map(written, spec['choices']))})"
+    if kind not in ("int", "float") or None in (low, high) or spec.keys() - {"type", "low", "high", "log", "step"}:
+        needs = "type: categorical and choices, or type: int or float, low, high, and perhaps log or step"
+        raise ConfigError(f"hydra.sweeper.search_space.{key} takes {needs}.")
+    span = f"{kind}(range({low},{high},{spec['step']}))" if spec.get("step") else f"{kind}(interval({low},{high}))"
+    return f"tag(log,{span})" if spec.get("log") else span

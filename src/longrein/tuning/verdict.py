@@ -1,0 +1,89 @@
+"""A study's end. The best of many trials is partly luck, so it runs again on fresh seeds, beside the untuned preset."""
+
+import logging
+import os
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+import yaml
+
+from longrein.errors import ConfigError, LongreinError
+from longrein.launch import planning, sweep
+from longrein.launch.base import Job, Launcher
+from longrein.launch.planning import Planner
+from longrein.report import intervals
+from longrein.report.rounding import in_words
+from longrein.status import survey
+from longrein.store import files
+from longrein.store.directory import RunDirectory
+from longrein.store.study_record import StudyRecord, Trial
+from longrein.tuning import preset
+from longrein.tuning.following import Follower
+from longrein.tuning.settings import Settings
+from longrein.tuning.space import Space
+
+log = logging.getLogger(__name__)
+
+
+def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRecord, launcher: Launcher) -> None:
+    root, winner = planner.root, record.winner
+    if not winner:
+        raise LongreinError(f"No trial has finished. `longrein status {shlex.quote(str(root))}` says why.")
+    best = {"name": "optuna", "best_params": winner.params, "best_value": winner.values[-1]}
+    files.write_text(root / "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))
+    command = preset.write(planner, space.runs(winner.overrides)[0])
+    seeds = range(max(space.seeds) + 1, max(space.seeds) + 1 + settings.test_seeds)
+    arms = _plan(planner, space, winner, seeds) if seeds else {}
+    record.tests = {name: [os.path.relpath(job.directory.path, root) for job in jobs] for name, jobs in arms.items()}
+    record.write(root)
+    tests = [job for jobs in arms.values() for job in jobs]
+    if tests:
+        print(f"Testing on the fresh seeds {seeds[0]} to {seeds[-1]}.", flush=True)
+        sweep.freeze(tests, planner.composer.origin)
+        follower = Follower(launcher.remote)
+        follower.send(tests)
+        launcher.serve(root, tests, follower.until_all_arrive)
+    searched = [RunDirectory(root / name) for trial in record.trials for name in trial.runs]
+    failed = sum(trial.state == "failed" for trial in record.trials)
+    lines = [
+        ("Best", f"{shlex.join(winner.overrides)} ({winner.values[-1]:.5g}, in {root / winner.runs[0]})"),
+        *(_compare(arms, record.metric) or [("", "The best of many trials is partly luck. Run it on new seeds.")]),
+        ("Budget", f"{len(record.trials)} trials{f' ({failed} failed)' * bool(failed)}: {_spent(searched)}"),
+        *[("", f"and for the test, {_spent([job.directory for job in tests])}")] * bool(tests),
+        ("Use", command),
+        ("Report", shlex.join(["longrein", "report", str(root)])),
+    ]
+    print("", *(f"  {name:<9}{line}" for name, line in lines), sep="\n")
+
+
+def _plan(planner: Planner, space: Space, winner: Trial, seeds: range) -> dict[str, list[Job]]:
+    arms = {"winner": planner.jobs(space.runs(winner.overrides, seeds), folder=f"test/trial_{winner.number}")}
+    try:
+        return arms | {"untuned": planner.jobs(space.runs([], seeds), folder="test/untuned")}
+    except ConfigError as error:
+        log.warning(f"There is no untuned run to compare with. {planning.cause_of(error)}")
+        return arms
+
+
+def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
+    lines, scores = [], []
+    for name, jobs in arms.items():
+        finished = [each for each in survey.survey([job.directory for job in jobs]) if each.state == "finished"]
+        values = [each.directory.value_at(metric) for each in finished]
+        scores.append(np.array([value for value in values if value is not None]))
+        count = len(scores[-1])
+        seeds = f"{count}{f' of {len(jobs)}' * (count < len(jobs))} fresh seed{'s' * (len(jobs) > 1)}"
+        notes = "".join(f"; {note}" for note in sorted({note for each in finished for note in each.reservations}))
+        lines.append(
+            (name.title(), f"{metric} {in_words(intervals.mean(scores[-1])) if count else '-'} on {seeds}{notes}")
+        )
+    if len(scores) == 2 and all(map(len, scores)):
+        lines.append(("Change", in_words(intervals.difference(*scores))))
+    return lines
+
+
+def _spent(runs: Sequence[RunDirectory]) -> str:
+    summaries = [run.summary() for run in runs]
+    steps, seconds = (sum(summary.get(key, 0) for summary in summaries) for key in ("steps", "train_seconds"))
+    return f"{len(runs)} runs, {steps:,} steps, {seconds / 60:,.1f} minutes of training"

@@ -1,0 +1,34 @@
+import pytest
+from helpers import outcome, probe, small, train
+
+from longrein.buffers import Replay, Rollout
+from longrein.runs import session
+
+NORMALISED = ["agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true"]
+BATCHED = ["env=cartpole", "tuned=null", "env.batched=true", "env.num_envs=5", "env.max_episode_steps=12"]
+CASES = {
+    "rollout": [*small("ppo"), *probe("Noise", observation="dict"), *NORMALISED],
+    "replay": [*small("dqn"), *probe("Noise"), "buffer.n_step=3", "buffer.train_every=9", *NORMALISED],
+    "batched": [*small("ppo", steps=400), *BATCHED, *NORMALISED, "log.every=60", "eval.every=200"],
+    "batched replay": [*small("dqn", steps=400), *BATCHED, "buffer.train_every=20", "log.every=60", "eval.every=200"],
+    "memory": [*small("ppo"), *probe("Noise"), "network.memory=gru", "network.memory_span=2"],
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_stretches_give_the_bits_of_single_steps(case, monkeypatch):
+    lengths = []
+    for cls in (Replay, Rollout):
+        monkeypatch.setattr(cls, "steps_to_go", _counted(cls.steps_to_go, lengths))
+    together = outcome(train("together", *CASES[case]))
+    assert max(lengths) > 1
+    monkeypatch.setattr(session, "takes_stretches", lambda experiment: False)
+    assert outcome(train("singly", *CASES[case])) == together
+
+
+def _counted(method, seen):
+    def counted(*arguments):
+        seen.append(method(*arguments))
+        return seen[-1]
+
+    return counted
