@@ -130,6 +130,7 @@ def test_more_trials_are_new_ones_and_another_study_is_refused():
     assert [trial.value for trial in stored] == [6, 6] and stored[0].params != stored[1].params
     assert "different study" in study(*command, "agent.lr=interval(0.001,0.02)", code=2).err
     assert "different experiment" in study(*command, "agent.lr=interval(0.001,0.01)", "agent.clip=0.1", code=2).err
+    assert "compared at steps=4" in cli("resume", "study", "steps=8").err
     assert "holds a study" in study(*COUNTING, "seed=0,1", code=2).err
 
 
@@ -140,6 +141,12 @@ def test_a_failure_or_an_unknown_metric_stops_the_study_until_it_is_put_right():
     assert cli("resume", "study", "hydra.sweeper.metric=eval/return").code == 0 and record().winner.values == [6]
     strict = cli("train", "-m", *COUNTING, *GRID, *faults[:2], "hydra.sweep.dir=strict")
     assert strict.code == 1 and "the motor burnt out" in strict.err
+
+
+def test_a_refused_point_is_reported_and_not_lost():
+    assert "agent.epochs=0" in study(*COUNTING, *GRID, "agent.epochs=0,1", code=1).err
+    assert cli("resume", "study", "hydra.sweeper.max_failure_rate=1").code == 0
+    assert {trial.params["agent.epochs"]: trial.state for trial in record().trials} == {0: "failed", 1: "finished"}
 
 
 def own_space(config, trial):
@@ -164,6 +171,8 @@ def test_the_plugins_keys_work(sampler, monkeypatch):
         ("eval.episodes=0", "at least 1"),
         ("hydra.sweeper.rungs=2 eval.every=15000", "too seldom"),
         ("hydra.sweeper.rungs=1 steps=100,200", "cannot search steps"),
+        ("hydra.sweeper.rungs=1 agent=ppo,dqn", "give steps and eval.every"),
+        ("eval.stop_at=400", "would stop no trial"),
         ("hydra.sweeper.direction=up", "maximize"),
         ("hydra/sweeper/sampler=grid", "cannot search an interval"),
         ("hydra.sweeper.sampler.consider_prior=false", "no longer"),

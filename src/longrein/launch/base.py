@@ -68,8 +68,8 @@ class Launcher:
                     if not job.directory.is_live():
                         job.directory.mark("failed", cause)
 
-    def room(self, jobs: Sequence[Job]) -> int:
-        """How many runs like these it works on at once."""
+    def room(self, jobs: Sequence[Job], most: int) -> int:
+        """How many such sets of runs keep it busy, up to `most`."""
         return 1
 
     def serve(self, root: Path, like: Sequence[Job], more: Callable[[], Sequence[Job] | None]) -> None:

@@ -1,6 +1,7 @@
 """Runs side by side on this machine."""
 
 import logging
+import math
 import subprocess
 import sys
 import time
@@ -54,8 +55,8 @@ class Local(Launcher):
             if received := supervise(runs, slots, each_turn=each_turn):
                 raise Interrupted(received)
 
-    def room(self, jobs: Sequence[Job]) -> int:
-        return len(self._slots(jobs))
+    def room(self, jobs: Sequence[Job], most: int) -> int:
+        return math.ceil(len(self._slots([*jobs] * most)) / len(jobs))
 
     def serve(self, root: Path, like: Sequence[Job], more: Callable[[], Sequence[Job] | None]) -> None:
         with claim(root, []) as add:

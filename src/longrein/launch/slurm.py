@@ -99,8 +99,8 @@ class Slurm(Launcher):
         log.info(f"Submitted {_count(len(self._packs(jobs)), 'job')} to SLURM.")
         stop.raise_if_received()
 
-    def room(self, jobs: Sequence[Job]) -> int:
-        return self.parallelism * self.pack
+    def room(self, jobs: Sequence[Job], most: int) -> int:
+        return min(max(self.parallelism // len(self._packs(jobs)), 1), most)
 
     def _submit(self, root: Path, jobs: Sequence[Job]) -> None:
         arrays, cluster, folder = self._arrays(jobs), sbatch.cluster(self._flags), self._folder(root)

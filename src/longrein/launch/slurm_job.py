@@ -5,9 +5,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from submitit import JobEnvironment
 from submitit.helpers import Checkpointable
 
 from longrein.launch.supervisor import gpu_slots, supervise
+from longrein.status import survey
 from longrein.store.directory import RunDirectory
 
 
@@ -19,6 +21,8 @@ class PackedRuns(Checkpointable):
 
     def __call__(self, paths: Sequence[str]) -> None:
         runs = [run for run in map(RunDirectory, paths) if not run.is_paused()]
+        if os.environ.get("SLURM_RESTART_COUNT"):  # A study may have given some to another job meanwhile.
+            runs = [run for run in runs if survey.job_of(run).name in ("", JobEnvironment().job_id)]
         print("Working on", *paths, sep="\n  ", flush=True)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         named = any(":" in run.config()["device"] for run in runs)

@@ -77,7 +77,8 @@ def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
         status = run.summary().get("status")
         if code > 128 and survey.job_of(run).kind == "local":  # It no longer waits for this launcher.
             run.job_file.unlink()
-        if code == 0 or run.is_live() or (status == "interrupted" and code > 128) or (status == "failed" and code == 1):
+        is_told = (status == "interrupted" and code > 128) or (survey.has_failed(run) and code == 1)
+        if code == 0 or run.is_live() or is_told:
             return
         if code < 0:
             hint = " It may have run out of memory." * (code == -signal.SIGKILL)

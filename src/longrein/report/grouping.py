@@ -78,8 +78,7 @@ class Run:
     @property
     def reservations(self) -> list[str]:
         summary = self.standing.summary
-        own = {CUT: summary["steps"] in self.cut_at, "ended early": summary.get("ended_because")}
-        own["training return, not evaluated"] = summary["eval_return"] is None
+        own = {CUT: summary["steps"] in self.cut_at, "training return, not evaluated": summary["eval_return"] is None}
         return [*self.standing.reservations, *(note for note, holds in own.items() if holds)]
 
 

@@ -41,13 +41,14 @@ def describe(name: str, root: Path, record: StudyRecord, size: str) -> tuple[Sec
     shown, data = [], []
     for trial in (record.trials[number] for number in order):
         params, missing = [trial.params.get(key) for key in keys], [None] * (len(stages) - len(trial.values))
+        note = trial.error or "; ".join(trial.notes)
         cells = [brief(text(value)) for value in params]
-        shown.append([trial.number, trial.state, *cells, *rounded(*trial.values), *missing, trial.error or ""])
-        data.append([trial.number, trial.state, *params, *trial.values, *missing, trial.error])
+        shown.append([trial.number, trial.state, *cells, *rounded(*trial.values), *missing, note])
+        data.append([trial.number, trial.state, *params, *trial.values, *missing, note])
     about = f"{record.metric} in {root.name}, best first, as a mean over the seeds {text(record.seeds)}. These values "
     about += "chose the winner, so the best of them are partly luck: quote those of the fresh seeds."
-    table = Table(["Trial", "State", *keys, *(stage.capitalize() for stage in stages), "Error"], shown).trimmed()
-    columns = ["trial", "state", *keys, *(f"step_{rung}" for rung in rungs), "final", "error"]
+    table = Table(["Trial", "State", *keys, *(stage.capitalize() for stage in stages), "Notes"], shown).trimmed()
+    columns = ["trial", "state", *keys, *(f"step_{rung}" for rung in rungs), "final", "notes"]
     files = _figure(name, record, keys, stages, size) if record.ranked(0) and keys else {}
     return Section(name, "Trials", about, table, Table(columns, data), name if files else None), files
 

@@ -40,9 +40,12 @@ class Standing:
     @property
     def reservations(self) -> list[str]:
         """What must be said wherever its result is."""
-        return [CUT] * bool(self.summary.get("eval_unfinished")) + ["not bit-exact"] * (
-            self.summary.get("exact") is False
-        )
+        holds = {
+            CUT: self.summary.get("eval_unfinished"),
+            "not bit-exact": self.summary.get("exact") is False,
+            "ended early": self.summary.get("ended_because"),
+        }
+        return [note for note in holds if holds[note]]
 
 
 def find(root: Path) -> list[RunDirectory]:
@@ -98,7 +101,7 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
         return Standing(directory, "unreadable", {}, [], str(error))
     status, entry = summary.get("status", "not started"), queue.get(job) if queue and kind == "slurm" else None
     launched = locks.is_held(directory.path / job) if kind == "local" else entry and entry.active
-    settled = status == "failed" and not (kind and _predates(directory.summary_file, directory.job_file))
+    settled = status == "failed" and has_failed(directory)
     cause = None
     if status == "finished" or (status == "paused" and not live):
         state = status
@@ -118,5 +121,11 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
     return Standing(directory, state, summary, record["overrides"], cause, record.get("code", {}), device)
 
 
-def _predates(first: Path, second: Path) -> bool:
-    return first.stat().st_mtime_ns < second.stat().st_mtime_ns
+def has_failed(directory: RunDirectory) -> bool:
+    """Since it was last launched."""
+    if directory.summary().get("status") != "failed":
+        return False
+    try:
+        return directory.summary_file.stat().st_mtime_ns >= directory.job_file.stat().st_mtime_ns
+    except FileNotFoundError:
+        return True

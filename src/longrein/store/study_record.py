@@ -23,6 +23,7 @@ class Trial:
     values: list[float] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)  # relative to the study's directory
     error: str | None = None
+    notes: list[str] = field(default_factory=list)  # reservations about its values
 
 
 @dataclass

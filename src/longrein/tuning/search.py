@@ -38,17 +38,21 @@ class Search:
         self._jobs: dict[int, list[Job]] = {}
         for trial in (trial for trial in record.trials if trial.runs):  # This refuses a config that has changed.
             self._jobs[trial.number] = self._plan(trial)
-        if self._jobs:
-            sweep.freeze([job for jobs in self._jobs.values() for job in jobs], planner.composer.origin)
+        planned = [job for jobs in self._jobs.values() for job in jobs]
+        for job in (job for job in planned if job.directory.has_begun()):
+            if (steps := job.directory.config()["steps"]) != job.config["steps"]:
+                raise ConfigError(f"This study's trials are compared at steps={steps}. For others, start a new one.")
+        if planned:
+            sweep.freeze(planned, planner.composer.origin)
         record.write(planner.root)
 
     def run(self, sample: Sequence[Job]) -> None:
         like = [*sample] * self._settings.n_jobs
-        self._at_once = min(self._settings.n_jobs, math.ceil(self._launcher.room(like) / len(sample)))
+        self._at_once = self._launcher.room(sample, self._settings.n_jobs)
         for trial in self._record.trials:
             self._proposer.tell(trial)
         for trial in self._running():
-            self._send(trial)
+            self._send(trial) if trial.runs else self._begin(trial)
         self._launcher.serve(self._planner.root, like, self._more)
 
     def _more(self) -> list[Job] | None:
@@ -73,13 +77,17 @@ class Search:
                 return True
         if unborn and has_room:
             trials.append(trial := self._proposer.ask(len(trials)))
-            try:
-                self._jobs[trial.number] = self._plan(trial)
-            except ConfigError as refusal:
-                self._fail(trial, planning.cause_of(refusal))
-            else:
-                self._settle(trial, "running")
+            self._record.write(self._planner.root)
+            self._begin(trial)
         return bool(unborn and has_room)
+
+    def _begin(self, trial: Trial) -> None:
+        try:
+            self._jobs[trial.number] = self._plan(trial)
+        except ConfigError as refusal:
+            self._fail(trial, planning.cause_of(refusal))
+        else:
+            self._settle(trial, "running")
 
     def _plan(self, trial: Trial) -> list[Job]:
         jobs = self._planner.jobs(self._space.runs(trial.overrides), trial.number * len(self._space.seeds))
@@ -104,6 +112,7 @@ class Search:
         if None in values:
             return self._lacks_metric(trial, standings[values.index(None)].directory)
         trial.values.append(fmean(value for value in values if value is not None))
+        trial.notes = sorted({note for each in standings for note in each.reservations})
         self._settle(trial, "paused" if goal else "finished")
         where = f" at step {goal:,}" if goal else ""
         print(f"Trial {trial.number}: {trial.values[-1]:.5g}{where}  {brief(shlex.join(trial.overrides))}", flush=True)
@@ -113,7 +122,8 @@ class Search:
         if any(each.values for each in self._record.trials):
             return self._fail(trial, cause)
         known = ", ".join(sorted({key for row in run.rows() for key in row}))
-        raise ConfigError(f"{cause} Resume with hydra.sweeper.metric= one of: {known}.")
+        again = "Start a new study" if self._settings.rungs else "Resume"
+        raise ConfigError(f"{cause} {again} with hydra.sweeper.metric= one of: {known}.")
 
     def _fail(self, trial: Trial, cause: str) -> None:
         """The failure that ends the study is not recorded, so that a resume tries that trial again."""

@@ -48,15 +48,17 @@ def start(composer: Composer, master: DictConfig, dry_run: bool) -> None:
         "cwd": str(Path.cwd()),
     }
     record = StudyRecord(command, settings.metric, settings.direction, space.seeds, space.typed, ladder)
+    varies = {"steps", "agent", "env", "tuned"} & set(space.typed) and "steps" not in map(key_of, space.fixed)
+    about = _describe(record, trying.most_trials, "their own" if varies else f"{config['steps']:,}")
     if dry_run:
-        print(f"{_describe(record, trying.most_trials)}\nA trial might be:")
+        print(f"{about}\nA trial might be:")
         return sweep.preview(root, sample, launcher)
     sweep.require_own_pages(sample)
     with locks.held(root / ".study.lock"):
         _take_up(root, record)
         search = Search(planner, space, settings, record, Proposer(settings, space, master, root), launcher)
         choosing.record(root, launcher)
-        print(f"{_describe(record, trying.most_trials)}\nIt is kept in {root}", flush=True)
+        print(f"{about}\nIt is kept in {root}", flush=True)
         try:
             search.run(sample)
             verdict.conclude(planner, space, settings, record, launcher)
@@ -101,6 +103,11 @@ def _interval(settings: Settings, space: Space, config: dict) -> int:
         raise ConfigError(f"The study compares {settings.metric}, so eval.episodes must be at least 1.")
     if settings.rungs and (varying := {"steps", key} & set(map(key_of, space.typed))):
         raise ConfigError(f"Halving compares trials at the same steps, so it cannot search {varying.pop()}.")
+    presets = {"agent", "env", "tuned"} & set(space.typed)
+    if settings.rungs and presets and not {"steps", key} <= set(map(key_of, space.fixed)):
+        raise ConfigError(f"Each {presets.pop()} has a preset of its own, so for halving, give steps and {key}.")
+    if config["eval"]["stop_at"] is not None and not config["eval"]["every"]:
+        raise ConfigError("With eval.every=0 nothing is evaluated before the end, so eval.stop_at would stop no trial.")
     if settings.rungs and not every and key not in map(key_of, space.fixed):
         every = -(-config["steps"] // settings.reduction**settings.rungs)
         space.fixed.append(f"{key}={every}")
@@ -127,9 +134,9 @@ def _take_up(root: Path, record: StudyRecord) -> None:
     record.trials, record.tests = stored.trials, stored.tests
 
 
-def _describe(record: StudyRecord, trials: int) -> str:
+def _describe(record: StudyRecord, trials: int, steps: str) -> str:
     seeds = f"seed{'s' * (len(record.seeds) > 1)} {', '.join(map(str, record.seeds))}"
-    lines = [f"A study of {trials} trials on {seeds}, to {record.direction} {record.metric}:"]
+    lines = [f"A study of {trials} trials of {steps} steps on {seeds}, to {record.direction} {record.metric}:"]
     lines += [f"  {key}={span}" for key, span in record.space.items()]
     pairs = zip(record.halving["rungs"], record.halving["quotas"], strict=True)
     return "\n".join([*lines, *(f"At step {rung:,}, the best {quota} will go on." for rung, quota in pairs)])

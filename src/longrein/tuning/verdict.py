@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import yaml
 
+from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, LongreinError
 from longrein.launch import planning, sweep
 from longrein.launch.base import Job, Launcher
@@ -58,16 +59,19 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
 
 
 def _plan(planner: Planner, space: Space, winner: Trial, seeds: range) -> dict[str, list[Job]]:
+    """Where the agent or the task was searched too, the untuned preset is that of the winner's."""
+    kept = [item for item in winner.overrides if key_of(item) in ("agent", "env", "env.id")]
+    folder = "test/untuned" + f"_like_{winner.number}" * bool(kept)
     arms = {"winner": planner.jobs(space.runs(winner.overrides, seeds), folder=f"test/trial_{winner.number}")}
     try:
-        return arms | {"untuned": planner.jobs(space.runs([], seeds), folder="test/untuned")}
+        return arms | {"untuned": planner.jobs(space.runs(kept, seeds), folder=folder)}
     except ConfigError as error:
         log.warning(f"There is no untuned run to compare with. {planning.cause_of(error)}")
         return arms
 
 
 def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
-    lines, scores = [], []
+    lines, scores, doubted = [], [], False
     for name, jobs in arms.items():
         finished = [each for each in survey.survey([job.directory for job in jobs]) if each.state == "finished"]
         values = [each.directory.value_at(metric) for each in finished]
@@ -75,11 +79,12 @@ def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
         count = len(scores[-1])
         seeds = f"{count}{f' of {len(jobs)}' * (count < len(jobs))} fresh seed{'s' * (len(jobs) > 1)}"
         notes = "".join(f"; {note}" for note in sorted({note for each in finished for note in each.reservations}))
+        doubted |= bool(notes) or count < len(jobs)
         lines.append(
             (name.title(), f"{metric} {in_words(intervals.mean(scores[-1])) if count else '-'} on {seeds}{notes}")
         )
     if len(scores) == 2 and all(map(len, scores)):
-        lines.append(("Change", in_words(intervals.difference(*scores))))
+        lines.append(("Change", in_words(intervals.difference(*scores)) + ", with these reservations" * doubted))
     return lines
 
 
