@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
 PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 OLDEST_PYTHON ?= 3.11

@@ -27,6 +27,10 @@ AGENTS = (*ON_POLICY, *OFF_POLICY, *OFFLINE)
 COMBINED = ("rainbow", "qr_dqn", "pqn", "tqc", "crossq", "droq", "xqc")
 
 
+def agent_of(preset):
+    return max((name for name in (*AGENTS, *COMBINED) if preset.startswith(f"{name}_")), key=len)
+
+
 def probe(name, **kwargs):
     return ["env=gym", f"env.id=probes:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 

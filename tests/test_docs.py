@@ -80,7 +80,9 @@ def test_a_method_against_the_baseline():
     brief = ["steps=60", "eval.every=30", "eval.episodes=1"]
     sweep.remove("launcher=local")
     assert cli(*sweep, *brief, "seed=0,1", "buffer.warmup=40").code == 0
-    assert cli(*report).out.count("agent=") == 3 and Path("runs/mine/report/curves.png").exists()
+    assert (
+        cli(*report).out.split("Settings on")[0].count("agent=") == 3 and Path("runs/mine/report/curves.png").exists()
+    )
     assert cli(*watch, *brief, "hydra.run.dir=watched").code == cli(*offline, *brief).code == 0
     assert "hook/watch/weight_norm" in RunDirectory("watched").rows()[-1]
     assert "policy.head, critics" in cli(*online, *brief, "buffer.warmup=40").err

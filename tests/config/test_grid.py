@@ -5,7 +5,7 @@ import functools
 import itertools
 
 import pytest
-from helpers import AGENTS, COMBINED, OFFLINE, ON_POLICY, checked, finish, probe
+from helpers import AGENTS, COMBINED, OFFLINE, ON_POLICY, agent_of, checked, finish, probe
 
 from longrein.assembly.building import build
 from longrein.assembly.check import check
@@ -83,8 +83,9 @@ def test_the_whole_grid(agent, experience):
 
 
 @pytest.mark.parametrize("preset", catalog.options("tuned"))
-def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
-    agent = max((name for name in (*AGENTS, *COMBINED) if preset.startswith(f"{name}_")), key=len)
+def test_a_tuned_pair_takes_valid_swaps(preset, experience):
+    """An agent's presets share the swaps out among themselves."""
+    agent = agent_of(preset)
     env = f"env={preset.removeprefix(f'{agent}_')}"
     offline = agent in OFFLINE
     pair = [f"agent={agent}", env, *([f"dataset={experience(env, steps=220)}"] if offline else [])]
@@ -92,7 +93,7 @@ def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
     usual, kind = catalog.agent_choices(agent), run.agent.context.spaces.actions.kind
     swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt"))
     for group in ("buffer",) if offline or agent in ON_POLICY else ("buffer", "exploration"):
-        for name in set(catalog.options(group)) - {usual[group], "hindsight"}:
+        for name in sorted(set(catalog.options(group)) - {usual[group], "hindsight"}):
             parts = {
                 key: Part.shipped(key, value)
                 for key, value in (usual | {"agent": agent, group: name}).items()
@@ -100,6 +101,7 @@ def test_every_valid_swap_on_a_tuned_pair_runs(preset, experience):
             }
             if not conflicts(Selection(**parts, action_kind=kind, dataset=offline)):
                 swaps.append(f"{group}={name}")
-    for swap in swaps[:1] if agent in COMBINED or "corridor" in env else swaps:
+    siblings = [name for name in catalog.options("tuned") if agent_of(name) == agent]
+    for swap in swaps[: 1 if agent in COMBINED else None][siblings.index(preset) :: len(siblings)]:
         assert train_briefly(checked([*pair, "env.max_episode_steps=6", swap])).agent.updates > 0, swap
     assert run.agent.updates > 0

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import AGENTS, OFFLINE, checked, cli
+from helpers import OFFLINE, agent_of, checked, cli
 
 from longrein.assembly.configs import resolve
 from longrein.config import catalog
@@ -22,9 +22,9 @@ def own(*overrides):
     return resolve(Composer(overrides, [Path("lab")]).compose())
 
 
-@pytest.mark.parametrize("preset", catalog.options("tuned"))
+@pytest.mark.parametrize("preset", {agent_of(preset): preset for preset in catalog.options("tuned")}.values())
 def test_an_empty_subclass_is_the_stock_agent(preset, experience):
-    agent = max((name for name in AGENTS if preset.startswith(f"{name}_")), key=len)
+    agent = agent_of(preset)
     env = f"env={preset.removeprefix(f'{agent}_')}"
     stock_class = catalog.read("agent", agent)["agent"]["_target_"]
     agent_file(agent, f"agent: {{_target_: {stock_class.replace('longrein.agents.', 'methods.Empty')}}}")

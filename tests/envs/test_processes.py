@@ -54,7 +54,8 @@ def test_an_env_that_hangs(signals, extra):
     process = start("train", *overrides, "hydra.run.dir=run")
     running()
     for name in signals.split():
-        os.kill(process.pid, signal.Signals[name])
+        if process.is_alive():  # The first signal is enough if it comes before the worker has been asked again.
+            os.kill(process.pid, signal.Signals[name])
         process.join(0.5)
     wait_until(lambda: not (process.is_alive() or alive() or RunDirectory("run").is_live()), 30)
     Path("mended").touch()

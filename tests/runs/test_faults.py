@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import AGENTS, apart, cli, outcome, probe, sabotage, small, start, train, wait_until
+from helpers import AGENTS, apart, cli, contents, outcome, probe, sabotage, small, start, train, wait_until
 
 from longrein.store import tensor_files
 from longrein.store.directory import RunDirectory
@@ -141,10 +141,10 @@ def test_a_newer_format_is_refused_and_left_alone(name, stopped):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     else:
         torch.save({"format_version": 99}, path)
-    before = {file: file.read_bytes() for file in stopped.path.iterdir()}
+    before = contents(stopped.path)
     result = cli("resume", "run")
     assert result.code == 1 and "format version 99" in result.err and "Upgrade" in result.err
-    assert before == {file: file.read_bytes() for file in stopped.path.iterdir()}
+    assert before == contents(stopped.path)
 
 
 @pytest.mark.parametrize(

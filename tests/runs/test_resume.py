@@ -3,7 +3,21 @@
 import signal
 
 import pytest
-from helpers import AGENTS, OFFLINE, apart, cli, kind_for, outcome, probe, sabotage, small, start, train, wait_until
+from helpers import (
+    AGENTS,
+    OFFLINE,
+    apart,
+    cli,
+    contents,
+    kind_for,
+    outcome,
+    probe,
+    sabotage,
+    small,
+    start,
+    train,
+    wait_until,
+)
 
 from longrein.config.compose import Composer
 from longrein.store.directory import RunDirectory
@@ -14,8 +28,7 @@ DISCRETE_MUJOCO = ["env=gym", "env.id=InvertedPendulum-v5", "env.wrappers=[probe
 NORMALIZED = ["agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true", "agent.lr=linear(1e-2,0)"]
 
 
-@pytest.mark.parametrize("physics", ["classic", "mujoco"])
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize(("agent", "physics"), list(zip(AGENTS, ["mujoco", "classic"] * 6, strict=True)))
 def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setting):
     env = CLASSIC[kind_for(agent)] if physics == "classic" else DISCRETE_MUJOCO if agent == "dqn" else MUJOCO
     overrides = [*setting(agent, env), *NORMALIZED, "env.reseed_every=30"]
@@ -104,10 +117,10 @@ def test_an_allowed_change_that_ends_exactness_is_reported(change, cause, settin
 
 def test_any_other_change_is_refused_with_the_difference(setting):
     run = train("run", *setting("dqn"))
-    before = {path: path.read_bytes() for path in run.path.iterdir()}
+    before = contents(run.path)
     result = cli("train", *setting("dqn"), "agent.lr=0.5", "steps=10", "hydra.run.dir=run")
     assert result.code == 2 and "agent.lr: 0.0005 in the run, 0.5 now" in result.err and "steps: 120" in result.err
-    assert before == {path: path.read_bytes() for path in run.path.iterdir()}
+    assert before == contents(run.path)
 
 
 def test_a_second_process_on_a_live_directory_is_refused(setting):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.errors import MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
 
@@ -22,6 +23,11 @@ _HEADER = "Make its first line: # @package _global_"
 
 class Loader(ConfigLoaderImpl):
     """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
+
+    def __init__(self, search_path: ConfigSearchPath) -> None:
+        super().__init__(search_path)
+        for source in self.repository.get_sources():  # Hydra would copy every stored config twice for each composition.
+            vars(source)["__deepcopy__"] = lambda _, same=source: same
 
     def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
         # Unlike the loader's own, this repository has the folders of hydra.searchpath.

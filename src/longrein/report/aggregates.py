@@ -78,7 +78,9 @@ def improvements(methods: Sequence[Method], baseline: str | None) -> Section | N
         estimate, notes = intervals.improvement(first.scores, second.scores), reservations(first.groups + second.groups)
         shown.append([first.label, second.label, *with_interval(estimate), notes])
         data.append([first.label, second.label, *numbers(*estimate), notes])
-    about = "The chance that one run of a group ends on a higher return than one of the other, on an env picked at random."
+    about = (
+        "The chance that one run of a group ends on a higher return than one of the other, on an env picked at random."
+    )
     tables = (
         Table(["Group", "Over", "Probability", "95% interval", "Notes"], shown).trimmed(),
         Table(["group", "over", "probability", "ci_low", "ci_high", "notes"], data),
