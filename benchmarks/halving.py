@@ -1,6 +1,6 @@
 """Successive halving against plain search with no fewer env steps, both judged on the same fresh seeds.
 
-python benchmarks/halving.py DIRECTORY [STUDIES]
+python benchmarks/halving.py DIRECTORY [STUDIES] (optuna and envpool extras)
 """
 
 import math
@@ -17,7 +17,7 @@ from longrein.store.study_record import StudyRecord
 from longrein.tables import Table
 
 STEPS = 18_432
-TASK = ["agent=ppo", "env=acrobot", "tuned=null", "env.batched=true", f"steps={STEPS}", "eval.episodes=10"]
+TASK = ["agent=ppo", "env=envpool", "env.id=Acrobot-v1", f"steps={STEPS}", "eval.episodes=10"]
 
 
 def study(root, number, *settings):

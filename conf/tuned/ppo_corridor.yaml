@@ -1,4 +1,5 @@
 # @package _global_
-steps: 10_240
+steps: 20_480
 network: {memory: gru}
-agent: {lr: 2.0e-3}
+agent:
+  lr: linear(1.0e-3, 0)

@@ -61,6 +61,7 @@ def test_any_metric_in_either_direction_and_the_report_of_a_study():
     assert "Untuned  eval/length 3.000 (95%" in result.out and "Change   -1.000" in result.out
     report = cli("report", "study")
     assert report.code == 0 and "all 4 runs finished" in report.out and Path("study/report/study.pdf").exists()
+    assert "winner" in report.out and "untuned" in report.out
     assert Path("study/report/study.csv").read_text().splitlines()[1].endswith("finished,2,2.0,")
 
 

@@ -37,7 +37,9 @@ def main(options: Namespace) -> None:
     tuned = studies.find(options.directories, list(found.values()))
     searched = {path for study in tuned.items() for path in studies.searched_runs(*study)}
     runs = grouping.load(survey.survey([run for path, run in found.items() if path not in searched]))
-    groups, baseline = choices.arrange(grouping.group(runs), options.label, options.baseline)
+    groups = grouping.group(runs)
+    studies.name_arms(tuned, groups)
+    groups, baseline = choices.arrange(groups, options.label, options.baseline)
     objectives = [record.metric for record in tuned.values() if record.metric != RETURN]
     asked = list(dict.fromkeys(options.metric or objectives))
     labels = [*(name for _, name in options.label), *(group.label for group in groups)]

@@ -1,12 +1,14 @@
 """A study's trials: as a table, and their value against each searched key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from longrein.report import drawing
+from longrein.report.grouping import Group
 from longrein.report.results import Section
 from longrein.report.rounding import rounded
 from longrein.store import study_record
@@ -31,6 +33,15 @@ def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
         return set()
     earlier = {path.parent for path in (root / "test").rglob("run.json")} - tested
     return earlier | {root / name for trial in record.trials for name in trial.runs}
+
+
+def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> None:
+    """The groups on fresh seeds are called `winner` and `untuned`, unless a name would then repeat on an env."""
+    arms = {root / run: name for root, record in tuned.items() for name, runs in record.tests.items() for run in runs}
+    names = [arms.get(group.runs[0].standing.directory.path, group.label) for group in groups]
+    if len({(group.env, name) for group, name in zip(groups, names, strict=True)}) == len(groups):
+        for group, name in zip(groups, names, strict=True):
+            group.label = name
 
 
 def describe(name: str, root: Path, record: StudyRecord, size: str) -> tuple[Section, dict[str, bytes]]:
@@ -81,7 +92,11 @@ def _places(axes: Axes, record: StudyRecord, key: str) -> dict[int, float]:
     is_numeric = all(type(value) in (int, float) for value in values.values())
     span = record.space.get(key, "interval")
     if is_numeric and ("interval" in span or "range" in span):
-        axes.set_xscale("log" if "log" in span else "linear")
+        if "log" in span:
+            axes.set_xscale("log")
+            axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+            if max(values.values()) < 30 * min(values.values()):
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         return values
     choices = sorted(set(values.values()), key=None if is_numeric else text)
     axes.set_xticks(range(len(choices)), [drawing.wrapped(text(choice), 0.9) for choice in choices])
