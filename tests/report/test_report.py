@@ -185,7 +185,9 @@ def test_names_a_baseline_and_reference_scores():
     assert {"agent.lr", "buffer", "steps", "env.num_envs"} <= {row["key"] for row in found["settings"]}
     assert b"/MediaBox [ 0 0 234 " in Path("out/curves.pdf").read_bytes()
     Path("scores.csv").write_text("env,low,high\nCartPole-v1,0,2\n")
+    Path("commas.csv").write_text("env,low,high\nCartPole-v1,0,3,234\n")
     for faulty, words in [
+        (["--reference", "commas.csv"], "two plain numbers"),
         (["--reference", "scores.csv"], "no row for Acrobot-v1"),
         (["--baseline", "agent=sac"], "agent=ppo; agent=dqn"),
         (["--label", "network=mlp", "All"], "several groups"),

@@ -51,14 +51,23 @@ def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[G
 def references(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, float]]:
     """The returns that score 0 and 1 on each env, from a CSV file. An env's id stands for all its variants."""
     try:
-        rows = list(
-            csv.DictReader(path.expanduser().read_text(encoding="utf-8-sig").splitlines(), skipinitialspace=True)
-        )
-        given = {row["env"].strip(): (float(row["low"]), float(row["high"])) for row in rows}
-    except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
-        raise ConfigError(f"{path} should be a CSV file in UTF-8 with the columns env,low,high: {error!r}") from error
-    if len(given) < len(rows) or not all(-math.inf < low < high < math.inf for low, high in given.values()):
-        raise ConfigError(f"{path} should have each env once, with its low below its high.")
+        lines = csv.reader(path.expanduser().read_text(encoding="utf-8-sig").splitlines(), skipinitialspace=True)
+        rows = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()]
+    except (OSError, UnicodeDecodeError, csv.Error) as error:
+        raise ConfigError(f"{path} should be a CSV file in UTF-8: {error}") from error
+    if not rows or [name.lower() for name in rows[0]] != ["env", "low", "high"]:
+        raise ConfigError(f"{path} should begin with the line env,low,high")
+    given = {}
+    for env, *ends in rows[1:]:
+        try:
+            low, high = map(float, ends)
+        except ValueError:
+            low = high = math.nan
+        if env in given or not -math.inf < low < high < math.inf:
+            raise ConfigError(
+                f"{path} should have {env} once, with two plain numbers, the lower first, and not {ends}."
+            )
+        given[env] = low, high
     names = {
         group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted
     }
