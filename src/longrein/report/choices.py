@@ -65,7 +65,7 @@ def references(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, fl
             low = high = math.nan
         if env in given or not -math.inf < low < high < math.inf:
             raise ConfigError(
-                f"{path} should have {env} once, with two plain numbers, the lower first, and not {ends}."
+                f"{path} should have {env} once, with two plain numbers, the lower first: {ends}."
             )
         given[env] = low, high
     names = {
