@@ -1,14 +1,28 @@
 """The configs of a sweep's runs. Composing takes a tenth of a second, so runs that differ only in values share it."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import omegaconf.base
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from longrein.config.compose import Composer
 from longrein.config.loader import note_overrides
 from longrein.config.overrides import key_of
+
+
+@contextmanager
+def parsing_once() -> Iterator[None]:
+    """OmegaConf parses an interpolation anew each time that it is read, which is a third of planning a sweep."""
+    module: Any = omegaconf.base
+    parse, module.parse = module.parse, functools.cache(module.parse)
+    try:
+        yield
+    finally:
+        module.parse = parse
 
 
 class Variants:
@@ -43,6 +57,8 @@ class Variants:
         return "." not in key and self._composer.loader.is_group(key)
 
     def _value(self, override: str) -> Any:
+        if (text := override.partition("=")[2]).isdecimal() and text.isascii() and text == str(int(text)):
+            return int(text)  # a seed, as a rule, and the parser is slow
         if override not in self._values:
             self._values[override] = OverridesParser.create().parse_override(override).value()
         return self._values[override]
