@@ -64,9 +64,7 @@ def references(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, fl
         except ValueError:
             low = high = math.nan
         if env in given or not -math.inf < low < high < math.inf:
-            raise ConfigError(
-                f"{path} should have {env} once, with two plain numbers, the lower first: {ends}."
-            )
+            raise ConfigError(f"{path} should have {env} once, with two plain numbers, the lower first: {ends}.")
         given[env] = low, high
     names = {
         group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted
