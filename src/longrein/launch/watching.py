@@ -10,7 +10,7 @@ from longrein.runs.console import Progress
 from longrein.runs.stop_signals import StopSignals
 from longrein.status import overview, survey
 
-_SILENCE_SECONDS = 900
+SILENCE_SECONDS = 900
 
 
 class Overall(Progress):
@@ -48,5 +48,5 @@ def wait(jobs: Sequence[Job]) -> None:
             quiet = 0 if any(each.in_hand for each in standings) else quiet + 1
             if all(each.state != "unknown" for each in standings):
                 heard = time.monotonic()
-            elif time.monotonic() - heard > _SILENCE_SECONDS:
+            elif time.monotonic() - heard > SILENCE_SECONDS:
                 raise LongreinError("squeue has not answered for 15 minutes. The jobs may go on: see longrein status.")

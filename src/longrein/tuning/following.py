@@ -7,9 +7,10 @@ from pathlib import Path
 
 from longrein.errors import Cancelled, LongreinError
 from longrein.launch.base import Job
+from longrein.launch.watching import SILENCE_SECONDS
 from longrein.status import cancelling, survey
 
-_SQUEUE_SECONDS, _SILENCE_SECONDS = 10, 900
+_SQUEUE_SECONDS = 10
 
 
 class Follower:
@@ -48,7 +49,7 @@ class Follower:
             job, pause = self._goals[path]
             if standing.state != "unknown":
                 self._heard = time.monotonic()
-            elif time.monotonic() - self._heard > _SILENCE_SECONDS:
+            elif time.monotonic() - self._heard > SILENCE_SECONDS:
                 raise LongreinError("squeue has not answered for 15 minutes.")
             if standing.in_hand:
                 self._missed.discard(path)

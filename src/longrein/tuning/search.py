@@ -35,14 +35,12 @@ class Search:
     ) -> None:
         self._planner, self._space, self._settings, self._record = planner, space, settings, record
         self._proposer, self._launcher, self._follower = proposer, launcher, Follower(launcher.remote)
-        self._jobs: dict[int, list[Job]] = {}
-        for trial in (trial for trial in record.trials if trial.runs):  # This refuses a config that has changed.
-            self._jobs[trial.number] = self._plan(trial)
+        self._jobs = {trial.number: self._plan(trial) for trial in record.trials if trial.runs}
         planned = [job for jobs in self._jobs.values() for job in jobs]
         for job in (job for job in planned if job.directory.has_begun()):
             if (steps := job.directory.config()["steps"]) != job.config["steps"]:
                 raise ConfigError(f"This study's trials are compared at steps={steps}. For others, start a new one.")
-        if planned:
+        if planned:  # Freezing refuses any other change of their configs.
             sweep.freeze(planned, planner.composer.origin)
         record.write(planner.root)
 
@@ -52,7 +50,10 @@ class Search:
         for trial in self._record.trials:
             self._proposer.tell(trial)
         for trial in self._running():
-            self._send(trial) if trial.runs else self._begin(trial)
+            if trial.runs:
+                self._send(trial)
+            else:
+                self._begin(trial)
         self._launcher.serve(self._planner.root, like, self._more)
 
     def _more(self) -> list[Job] | None:
