@@ -245,3 +245,9 @@ def test_an_evaluation_at_the_start_adds_a_row_and_changes_nothing_else():
     assert_resumes_exactly(*overrides, "eval.at_start=true", stop=0)
     (summary, (first, *rows)), plain = outcome(RunDirectory("run")), outcome(train("plain", *overrides))
     assert first["step"] == 0 and "eval/return" in first and (summary, rows) == plain
+
+
+def test_a_last_value_that_was_not_finite_is_not_replaced_by_an_earlier_one():
+    store([1, 3])
+    RunDirectory("runs/1").append_row({"step": 300, "agent/loss": float("nan")})
+    assert [(row["seeds"], row["mean"]) for row in report("results", "--metric", "agent/loss")] == [("1", "3.0")]

@@ -65,7 +65,7 @@ class Run:
         return np.array(pairs, float).reshape(-1, 2).T
 
     def final(self, metric: str) -> float | None:
-        return self.final_return if metric == RETURN else next(iter(self.series(metric)[1, ::-1]), None)
+        return self.final_return if metric == RETURN else self.standing.directory.value_at(metric)
 
     @cached_property
     def cut_at(self) -> list[int]:
