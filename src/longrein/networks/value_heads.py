@@ -111,8 +111,10 @@ class Categorical(_Distribution):
         shift = reward if bonus is None else reward + discount * bonus
         moved = shift.unsqueeze(-1) + discount.unsqueeze(-1) * self.atoms
         place = ((moved - self._low) / self._gap).clamp(0, self.size - 1)
-        shares = (1 - (place.unsqueeze(-1) - self._numbers).abs()).relu()  # [B, S, from, to]
-        return (self._by_signal(following).softmax(-1).unsqueeze(-1) * shares).sum(-2)
+        # Stacked, these two are what a compiler keeps in memory, and not the far larger table of shares.
+        place, mass = torch.stack([place, self._by_signal(following).softmax(-1)]).unsqueeze(-1)
+        shares = (1 - (place - self._numbers).abs()).relu()  # [B, S, from, to]
+        return (mass * shares).sum(-2)
 
     def mean_of_target(self, target: Tensor) -> Tensor:
         return (target * self.atoms).sum(-1)
