@@ -49,7 +49,7 @@ class Hindsight(Replay):
 
     def add(self, step: Step) -> None:
         storage, stride = self.storage, self.storage.stride
-        if not np.array_equal(step.reward, step.env_reward):
+        if step.reward is not step.env_reward and not np.array_equal(step.reward, step.env_reward):
             raise LongreinError("A hook changes rewards, which buffer=hindsight cannot redo. Change compute_reward.")
         positions = storage.added + np.arange(len(step.reward))
         slots = positions % storage.capacity
@@ -71,18 +71,17 @@ class Hindsight(Replay):
         goal[relabelled] = storage.next_part(ACHIEVED, self._goal_slots(starts[relabelled]))[:, None]
         reward, terminated = self._outcomes(slots, goal, real_goal, relabelled)
 
-        # A window that meets its new goal ends there, and its padding repeats that step.
-        mask[:, 1:] &= ~np.logical_or.accumulate(terminated[:, :-1], 1)
-        kept = np.arange(len(slots))[:, None], mask.cumsum(1) - 1
-        slots, goal, terminated = slots[kept], goal[kept], terminated[kept]
+        if self.n_step > 1:  # A window that meets its new goal ends there, and its padding repeats that step.
+            mask[:, 1:] &= ~np.logical_or.accumulate(terminated[:, :-1], 1)
+            kept = np.arange(len(slots))[:, None], mask.cumsum(1) - 1
+            slots, goal, reward, terminated = tree.take((slots, goal, reward, terminated), kept)
         batch = storage.batch(slots, mask)
-        rows = tensors(np.flatnonzero(relabelled))
+        rows, goals = tensors(relabelled.reshape(-1, *[1] * (goal.ndim - 1))), tensors(goal)
         for shown in (batch.observation, batch.next_observation):
-            (shown[OWN] if self.context.spaces.masked else shown)[DESIRED][rows] = tensors(goal[relabelled])
+            own = shown[OWN] if self.context.spaces.masked else shown
+            own[DESIRED] = goals.where(rows, own[DESIRED])
         truncated = storage.columns["truncated"][slots] | (storage.columns["terminated"][slots] & ~terminated)
-        return batch._replace(
-            reward=tensors(reward[kept]), terminated=tensors(terminated), truncated=tensors(truncated)
-        )
+        return batch._replace(reward=tensors(reward), terminated=tensors(terminated), truncated=tensors(truncated))
 
     def _index(self, positions: np.ndarray, begins: np.ndarray) -> None:
         capacity, stride = self.storage.capacity, self.storage.stride
@@ -110,13 +109,15 @@ class Hindsight(Replay):
         infos = {key: values[slots] for key, values in self.infos.items()}
         stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
         computed = self._env.rewards(achieved, goal, infos)
-        if not np.allclose(computed[~relabelled], stored[~relabelled], rtol=1e-3, atol=1e-4):
+        differs = (computed != stored) & ~changed  # a quick look first
+        if np.count_nonzero(differs) and not np.allclose(computed[differs], stored[differs], rtol=1e-3, atol=1e-4):
             self.context.outbox.warn_once(
                 "Some of the env's rewards differ from its compute_reward. Relabelled steps earn compute_reward alone."
             )
         if self._env.ends_at_goals:
             crashed = ended.copy()
-            crashed[ended] = ~self._env.endings(*_rows(ended, achieved, real_goal, infos))[:, 0]
+            if np.count_nonzero(ended):
+                crashed[ended] = ~self._env.endings(*_rows(ended, achieved, real_goal, infos))[:, 0]
             ended = np.where(changed, crashed | self._env.endings(achieved, goal, infos), ended)
         return np.where(changed, computed, stored), ended
 

@@ -1,6 +1,5 @@
 """`longrein report`."""
 
-import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
@@ -32,11 +31,10 @@ _OUTPUTS = re.compile(
 
 
 def main(options: Namespace) -> None:
-    found = {run.path: run for root in options.directories for run in survey.find(root)}
-    root = Path(os.path.commonpath([path.parent for path in found]))
-    tuned = studies.find(options.directories, list(found.values()))
+    found, root = survey.find_all(options.directories)
+    tuned = studies.find(options.directories, found)
     searched = {path for study in tuned.items() for path in studies.searched_runs(*study)}
-    runs = grouping.load(survey.survey([run for path, run in found.items() if path not in searched]))
+    runs = grouping.load(survey.survey([run for run in found if run.path not in searched]))
     groups = grouping.group(runs)
     studies.name_arms(tuned, groups)
     groups, baseline = choices.arrange(groups, options.label, options.baseline)

@@ -58,7 +58,7 @@ def to_numpy(value: Any) -> Any:
 
 def number(value: Any, what: str) -> float:
     """Also from an array with one entry."""
-    if isinstance(value, Real):
+    if isinstance(value, (float, Real)):  # The first is much the quicker to tell.
         return float(value)
     array = _array(value)
     if array.size != 1 or array.dtype.kind not in "fiub":
@@ -125,9 +125,9 @@ class Inspector:
 def require_finite(values: Tree, what: str) -> None:
     """`values` has a row per env."""
     for leaf in tree.leaves(values):
-        if leaf.size <= _FEW and math.isfinite(sum(leaf.ravel().tolist())):
+        if leaf.dtype.kind != "f" or (leaf.size <= _FEW and math.isfinite(sum(leaf.ravel().tolist()))):
             continue
-        if leaf.dtype.kind == "f" and np.count_nonzero(np.isfinite(leaf)) < leaf.size:
+        if np.count_nonzero(np.isfinite(leaf)) < leaf.size:
             index = tuple(np.argwhere(~np.isfinite(leaf))[0])
             raise NonFiniteError(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")
 

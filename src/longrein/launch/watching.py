@@ -10,7 +10,20 @@ from longrein.runs.console import Progress
 from longrein.runs.stop_signals import StopSignals
 from longrein.status import overview, survey
 
-SILENCE_SECONDS = 900
+_SILENCE_SECONDS = 900
+
+
+class Patience:
+    """With a `squeue` that does not answer, which leaves the state of its runs unknown."""
+
+    def __init__(self) -> None:
+        self._heard = time.monotonic()
+
+    def note(self, standings: Sequence[survey.Standing]) -> None:
+        if all(each.state != "unknown" for each in standings):
+            self._heard = time.monotonic()
+        elif time.monotonic() - self._heard > _SILENCE_SECONDS:
+            raise LongreinError("squeue has not answered for 15 minutes. The jobs may go on: see longrein status.")
 
 
 class Overall(Progress):
@@ -35,8 +48,7 @@ class Overall(Progress):
 
 def wait(jobs: Sequence[Job]) -> None:
     """Until no run is in hand, twice in a row: a SLURM job passes through an ended state when it is requeued."""
-    began = heard = time.monotonic()
-    quiet = 0
+    began, patience, quiet = time.monotonic(), Patience(), 0
     with StopSignals() as stop, closing(Overall(jobs)) as progress:
         while quiet < 2:
             due = time.monotonic() + min(1 + (time.monotonic() - began) / 30, 30)  # gentle on a shared controller
@@ -46,7 +58,4 @@ def wait(jobs: Sequence[Job]) -> None:
                 time.sleep(0.1)
             standings = progress.refresh()
             quiet = 0 if any(each.in_hand for each in standings) else quiet + 1
-            if all(each.state != "unknown" for each in standings):
-                heard = time.monotonic()
-            elif time.monotonic() - heard > SILENCE_SECONDS:
-                raise LongreinError("squeue has not answered for 15 minutes. The jobs may go on: see longrein status.")
+            patience.note(standings)

@@ -100,7 +100,8 @@ class Policy(nn.Module):
                 return method(inputs).cpu().numpy()
         if method.__name__ not in self.compiled:
             self.compiled[method.__name__] = CompiledStep(method, self._constants, learns=False)
-        return self.compiled[method.__name__](inputs).cpu().numpy()
+        result = self.compiled[method.__name__](inputs)
+        return (result if result.is_cpu else result.cpu()).numpy()  # Even a needless `cpu()` takes its time.
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy acts eagerly, since what was compiled reads the original's weights."""

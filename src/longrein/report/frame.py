@@ -14,13 +14,13 @@ from longrein.status import survey
 def of(directories: Sequence[str | Path]) -> pd.DataFrame:
     if not directories:
         raise ConfigError("Name at least one directory of runs.")
-    found = {run.path: run for root in directories for run in survey.find(Path(root))}
-    runs = grouping.load(survey.survey(list(found.values())))
+    found, root = survey.find_all(map(Path, directories))
+    runs = grouping.load(survey.survey(found))
     for run in (run for run in runs if not run.settings):
         raise LongreinError(f"{run.standing.directory.path} cannot be read. {run.standing.error}")
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     varying = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
-    root, rows = os.path.commonpath([path.parent for path in found]), []
+    rows = []
     for run in runs:
         standing = run.standing
         own = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}

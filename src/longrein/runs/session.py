@@ -22,11 +22,11 @@ from longrein.core.state.strictly import entry
 from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
 from longrein.runs import console, exactness, hydra_job, resuming
 from longrein.runs.announcing import announce
+from longrein.runs.journal import Journal
 from longrein.runs.keepsakes import Keepsakes
-from longrein.runs.logger_guard import GuardedLogger
 from longrein.runs.scoreboard import Scoreboard
 from longrein.runs.stop_signals import StopSignals
-from longrein.store import files, tensor_files
+from longrein.store import tensor_files
 from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class _Session:
         self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []
         self.resources, self._seconds_before = resources, 0.0
-        self.loggers: list[GuardedLogger] = []
+        self.journal = Journal(directory)
         self._pause_step = directory.pause_step()
 
     @contextmanager
@@ -105,8 +105,7 @@ class _Session:
             raise
         finally:
             self.resources.close()
-            for logger in self.loggers:
-                logger.close(self.summary)
+            self.journal.close(self.summary)
 
     def resume(self) -> _Resumed | None:
         """Bring a run that has begun back into memory. Nothing is written, so if this fails, nothing has changed."""
@@ -137,7 +136,8 @@ class _Session:
         if resumed:  # Go back to the checkpoint on disk too: what was written after it will be written again.
             if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
                 directory.checkpoint_file.replace(directory.path / "checkpoint.damaged.pt")
-            self._write_rows(resumed.rows)
+            self.journal.restore(resumed.rows)
+            self._save_best()
         else:
             self._build(resuming=False)
             log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
@@ -151,8 +151,7 @@ class _Session:
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
         if not resumed:
             self._checkpoint()
-        with randomness.isolated(0, "logger"):
-            self.loggers = GuardedLogger.each_of(directory, config, self.clock.step)
+        self.journal.open_loggers(config, self.clock.step)
 
     def train(self) -> None:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
@@ -160,7 +159,7 @@ class _Session:
             self.experiment.source.may_go_on = self._is_quiet
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
-                self._publish(self.scoreboard.first_row(self.stop.raise_if_received))
+                self.journal.add(self.scoreboard.first_row(self.stop.raise_if_received))
             loop.train(self.experiment, self._running)
             if not self.scoreboard.is_over():
                 return self._checkpoint()
@@ -224,28 +223,21 @@ class _Session:
         media = self.experiment.agent.context.outbox.media
         while media:
             self.keepsakes.keep(item := media.popleft(), self.clock.step)
-            for logger in self.loggers:
-                logger.log_media(item, self.clock.step)
+            self.journal.show(item, self.clock.step)
 
     def _log_row(self) -> None:
         best = self.scoreboard.best
-        self._publish(self.scoreboard.row(self._seconds, self.stop.raise_if_received))
+        self.journal.add(self.scoreboard.row(self._seconds, self.stop.raise_if_received))
         if self.scoreboard.best is not best:
             self._save_best()
-
-    def _publish(self, row: dict[str, Any]) -> None:
-        self.directory.append_row(row)
-        for logger in self.loggers:
-            logger.log(row)
 
     def _checkpoint(self) -> None:
         directory = self.directory
         self.scoreboard.require_healthy()
-        rows = directory.metrics_file.read_bytes() if directory.metrics_file.exists() else b""
         checkpoint = {
             "experiment": self.experiment.state_dict(),
             "scoreboard": self.scoreboard.state_dict(),
-            "rows": np.frombuffer(rows, np.uint8),
+            "rows": np.frombuffer(self.journal.content(), np.uint8),
             "seconds": self._seconds(),
             "inexact": self.inexact,
             **self.circumstances,
@@ -253,9 +245,7 @@ class _Session:
         tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
         tensor_files.save(directory.policy_file, self.scoreboard.policy())
         self._summarize()
-        with randomness.isolated(0, "logger"):
-            for logger in self.loggers:
-                logger.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
+        self.journal.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
         self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
 
     def _build(self, resuming: bool) -> None:
@@ -276,14 +266,8 @@ class _Session:
         rows = self.directory.rows() or [{"step": self.clock.step, "updates": 0}]
         if self.config["eval"]["episodes"] and "eval/return" not in rows[-1]:
             rows[-1] = self.scoreboard.final_row(rows[-1], self.stop.raise_if_received)
-            self._write_rows("".join(map(files.to_json, rows)).encode())
-            for logger in self.loggers:
-                logger.log(rows[-1])
-
-    def _write_rows(self, rows: bytes) -> None:
-        with files.atomic(self.directory.metrics_file) as file:
-            file.write(rows)
-        self._save_best()
+            self.journal.amend(rows)
+            self._save_best()
 
     def _save_best(self) -> None:
         if self.scoreboard.best:

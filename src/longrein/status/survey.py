@@ -58,6 +58,12 @@ def find(root: Path) -> list[RunDirectory]:
     return found
 
 
+def find_all(roots: Iterable[Path]) -> tuple[list[RunDirectory], Path]:
+    """The runs of all of them, each once, and the directory that holds them all."""
+    found = {run.path: run for root in roots for run in find(root)}
+    return list(found.values()), Path(os.path.commonpath([path.parent for path in found]))
+
+
 def survey(directories: Sequence[RunDirectory]) -> list[Standing]:
     jobs = [job_of(directory) for directory in directories]
     pairs = list(zip(directories, jobs, strict=True))

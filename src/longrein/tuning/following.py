@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from longrein.errors import Cancelled, LongreinError
+from longrein.errors import Cancelled
 from longrein.launch.base import Job
-from longrein.launch.watching import SILENCE_SECONDS
+from longrein.launch.watching import Patience
 from longrein.status import cancelling, survey
 
 _SQUEUE_SECONDS = 10
@@ -23,7 +23,7 @@ class Follower:
         self._due: dict[Path, Job] = {}
         self._missed: set[Path] = set()
         self._standings: dict[Path, survey.Standing] = {}
-        self._asked = self._heard = time.monotonic()
+        self._asked, self._patience = time.monotonic(), Patience()
 
     def send(self, jobs: Sequence[Job], pause: int | None = None) -> None:
         for job in jobs:
@@ -47,10 +47,7 @@ class Follower:
         for standing in survey.survey([job.directory for job in self._worth_a_look()]):
             path = standing.directory.path
             job, pause = self._goals[path]
-            if standing.state != "unknown":
-                self._heard = time.monotonic()
-            elif time.monotonic() - self._heard > SILENCE_SECONDS:
-                raise LongreinError("squeue has not answered for 15 minutes.")
+            self._patience.note([standing])
             if standing.in_hand:
                 self._missed.discard(path)
                 if survey.job_of(job.directory).kind == "slurm":  # A local run ends with its submitter. A job does not.
