@@ -7,12 +7,15 @@ PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.13
 
-.PHONY: run test lint gpu-check test-versions test-oldest test-newest
+.PHONY: run test test-all lint gpu-check test-versions test-oldest test-newest
 
 run: $(VENV)/.core
 	$(BIN)/python run.py $(ARGS)
 
 test: $(VENV)/.dev
+	$(BIN)/pytest --sample $(PYTEST_ARGS)
+
+test-all: $(VENV)/.dev
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev

@@ -1,7 +1,9 @@
 """Longrein against its peers on one core, taking turns lap by lap.
 
 pip install -r benchmarks/requirements.txt
-python benchmarks/speed.py [device=cuda] [laps=7] [WORKLOAD ... | to_return]
+python benchmarks/speed.py [device=cuda] [laps=7] [earlier=CHECKOUT] [WORKLOAD ... | to_return]
+
+With `earlier`, another checkout of Longrein also takes part, in those workloads that the first release could run.
 """
 
 import json
@@ -16,14 +18,16 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 COLUMNS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "Rejax", "eager": "Eager", "compiled": "Compiled"}
+EARLIER = {"earlier_eager": "eager", "earlier_compiled": "compiled"}
 GOAL, SEEDS, MOST_LAPS = 400, range(3), 100
 
 
 @contextmanager
-def started(contender, workload, device, seed=0):
+def started(contender, workload, device, seed=0, earlier=""):
     """A function that has the contender do one more lap, in a process of its own which inherits this one's core."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment |= {"JAX_PLATFORMS": "cpu"} if device == "cpu" else {}
+    environment |= {"PYTHONPATH": str(Path(earlier, "src"))} if contender in EARLIER else {}
     command = [sys.executable, Path(__file__).with_name("contenders.py"), contender, workload, device, str(seed)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with (
@@ -41,13 +45,13 @@ def started(contender, workload, device, seed=0):
         yield laps().__next__
 
 
-def measure(name, device, count):
+def measure(name, device, count, earlier):
     """Each contender's last lap of warming up, with the seconds of all of those, and then its timed laps."""
     work, results = WORKLOADS[name], {}
     with ExitStack() as stack:
         contenders = {}
-        for who in work.contenders:
-            contenders[who] = stack.enter_context(started(who, name, device))
+        for who in [*work.contenders, *(EARLIER if earlier and work.is_in_every_release else ())]:
+            contenders[who] = stack.enter_context(started(who, name, device, earlier=earlier))
             warm = [contenders[who]() for _ in range(1 if who == "floor" else work.warm_laps)]
             results[who] = [warm[-1] | {"seconds": sum(lap["seconds"] for lap in warm)}]
         for _ in range(count):
@@ -60,12 +64,19 @@ def measure(name, device, count):
     return results
 
 
-def rows(name, results):
-    """A line of each table. A ratio is the median over the laps, with half the distance between the quartiles."""
-    work = WORKLOADS[name]
+def ratios(results, first, second, key="seconds"):
+    return [a[key] / b["seconds"] for a, b in zip(results[first][1:], results[second][1:], strict=True)]
 
-    def ratios(first, second, key="seconds"):
-        return [a[key] / b["seconds"] for a, b in zip(results[first][1:], results[second][1:], strict=True)]
+
+def speedup(results, first, second):
+    """The median over the laps, with half the distance between the quartiles."""
+    low, middle, high = statistics.quantiles(ratios(results, first, second), method="inclusive")
+    return f"{middle:.2f}x ±{(high - low) / 2 / middle:.0%}"
+
+
+def rows(name, results):
+    """A line of each of the first two tables."""
+    work = WORKLOADS[name]
 
     def cell(who):
         who = "transformers" if who == "sb3" and work.agent == "dt" else who
@@ -73,14 +84,12 @@ def rows(name, results):
             return "-"
         speed = work.lap / statistics.median(lap["seconds"] for lap in results[who][1:])
         shown = f"{speed:,.{0 if speed > 100 else 1}f}"
-        if who == work.contenders[0]:
-            return shown
-        low, middle, high = statistics.quantiles(ratios(work.contenders[0], who), method="inclusive")
-        return f"{shown} ({middle:.2f}x ±{(high - low) / 2 / middle:.0%})"
+        return shown if who == work.contenders[0] else f"{shown} ({speedup(results, work.contenders[0], who)})"
 
     compiling = f"{results['compiled'][0]['seconds'] - results['eager'][0]['seconds']:.0f}"
     memory = " / ".join(f"{results[who][-1]['peak_mb']:,.0f}" for who in work.contenders[:-1])
-    shares = [f"{statistics.median(ratios('floor', 'compiled', key)):.0%}" for key in ("env", "products", "quickest")]
+    floors = [ratios(results, "floor", "compiled", key) for key in ("env", "products", "quickest")]
+    shares = [f"{statistics.median(floor):.0%}" for floor in floors]
     return [name, *map(cell, COLUMNS)], [name, compiling, memory, *shares]
 
 
@@ -107,17 +116,24 @@ def table(*lines):
 
 
 def main(arguments):
-    settings = {"device": "cpu", "laps": "7"} | dict(item.split("=", 1) for item in arguments if "=" in item)
+    settings = {"device": "cpu", "laps": "7", "earlier": ""}
+    settings |= dict(item.split("=", 1) for item in arguments if "=" in item)
     names = [item for item in arguments if "=" not in item] or [*WORKLOADS, "to_return"]
-    if len(settings) > 2 or not set(names) <= {*WORKLOADS, "to_return"} or int(settings["laps"]) < 2:
+    if len(settings) > 3 or not set(names) <= {*WORKLOADS, "to_return"} or int(settings["laps"]) < 2:
         sys.exit(f"{__doc__}\nWorkloads: {' '.join(WORKLOADS)}")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    device, laps = settings["device"], int(settings["laps"])
-    if lines := [rows(name, measure(name, device, laps)) for name in names if name in WORKLOADS]:
+    device, laps, earlier = settings["device"], int(settings["laps"]), settings["earlier"]
+    if earlier and not Path(earlier, "src", "longrein").is_dir():
+        sys.exit(f"{earlier} is not a checkout of Longrein. Make one with: git worktree add {earlier} COMMIT")
+    measured = {name: measure(name, device, laps, earlier) for name in names if name in WORKLOADS}
+    if lines := [rows(*item) for item in measured.items()]:
         table(["Steps per second", *COLUMNS.values()], *(speeds for speeds, _ in lines))
         header = ["", "Compiling, s", "Peak MB, in the order above", "Env alone", "Products alone", "with oneDNN"]
         table(header, *(costs for _, costs in lines))
+    if compared := {name: results for name, results in measured.items() if EARLIER.keys() <= results.keys()}:
+        lines = [[name, *(speedup(results, *pair) for pair in EARLIER.items())] for name, results in compared.items()]
+        table([f"Against {earlier}", "Eager", "Compiled"], *lines)
     if "to_return" in names:
         to_return(device)
 

@@ -12,13 +12,30 @@ os.environ |= {
 
 import functools
 import gc
-import logging
+import math
+import random
 
 import pytest
 import torch
-from helpers import OFFLINE, kind_for, probe, small, train
+from helpers import OFFLINE, kind_for, listening, probe, small, train
 
 from longrein.compiler import compiled, inductor
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run a quarter of the cases of each test marked `sampled`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Always the same cases, but others for each test."""
+    tables, left_out = {}, set()
+    for item in items if config.getoption("sample") else ():
+        if item.get_closest_marker("sampled"):
+            tables.setdefault(item.originalname, []).append(item)
+    for name, cases in tables.items():
+        left_out.update(random.Random(name).sample(cases, len(cases) - math.ceil(len(cases) / 4)))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():
@@ -79,10 +96,5 @@ def traces(monkeypatch):
 
 @pytest.fixture
 def notices():
-    """The package's warnings."""
-    found, log = [], logging.getLogger("longrein")
-    handler = logging.Handler(logging.WARNING)
-    handler.emit = lambda record: found.append(record.getMessage())
-    log.addHandler(handler)
-    yield found
-    log.removeHandler(handler)
+    with listening() as found:
+        yield found

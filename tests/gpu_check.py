@@ -5,7 +5,6 @@ python tests/gpu_check.py [device=cuda] [agents=ppo,sac]
 
 import contextlib
 import io
-import logging
 import multiprocessing
 import os
 import sys
@@ -16,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from helpers import AGENTS, COMBINED, OFFLINE, cli, finish, kind_for, outcome, probe, sabotage, small, train
+from helpers import AGENTS, COMBINED, OFFLINE, cli, finish, kind_for, listening, outcome, probe, sabotage, small, train
 
 import longrein
 from longrein.compiler import inductor
@@ -35,29 +34,17 @@ def setting(agent, folder, steps=120):
     return [*small(agent, steps=steps), *env, *data, "agent.lr=linear(1e-2,1e-3)"]
 
 
-@contextlib.contextmanager
-def without_notices():
-    """A step that falls back to a slower way only warns. Here that is a failure."""
-    said, handler = [], logging.Handler(logging.WARNING)
-    handler.emit = lambda record: said.append(record.getMessage())
-    logging.getLogger("longrein").addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.getLogger("longrein").removeHandler(handler)
-    assert not said, said[0]
-
-
 def learned(*overrides):
     """How far each weight has moved."""
 
     def flat():
         return torch.cat([each.detach().cpu().flatten().double() for each in run.agent.learned_tensors().values()])
 
-    with without_notices():
+    with listening() as said:
         run = longrein.build(overrides)
         before = flat()
         finish(run)
+    assert not said, said[0]  # A step that falls back to a slower way only warns.
     return flat() - before
 
 

@@ -1,5 +1,6 @@
 import contextlib
 import io
+import logging
 import multiprocessing
 import os
 import sys
@@ -91,6 +92,19 @@ def outcome(run):
     """All of a run that must be the same, however often it was stopped."""
     summary = {key: value for key, value in run.summary().items() if key != "train_seconds"}
     return summary, [{key: value for key, value in row.items() if not key.startswith("time/")} for row in run.rows()]
+
+
+@contextlib.contextmanager
+def listening():
+    """The package's warnings."""
+    found, log = [], logging.getLogger("longrein")
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: found.append(record.getMessage())
+    log.addHandler(handler)
+    try:
+        yield found
+    finally:
+        log.removeHandler(handler)
 
 
 def cli(*arguments):

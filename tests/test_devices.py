@@ -21,6 +21,7 @@ ONLINE = ["ppo", "dqn", "td3", "sac"]
 
 
 @pytest.mark.parametrize("agent", [*AGENTS, *COMBINED, "ppo gru", "dqn lstm"])
+@pytest.mark.sampled
 def test_an_update_stays_on_its_device_and_reads_no_value(agent, setting, experience, monkeypatch):
     """A tensor on the meta device has no values, and fake mode refuses to mix it with one on the CPU."""
     agent, *cell = agent.split()

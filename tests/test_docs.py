@@ -90,6 +90,7 @@ def test_a_method_against_the_baseline():
 
 @pytest.mark.usefixtures("_files")
 @pytest.mark.parametrize("number", range(4))
+@pytest.mark.sampled
 def test_each_change_of_that_page_learns_compiles_or_says_why_and_resumes(number, traces):
     page = commands(ROOT / "docs/your_method.md")
     change = [*page[:2], ["train", "agent=predictive"], ["train", "agent=resets", "agent.reset_every=280"]][number]

@@ -29,6 +29,7 @@ BONUS = ["reward_signal=[extrinsic,rnd]", "reward_signal.rnd.hidden=[4]", "netwo
 
 
 @pytest.mark.parametrize("agent", COMBINED)
+@pytest.mark.sampled
 def test_each_resumes_exactly_with_memory_a_bonus_and_masks_or_priorities(agent):
     if kind_for(agent) == "discrete":
         own = [*small(agent), *world("Doors"), "env.action_mask=true"]

@@ -109,6 +109,7 @@ def test_frozen_and_restarted_weights_are_treated_as_pytorch_would():
 
 
 @pytest.mark.parametrize("how", ["all", "last", "replace", "shrink", "freeze"])
+@pytest.mark.sampled
 def test_work_at_an_interval_resumes_and_compiles(how, setting, traces, notices):
     overrides = [*setting("sac"), "agent._target_=methods.Resetting", f"agent.how={how}"]
     assert_compiled_agrees(*overrides)
@@ -131,6 +132,7 @@ def test_reinitialize_starts_a_layer_over(setting):
 
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.sampled
 def test_an_added_loss_trains_its_own_network_and_the_stock_ones(agent, compile, setting, traces, notices):
     config = checked([*setting(agent, steps=60), f"compile={compile}", "agent.lr=1e-2"])
     stock = longrein.assembly.schema.locate(config["agent"]["_target_"])

@@ -30,6 +30,7 @@ def test_each_part_keeps_its_own_priorities(experience):
 
 
 @pytest.mark.parametrize("agent", OFF_POLICY)
+@pytest.mark.sampled
 def test_every_off_policy_agent_resumes_with_them(agent, setting, experience):
     shown = experience(*probe("Noise", action=kind_for(agent)))
     overrides = [*setting(agent, buffer="prioritized"), f"buffer.demonstrations={shown}", "buffer.n_step=3"]

@@ -29,6 +29,7 @@ def test_only_the_compiler_names_anything_private_of_pytorch():
 
 @pytest.mark.parametrize("name", ["_fused_adamw_", "_foreach_lerp_", "_foreach_copy_", "_C._nn.flatten_dense_tensors"])
 @pytest.mark.parametrize("fate", ["gone", "does nothing"])
+@pytest.mark.sampled
 def test_without_a_private_kernel_a_run_says_so_and_learns_the_same(name, fate, monkeypatch):
     expected = trained(*PLAIN).agent.learned_tensors()
     kernels._notify.cache_clear()

@@ -46,6 +46,7 @@ def test_each_mode_gives_the_transitions_of_the_plain_env(form):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("agent", ["dqn", "ppo"])
+@pytest.mark.sampled
 def test_it_resumes_exactly_and_evaluates_one_episode_of_each_row(form, agent):
     assert_resumes_exactly(*small(agent), *FORMS[form], *BATCHED, "eval.episodes=3", "env.info.speed=mean")
     row = longrein.store.directory.RunDirectory("run").rows()[-1]

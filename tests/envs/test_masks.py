@@ -25,6 +25,7 @@ def doors(**kwargs):
 
 
 @pytest.mark.parametrize("exploration", EXPLORATIONS)
+@pytest.mark.sampled
 def test_every_exploration(exploration):
     assert_resumes_exactly(
         *small("dqn"), *doors(), f"exploration={exploration}", "agent.double=true", "buffer.n_step=2"
@@ -33,6 +34,7 @@ def test_every_exploration(exploration):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("agent", ON_POLICY)
+@pytest.mark.sampled
 def test_every_on_policy_agent_in_every_convention(agent, way):
     overrides = [*small(agent), *doors(way=way, several=agent in ("a2c", "vpg")), "eval.stochastic=true"]
     rows = train("run", *overrides, "reward_signal=[extrinsic,curiosity]", "hook=[reward_scale]").rows()
@@ -41,6 +43,7 @@ def test_every_on_policy_agent_in_every_convention(agent, way):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+@pytest.mark.sampled
 def test_batched(mode, way):
     result = cli(
         "train", *small("dqn"), *doors(way=way), "env.id=worlds:doors", f"env.kwargs.mode={mode}", "env.batched=true"

@@ -26,6 +26,7 @@ LEARN += ["reward_signal.extrinsic.gamma=0.3", "eval.episodes=4"]
         *((name, "mixed") for name in ON_POLICY),
     ],
 )
+@pytest.mark.sampled
 def test_the_agents_that_take_the_flat_form(agent, kind):
     assert_resumes_exactly(*small(agent), *world("Controls", kind=kind), "reward_signal=[extrinsic,curiosity]")
 

@@ -20,6 +20,7 @@ PACKAGES = {
 
 
 @pytest.mark.parametrize("name", PACKAGES)
+@pytest.mark.sampled
 def test_it_trains_resumes_exactly_and_evaluates(name):
     agent, env = PACKAGES[name]
     assert_resumes_exactly(*small(agent, steps=40), *env.split(), stop=28)

@@ -101,6 +101,7 @@ def test_a_sequence_is_drawn_by_its_mean_priority_and_weighted_against_that():
 
 
 @pytest.mark.parametrize("agent", TAKERS)
+@pytest.mark.sampled
 def test_every_agent_is_traced_and_resumes_exactly_in_mid_episode(agent, setting, traces, notices):
     overrides = [*setting(agent, steps=60), *memory("lstm" if agent in ("a2c", "td3") else "gru")]
     overrides += ["network.burn_in=2", "buffer.n_step=2"] * (agent not in ON_POLICY)

@@ -21,6 +21,7 @@ def assert_resumes_and_loads(overrides, stop=75):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.sampled
 def test_every_agent_takes_the_group_and_resumes(agent, setting):
     own = ["network.dropout=0"] if agent == "reinforce" else ["network.norm=batch"] * (agent not in ON_POLICY)
     critics = ["agent.critic_hidden=[5,6]", "agent.critic_lr=1e-2"] * (agent not in ("reinforce", "dqn", "bc", "dt"))
@@ -31,6 +32,7 @@ def test_every_agent_takes_the_group_and_resumes(agent, setting):
 @pytest.mark.parametrize("exploration", ["noisy_net", "parameter_noise"])
 @pytest.mark.parametrize("agent", ["dqn", "td3"])
 @pytest.mark.parametrize("network", ["network.norm=batch", "network._target_=methods.Gated network.dropout=0.1"])
+@pytest.mark.sampled
 def test_noise_in_the_weights_works_with_any_network(agent, exploration, network, setting):
     overrides = [*setting(agent), *network.split(), "network.encoder=methods.Noisy", f"exploration={exploration}"]
     assert_resumes_and_loads(overrides)
@@ -89,6 +91,7 @@ def test_a_users_encoder_gets_floats_in_the_shape_of_the_observation():
 
 @pytest.mark.parametrize("agent", ["a2c", "vpg", "ppo", "td3", "sac", "iql"])
 @pytest.mark.parametrize("optimizer", [[], [ADAM]])
+@pytest.mark.sampled
 def test_actor_and_critic_each_have_their_own_rate(agent, optimizer, setting):
     overrides = [*setting(agent, steps=48), "agent.critic_hidden=[3]", *optimizer]
 

@@ -29,6 +29,7 @@ NORMALIZED = ["agent.normalize_observations=true", "reward_signal.extrinsic.norm
 
 
 @pytest.mark.parametrize(("agent", "physics"), list(zip(AGENTS, ["mujoco", "classic"] * 6, strict=True)))
+@pytest.mark.sampled
 def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setting):
     env = CLASSIC[kind_for(agent)] if physics == "classic" else DISCRETE_MUJOCO if agent == "dqn" else MUJOCO
     overrides = [*setting(agent, env), *NORMALIZED, "env.reseed_every=30"]

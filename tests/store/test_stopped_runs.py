@@ -119,6 +119,7 @@ def entries(state, place=()):
 
 
 @pytest.mark.parametrize(("folder", "name"), STOCK)
+@pytest.mark.sampled
 def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
     run = stored(folder, name)
     config = amend(config_of(run), ["env.workers=0"])
