@@ -26,11 +26,12 @@ class DiscreteActions:
         self.shape: tuple[int, ...] = space.shape or ()
         self.dtype = np.dtype(space.dtype)
         self.counts, self._start = choices(space)
+        self._is_shifted = bool(self._start.any())
         self.size = self.mask_size = int(self.counts.sum())
         self.first_columns = np.cumsum(self.counts) - self.counts.ravel()  # of each choice, in a mask
 
     def to_stored(self, action: np.ndarray) -> np.ndarray:
-        return (action + self._start).astype(self.dtype, copy=False)
+        return (action + self._start if self._is_shifted else action).astype(self.dtype)
 
     def to_env(self, stored: np.ndarray) -> np.ndarray:
         return stored

@@ -101,7 +101,7 @@ def _require_supported(role: str, layout: Tree) -> None:
 
 
 def _rows(space: gymnasium.Space, actions: np.ndarray) -> list[Any]:
-    return list(actions) if isinstance(space, Discrete) else [actions[row, ...] for row in range(len(actions))]
+    return [*actions.flat] if isinstance(space, Discrete) else [actions[row, ...] for row in range(len(actions))]
 
 
 def same_space(first: Any, second: Any, bounds: bool) -> bool:

@@ -1,6 +1,8 @@
 """What an env returns, checked at every step: its form row by row, and its values for the whole batch."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -14,7 +16,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
 from longrein.errors import EnvError, NonFiniteError
 
-_FEW = 32  # Python adds up so many numbers before NumPy has begun.
+_FEW = 32  # Python goes through so many numbers before NumPy has begun.
 
 
 def put_checked(batch: Tree, row: int | slice, observation: Tree, layout: Tree, part: str = "observation") -> None:
@@ -92,6 +94,21 @@ def located(error: EnvError, row: int | None, time: int) -> EnvError:
     return EnvError(f"{error} ({where if row is None else f'env {row}, {where}'}).")
 
 
+class _Range:
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
+        self._low, self._high = low, high
+        self._lows, self._highs = (np.ravel(bound)[:_FEW].tolist() for bound in (low, high))
+
+    def hold(self, batch: np.ndarray) -> bool:
+        if batch.size > _FEW:
+            return np.count_nonzero(self.within(batch)) == batch.size
+        values, lows, highs = batch.ravel().tolist(), itertools.cycle(self._lows), itertools.cycle(self._highs)
+        return all(map(operator.ge, values, lows)) and all(map(operator.le, values, highs))
+
+    def within(self, batch: np.ndarray) -> np.ndarray:
+        return (batch >= self._low) & (batch <= self._high)
+
+
 class Inspector:
     """Checks the values of batches of observations. A float beyond its bounds is only worth a warning."""
 
@@ -105,9 +122,8 @@ class Inspector:
         """`time` counts each row's steps since its reset."""
         for index, leaf in enumerate(tree.leaves(observation)):
             if bounds := self._ranges[index]:
-                within = (leaf >= bounds[0]) & (leaf <= bounds[1])
-                if np.count_nonzero(within) < leaf.size:
-                    self._complain(index, leaf, within, time)
+                if not bounds.hold(leaf):
+                    self._complain(index, leaf, bounds.within(leaf), time)
             elif leaf.dtype.kind == "f":
                 require_finite(leaf, self._names[index])
 
@@ -139,13 +155,13 @@ def _array(value: Any) -> np.ndarray:
         return np.array(None)
 
 
-def _range(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+def _range(space: Any) -> _Range | None:
     """None if the dtype allows nothing else. A float's range leaves out the infinities."""
     if not isinstance(space, Box):
         counts, start = choices(space)
-        return start, start + counts - 1
+        return _Range(start, start + counts - 1)
     if space.dtype == bool:
         return None
     limits: Any = np.finfo(space.dtype) if space.dtype.kind == "f" else np.iinfo(space.dtype)
     low, high = np.maximum(space.low, limits.min), np.minimum(space.high, limits.max)
-    return None if (low == limits.min).all() and (high == limits.max).all() else (low, high)
+    return None if (low == limits.min).all() and (high == limits.max).all() else _Range(low, high)

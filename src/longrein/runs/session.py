@@ -5,7 +5,7 @@ import shlex
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ import numpy as np
 import torch
 
 from longrein import loop
+from longrein.assembly.authorship import is_all_stock
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
 from longrein.assembly.stretches import takes_stretches
+from longrein.compiler.watching import without_edits
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
@@ -160,7 +162,8 @@ class _Session:
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
                 self.journal.add(self.scoreboard.first_row(self.stop.raise_if_received))
-            loop.train(self.experiment, self._running)
+            with without_edits() if is_all_stock(self.experiment) else nullcontext():
+                loop.train(self.experiment, self._running)
             if not self.scoreboard.is_over():
                 return self._checkpoint()
             self._evaluate_last_row()
