@@ -16,7 +16,8 @@ class Stopwatch(Logger):
 
 
 def env_overrides(work):
-    return ["env=atari" if work.env.startswith("ALE/") else "env=gym", f"env.id={work.env}"]
+    """Without the Atari preset, whose optimiser is not the peers'."""
+    return [*(["env=atari", "tuned=none"] if work.env.startswith("ALE/") else ["env=gym"]), f"env.id={work.env}"]
 
 
 def longrein_overrides(work, scratch):
