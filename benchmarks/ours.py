@@ -16,8 +16,8 @@ class Stopwatch(Logger):
 
 
 def env_overrides(work):
-    """Without the Atari preset, whose optimiser is not the peers'."""
-    return [*(["env=atari", "tuned=none"] if work.env.startswith("ALE/") else ["env=gym"]), f"env.id={work.env}"]
+    """Without the Atari preset, whose optimiser is not the peers'. Every release reads `_none` as no preset."""
+    return [*(["env=atari", "tuned=_none"] if work.env.startswith("ALE/") else ["env=gym"]), f"env.id={work.env}"]
 
 
 def longrein_overrides(work, scratch):
