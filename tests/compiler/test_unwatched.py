@@ -1,12 +1,15 @@
 """A run of stock parts alone is not watched for edits. Any other is."""
 
 import pytest
-from helpers import train
+import torch
+from helpers import cli, finish, outcome, sabotage, train
 from torch import nn
 
 import longrein
 from longrein.agents import PPO
-from longrein.assembly.authorship import is_all_stock
+from longrein.assembly import authorship
+from longrein.assembly.authorship import is_all_stock, trusting_stock_parts
+from longrein.compiler.streamlining import streamlined
 from longrein.compiler.watching import Constants, Structure, without_edits
 
 
@@ -47,3 +50,32 @@ def test_edits_before_and_after_a_block_are_seen():
         assert structure.has_changed() and constants.changed() == "Linear.in_features"
         with without_edits():
             assert structure.has_changed() and structure.has_changed() and constants.changed() and constants.changed()
+
+
+def test_a_hook_on_every_module_is_called(setting):
+    called = set()
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: called.add(type(module))):
+        experiment = longrein.build(setting("xqc"))
+        with trusting_stock_parts(experiment):
+            assert not is_all_stock(experiment)
+            called.clear()
+            finish(experiment)
+    assert nn.BatchNorm1d in called
+
+
+@pytest.mark.parametrize("agent", ["ppo", "rainbow", "xqc", "droq"])
+def test_trusting_stock_parts_changes_no_number_and_no_checkpoint(agent, setting, monkeypatch):
+    overrides = setting(agent)
+    assert cli("train", *overrides, *sabotage(50), "hydra.run.dir=mixed").code == 143
+    monkeypatch.setattr(authorship, "is_all_stock", lambda experiment: False)
+    assert outcome(train("mixed", *overrides)) == outcome(train("watched", *overrides))
+
+
+def test_layers_can_be_replaced_and_hooked_after_a_streamlined_block():
+    network, inputs, seen = nn.Sequential(nn.Linear(2, 2)), torch.ones(2), []
+    with pytest.raises(KeyboardInterrupt), streamlined([network, network]):
+        raise KeyboardInterrupt
+    assert vars(network[0]).keys() == vars(nn.Linear(2, 2)).keys()
+    network[0].register_forward_hook(lambda *call: seen.append(call[-1]))
+    network[0].weight, network[0].bias = nn.Parameter(torch.eye(2)), None
+    assert network(inputs).tolist() == seen[0].tolist() == [1, 1]

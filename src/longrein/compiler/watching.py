@@ -159,6 +159,11 @@ def hook_count(module: nn.Module) -> int:
     return on_weights + sum(len(vars(part)[name]) for part in module.modules() for name in _HOOKS)
 
 
+def has_global_hooks() -> bool:
+    """Those that PyTorch calls for every module."""
+    return any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
+
+
 def _contents(value: Any, depth: int = 3) -> Any:
     """What a container, an array or an object of the user's holds, as a tuple."""
     if isinstance(value, np.ndarray):

@@ -105,7 +105,7 @@ class Policy(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy acts eagerly, since what was compiled reads the original's weights."""
-        return {**vars(self), "compiled": None, "_constants": None}
+        return {**super().__getstate__(), "compiled": None, "_constants": None}
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
         """A sampled action. For agents that offer a stochastic policy."""

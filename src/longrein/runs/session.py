@@ -5,7 +5,7 @@ import shlex
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,10 @@ import numpy as np
 import torch
 
 from longrein import loop
-from longrein.assembly.authorship import is_all_stock
+from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
 from longrein.assembly.stretches import takes_stretches
-from longrein.compiler.watching import without_edits
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
@@ -162,7 +161,7 @@ class _Session:
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
                 self.journal.add(self.scoreboard.first_row(self.stop.raise_if_received))
-            with without_edits() if is_all_stock(self.experiment) else nullcontext():
+            with trusting_stock_parts(self.experiment):
                 loop.train(self.experiment, self._running)
             if not self.scoreboard.is_over():
                 return self._checkpoint()
@@ -193,6 +192,8 @@ class _Session:
 
     def _running(self) -> bool:
         """Called between turns of the loop."""
+        if self._is_quiet():
+            return True
         self.keepsakes.snapshot(self.clock.step, self.scoreboard.policy)
         if self.scoreboard.row_due():
             self._log_row()
@@ -213,17 +214,18 @@ class _Session:
                 self._summarize()
         if self.clock.step >= self._next_due:
             intervals = self.config["log"]["every"], self.config["eval"]["every"], self.keepsakes.every
-            self._next_due = min([self.clock.total, *((self.clock.step // n + 1) * n for n in intervals if n)])
+            multiples = [(self.clock.step // n + 1) * n for n in intervals if n]
+            self._next_due = min(self.clock.total, self._pause_step, *multiples)
         return True
 
     def _is_quiet(self) -> bool:
-        """Whether `_running` would have nothing to do."""
-        outbox, now = self.experiment.agent.context.outbox, time.monotonic()
+        """Whether nothing is to be done between turns."""
+        outbox, now = self.outbox, time.monotonic()
         is_early = self.clock.step < self._next_due and now < self._next_show and now < self._next_checkpoint
         return is_early and self.stop.received is None and outbox.ending is None and not outbox.media
 
     def _deliver_media(self) -> None:
-        media = self.experiment.agent.context.outbox.media
+        media = self.outbox.media
         while media:
             self.keepsakes.keep(item := media.popleft(), self.clock.step)
             self.journal.show(item, self.clock.step)
@@ -254,7 +256,7 @@ class _Session:
     def _build(self, resuming: bool) -> None:
         self.experiment = build(self.config, resuming)
         self.resources.callback(self.experiment.source.close)
-        self.clock = self.experiment.clock
+        self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
         self.scoreboard = Scoreboard(self.experiment, self.config)
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
         self.circumstances = {"conditions": conditions, "code": exactness.code(self.config), "total": self.clock.total}
