@@ -73,10 +73,34 @@ def test_the_quicker_forms_compute_the_same(monkeypatch):
     thin, wide, batch = (torch.randn(shape, generator=generator) for shape in [(32, 4), (130, 128), (2, 128, 128)])
 
     def step(x, thin, wide, batch):
-        return x.tanh(), torch.addmm(thin[:, 0], thin, thin.T), thin.T @ thin, wide @ wide.T, batch @ batch.mT
+        fused = torch.addmm(thin[:, 0], thin, thin.T), thin.T @ thin, wide[:32].T @ thin
+        biased = torch.addmm(wide[0, :32], wide[:32], wide[32:64].T)
+        return x.tanh(), *fused, biased, wide @ wide.T, batch @ batch.mT
 
     tanh, *products = CompiledStep(step)(x, thin, wide, batch)
     exact, *expected = step(*(each.double() for each in (x, thin, wide, batch)))
     torch.testing.assert_close(tanh.double(), exact, atol=0, rtol=6e-7, equal_nan=True)
     assert tanh[:-1].abs().max() == 1
     torch.testing.assert_close(products, expected, atol=1e-4, rtol=1e-5, check_dtype=False)
+
+
+def test_compiled_batch_norm_is_pytorchs_in_both_modes():
+    generator = torch.Generator().manual_seed(0)
+    x, slope = (torch.randn(24, 20, generator=generator) for _ in range(2))
+    x = x * torch.linspace(0, 3, 20) + 5  # The first column is constant.
+    weight, bias, mean, variance = torch.rand(4, 20, generator=generator) + 0.5
+
+    def step(x, slope, weight, bias, mean, variance):
+        inputs, usual, found = (
+            [each.clone().requires_grad_() for each in (x, weight, bias)],
+            [mean.clone(), variance.clone()],
+            [],
+        )
+        for training in (True, False):
+            output = torch.nn.functional.batch_norm(inputs[0], *usual, *inputs[1:], training, momentum=0.3, eps=1e-3)
+            found += [output.detach(), *torch.autograd.grad((output * slope).sum(), inputs)]
+        return *found, *usual
+
+    arguments = x, slope, weight, bias, mean, variance
+    expected = step(*(each.double() for each in arguments))
+    torch.testing.assert_close(CompiledStep(step)(*arguments), expected, atol=1e-4, rtol=1e-4, check_dtype=False)

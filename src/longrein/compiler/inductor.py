@@ -24,7 +24,12 @@ from longrein.compiler.shortcut import Shortcut
 log = logging.getLogger(__name__)
 
 _FOR_THE_GPU = {"deterministic": True}
-_FOR_THE_CPU = {"cpp_wrapper": True, "size_asserts": False, "cpp.enable_floating_point_contract_flag": "fast"}
+_FOR_THE_CPU = {
+    "cpp_wrapper": True,
+    "size_asserts": False,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    "pattern_matcher": False,  # It would undo the rewrites.
+}
 
 
 def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[[list[Tensor]], Any]:

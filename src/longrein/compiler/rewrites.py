@@ -61,33 +61,64 @@ def _number(value: float) -> Any:
     return ops.constant(value, torch.float32)
 
 
+def _is_cpu_float(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32
+
+
 def _tanh(x: Tensor) -> Any:
-    return torch.ops.longrein.tanh(x, _ABOVE, _BELOW) if x.is_cpu and x.dtype == torch.float32 else NotImplemented
+    return torch.ops.longrein.tanh(x, _ABOVE, _BELOW) if _is_cpu_float(x) else NotImplemented
 
 
 def _product(*operands: Tensor, **factors: float) -> Any:
     """`[bias +] left @ right`, for one pair of matrices or a batch."""
     *bias, left, right = operands
     sides = (*left.shape[-2:], right.shape[-1])
-    if not left.is_cpu or left.dtype != torch.float32 or factors:
+    if not _is_cpu_float(left) or factors:
         return NotImplemented
     if min(sides) <= _THIN and math.prod(sides) <= _SMALL:
         return sum(bias, _fusable(left, right))
     if min(sides) > _THIN and math.prod(sides) > _LARGE and _onednn_is_quicker():
         return sum(bias, _by_onednn(left, right))
-    return NotImplemented
+    # The library would first copy the bias into every row. Added afterwards, it is fused with what follows.
+    return sum(bias, left @ right) if bias else NotImplemented
 
 
 def _fusable(left: Tensor, right: Tensor) -> Tensor:
-    if left.shape[-1] <= _THIN and not right.is_contiguous():  # Rows that lie side by side can be vectorised.
-        right = force_stride_order(right.contiguous(), right.contiguous().stride())
+    """Only entries that lie side by side are vectorised, so a long side is made to lie that way."""
+    rows, inner, columns = *left.shape[-2:], right.shape[-1]
+    if columns <= _THIN < min(rows, inner) and left.stride(-2) == 1:  # a first layer's gradient
+        return _stored(_fusable(right.mT, left.mT)).mT
+    if inner <= _THIN and not right.is_contiguous():
+        right = _stored(right)
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+
+
+def _stored(x: Tensor) -> Tensor:
+    """Worked out once, and kept in memory row by row."""
+    return force_stride_order(x.contiguous(), x.contiguous().stride())
 
 
 def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
     if left.ndim == 3:
         return torch.stack([*map(_by_onednn, left, right)])
     return torch.ops.longrein.linear(left, right.mT)
+
+
+def _batch_norm(
+    x: Tensor, weight: Any, bias: Any, usual_mean: Any, usual_variance: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    """Inductor's own divides once a row to find the variance, and then takes its root again for every row."""
+    if not _is_cpu_float(x) or x.ndim != 2 or weight is None or bias is None or usual_mean is None:
+        return NotImplemented
+    mean, variance = usual_mean, usual_variance
+    if training:
+        mean = _stored(x.mean(0))
+        variance = (x - mean).square().mean(0)
+        usual_mean.lerp_(mean, momentum)
+        usual_variance.lerp_(variance * (len(x) / (len(x) - 1)), momentum)
+    scale = _stored((variance + eps).rsqrt())
+    saved = (mean, scale) if training else (x.new_empty(0), x.new_empty(0))
+    return (x - mean) * (scale * weight) + bias, *saved
 
 
 def _onednn_is_quicker() -> bool:
@@ -99,5 +130,6 @@ def _onednn_is_quicker() -> bool:
 _aten = torch.ops.aten
 REWRITES: dict[Any, Callable[..., Any]] = {
     _aten.tanh.default: _tanh,
+    _aten.native_batch_norm.default: _batch_norm,
     **{product.default: _product for product in (_aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm)},
 }

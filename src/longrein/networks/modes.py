@@ -72,5 +72,6 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 def is_inert(network: nn.Module) -> bool:
     """Whether acting with it is known to draw no random number, and to change nothing."""
-    parts = [type(part) for part in network.modules()]
+    resting = {part for each in network.modules() if isinstance(each, WhileLearning) for part in each.modules()}
+    parts = [type(part) for part in network.modules() if not (type(part) in MODAL and part in resting)]
     return not hook_count(network) and all(cls in _INERT or cls.__module__.startswith("longrein.") for cls in parts)
