@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,10 @@ class Adam(NamedTuple):
 
 class PublicKernels:
     """In plain operations, which a compiler can also fuse with their neighbours."""
+
+    def gradients(self, loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Any]:
+        """None for a weight that the loss does not depend on."""
+        return torch.autograd.grad(loss, weights, allow_unused=True)
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         return torch.cat([tensor.reshape(-1) for tensor in tensors])
@@ -56,6 +60,13 @@ class PublicKernels:
 
 
 class _PrivateKernels(PublicKernels):
+    def gradients(self, loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Any]:
+        if loss.ndim:  # PyTorch has the message for this.
+            return super().gradients(loss, weights)
+        return torch.autograd.Variable._execution_engine.run_backward(
+            (loss,), (torch.ones_like(loss),), False, False, (*weights,), allow_unreachable=True, accumulate_grad=False
+        )
+
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         return torch._C._nn.flatten_dense_tensors([*tensors])
 
@@ -116,7 +127,7 @@ class Trial:
     def step(self, inputs: Tensor) -> Tensor:
         kernels, (weight, bias) = self._kernels, self._parameters
         loss = torch.addmm(bias, inputs, weight).tanh().square().mean()
-        gradient = kernels.flatten(torch.autograd.grad(loss, self._parameters))
+        gradient = kernels.flatten(kernels.gradients(loss, self._parameters))
         with torch.no_grad():
             self._adam.steps.add_(1)
             kernels.adam(self._adam, gradient, gradient.norm() + 1)

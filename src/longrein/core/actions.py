@@ -8,6 +8,7 @@
 Every method takes any leading batch dimensions.
 """
 
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -73,24 +74,39 @@ class ContinuousActions:
         self.high = np.where(has_high, 1, np.inf).astype(np.float32)
 
     def to_stored(self, action: np.ndarray) -> np.ndarray:
-        return (action * self.scale + self.centre).reshape(action.shape[:-1] + self.shape)
+        scale, centre = self._scale_and_centre
+        return (action * scale + centre).reshape(action.shape[:-1] + self.shape)
 
     def to_env(self, stored: np.ndarray) -> np.ndarray:
-        space = self._space
-        if space.dtype.kind != "f":
+        (low, high), dtype = self._env_bounds, self._space.dtype
+        if dtype.kind != "f":
             stored = np.rint(stored)
-        return np.minimum(np.maximum(stored, space.low), space.high).astype(space.dtype, copy=False)
+        return np.minimum(np.maximum(stored, low), high).astype(dtype, copy=False)
 
     def to_agent(self, stored: np.ndarray) -> np.ndarray:
         flat = stored.reshape(*stored.shape[: stored.ndim - len(self.shape)], self.size)
-        return ((flat - self.centre) / self.scale).astype(np.float32, copy=False)
+        scale, centre = self._scale_and_centre
+        return ((flat - centre) / scale).astype(np.float32, copy=False)
 
     def clip(self, action: np.ndarray) -> np.ndarray:
         """Clip an action in agent form."""
-        return np.minimum(np.maximum(action, self.low), self.high)
+        low, high = self._agent_bounds
+        return np.minimum(np.maximum(action, low), high)
 
     def uniform(self, rng: np.random.Generator, count: int, legal: None = None) -> np.ndarray:
         return rng.random((count, self.size), dtype=np.float32) * 2 - 1
+
+    @cached_property
+    def _scale_and_centre(self) -> list[np.ndarray]:
+        return _terse(self.scale, self.centre)
+
+    @cached_property
+    def _agent_bounds(self) -> list[np.ndarray]:
+        return _terse(self.low, self.high)
+
+    @cached_property
+    def _env_bounds(self) -> list[np.ndarray]:
+        return _terse(self._space.low, self._space.high)
 
 
 class MixedActions:
@@ -133,3 +149,8 @@ def choices(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.MultiDiscrete):
         return space.nvec.astype(np.int64), space.start.astype(np.int64)
     return np.full(space.shape or (), 2, np.int64), np.zeros(space.shape or (), np.int64)
+
+
+def _terse(*arrays: np.ndarray) -> list[np.ndarray]:
+    """One number for an array whose entries are all the same. Broadcasting a row takes NumPy twice as long."""
+    return [np.array(array.flat[0]) if (array == array.flat[0]).all() else array for array in arrays]

@@ -27,6 +27,11 @@ def leaves(tree: Tree) -> list[Any]:
     return [tree]
 
 
+def copy(tree: Tree) -> Tree:
+    """Of a tree of arrays."""
+    return tree.copy() if type(tree) is np.ndarray else apply(np.copy, tree)
+
+
 def take(tree: Tree, index: Any) -> Tree:
     """`leaf[index]` for every leaf."""
     if isinstance(tree, (dict, tuple)):

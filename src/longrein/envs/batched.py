@@ -184,7 +184,7 @@ class BatchedEnvs:
     def _last_observations(
         self, upcoming: Tree, info: dict[str, Any], infos: BatchInfos, terminated: np.ndarray, truncated: np.ndarray
     ) -> Tree:
-        after, ended = tree.apply(np.copy, upcoming), terminated | truncated
+        after, ended = tree.copy(upcoming), terminated | truncated
         final, own = info.get("final_obs", info.get("final_observation")), after[OWN] if self._spaces.masked else after
         if final is None:
             if (truncated & ~terminated).any():
@@ -206,7 +206,7 @@ class BatchedEnvs:
 
     def _reset_rows(self, after: Tree, ended: np.ndarray) -> Tree:
         observation, info = two_values(self._env.reset(options={"reset_mask": ended.copy()}))
-        upcoming, rows = tree.apply(np.copy, after), np.flatnonzero(ended)
+        upcoming, rows = tree.copy(after), np.flatnonzero(ended)
         if self._is_seeded_once:  # EnvPool returns those rows alone.
             shown = self._shown(observation, info, np.zeros(len(rows), bool))
             tree.put(upcoming, info["env_id"], shown)

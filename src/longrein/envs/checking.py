@@ -140,10 +140,10 @@ class Inspector:
 
 def require_finite(values: Tree, what: str) -> None:
     """`values` has a row per env."""
+    if type(values) is np.ndarray and values.size <= _FEW and math.isfinite(sum(values.ravel().tolist())):
+        return
     for leaf in tree.leaves(values):
-        if leaf.dtype.kind != "f" or (leaf.size <= _FEW and math.isfinite(sum(leaf.ravel().tolist()))):
-            continue
-        if np.count_nonzero(np.isfinite(leaf)) < leaf.size:
+        if leaf.dtype.kind == "f" and np.count_nonzero(np.isfinite(leaf)) < leaf.size:
             index = tuple(np.argwhere(~np.isfinite(leaf))[0])
             raise NonFiniteError(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")
 

@@ -91,7 +91,7 @@ class LocalEnvs:
 
     def step(self, actions: np.ndarray) -> Outcome:
         count, spaces, playing = len(self._envs), self._spaces, self._playing
-        after = spaces.new_observations(count) if playing is None else tree.apply(np.copy, self._current)
+        after = tree.copy(self._current)
         reward, terminated, truncated = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
         infos: list[dict[str, Any]] = [{}] * count
         given, ended = spaces.for_envs(actions.copy()), []  # The env may write to its action.
@@ -110,7 +110,7 @@ class LocalEnvs:
                 ended.append(row)
         if playing is not None:
             self._playing, ended = [row for row in playing if row not in ended], []
-        self._current = tree.apply(np.copy, after) if ended else after
+        self._current = tree.copy(after) if ended else after
         for row in ended:
             self._begin(row, self._envs[row].reset)
         return Outcome(after, reward, terminated, truncated, infos, self._current if ended else None)

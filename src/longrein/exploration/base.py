@@ -99,7 +99,8 @@ class Exploration(Component, ABC):
     def _measure(self, action: np.ndarray, greedy: np.ndarray) -> None:
         actions = self.context.spaces.actions
         if actions.kind == "continuous":
-            self.log(noise=np.square(actions.clip(action) - actions.clip(greedy)).mean())
+            squares = np.square(actions.clip(action) - actions.clip(greedy))
+            self.log(noise=np.add.reduce(squares, None) / squares.size)
         else:
             differs = (action != greedy)[:, : actions.count] if actions.kind == "mixed" else action != greedy
             self.log(noise=np.count_nonzero(differs) / differs.size)

@@ -108,6 +108,8 @@ class Hooks(Stateful):
         return row
 
     def observation(self, observation: Tree) -> Tree:
+        if not self.by_name:
+            return observation
         if self._masked:
             return {OWN: self._transformed(observation[OWN]), MASK: observation[MASK]}
         return self._transformed(observation)

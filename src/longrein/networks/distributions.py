@@ -66,7 +66,7 @@ class Gaussian(nn.Module):
         return torch.cat([output, self.log_std.exp().unsqueeze(0)])
 
     def sample(self, described: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        mean, std = described[:-1], described[-1]
+        mean, std = described[:-1], described[-1:]
         return mean + std * rng.standard_normal(mean.shape, dtype=np.float32)
 
     def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

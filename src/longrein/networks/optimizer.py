@@ -73,7 +73,7 @@ class Optimizer(Stateful):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        found = gradients(loss, self._parameters)
+        found = gradients(loss, self._parameters, self._kernels)
         kept = []
         if idle := [index for index, gradient in enumerate(found) if gradient is None]:
             kept = [(part, part.clone()) for index in idle for part in self._state_of(index, index + 1)]
@@ -157,10 +157,10 @@ def as_groups(parameters: Iterable[Any], lr: float | str) -> list[tuple[list[Ten
     return [(list(group["params"]), lr if group.get("lr") is None else group["lr"]) for group in groups]
 
 
-def gradients(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Any]:
+def gradients(loss: Tensor, parameters: Sequence[Tensor], by: kernels.PublicKernels = kernels.PUBLIC) -> Sequence[Any]:
     """None for a parameter that is frozen, or that the loss does not depend on."""
     free = [weight for weight in parameters if weight.requires_grad]
-    found = torch.autograd.grad(loss, free, allow_unused=True) if free and loss.requires_grad else [None] * len(free)
+    found = by.gradients(loss, free) if free and loss.requires_grad else [None] * len(free)
     if len(free) == len(parameters):
         return found
     remaining = iter(found)

@@ -61,7 +61,8 @@ class ValueHead:
 
     def loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         """The output may have a leading axis of critics. `weight` is `[B]`."""
-        return returns.regression_loss(self._regression, output, target.expand_as(output), weight)
+        target = target if target.ndim == output.ndim else target.expand_as(output)
+        return returns.regression_loss(self._regression, output, target, weight)
 
     def metrics(self, target: Tensor) -> dict[str, Tensor]:
         return {}

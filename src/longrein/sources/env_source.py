@@ -21,6 +21,8 @@ from longrein.sources._alignment import Alignment
 from longrein.sources.base import Source
 from longrein.sources.tally import Tally
 
+_ONE = np.ones((), np.int32)  # NumPy takes twice as long to add Python's.
+
 
 class _Carrier(Stateful):
     """Lets an env's own state hold all that a component's may, such as generators and deques."""
@@ -163,7 +165,7 @@ class EnvSource(Source):
         env_action = actions.to_env(action)
         after, reward, terminated, truncated, info, upcoming, resetting = self.envs.step(env_action)
         require_finite(reward, "reward")
-        time = self.time + 1
+        time = self.time + _ONE
         after = self._seen(after, time)
         remembered = self.memory.held
         self.memory.record(env_action, reward)
