@@ -167,13 +167,14 @@ def test_callbacks_variables_the_working_directory_and_logging_hold_where_the_ru
     assert "seed=4" in yaml.safe_load((run / ".hydra/overrides.yaml").read_text())
 
 
-def test_a_stored_config_runs_again_as_a_new_run():
+def test_a_stored_config_runs_again_as_a_new_run(monkeypatch):
     train("first", *PLAIN, "+note=kept")
     assert "Training dqn on" in cli("train", "-cd", "first", "-cn", "config", "seed=5").err
     (again,) = map(RunDirectory, Path("runs").iterdir())
     assert outcome(again) == outcome(train("typed", *PLAIN, "seed=5")) and again.config()["note"] == "kept"
-    old = Path(__file__).parents[1] / "fixtures/format_1/stopped/dqn"
-    assert config("-cd", old, "-cn", "config")["network"]["memory"] == "none"
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    monkeypatch.syspath_prepend(fixtures / "lab")
+    assert config("-cd", fixtures / "format_1/stopped/dqn", "-cn", "config")["network"]["memory"] == "none"
 
 
 def test_directories_are_named_by_the_overrides_as_typed():
