@@ -71,14 +71,16 @@ def test_the_quicker_forms_compute_the_same(monkeypatch):
     generator = torch.Generator().manual_seed(0)
     x = torch.cat([torch.linspace(-12, 12, 20_001), torch.tensor([0, 1e-20, math.inf, -math.inf, math.nan])])
     thin, wide, batch = (torch.randn(shape, generator=generator) for shape in [(32, 4), (130, 128), (2, 128, 128)])
+    tall = torch.randn(2, 600, 64, generator=generator)
 
-    def step(x, thin, wide, batch):
+    def step(x, thin, wide, batch, tall):
         fused = torch.addmm(thin[:, 0], thin, thin.T), thin.T @ thin, wide[:32].T @ thin
         biased = torch.addmm(wide[0, :32], wide[:32], wide[32:64].T)
-        return x.tanh(), *fused, biased, wide @ wide.T, batch @ batch.mT
+        turned = torch.addmm(thin[0], tall[0], wide[:4, :64].T), tall.mT @ tall[..., -5:].flip(1)
+        return x.tanh(), *fused, biased, *turned, wide @ wide.T, batch @ batch.mT
 
-    tanh, *products = CompiledStep(step)(x, thin, wide, batch)
-    exact, *expected = step(*(each.double() for each in (x, thin, wide, batch)))
+    tanh, *products = CompiledStep(step)(x, thin, wide, batch, tall)
+    exact, *expected = step(*(each.double() for each in (x, thin, wide, batch, tall)))
     torch.testing.assert_close(tanh.double(), exact, atol=0, rtol=6e-7, equal_nan=True)
     assert tanh[:-1].abs().max() == 1
     torch.testing.assert_close(products, expected, atol=1e-4, rtol=1e-5, check_dtype=False)

@@ -77,6 +77,8 @@ def _product(*operands: Tensor, **factors: float) -> Any:
         return NotImplemented
     if min(sides) <= _THIN and math.prod(sides) <= _SMALL:
         return sum(bias, _fusable(left, right))
+    if sides[-1] <= _THIN < sides[0]:  # The library vectorises along a row of the result, so it is given long rows.
+        return sum(bias, (right.mT @ left.mT).mT)
     if min(sides) > _THIN and math.prod(sides) > _LARGE and _onednn_is_quicker():
         return sum(bias, _by_onednn(left, right))
     # The library would first copy the bias into every row. Added afterwards, it is fused with what follows.
