@@ -30,8 +30,8 @@ EXPECTED = {
     for name, expected in json.loads(path.read_text()).items()
 }
 RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expected]
-# A bias before a batch norm has no gradient but rounding error, which differs by processor and which RMSprop magnifies.
-ROUNDING_MATTERS = ("sac_networks",)
+# A bias before a batch norm has no gradient but rounding error, which differs by processor. Optimisers magnify it.
+ROUNDING_MATTERS = ("sac_networks", "crossq", "xqc")
 STOCK = [run for run in RESUMABLE if not run[1].startswith("own")]
 
 
