@@ -47,7 +47,7 @@ def test_each_resumes_exactly_with_memory_a_bonus_and_masks_or_priorities(agent)
 def test_each_is_traced_and_learns_what_it_does_eagerly(agent, setting, traces, notices):
     overrides = [*setting(agent, steps=40), *["network.dropout=0"] * (agent == "droq")]
     found = [trained(*overrides, f"compile={flag}").agent.policy.head.state_dict() for flag in ("true", "false")]
-    if agent in ("crossq", "xqc"):  # The next norm cancels this bias, so Adam moves it by rounding error alone.
+    if agent == "crossq":  # The next norm cancels this bias, so Adam moves it by rounding error alone.
         for weights in found:
             del weights["torso.module.0.0.module.bias"]
     torch.testing.assert_close(*found, atol=2e-3, rtol=1e-3)

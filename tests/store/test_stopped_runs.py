@@ -31,7 +31,7 @@ EXPECTED = {
 }
 RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expected]
 # A bias before a batch norm has no gradient but rounding error, which differs by processor. Optimisers magnify it.
-ROUNDING_MATTERS = ("sac_networks", "crossq", "xqc")
+ROUNDING_MATTERS = ("sac_networks", "crossq")
 STOCK = [run for run in RESUMABLE if not run[1].startswith("own")]
 
 
