@@ -64,14 +64,18 @@ def measure(name, device, count, earlier):
     return results
 
 
+def lap_seconds(results, who):
+    return statistics.median(lap["seconds"] for lap in results[who][1:])
+
+
 def ratios(results, first, second, key="seconds"):
     return [a[key] / b["seconds"] for a, b in zip(results[first][1:], results[second][1:], strict=True)]
 
 
 def speedup(results, first, second):
-    """The median over the laps, with half the distance between the quartiles."""
+    """The quotient of the two speeds that the table shows, with half the quartile range of the laps' own ratios."""
     low, middle, high = statistics.quantiles(ratios(results, first, second), method="inclusive")
-    return f"{middle:.2f}x ±{(high - low) / 2 / middle:.0%}"
+    return f"{lap_seconds(results, first) / lap_seconds(results, second):.2f}x ±{(high - low) / 2 / middle:.0%}"
 
 
 def rows(name, results):
@@ -82,8 +86,8 @@ def rows(name, results):
         who = "transformers" if who == "sb3" and work.agent == "dt" else who
         if who not in results:
             return "-"
-        speed = work.lap / statistics.median(lap["seconds"] for lap in results[who][1:])
-        shown = f"{speed:,.{0 if speed > 100 else 1}f}"
+        speed = work.lap / lap_seconds(results, who)
+        shown = f"{speed:,.{0 if speed > 100 else 1 if speed > 10 else 2}f}"
         return shown if who == work.contenders[0] else f"{shown} ({speedup(results, work.contenders[0], who)})"
 
     compiling = f"{results['compiled'][0]['seconds'] - results['eager'][0]['seconds']:.0f}"
