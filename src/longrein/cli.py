@@ -36,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         options.overrides += rest
     lifeline.stop_with_the_supervisor()
     try:
+        if options.module in ("train", "resume"):
+            lifeline.refuse_several_ranks()
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
         print(error, file=sys.stderr)
@@ -146,6 +148,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--label", action="append", nargs=2, default=[], metavar=("GROUP", "NAME"), help=named)
     add("--baseline", metavar="GROUP", help="the group that the others are compared with")
     add("--reference", type=Path, metavar="FILE", help="a CSV file of env,low,high: the returns that score 0 and 1")
+    pooled = "count runs whose own code differs as one group, after an edit that cannot change a result"
+    add("--pool-code", action="store_true", help=pooled)
     add("--x", choices=["steps", "seconds"], default="steps", help="the x axis")
     add("--smooth", type=_between(0, 1e15), default=0, metavar="WIDTH", help="a moving mean, in units of the x axis")
     add("--seeds", action="store_true", help="draw each seed as a thin line")

@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from longrein.errors import STOP_SIGNALS
+from longrein.errors import STOP_SIGNALS, ConfigError
 
 VARIABLE = "LONGREIN_SUPERVISOR"  # holds the id of the launcher's process, in the environment of its runs
 _PATIENCE_SECONDS = 10
+_supervised = threading.Event()
 
 
 def when_gone(parent: int, end: Callable[[], None]) -> None:
@@ -33,7 +34,22 @@ def stop_with_the_supervisor() -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
     if parent := os.environ.pop(VARIABLE, None):
+        _supervised.set()
         when_gone(int(parent), end)
+
+
+def is_supervised() -> bool:
+    """Whether a launcher started this process."""
+    return _supervised.is_set()
+
+
+def refuse_several_ranks() -> None:
+    """`torchrun` and its like start the same command several times, which would give identical runs."""
+    if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+        raise ConfigError(
+            f"This is one of {os.environ['WORLD_SIZE']} ranks, as torchrun starts them, but a run is one process. "
+            "Start it without torchrun. For several seeds at once, write: -m seed=0,1 launcher=local"
+        )
 
 
 @functools.cache

@@ -20,10 +20,11 @@ from longrein.networks import Policy
 from longrein.networks.actors import StochasticActor
 from longrein.networks.modes import MODAL, WhileLearning
 from longrein.networks.recurrent import Recurrent
+from longrein.store import secrets
 
 
 def instantiate(values: Mapping[str, Any], *leading: Any) -> Any:
-    options = {name: value for name, value in values.items() if name != "_target_"}
+    options = {name: secrets.reveal(value) for name, value in values.items() if name != "_target_"}
     return schema.locate(values["_target_"])(*leading, **options)
 
 

@@ -21,7 +21,7 @@ from longrein.evaluation import Player
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.networks import Policy
-from longrein.store import files, tensor_files
+from longrein.store import files, secrets, tensor_files
 from longrein.store.directory import RunDirectory
 
 
@@ -53,6 +53,8 @@ class RestoredPolicy:
                 raise ConfigError(f"agent={self.config['groups']['agent']} does not take a target return.")
             self.config["agent"]["target_return"] = target_return
         self.step: int = saved["step"]
+        self.was_chosen = best and saved.get("was_chosen", True)  # by its return on the run's evaluation seeds
+        self.edits = directory.edits()
         self.spaces = Spaces.from_description(saved["spaces"])
         context = Context(self.spaces, seed=self.config["seed"], heads=Heads(**saved["heads"]), window=saved["window"])
         context.clock.total = self.config["steps"]
@@ -89,8 +91,9 @@ def save_structure(directory: RunDirectory, experiment: Experiment) -> None:
         return
     with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
         torch.save((agent.policy, experiment.hooks.detached(alone=True)), content, pickle_module=cloudpickle)
-        with files.atomic(directory.structure_file) as file:
-            file.write(content.getvalue())
+        if not secrets.occur_in(content.getvalue()):
+            with files.atomic(directory.structure_file) as file:
+                file.write(content.getvalue())
 
 
 def _load_structure(directory: RunDirectory, context: Context) -> tuple[Policy, Hooks]:

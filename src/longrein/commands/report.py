@@ -1,6 +1,5 @@
 """`longrein report`."""
 
-import re
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,20 +21,14 @@ from longrein.report.drawing import Look
 from longrein.report.grouping import RETURN, Group
 from longrein.report.results import Section
 from longrein.status import survey
-from longrein.store import files
-
-_OUTPUTS = re.compile(
-    r"(curves|profiles|study(_\d+)?)\.(png|pdf|csv)|results\.(md|tex)|report\.html"
-    r"|(results|measures|differences|aggregate|improvement|settings|runs)\.csv"
-)
-
+from longrein.store.ledger import Ledger
 
 def main(options: Namespace) -> None:
     found, root = survey.find_all(options.directories)
     tuned = studies.find(options.directories, found)
     searched = {path for study in tuned.items() for path in studies.searched_runs(*study)}
     runs = grouping.load(survey.survey([run for run in found if run.path not in searched]))
-    groups = grouping.group(runs)
+    groups = grouping.group(runs, options.pool_code)
     studies.name_arms(tuned, groups)
     groups, baseline = choices.arrange(groups, options.label, options.baseline)
     objectives = [record.metric for record in tuned.values() if record.metric != RETURN]
@@ -111,14 +104,7 @@ def _across_envs(
 
 
 def _write(out: Path, outputs: dict[str, bytes]) -> None:
-    """An earlier report is replaced whole. Other files of the same names are not."""
-    taken = [path.name for path in sorted(out.glob("*")) if _OUTPUTS.fullmatch(path.name)]
-    if taken and not {"report.html", "runs.csv"} <= set(taken):
-        raise ConfigError(f"{out} holds {', '.join(taken)}, but no report. Choose another directory with --out.")
-    with files.writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-        for name in set(taken) - set(outputs):
-            (out / name).unlink()
-    for name, content in outputs.items():
-        with files.atomic(out / name) as file:
-            file.write(content)
+    """An earlier report is replaced whole. Whatever the user has added to it, or edited in it, stays."""
+    ledger = Ledger(out)
+    ledger.write(outputs, "Move that away, or choose another directory with --out.")
+    ledger.remove(set(ledger.names()) - set(outputs))

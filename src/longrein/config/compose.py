@@ -21,7 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from longrein.config import catalog, hydra_settings, optuna_sweeper
+from longrein.config import catalog, hydra_settings, interpolations, optuna_sweeper
 from longrein.config.loader import BUILDS_ON, Loader
 from longrein.config.overrides import tidy
 from longrein.config.registry import register
@@ -36,7 +36,7 @@ class Composer:
     """One command line's worth of overrides and config folders."""
 
     def __init__(self, overrides: Sequence[str], config_dirs: Sequence[Path] = (), config_name: str = "config") -> None:
-        self.overrides, self.config_name = tidy(overrides), config_name
+        self.overrides, self.config_name = tidy(map(interpolations.withheld, overrides)), config_name
         self.config_dirs = [folder.expanduser().resolve() for folder in config_dirs]
         self.origin = Origin.here(self.overrides, self.config_dirs)
         self.origin.extend_import_path()
@@ -47,7 +47,7 @@ class Composer:
             if not folder.is_dir():
                 raise ConfigError(f"--config-dir {folder} is not a directory.")
             if RunDirectory(folder).exists():  # A run that is to be repeated may have code of the user's own.
-                self.origin.import_path.extend(RunDirectory.open(folder).record()["import_path"])
+                self.origin.import_path.extend(RunDirectory.open(folder).import_path())
             search_path.prepend("command-line", f"folder://{folder}", SearchPathQuery(provider="main"))
         self.loader = Loader(search_path)
 
@@ -110,22 +110,27 @@ def has_launcher(composed: DictConfig) -> bool:
 
 def as_data(composed: DictConfig) -> dict[str, Any]:
     """What belongs to the run itself, as plain data that has yet to be checked."""
+    written: Any = OmegaConf.to_container(composed)
     try:
         with hydra_settings.published(composed):
             config = {str(key): plain(composed[key]) for key in composed if key not in _NOT_OF_A_RUN}
+            config = interpolations.with_references(config, composed, str(written))
     except OmegaConfBaseException as error:
         raise _brief(error) from error
-    if "groups" in config:  # a stored run's config
+    if "groups" in config:  # a stored run's config, whose values no longer follow the seed
+        config["groups"].pop("from_seed", None)
         return config
     choices = plain(composed.hydra.runtime.choices) if "hydra" in composed else {}
     groups = {group: choices.get(group) for group in _SINGLE_GROUPS} | {"agent_builds_on": choices.get(BUILDS_ON) or []}
+    if from_seed := interpolations.following_the_seed({key: written[key] for key in written if key != "hydra"}):
+        groups["from_seed"] = from_seed
     return config | {"groups": groups}
 
 
 def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
     """Set single values in plain data."""
     try:
-        parsed = OverridesParser.create().parse_overrides(tidy(overrides))
+        parsed = OverridesParser.create().parse_overrides(tidy(map(interpolations.withheld, overrides)))
     except HydraException as error:
         raise _brief(error) from error
     for change in parsed:

@@ -11,8 +11,10 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
+from longrein.config import interpolations
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
+from longrein.store import secrets
 
 _INSTEAD = {
     "hydra.help": "`longrein train --help` has a text of its own, and `--cfg` shows the config",
@@ -55,7 +57,11 @@ def of_a_job(composed: DictConfig) -> dict[str, Any]:
     hydra = composed.hydra
     with published(composed):
         job: Any = {name: OmegaConf.to_container(hydra[name], resolve=True) for name in ("job", "callbacks")}
+        copied = {name: secrets.reference(name) for name in job["job"]["env_copy"]}
+        job = interpolations.with_references(job, hydra, str(OmegaConf.to_container(composed)), "hydra")
+        job["job"]["env_set"] |= copied  # Hydra has filled in their values.
         job |= {name: OmegaConf.to_container(hydra[name]) for name in ("overrides", "job_logging")}
+        job["overrides"]["hydra"] = [*map(secrets.redact, job["overrides"]["hydra"])]
         job["runtime"] = {"cwd": hydra.runtime.cwd, "choices": OmegaConf.to_container(hydra.runtime.choices)}
         verbose = list(hydra.verbose) if OmegaConf.is_list(hydra.verbose) else hydra.verbose
         return job | {

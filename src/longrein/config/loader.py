@@ -14,9 +14,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from longrein.config import catalog, presets
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
+from longrein.store.differences import flatten
 
-# Notes among Hydra's choices: the agent's other files, and the keys that were typed without + and are in no file.
-BUILDS_ON, STRAYS = "agent_builds_on", "keys_in_no_file"
+# Notes among Hydra's choices: the agent's other files, the keys that were typed without + and are in no file, and the
+# keys that the user's own files set.
+BUILDS_ON, STRAYS, IN_OWN_FILES = "agent_builds_on", "keys_in_no_file", "keys_in_own_files"
 _RUN_DIR = "runs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}"
 _HEADER = "Make its first line: # @package _global_"
 
@@ -38,6 +40,7 @@ class Loader(ConfigLoaderImpl):
         choices = composed.hydra.runtime.choices
         with open_dict(choices):
             choices[STRAYS] = [key for key in plain if not _has(self._from_files, key)]
+            choices[IN_OWN_FILES] = self._in_own_files
             choices[BUILDS_ON] = [
                 name for name in presets.lineage(self._defaults, "agent") if name != choices.get("agent")
             ]
@@ -74,7 +77,7 @@ class Loader(ConfigLoaderImpl):
 
     def _compose_config_from_defaults_list(self, defaults: list[Any], repo: Any) -> DictConfig:
         self._defaults = defaults
-        self._loggers = _give_each_logger_a_section(defaults)
+        self._loggers, self._in_own_files = _give_each_logger_a_section(defaults), list[str]()
         composed = super()._compose_config_from_defaults_list(presets.with_own_files_last(defaults), repo)
         self._from_files = OmegaConf.to_container(
             OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
@@ -82,6 +85,14 @@ class Loader(ConfigLoaderImpl):
         if "groups" in composed:  # a stored run's config, which says nothing of where a run goes
             composed.hydra.run.dir = composed.hydra.sweep.dir = _RUN_DIR
         return composed
+
+    def _load_single_config(self, default: Any, repo: Any) -> Any:
+        loaded = super()._load_single_config(default, repo)
+        is_own = loaded.provider == "command-line" or "hydra.searchpath" in loaded.provider
+        if is_own and not default.config_path.startswith("tuned/") and "groups" not in loaded.config:
+            values: Any = OmegaConf.to_container(loaded.config)
+            self._in_own_files += [key for key, value in flatten(values).items() if "preset." not in str(value)]
+        return loaded
 
     def _has_preset(self, name: str) -> bool:
         return self._groups.config_exists(f"tuned/{name}")

@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from longrein.core.ranges import from_recipe
 from longrein.envs import finding
 from longrein.envs.gym_env import GymEnv
+from longrein.store import secrets
 from longrein.store.differences import text
 
 _TIME_LIMIT = "gymnasium.wrappers:TimeLimit"
@@ -25,7 +26,7 @@ def recoverable(recipe: GymEnv) -> EnvSpec | None:
         with closing(GymEnv(id=recipe.id, kwargs=recipe.kwargs).make()) as bare:
             spec = bare.spec or spec
     wrappers = [
-        WrapperSpec(each.func.__name__, _path(each.func), each.keywords) for each in map(from_recipe, recipe.wrappers)
+        WrapperSpec(each.func.__name__, _path(each.func), secrets.conceal(each.keywords)) for each in map(from_recipe, recipe.wrappers)
     ]
     if recipe.max_episode_steps:
         wrappers.append(WrapperSpec("TimeLimit", _TIME_LIMIT, {"max_episode_steps": recipe.max_episode_steps}))
@@ -33,7 +34,7 @@ def recoverable(recipe: GymEnv) -> EnvSpec | None:
         spec,
         entry_point=_path(spec.entry_point),
         vector_entry_point=None,
-        kwargs=spec.kwargs | recipe.kwargs,
+        kwargs=secrets.conceal(spec.kwargs | recipe.kwargs),
         max_episode_steps=None if recipe.max_episode_steps else spec.max_episode_steps,
         additional_wrappers=(*spec.additional_wrappers, *wrappers),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from longrein.store import files
+from longrein.store import files, secrets
 
 _log = logging.getLogger("longrein")
 _LINE_EVERY_SECONDS = 10
@@ -21,6 +21,13 @@ class _Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         _say(record.getMessage())
+
+
+class _Scrubbed(logging.Formatter):
+    """An env's error may quote the token that it was given."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return secrets.scrub(super().format(record))
 
 
 @contextmanager
@@ -54,7 +61,7 @@ def notices(log_file: Path | None = None, earlier: Iterable[logging.LogRecord] =
     if log_file:
         with files.writing(log_file):
             handler = logging.FileHandler(log_file, encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        handler.setFormatter(_Scrubbed("%(asctime)s %(message)s"))
         handler.handleError = lambda record: None  # type: ignore[method-assign]  # A full disk is reported once.
         for record in earlier:
             handler.handle(record)

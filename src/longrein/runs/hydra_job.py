@@ -11,8 +11,18 @@ from hydra.core.utils import JobReturn, JobStatus, configure_log, env_override
 from omegaconf import DictConfig, OmegaConf
 
 from longrein.config import hydra_settings
-from longrein.store import files
+from longrein.store import secrets
 from longrein.store.directory import RunDirectory
+from longrein.store.ledger import Ledger
+
+_ELSEWHERE = "Choose another directory, or set hydra.output_subdir=null."
+
+
+def require_room(directory: RunDirectory, hydra: dict[str, Any] | None) -> None:
+    """Raise if the copies of the config would replace those of another Hydra app."""
+    if hydra and hydra["output_subdir"] is not None:
+        names = ["config.yaml", "hydra.yaml", "overrides.yaml"]
+        Ledger(directory.path / hydra["output_subdir"]).require_free(names, _ELSEWHERE)
 
 
 def run(
@@ -24,16 +34,12 @@ def run(
     hydra = hydra | {"runtime": hydra["runtime"] | {"output_dir": str(directory.path)}}
     whole = OmegaConf.create(config | {"hydra": hydra})
     if hydra["output_subdir"] is not None and not directory.has_begun():
-        files.make_folder(folder := directory.path / hydra["output_subdir"])
-        for name, content in {
-            "config": config,
-            "hydra": {"hydra": hydra},
-            "overrides": hydra["overrides"]["task"],
-        }.items():
-            files.write_text(folder / f"{name}.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+        parts = {"config": config, "hydra": {"hydra": hydra}, "overrides": hydra["overrides"]["task"]}
+        texts = {f"{name}.yaml": yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for name, part in parts.items()}
+        Ledger(directory.path / hydra["output_subdir"]).write({name: text.encode() for name, text in texts.items()}, _ELSEWHERE)
     with (
         hydra_settings.published(whole),
-        env_override(hydra["job"]["env_set"]),
+        env_override(secrets.reveal(hydra["job"]["env_set"])),
         contextlib.chdir(directory.path) if hydra["job"]["chdir"] else contextlib.nullcontext(),
         _logging(whole.hydra),
     ):

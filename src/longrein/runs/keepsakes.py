@@ -1,9 +1,11 @@
 """What a run keeps along the way besides its metrics: snapshots of its policy, histograms and images."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, cast
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -16,43 +18,49 @@ class Keepsakes:
     """Each file is named after its step. Those from after `step`, where this process begins, will be made again."""
 
     def __init__(self, directory: RunDirectory, snapshot_every: int, step: int) -> None:
-        self._directory, self.every, self._step = directory, snapshot_every, step
-        for path in [*directory.snapshots().values(), *directory.media_folder.rglob("*.*")]:
-            if path.stem.isdigit() and int(path.stem) > step:
-                with files.writing(path):
-                    path.unlink()
+        self._ledger, self.every, self._step = directory.ledger(), snapshot_every, step
+        self._ledger.remove([name for name in self._ledger.names() if _step_of(name) > step])
 
     def snapshot(self, step: int, policy: Callable[[], dict[str, Any]]) -> None:
         """With several envs a run may pass a multiple without stopping on it. The file is named for the multiple."""
         if self.every and step // self.every > self._step // self.every:
-            path = self._directory.snapshot_folder / f"{step // self.every * self.every}.pt"
-            files.make_folder(path.parent)
-            tensor_files.save(path, policy())
+            self._ledger.write({f"snapshots/{step // self.every * self.every}.pt": tensor_files.to_bytes(policy())})
         self._step = step
 
     def keep(self, item: Histogram | Image, step: int) -> None:
-        folder = self._directory.media_folder.joinpath(*(re.sub(r"[^\w-]", "_", part) for part in item.name.split("/")))
-        files.make_folder(folder)
+        stem = "/".join(["media", *(re.sub(r"[^\w-]", "_", part) for part in item.name.split("/") if part), str(step)])
         if isinstance(item, Histogram):
-            files.write_text(
-                folder / f"{step}.json", files.to_json({"counts": item.counts.tolist(), "edges": item.edges.tolist()})
-            )
+            text = files.to_json({"counts": item.counts.tolist(), "edges": item.edges.tolist()})
+            self._ledger.write({f"{stem}.json": text.encode()})
             return
         from matplotlib.image import imsave  # Importing it takes a third of a second.
 
-        with files.atomic(folder / f"{step}.png") as file:
-            imsave(cast(BinaryIO, file), item.pixels, format="png")
+        imsave(file := io.BytesIO(), item.pixels, format="png")
+        self._ledger.write({f"{stem}.png": file.getvalue()})
+
+
+def require_room(directory: RunDirectory, config: dict[str, Any]) -> None:
+    """Raise if a snapshot that the run is going to take would replace a file of the user's."""
+    if every := config["checkpoint"]["snapshot_every"]:
+        names = [f"snapshots/{path.name}" for path in directory.path.glob("snapshots/*.pt")]
+        due = [name for name in names if _step_of(name) > 0 and not _step_of(name) % every]
+        directory.ledger().require_free(due, "Move it away, or choose another directory.")
 
 
 def media(directory: RunDirectory, after: int, up_to: float) -> Iterator[tuple[int, Any]]:
     """The histograms and images that were kept between two steps, in their order."""
-    paths = [path for path in directory.media_folder.rglob("*.*") if path.stem.isdigit()]
-    for step, path in sorted((int(path.stem), path) for path in paths if after < int(path.stem) <= up_to):
-        name = path.parent.relative_to(directory.media_folder).as_posix()
+    names = [name for name in directory.ledger().names() if name.startswith("media/")]
+    for step, name in sorted((_step_of(name), name) for name in names if after < _step_of(name) <= up_to):
+        path, title = directory.path / name, PurePath(name).parent.relative_to("media").as_posix()
         if path.suffix == ".json":
             saved = json.loads(path.read_bytes())
-            yield step, Histogram(name, np.array(saved["counts"]), np.array(saved["edges"]))
+            yield step, Histogram(title, np.array(saved["counts"]), np.array(saved["edges"]))
         else:
             from matplotlib.image import imread
 
-            yield step, Image.of(name, imread(path))
+            yield step, Image.of(title, imread(path))
+
+
+def _step_of(name: str) -> int:
+    stem = PurePath(name).stem
+    return int(stem) if stem.isdecimal() else -1

@@ -8,8 +8,9 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from longrein import lifeline
 from longrein.assembly.configs import resolve
-from longrein.config import hydra_settings
+from longrein.config import hydra_settings, interpolations
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
 from longrein.runs import session
@@ -20,6 +21,7 @@ _ONE_RUN = "longrein.train runs one experiment, here. Start sweeps from the comm
 
 def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
     """Run one experiment in this process."""
+    lifeline.refuse_several_ranks()
     if is_sweep(composed) or has_launcher(composed):
         raise ConfigError(_ONE_RUN)
     config = resolve(composed)
@@ -32,6 +34,7 @@ def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
 
 def train_composed(given: DictConfig) -> dict[str, Any]:
     """Inside a Hydra app, the run goes into the job's output directory."""
+    lifeline.refuse_several_ranks()
     composed = with_hydra(given)
     if composed.get("launcher") or composed.get("cases"):
         raise ConfigError(_ONE_RUN)
@@ -39,7 +42,7 @@ def train_composed(given: DictConfig) -> dict[str, Any]:
     directory = RunDirectory(
         hydra.run.dir if OmegaConf.is_missing(hydra.runtime, "output_dir") else hydra.runtime.output_dir
     )
-    origin = Origin(hydra_settings.typed(composed), [hydra.runtime.cwd])
+    origin = Origin([*map(interpolations.withheld, hydra_settings.typed(composed))], [hydra.runtime.cwd])
     return session.run(directory, resolve(composed), origin)
 
 

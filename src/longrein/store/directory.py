@@ -15,7 +15,8 @@ from typing import Any
 import yaml
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.store import files, locks, migrations
+from longrein.store import files, ledger, locks, migrations, secrets, user_code
+from longrein.store.ledger import Ledger
 
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
@@ -56,12 +57,13 @@ class RunDirectory:
         self.summary_file = self.path / "summary.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.log_file = self.path / "train.log"
+        self.output_file = self.path / "output.log"
         self.checkpoint_file = self.path / "checkpoint.pt"
         self.previous_checkpoint_file = self.path / "checkpoint.previous.pt"
+        self.damaged_checkpoint_file = self.path / "checkpoint.damaged.pt"
         self.policy_file = self.path / "policy.pt"
         self.best_policy_file = self.path / "best_policy.pt"
         self.structure_file = self.path / "policy_structure.pkl"
-        self.snapshot_folder, self.media_folder = self.path / "snapshots", self.path / "media"
         self.job_file = self.path / ".job"  # names the launch that is to work on this run
         self.cancel_file = self.path / ".cancel"  # asks whoever has this run in hand to stop
         self.pause_file = self.path / ".pause"  # holds the step at which a study wants to judge this run
@@ -73,8 +75,43 @@ class RunDirectory:
         directory = cls(path)
         if not directory.exists():
             raise ConfigError(f"{directory.path} is not a run's directory: it has no run.json.")
-        Origin([], [*directory.record()["import_path"], str(Path.cwd())]).extend_import_path()
+        Origin([], [*directory.import_path(), str(Path.cwd())]).extend_import_path()
         return directory
+
+    def import_path(self, record: dict[str, Any] | None = None) -> list[str]:
+        """The folders that hold the user's modules. If the run was moved or copied with them, these are the new ones."""
+        record = record or self.record()
+        if not (folders := record["import_path"]):
+            return []
+        project, location = Path(folders[0]), Path(record.get("location") or self.path)
+
+        def under(root: Path) -> list[str]:
+            paths = map(Path, folders)
+            return [str(root / each.relative_to(project) if each.is_relative_to(project) else each) for each in paths]
+
+        def hold_the_code(candidates: list[str]) -> bool:
+            return any(Path(folder, name).is_file() for folder in candidates for name in record.get("code") or ["run.py"])
+
+        inside = location.relative_to(project).parts if location.is_relative_to(project) else ()
+        if inside and self.path.parts[-len(inside) :] == inside:
+            moved = under(self.path.parents[len(inside) - 1])
+            if hold_the_code(moved) or not project.is_dir():
+                return moved
+        if project.is_dir():
+            return folders
+        return next(filter(hold_the_code, map(under, [*self.path.parents, Path.cwd()])), under(Path.cwd()))
+
+    def edits(self, record: dict[str, Any] | None = None) -> list[str]:
+        """The user's files, and the variables, that have changed since the run last worked."""
+        record = record or self.record()
+        if not record.get("code"):
+            return []
+        return user_code.edited(record["code"], [*self.import_path(record), *sys.path])
+
+    def ledger(self) -> Ledger:
+        """The record of the snapshots and media that the run has written."""
+        is_older = self.exists() and self.record()["format_version"] < 3 and not (self.path / ledger.NAME).exists()
+        return Ledger(self.path, migrations.unrecorded_files(self.path, self.config()) if is_older else ())
 
     def exists(self) -> bool:
         return self.record_file.is_file()
@@ -93,6 +130,8 @@ class RunDirectory:
             "format_version": files.FORMAT_VERSION,
             "id": uuid.uuid4().hex,
             **asdict(origin),
+            "overrides": [*map(secrets.redact, origin.overrides)],
+            "location": str(self.path),
             **_git(Path.cwd()),
         }
         with files.writing(marker):
@@ -109,7 +148,7 @@ class RunDirectory:
 
     def config(self) -> dict[str, Any]:
         """In today's terms, whichever release wrote it."""
-        return migrations.upgrade_config(self._config_as_written())
+        return migrations.upgrade_config(self._config_as_written(), self.record() if self.exists() else None)
 
     def write_config(self, config: dict[str, Any]) -> None:
         if self.exists() and self.has_begun() and (added := self.added_options(config)):
@@ -166,7 +205,7 @@ class RunDirectory:
 
     def mark(self, status: str, error: str | None = None) -> None:
         """Set the status from outside the run's own process."""
-        self.write_summary(BLANK_SUMMARY | self.summary() | {"status": status, "error": error})
+        self.write_summary(BLANK_SUMMARY | self.summary() | {"status": status, "error": error and secrets.scrub(error)})
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         files.write_text(self.summary_file, files.to_json(summary | {"format_version": files.FORMAT_VERSION}, indent=2))
@@ -194,7 +233,8 @@ class RunDirectory:
 
     def snapshots(self) -> dict[int, Path]:
         """The policies that were kept along the way, by step."""
-        return dict(sorted((int(path.stem), path) for path in self.snapshot_folder.glob("*.pt") if path.stem.isdigit()))
+        paths = [self.path / name for name in self.ledger().names() if name.startswith("snapshots/")]
+        return dict(sorted((int(path.stem), path) for path in paths))
 
     def locked(self) -> AbstractContextManager[None]:
         """Be the only process that works here."""

@@ -3,14 +3,14 @@
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from longrein.errors import ConfigError, LongreinError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @contextmanager
@@ -52,6 +52,21 @@ def vacant(path: Path, overwrite: bool) -> Path:
 def make_folder(path: Path) -> None:
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def new_folders(paths: Iterable[Path]) -> Iterator[None]:
+    """Make these folders. If the block fails, those that did not exist before are removed again."""
+    missing = sorted({folder for path in paths for folder in (path, *path.parents) if not folder.exists()})
+    try:
+        for folder in missing:
+            make_folder(folder)
+        yield
+    except BaseException:
+        for folder in reversed(missing):
+            with suppress(OSError):
+                folder.rmdir()
+        raise
 
 
 def write_text(path: Path, text: str) -> None:

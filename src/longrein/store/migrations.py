@@ -5,7 +5,9 @@ a new folder of fixtures. A new option takes only an entry in `ADDED_OPTIONS`.
 """
 
 import copy
+import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from longrein.store.files import FORMAT_VERSION
@@ -35,7 +37,7 @@ ADDED_OPTIONS: dict[str, Data] = {
         "groups": {"network": "mlp"},
         "init": None,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
-        "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}},
+        "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None},
         "checkpoint": {"snapshot_every": 0},
     },
     **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DecisionTransformer", "Reinforce")},
@@ -58,8 +60,12 @@ ADDED_OPTIONS: dict[str, Data] = {
 }
 
 
-def upgrade_config(stored: Data) -> Data:
+def upgrade_config(stored: Data, record: Data | None = None) -> Data:
+    """`record` is the run's `run.json`."""
     config = copy.deepcopy(stored)
+    if record and record["format_version"] < 3 and config.get("eval", {}).get("max_steps") == 30_000:
+        if not any(item.lstrip("+").startswith("eval.max_steps=") for item in record["overrides"]):
+            config["eval"]["max_steps"] = None  # It was the default, and cut episodes short of the env's own limit.
     _fill_in(config, ADDED_OPTIONS[""])
     for _, section in components(config):
         _fill_in(section, ADDED_OPTIONS.get(section["_target_"], {}))
@@ -76,6 +82,23 @@ def upgrade_policy(policy: Data) -> Data:
     for version in range(policy["format_version"], FORMAT_VERSION):
         _POLICY_STEPS[version](policy)
     return policy | {"format_version": FORMAT_VERSION}
+
+
+def stock_options_added(key: str) -> Data:
+    """The options that any stock class of a section's group has gained. A user's subclass has some of them."""
+    group = key.partition(".")[0]
+    packages = (f"longrein.{group}.", f"longrein.{group}s.")
+    return {name: old for cls, added in ADDED_OPTIONS.items() if cls.startswith(packages) for name, old in added.items()}
+
+
+def unrecorded_files(run: Path, config: Data) -> list[str]:
+    """The snapshots and media that a run wrote before format 3, which has a record of them."""
+    every = config["checkpoint"]["snapshot_every"]
+    names = [path.relative_to(run).as_posix() for pattern in ("snapshots/*", "media/**/*") for path in run.glob(pattern)]
+    snapshots = [found for name in names if (found := re.fullmatch(r"snapshots/([1-9]\d*)\.pt", name))]
+    logged = r"media/(agent|buffer|exploration|hook|reward_signal)/.+/(0|[1-9]\d*)\.(json|png)"
+    media = [name for name in names if re.fullmatch(logged, name)]
+    return media + [found[0] for found in snapshots if not int(found[1]) % (every or 1)]
 
 
 def components(config: Data) -> Iterator[tuple[str, Data]]:
@@ -157,5 +180,11 @@ def _policy_1_to_2(policy: Data) -> None:
     policy["spaces"] |= {"images": "by_shape", "masked": False}
 
 
-_POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2}
-_CHECKPOINT_STEPS: dict[int, Callable[[Data, Data], None]] = {1: _checkpoint_1_to_2}
+def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
+    """Format 3 logs the reward of every batch, so a signal no longer counts them."""
+    for state in checkpoint["experiment"]["signals"]["by_name"].values():
+        state.pop("_labelled", None)
+
+
+_POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2, 2: lambda policy: None}
+_CHECKPOINT_STEPS: dict[int, Callable[[Data, Data], None]] = {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3}

@@ -1,5 +1,6 @@
 """Checkpoints and policies on disk: plain data and tensors only, so loading one never runs code."""
 
+import io
 import pickle
 import zipfile
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from longrein.errors import LongreinError
-from longrein.store import files, migrations
+from longrein.store import files, migrations, secrets
 
 
 class DamagedFileError(LongreinError):
@@ -24,6 +25,13 @@ def save(path: Path, content: dict[str, Any], keep_old_as: Path | None = None) -
             torch.save(encoded, file)
         except RuntimeError as error:  # PyTorch hides a full disk behind an error of its own.
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+
+
+def to_bytes(content: dict[str, Any]) -> bytes:
+    """The file that `save` would write."""
+    file = io.BytesIO()
+    torch.save(_encode({"format_version": files.FORMAT_VERSION, **content}, {}), file)
+    return file.getvalue()
 
 
 def load(path: Path, mapped: bool = False) -> dict[str, Any]:
@@ -70,7 +78,9 @@ def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:
         return set(map(_key, value))
     if isinstance(value, (list, tuple)):
         return (list if isinstance(value, list) else tuple)(_encode(item, dtypes) for item in value)
-    if value is None or type(value) in (bool, int, float, str, bytes):
+    if type(value) is str:  # A component may keep the token that it was given.
+        return secrets.scrub(value)
+    if value is None or type(value) in (bool, int, float, bytes):
         return value
     raise LongreinError(f"A checkpoint cannot store a {type(value).__name__}. Keep state as plain data.")
 
@@ -79,10 +89,13 @@ def _key(key: Any) -> Any:
     """NumPy scalars become the Python ones that they equal."""
     if isinstance(key, tuple):
         return tuple(map(_key, key))
-    return _encode(key.item() if isinstance(key, np.generic) else key, {})
+    key = key.item() if isinstance(key, np.generic) else key
+    return key if type(key) is str else _encode(key, {})
 
 
 def _decode(value: Any) -> Any:
+    if isinstance(value, str):
+        return secrets.unscrub(value)
     if isinstance(value, dict):
         if "__numpy__" not in value:
             return {key: _decode(item) for key, item in value.items()}

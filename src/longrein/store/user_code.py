@@ -1,49 +1,102 @@
-"""The user's own modules, and digests of them that show an edit."""
+"""The user's own modules, and the digests of them that are part of a run's identity."""
 
 import ast
 import functools
 import hashlib
 import importlib.util
+import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from longrein.store import loaded_code, secrets
+
+SESSION = "__main__"  # stands for what a notebook or a script defines
 _OURS = Path(__file__).parents[1]
 _LIBRARIES: tuple[Any, ...] = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _OURS)
-_VERSIONED = (
-    "longrein",
-    "gymnasium",
-    "torch",
-    "minigrid",
-    "ale_py",
-    "minatar",
-)  # A run records their versions instead.
+_VERSIONED = ("longrein", "gymnasium", "torch", "minigrid", "ale_py", "minatar")  # A run records their versions.
+
+
+class _Version(NamedTuple):
+    digest: str
+    imports: list[str]
+    spec: Any = None  # Reloading a module gives it a new one.
+
+
+_loaded: dict[str, _Version] = {}  # by file: what this process imported from it
 
 
 def defines(cls: type) -> bool:
     """Whether the class is the user's: neither Python's, nor an installed package's, nor ours."""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return _is_own(file) if file else cls.__module__ == "__main__"
+    return _is_own(file) if file else cls.__module__ == SESSION
 
 
 def digests(named: Iterable[str]) -> dict[str, str]:
-    """By file name, for the `named` modules and all of the user's that they import, directly or not."""
+    """By file name, for the `named` modules and all that they import of the user's, or of their own package.
+
+    For a module that is imported, the digest is of the code in memory, whatever has become of its file since.
+    """
     waiting = [name for name in dict.fromkeys(named) if name.partition(".")[0] not in _VERSIONED]
-    roots, found = set(waiting), {}
+    packages, found = {name.partition(".")[0] for name in waiting}, {}
     for name in waiting:  # which grows
-        if (file := _file(name)) and (name in roots or _is_own(file)):
-            path = Path(file)
-            source, is_package = path.read_bytes(), path.stem == "__init__"
-            found["/".join(path.parts[-1 - name.count(".") - is_package :])] = hashlib.sha256(source).hexdigest()[:16]
-            parent = name.rpartition(".")[0]
-            imported = _imports(source, name if is_package else parent) if path.suffix == ".py" else ()
-            waiting += [other for other in dict.fromkeys([parent, *imported]) if other and other not in waiting]
+        if (file := _file(name)) and (name.partition(".")[0] in packages or _is_own(file)):
+            path, version = Path(file), _version(name, file)
+            if name != SESSION:
+                found["/".join(path.parts[-1 - name.count(".") - (path.stem == "__init__") :])] = version.digest
+            waiting += [other for other in version.imports if other not in waiting]
     return dict(sorted(found.items()))
+
+
+def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
+    """The files and variables of `code` that are now different. Nothing is imported to find that out.
+
+    `code` may hold a history, as `OLD+NEW`, of which the last counts. A file that is in none of `folders` is skipped.
+    """
+    changed = []
+    for name, history in code.items():
+        if name.startswith("$"):
+            now = secrets.fingerprint(name[1:]) if name[1:] in os.environ else None
+        else:
+            path = next(filter(Path.is_file, (Path(folder, name) for folder in folders)), None)
+            now = path and _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size)
+        if now and now != history.rpartition("+")[2]:
+            changed.append(name)
+    return changed
+
+
+@functools.cache  # The runs of a sweep share their files.
+def _digest_on_disk(path: Path, *stamp: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def _version(name: str, file: str) -> _Version:
+    module, path = sys.modules.get(name), Path(file)
+    spec = getattr(module, "__spec__", None)
+    if module and file in _loaded and _loaded[file].spec is spec:
+        return _loaded[file]
+    source, parent = path.read_bytes(), name.rpartition(".")[0]
+    digest, imports = hashlib.sha256(source).hexdigest()[:16], [parent]
+    if path.suffix == ".py":
+        imports += _imports(source, name if path.stem == "__init__" else parent)
+        if module and path.stat().st_mtime > _process_start() and loaded_code.is_outdated(module, source):
+            digest = loaded_code.digest_of_module(module)
+    version = _Version(digest, list(dict.fromkeys(filter(None, imports))), spec)
+    if module:
+        _loaded[file] = version
+    return version
+
+
+@functools.cache
+def _process_start() -> float:
+    import psutil
+
+    return psutil.Process().create_time() - 2  # The system rounds its time of boot.
 
 
 def _file(name: str) -> Any:

@@ -1,0 +1,83 @@
+"""What a config's values were made from: environment variables, and the seed."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import env_override
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from longrein.store import secrets
+from longrein.store.differences import flatten, text
+
+
+def with_references(values: Any, node: Any, written: str, key: str = "") -> Any:
+    """Resolved `values`, with a reference in place of each password and of text that came from a variable.
+
+    `node` is the config that they were resolved from, and `written` the whole config as text.
+    """
+    names = [name for name in re.findall(r"oc\.env:\s*(\w+)", written) if name in os.environ]
+    with env_override({name: secrets.reference(name) for name in names}):
+        marked = _resolved_again(values, node) if names else values
+    return _referring(values, marked, key)
+
+
+def withheld(override: str) -> str:
+    """An override with a reference in place of any password. A study looks after that of its own storage."""
+    key, _, value = override.partition("=")
+    if not (secrets.is_credential(name := key.lstrip("+")) or "://" in value) or name.startswith("hydra.sweeper."):
+        return override
+    if secrets.is_credential(name):
+        try:
+            parsed = OverridesParser.create().parse_override(f"key={value}").value()
+        except HydraException:
+            parsed = value
+        if parsed is None or isinstance(parsed, bool):
+            return override
+        plain = parsed if isinstance(parsed, str) else value
+        return override if (kept := secrets.withhold(name, plain)) == plain else f"{key}={kept}"
+    return f"{key}={secrets.withhold(name, value)}"
+
+
+def following_the_seed(written: Mapping[str, Any]) -> dict[str, str]:
+    """The keys whose value an interpolation takes from the seed, directly or not, each with that interpolation."""
+    candidates = {key: text(value) for key, value in flatten(written).items() if "${" in str(value)}
+    found: dict[str, str] = {}
+    sources = ["seed"]
+    for source in sources:  # which grows
+        for key, value in candidates.items():
+            if key not in found and re.search(rf"(\$\{{|oc\.select:)\s*\.*{re.escape(source)}\s*[,}}]", value):
+                found[key] = value
+                sources.append(key)
+    return found
+
+
+def _resolved_again(values: Any, node: Any) -> Any:
+    """Where that fails, as when a variable picks another key, the value is not the variable's own and is kept."""
+    if isinstance(values, (dict, list)) and (OmegaConf.is_config(node) or isinstance(node, (dict, list))):
+        again = {}
+        for key, value in values.items() if isinstance(values, dict) else enumerate(values):
+            try:
+                again[key] = _resolved_again(value, node[key])
+            except (OmegaConfBaseException, LookupError):
+                again[key] = value
+        return again if isinstance(values, dict) else list(again.values())
+    return node if isinstance(values, str) and not isinstance(node, DictConfig) else values
+
+
+def _referring(value: Any, marked: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _referring(item, marked[name], f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_referring(item, marked[index], f"{key}.{index}") for index, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    if marked == value:
+        return secrets.withhold(key, value)
+    if isinstance(marked, str) and secrets.unscrub(marked) == value:
+        return secrets.withhold(key, marked)
+    return secrets.set_aside(key, value)  # A resolver has made something else of the variable.
