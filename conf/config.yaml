@@ -23,7 +23,8 @@ init: null  # a run whose weights and normalisation this one starts from
 eval:
   every: 10_000  # 0: only at the end
   episodes: 20  # 0: no evaluation
-  max_steps: 30_000  # stops an evaluation episode that would never end
+  max_steps: null  # cuts an episode; null keeps the env's time limit, and is 30,000 for an env without one
+  num_envs: null  # episodes that are played side by side; null is 1 for an env of your own that is not batched
   epsilon: 0.0  # the chance of a random action
   stochastic: false  # sample the actions
   at_start: false  # also evaluate the untrained policy, at step 0

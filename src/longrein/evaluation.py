@@ -1,5 +1,6 @@
 """Episodes on fixed seeds, apart from training."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from longrein.hooks import Hooks
 from longrein.networks import Policy
 from longrein.sources.tally import Tally
 
+_MOST_STEPS = 30_000  # of an episode of an env that has no time limit
+
 
 class Player(Stateful):
     """Plays `count` envs: raw observations in, actions that the envs accept out."""
@@ -29,6 +32,10 @@ class Player(Stateful):
         self._actions, self._policy, self._hooks = context.spaces.actions, policy, hooks
         self._memory = policy.memory(context, count)
         self.record, self.reset = self._memory.record, self._memory.reset
+
+    @property
+    def reads_rewards(self) -> bool:
+        return self._memory.reads_rewards
 
     def act(self, observation: Tree, rng: np.random.Generator | None = None) -> np.ndarray:
         """The deterministic action or, with `rng`, a sampled one. Follow each call with one of `record`."""
@@ -47,17 +54,22 @@ def manner(settings: Mapping[str, Any]) -> str:
     return f"episodes with {' and '.join(ways)}" if ways else "deterministic episodes"
 
 
+def step_limit(settings: Mapping[str, Any], envs: VectorEnv) -> float:
+    """The step at which an episode is cut: `eval.max_steps`, or else none for an env with a time limit of its own."""
+    return settings["max_steps"] or (math.inf if envs.habits().has_time_limit else _MOST_STEPS)
+
+
 @dataclass(frozen=True)
 class Scores:
     returns: np.ndarray
     lengths: np.ndarray
-    unfinished: int  # episodes that were stopped at `max_steps`
+    unfinished: int  # episodes that were cut
     measures: dict[str, float] = field(default_factory=dict)  # success and the keys of `env.info`, as means
 
-    def warning(self, max_steps: int) -> str:
+    def warning(self) -> str:
         return (
-            f"{self.unfinished} evaluation episodes had not ended after eval.max_steps={max_steps} steps, and "
-            "count with their return so far. Give the env a time limit with env.max_episode_steps."
+            f"{self.unfinished} evaluation episodes had not ended after {self.lengths.max():,} steps, and count with "
+            "their return so far. Give the env a time limit with env.max_episode_steps, or raise eval.max_steps."
         )
 
     def metrics(self) -> dict[str, float]:
@@ -68,9 +80,11 @@ class Scores:
 
 
 class Evaluation:
-    """Episode i always has the same seed and a row of its own, and is played to its end: short episodes count no
-    more than long ones. Envs, hooks, memory and global random state are all its own, so training cannot tell that
-    it happened. `settings` is a config's `eval` section."""
+    """Episode i always has the same seed, and is played to its end: short episodes count no more than long ones.
+
+    Envs, hooks, memory and global random state are all its own, so training cannot tell that it happened. `settings`
+    is a config's `eval` section. A policy that was chosen for its evaluation is measured on seeds that are `held_out`.
+    """
 
     def __init__(
         self,
@@ -79,22 +93,24 @@ class Evaluation:
         hooks: Hooks,
         settings: Mapping[str, Any],
         each_step: Callable[[], None] = lambda: None,
+        held_out: bool = False,
     ) -> None:
         self._context, self._policy, self._hooks = context, policy, hooks
         self._settings, self._each_step = settings, each_step
+        self._stream = "held-out evaluation" if held_out else "evaluation"
 
     def on(self, recipe: GymEnv) -> Scores:
-        seeds = randomness.seeds(self._context.seed, "evaluation", self._settings["episodes"])
+        seeds = randomness.seeds(self._context.seed, self._stream, self._settings["episodes"])
+        width = self._settings["num_envs"] or recipe.evaluation_width()
         waves, folded, seen = [], [], set[str]()
         with (
-            randomness.isolated(self._context.seed, "evaluation globals"),
+            randomness.isolated(self._context.seed, f"{self._stream} globals"),
             self._policy.evaluating(),
             ExitStack() as stack,
         ):
-            envs = None
-            for start in range(0, len(seeds), recipe.at_once):
-                wave = seeds[start : start + recipe.at_once]
-                if envs is None or recipe.at_once > 1:  # A process for each episode would take too long.
+            for start in range(0, len(seeds), width):
+                wave = seeds[start : start + width]
+                if not start or len(wave) < width:
                     stack.close()
                     envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
                 tally = Tally(recipe.info, len(wave))
@@ -107,30 +123,41 @@ class Evaluation:
         return Scores(returns, lengths, int(running.sum()), measures)
 
     def _play(self, envs: VectorEnv, seeds: list[int], tally: Tally) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The return and the length of an episode in each row, and whether it was cut."""
         settings, spaces, count = self._settings, envs.spaces(), len(seeds)
         player = Player(self._context, self._policy, self._hooks.detached(), count)
         inspect = Inspector(spaces, self._context.outbox.warn_once)
         sampling = randomness.stream(seeds[0], "evaluation samples") if settings["stochastic"] else None
         streams = [randomness.stream(seed, "evaluation actions") for seed in seeds] if settings["epsilon"] else []
-        returns, lengths, running = np.zeros(count), np.zeros(count, int), np.ones(count, bool)
+        returns, lengths, limit = np.zeros(count), np.zeros(count, int), step_limit(settings, envs)
+        running, cut = np.ones(count, bool), np.zeros(count, bool)
+        warming_up = np.full(count, envs.habits().may_start_midway)  # These rows play their next episode instead.
         inspect(observation := envs.reset(seeds), lengths)
-        while running.any() and lengths.max() < settings["max_steps"]:
+        while running.any():
             self._each_step()
             chosen = player.act(observation, sampling)
             for row, rng in enumerate(streams):
                 if rng.random() < settings["epsilon"]:
                     chosen[row] = random_action(spaces, rng, tree.take(observation, slice(row, row + 1)))[0]
             outcome = envs.step(chosen)
-            lengths += running
+            moved = running if outcome.resetting is None else running & ~outcome.resetting
+            lengths += moved
             inspect(outcome.next_observation, lengths)
-            reward = np.where(running, outcome.reward, 0)
+            reward = np.where(moved, outcome.reward, 0)
             require_finite(reward, "evaluation reward")
-            tally.add(outcome.info, running)
+            tally.add(outcome.info, moved)
             player.record(chosen, reward)
             returns += reward
-            running &= ~(outcome.terminated | outcome.truncated)
+            ended = moved & (outcome.terminated | outcome.truncated)
+            if np.count_nonzero(again := ended & warming_up):
+                returns[again], lengths[again], warming_up[again], ended[again] = 0, 0, False, False
+                tally.take(np.flatnonzero(again))
+            if np.count_nonzero(begun := again if outcome.resetting is None else outcome.resetting):
+                player.reset(begun)
+            cut |= running & ~ended & (lengths >= limit)
+            running &= ~(ended | cut)
             observation = outcome.next_observation if outcome.upcoming is None else outcome.upcoming
-        return returns, lengths, running
+        return returns, lengths, cut
 
 
 def random_action(spaces: Spaces, rng: np.random.Generator, observation: Tree) -> np.ndarray:

@@ -42,7 +42,9 @@ class Agent(Component, ABC):
     policy: Policy
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
     takes_masks: ClassVar[bool] = False  # whether it passes its logits or action values through `Encoder.restrict`
-    transient: ClassVar[tuple[str, ...]] = ("_upkeep", "_last_added_loss")
+    transient: ClassVar[tuple[str, ...]] = ("_upkeep", "_last_added_loss", "on_update")
+    # In a loop of the user's own, this hands each update's TD errors to the buffer.
+    on_update: Callable[[Batch, Tensor | None], None] | None = None
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -101,14 +103,15 @@ class Agent(Component, ABC):
             self.log(added_loss=self._last_added_loss.clone())
         self.policy.encoder.publish()
         self._upkeep.do_what_is_due(self.updates - result.gradient_steps, self.updates)
+        if self.on_update:
+            self.on_update(batch, result.td_error)
         return result
 
     def td_error(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor | None:
         """`[B]`, if the batch is prioritised, from `values` of `[B, S]` or `[critics, B, S]`. Their mean is
-        logged at every tenth update."""
+        logged."""
         combine = self.context.heads.combine
-        if self.updates % 10 == 0:
-            self.log(value=combine(values).mean())
+        self.log(value=combine(values))
         if batch.weight is None:
             return None
         return combine(target - values).abs().view(-1, len(target)).mean(0)

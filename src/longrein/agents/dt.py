@@ -32,6 +32,10 @@ class _RollingContext(Memory):
         self.time, self.to_go = np.zeros(num_envs, np.int64), np.full(num_envs, target_return)
         self.window: Tree = None
 
+    @property
+    def reads_rewards(self) -> bool:
+        return True
+
     def inputs(self, observation: Tree) -> Tree:
         actions, starting = self.context.spaces.actions, self.time == 0
         blank = actions.to_agent(np.zeros((len(starting), *actions.shape), actions.dtype)) * 0

@@ -18,9 +18,12 @@ from longrein.envs import GymEnv, probing
 from longrein.errors import ConfigError, LongreinError
 
 _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
+_MOST_INSTANCES = 16_384
 _OWN_METRICS = ("return", "return_std", "length", "count", "unfinished")
 _IDLE_WITHOUT_EPISODES: dict[str, Any] = {
     "stop_at": None,
+    "max_steps": None,
+    "num_envs": None,
     "envs": {},
     "stochastic": False,
     "at_start": False,
@@ -35,6 +38,9 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
             "A batched env is not shared out" if recipe.batched else "With env.exclusive each env has its own process"
         )
         yield Problem(f"{cause}, so env.workers would have no effect.", ("env.workers=0",))
+    if recipe.num_envs > _MOST_INSTANCES and not recipe.batched:
+        cause = f"env.num_envs={recipe.num_envs} is above the limit of {_MOST_INSTANCES:,} separate instances."
+        yield Problem(f"{cause} For more, use a batched env.", ("env.num_envs=8",))
     for key in recipe.info.keys() & _OWN_METRICS:
         yield Problem(f"env.info.{key} would overwrite episode/{key}. Give that entry of the info another name.")
     if agent and recipe.action_mask and not agent.cls.takes_masks:

@@ -42,7 +42,8 @@ class Top:
 class Eval:
     every: Natural = 10_000
     episodes: Annotated[Natural, Field(le=1_000_000)] = 20
-    max_steps: Count = 30_000
+    max_steps: Count | None = None
+    num_envs: Annotated[Count, Field(le=1_048_576)] | None = None
     epsilon: Fraction = 0.0
     stochastic: bool = False
     at_start: bool = False

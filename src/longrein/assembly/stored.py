@@ -13,9 +13,12 @@ from longrein.store.directory import RunDirectory
 
 
 def config_of(directory: RunDirectory) -> dict[str, Any]:
-    """Where an old behaviour makes no difference on the run's own env, it has today's default instead. So it is the
-    config of the same command typed today."""
-    config = completed(directory.config())
+    """The config of the same command typed today. This imports the run's classes."""
+    return with_todays_images(directory, completed(directory.config()))
+
+
+def with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
+    """Where an old way of reading images makes no difference on the run's own env, put today's default in its place."""
     keys = [key for key in directory.missing_options(config) if key.rpartition(".")[2] in ("images", "whiten_images")]
     if keys and directory.policy_file.exists():
         leaves = tree.leaves(Spaces.from_description(tensor_files.load_policy(directory.policy_file)["spaces"]).layout)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from longrein.buffers._goal_endings import GoalEndings
 from longrein.buffers.replay import Replay
 from longrein.core import tree
 from longrein.core.component import Context
@@ -41,6 +42,11 @@ class Hindsight(Replay):
         self.infos = {key: np.zeros((capacity, *like.shape), like.dtype) for key, like in self._env.info.items()}
         # The positions of the first and the last step of each slot's episode. The last is -1 until the next begins.
         self.first, self.last = np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
+        self.endings = GoalEndings()  # used only if the env cannot tell
+
+    @property
+    def infers_terminations(self) -> bool:
+        return not self._env.tells_terminations
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
@@ -110,16 +116,54 @@ class Hindsight(Replay):
         stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
         computed = self._env.rewards(achieved, goal, infos)
         differs = (computed != stored) & ~changed  # a quick look first
-        if np.count_nonzero(differs) and not np.allclose(computed[differs], stored[differs], rtol=1e-3, atol=1e-4):
-            self.context.outbox.warn_once(
-                "Some of the env's rewards differ from its compute_reward. Relabelled steps earn compute_reward alone."
-            )
-        if self._env.ends_at_goals:
-            crashed = ended.copy()
-            if np.count_nonzero(ended):
-                crashed[ended] = ~self._env.endings(*_rows(ended, achieved, real_goal, infos))[:, 0]
-            ended = np.where(changed, crashed | self._env.endings(achieved, goal, infos), ended)
+        if np.count_nonzero(differs):
+            self._require_computed_rewards(slots[differs])
+        if self.infers_terminations:
+            self._learn_endings()
+            if not len(self.endings.at_goals):
+                return np.where(changed, computed, stored), ended
+        crashed = ended.copy()
+        if np.count_nonzero(ended):
+            crashed[ended] = ~self._ends_at_goal(*_rows(ended, achieved, real_goal, infos))[:, 0]
+        ended = np.where(changed, crashed | self._ends_at_goal(achieved, goal, infos), ended)
         return np.where(changed, computed, stored), ended
+
+    def _ends_at_goal(self, *steps: Any) -> np.ndarray:
+        return self.endings.ends(self._gaps(*steps)) if self.infers_terminations else self._env.endings(*steps)
+
+    def _gaps(self, achieved: np.ndarray, goal: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
+        return self._env.rewards(achieved, goal, infos) - self._env.rewards(achieved, achieved, infos)
+
+    def _real(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """What these steps achieved, their real goals and their infos, each step as a window of its own."""
+        windows = slots[:, None]
+        achieved, goal = (self.storage.next_part(key, windows) for key in (ACHIEVED, DESIRED))
+        return achieved, goal, {key: values[windows] for key, values in self.infos.items()}
+
+    def _learn_endings(self) -> None:
+        storage, endings = self.storage, self.endings
+        if endings.seen < storage.added:
+            slots = np.arange(max(endings.seen, storage.oldest), storage.added) % storage.capacity
+            endings.add(self._gaps(*self._real(slots))[:, 0], storage.columns["terminated"][slots])
+            endings.seen = storage.added
+
+    def _require_computed_rewards(self, slots: np.ndarray) -> None:
+        """A relabelled step earns what `compute_reward` gives, so a real one must too."""
+        (achieved, goal, infos), paid = self._real(slots), self.storage.columns["reward"][slots, None]
+        # The env may have shown its next goal already, or have decided a close call before its numbers were rounded.
+        before = self.storage.part(DESIRED, slots[:, None])
+        goals = [goal, before, *(goal + (achieved - goal) * share for share in (1e-5, -1e-5) if goal.dtype.kind == "f")]
+        for candidate in goals:
+            computed = self._env.rewards(achieved, candidate, infos)
+            paid = np.where(np.isclose(computed, paid, rtol=1e-3, atol=1e-4), np.nan, paid)
+            if np.isnan(paid).all():
+                return
+        row = int(np.isnan(paid).argmin())
+        raise LongreinError(
+            f"The env paid {paid[row, 0]:g} for a step for which its compute_reward gives {computed[row, 0]:g}, so "
+            "buffer=hindsight cannot work out what a relabelled step earns. Have compute_reward give the whole reward, "
+            "also in a wrapper that changes it. What it needs of a step's info, name in buffer.info."
+        )
 
 
 def _rows(chosen: np.ndarray, *arrays: Any) -> Any:

@@ -1,6 +1,7 @@
 """Prioritized Experience Replay (Schaul et al., 2016), the proportional variant."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from longrein.core.component import Context
 from longrein.core.experience import Batch
 from longrein.core.ranges import NonNegative, Positive, ScheduledFraction
 from longrein.core.traits import Trait
-from longrein.errors import NonFiniteError
+from longrein.errors import LongreinError, NonFiniteError
+
+_MOST_UNANSWERED = 100  # A loop of the user's own may fetch some batches ahead.
 
 
 class Prioritized(Replay):
@@ -22,6 +25,8 @@ class Prioritized(Replay):
     sequence's priority is the mean of its steps'."""
 
     needs = (Trait.TD_ERRORS,)
+    transient = ("_unanswered",)
+    _unanswered = 0  # batches that were handed out since TD errors last came back
 
     def __init__(
         self,
@@ -38,6 +43,16 @@ class Prioritized(Replay):
         self.largest = 1.0  # before the exponent
         self.entered = 0  # Steps enter the tree in bulk, when it is next used.
 
+    def batches(self) -> Iterator[Batch]:
+        for batch in super().batches():
+            self._unanswered += 1
+            if self._unanswered > _MOST_UNANSWERED:
+                raise LongreinError(
+                    "buffer=prioritized gets no TD errors, so its priorities would stay equal. Pass each batch to "
+                    "agent.update, or call buffer.reprioritize(batch, td_error), or use buffer=replay."
+                )
+            yield batch
+
     def sample(self) -> Batch:
         self._enter_new_steps()
         count, span = self.batch_size // self._span, self._span
@@ -52,6 +67,7 @@ class Prioritized(Replay):
 
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
         assert batch.slot is not None and td_error is not None
+        self._unanswered = 0
         priorities = np.abs(td_error.detach().cpu().numpy(), dtype=np.float64) + self.epsilon
         if not math.isfinite(largest := float(priorities.max())):
             raise NonFiniteError(f"A TD error became {largest}. Try a lower learning rate or smaller rewards.")

@@ -123,6 +123,10 @@ class Storage:
         """One entry of a Dict of next observations."""
         return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read_next(slots)
 
+    def part(self, key: str, slots: np.ndarray) -> np.ndarray:
+        """One entry of a Dict of observations."""
+        return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read(slots)
+
     def stretches(self) -> Iterator[Step]:
         """All that is held, env by env, an episode at a time. An env's first and last may be parts of one."""
         for env in range(self.stride if self.added else 0):

@@ -19,11 +19,11 @@ from longrein.runs import console
 from longrein.runs.saved_policy import SavedPolicy
 from longrein.runs.uploading import upload
 from longrein.store import files
-from longrein.store.directory import RunDirectory
+from longrein.store.directory import RunDirectory, caveats_of
 from longrein.tables import printable
 
 _CHANGEABLE = tuple(f"env.{key}." for key in (*settings.CHANGEABLE, "info", "batched", "exclusive"))
-_CHANGEABLE += tuple(f"eval.{key}." for key in ("episodes", "max_steps", "epsilon", "stochastic", "envs"))
+_CHANGEABLE += tuple(f"eval.{key}." for key in ("episodes", "max_steps", "num_envs", "epsilon", "stochastic", "envs"))
 
 
 def main(options: Namespace) -> None:
@@ -38,15 +38,20 @@ def main(options: Namespace) -> None:
         with console.notices():
             scores = policy.evaluate(options.episodes, name=name)
         if scores.unfinished:
-            print(scores.warning(policy.config["eval"]["max_steps"]), file=sys.stderr)
+            print(scores.warning(), file=sys.stderr)
         returns = scores.returns
         env = f"eval.envs.{name}" if name else " ".join([policy.config["env"]["id"], *options.overrides])
         print(f"{env}, policy of step {policy.step:,}, {len(returns)} {manner(policy.config['eval'])}")
+        if policy.was_chosen:
+            print("  Seeds   other ones than those that chose this policy")
         spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
         print(f"  Return  {returns.mean():.2f} ({spread})")
         print(f"  Length  {scores.lengths.mean():.1f}")
         for key, value in scores.measures.items():
             print(f"  {printable(key):<7} {value:.4g}")
+    edits = [f"{name} has changed since this policy was trained" for name in policy.edits]
+    for note in [*caveats_of(RunDirectory(options.run).summary()), *edits]:
+        print(f"  Note    {printable(note)}")
     if filmed:
         print(f"  Video   {filmed}")
     if options.wandb:

@@ -4,12 +4,12 @@ import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from longrein.compiler import kernels
+from longrein.compiler.self_check import undone
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,10 @@ def checked_graph(program: Program, state: list[Tensor], examples: list[Tensor])
         return program(*tensors)
 
     try:
+        if len({tensor.device.type for tensor in state + examples}) > 1:  # A recording would freeze its value.
+            raise ValueError("it reads a tensor that is on the CPU, which should be on context.device")
         expected = _effects(plain, state, examples)
-        with _undone(state, examples):
+        with undone(state, examples):
             graph = CudaGraph(program, [example.clone() for example in examples])
         if all(map(_same_bits, _effects(graph.run, state, examples), expected)):
             return graph.run
@@ -64,7 +66,7 @@ class CudaGraph:
 
 def _effects(run: Runner, state: list[Tensor], examples: list[Tensor]) -> list[Tensor]:
     """The results of two steps, and the state after them. The second has other inputs, which a replay must read."""
-    with _undone(state, examples):
+    with undone(state, examples):
         others = [example / 2 if example.is_floating_point() else example for example in examples]
         results = [result.clone() for inputs in (examples, others) for result in run([*map(torch.clone, inputs)])]
         return results + [tensor.clone() for tensor in state]
@@ -72,18 +74,6 @@ def _effects(run: Runner, state: list[Tensor], examples: list[Tensor]) -> list[T
 
 def _same_bits(first: Tensor, second: Tensor) -> bool:
     return torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
-
-
-@contextmanager
-def _undone(state: list[Tensor], examples: list[Tensor]) -> Iterator[None]:
-    before = [tensor.clone() for tensor in state]
-    gpus: list[Any] = list({tensor.device for tensor in state + examples if tensor.is_cuda})
-    try:
-        with torch.random.fork_rng(gpus):
-            yield
-    finally:
-        for tensor, saved in zip(state, before, strict=True):
-            tensor.copy_(saved)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from longrein.compiler import cache
+from longrein.compiler import cache, self_check
 from longrein.compiler.cuda_graph import checked_graph
 from longrein.compiler.purity import UntraceableError
 from longrein.compiler.rewrites import REWRITES
@@ -54,9 +54,15 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
         log.warning(f"The compile cache holds a damaged file, so a step was compiled without it. Delete {folder}.")
     if on_gpu:
         run = checked_graph(functools.partial(compiled, *state), state, examples)
-        return lambda tensors: rebuild(iter(run(tensors)))
-    runner = Shortcut(compiled, state)
-    return lambda tensors: rebuild(iter(runner.run(tensors)))
+    else:
+        shortcut = Shortcut(compiled, state)
+
+    def program(tensors: list[Tensor]) -> Any:
+        return rebuild(iter(run(tensors) if on_gpu else shortcut.run(tensors)))
+
+    if not self_check.agrees(program, functools.partial(_called, step, arguments), state, examples):
+        raise UntraceableError("its compiled form gives other values")
+    return program
 
 
 def trace(
@@ -67,9 +73,8 @@ def trace(
     structures: list[Any] = []
 
     def flat_step(*tensors: Tensor) -> list[Tensor]:
-        fresh = iter(tensors)
         with _Undone():
-            nested = step(*pytree.tree_map_only(Tensor, lambda _: next(fresh), arguments))
+            nested = _called(step, arguments, list(tensors))
         results, structure = pytree.tree_flatten(nested)
         structures.append(structure)
         return [result.clone() for result in results]  # A result that is a view would be rebuilt in Python.
@@ -87,6 +92,12 @@ def trace(
         raise UntraceableError("it reads the value of a tensor")
     state = _lift_state(graph)
     return fx.GraphModule({}, graph.graph), state, _builder(structures[0])  # a module without the captured tensors
+
+
+def _called(step: Callable[..., Any], arguments: Any, tensors: list[Tensor]) -> Any:
+    """The step's result, with these tensors in place of those among its arguments."""
+    fresh = iter(tensors)
+    return step(*pytree.tree_map_only(Tensor, lambda _: next(fresh), arguments))
 
 
 class _Undone(TorchDispatchMode):

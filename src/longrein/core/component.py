@@ -57,6 +57,7 @@ class Context:
     network: Any = None  # builds the agent's networks; see `Network.of`
     outbox: Outbox = field(default_factory=Outbox)
     load_policy: Callable[[str], Any] = _no_loader  # from a run's directory to its last policy
+    load_dataset: Callable[..., Any] | None = None  # `longrein.datasets.load`, knowing the run's env
     name: str = ""  # tells apart the random streams of components of one group
     sequences: Sequences | None = None  # where the network has memory
     goals: Callable[[Sequence[str]], Any] = _no_goals  # from keys of the info to the env's `Goals`

@@ -1,6 +1,7 @@
 """Averages of logged values between two rows of metrics."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,8 @@ _MOST_PENDING = 256
 
 
 class Means(Stateful):
-    """Tensors wait on their device and are read in bulk, so logging them does not stall a GPU.
+    """Tensors wait on their device and are read in bulk, so logging them does not stall a GPU. One with several entries
+    counts as their mean.
 
     With `guard`, a NaN or infinite value raises an error that names it after that prefix.
     """
@@ -45,10 +47,13 @@ class Means(Stateful):
         """Read the waiting values. They are summed in order, so when this happens changes no result."""
         items = [item for values in self._pending for item in values.items()]
         self._pending = []
-        tensors = [value for _, value in items if isinstance(value, Tensor)]
-        numbers = iter(torch.stack(tensors).tolist() if tensors else ())
+        by_shape = defaultdict(list)
+        for _, value in items:
+            if isinstance(value, Tensor):
+                by_shape[value.shape].append(value)
+        means = {shape: iter(_means(tensors)) for shape, tensors in by_shape.items()}
         for name, value in items:
-            number = next(numbers) if isinstance(value, Tensor) else float(value)
+            number = next(means[value.shape]) if isinstance(value, Tensor) else float(value)
             if self._guard and not math.isfinite(number):
                 raise NonFiniteError(
                     f"{self._guard}/{name} became {number}. Try a lower learning rate or smaller rewards."
@@ -65,3 +70,7 @@ class Means(Stateful):
     def state_dict(self) -> dict[str, Any]:
         self.settle()
         return super().state_dict()
+
+
+def _means(tensors: list[Tensor]) -> list[float]:
+    return torch.stack(tensors).detach().cpu().double().numpy().reshape(len(tensors), -1).mean(1).tolist()

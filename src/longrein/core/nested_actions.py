@@ -17,7 +17,7 @@ class NestedActions:
 
     def __init__(self, layout: Tree) -> None:
         self.layout = layout
-        leaves = tree.leaves(_sorted(layout))
+        leaves = tree.leaves(sorted_by_key(layout))
         self._order = sorted(range(len(leaves)), key=lambda index: isinstance(leaves[index], Box))
         self._leaves = leaves
         boxes = [leaf for leaf in leaves if isinstance(leaf, Box)]
@@ -50,19 +50,19 @@ class NestedActions:
             part = rows[:, start : start + math.prod(leaf.shape)].reshape(-1, *leaf.shape)
             parts[index], start = (cast or _cast)(part, leaf), start + math.prod(leaf.shape)
         numbers = iter(range(len(parts)))
-        nested = tree.apply(lambda _: parts[next(numbers)], _sorted(self.layout))
+        nested = tree.apply(lambda _: parts[next(numbers)], sorted_by_key(self.layout))
         return tree.apply(lambda _, part: part, self.layout, nested)
 
     def flatten(self, nested: Tree) -> np.ndarray:
-        parts = tree.leaves(tree.apply(lambda _, part: part.reshape(len(part), -1), _sorted(self.layout), nested))
+        parts = tree.leaves(tree.apply(lambda _, part: part.reshape(len(part), -1), sorted_by_key(self.layout), nested))
         flat = np.concatenate([parts[index] for index in self._order], 1)
         return flat.reshape(len(flat), *self.space.shape)
 
 
-def _sorted(layout: Tree) -> Tree:
+def sorted_by_key(layout: Tree) -> Tree:
     if isinstance(layout, dict):
-        return {key: _sorted(layout[key]) for key in sorted(layout)}
-    return tuple(map(_sorted, layout)) if isinstance(layout, tuple) else layout
+        return {key: sorted_by_key(layout[key]) for key in sorted(layout)}
+    return tuple(map(sorted_by_key, layout)) if isinstance(layout, tuple) else layout
 
 
 def _cast(part: np.ndarray, space: Any) -> np.ndarray:

@@ -51,6 +51,7 @@ class Outbox:
     media: deque[Histogram | Image] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
     ending: str | None = None  # why the run is to finish now
     told: set[str] = field(default_factory=set)
+    caveats: list[str] = field(default_factory=list)  # what must be said beside the run's result
 
     def warn_once(self, message: str, topic: str | None = None) -> None:
         if (topic or message) not in self.told:

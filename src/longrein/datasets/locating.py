@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +49,11 @@ def load(
     whole_only: bool = False,
     env_id: str | None = None,
     env: Mapping[str, Any] | None = None,
+    caveats: list[str] | None = None,
 ) -> Dataset:
     """The named datasets, pooled. With `whole_only`, episodes that lack their start or end are left out.
-    `env` is the config of the env that they will be used with, to compare with theirs."""
+    `env` is the config of the env that they will be used with, to compare with theirs. A difference is added
+    to `caveats`."""
     pooled: list[Episode] = []
     for store in require_fit(names, spaces):
         episodes = store.episodes()
@@ -60,7 +62,10 @@ def load(
         if isinstance(store, MinariFolder) and store.stated_steps() not in (None, steps):
             raise LongreinError(f"Dataset {store.name} is cut off: it has {steps} of {store.stated_steps()} steps.")
         if ours := env or (env_id and {"id": env_id}):
-            _warn_of_another_env(store, ours)
+            for caveat, details in _other_envs(store, ours):
+                log.warning(details)
+                if caveats is not None and caveat not in caveats:
+                    caveats.append(caveat)
         episodes = _with_masks(store, episodes, spaces)
         pooled += [episode for episode in episodes if episode.whole or not whole_only]
     if not pooled:
@@ -68,13 +73,13 @@ def load(
     return Dataset.of(spaces, pooled)
 
 
-def _warn_of_another_env(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> None:
+def _other_envs(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """A short caveat and a whole sentence for each way in which the dataset is not meant for this env."""
     if store.env and (found := list(specs.differences(store.env, store.env | dict(ours)))):
-        log.warning(f"Dataset {store.name} was made on another env than this run's: {'; '.join(found)}.")
+        yield "dataset of another env", f"Dataset {store.name} was made on another env than this run's: {'; '.join(found)}."
     if store.eval_env and (found := list(specs.differences(store.eval_env, store.eval_env | dict(ours)))):
-        log.warning(
-            f"Dataset {store.name} is meant to be evaluated on another env than this run's: {'; '.join(found)}."
-        )
+        details = f"Dataset {store.name} is meant to be evaluated on another env than this run's: {'; '.join(found)}."
+        yield "not the dataset's evaluation env", details
 
 
 def _with_masks(store: RunBuffer | MinariFolder, episodes: list[Episode], spaces: Spaces) -> list[Episode]:
@@ -82,7 +87,7 @@ def _with_masks(store: RunBuffer | MinariFolder, episodes: list[Episode], spaces
     if store.spaces.masked or not spaces.masked:
         drop = store.spaces.masked and not spaces.masked
         return [episode._replace(observations=episode.observations[OWN]) for episode in episodes] if drop else episodes
-    given = [masks.offered(episode.observations, None, None) for episode in episodes]
+    given = [next(iter(masks.offered(episode.observations, None)), None) for episode in episodes]
     if given[0] is None and isinstance(store, MinariFolder):
         given = store.masks()
     masked, actions = [], spaces.actions

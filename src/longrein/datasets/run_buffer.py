@@ -1,11 +1,11 @@
 """A run's buffer as episodes."""
 
-import pkgutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from longrein import buffers
 from longrein.buffers.storage import Storage
 from longrein.core import tree
 from longrein.core.component import Context
@@ -22,13 +22,13 @@ class RunBuffer:
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._directory = RunDirectory.open(path)
+        self._directory = RunDirectory(path)
         config = self._directory.config()
         self.env: dict[str, Any] | None = config["env"]
         self.eval_env = self.kept_parts = None
         self._num_envs = 1 if config["dataset"] else config["env"]["num_envs"]
         advice = f"Record its policy instead: longrein collect {path} --episodes 100 --out DIR"
-        if Trait.LASTING_STORE not in pkgutil.resolve_name(config["buffer"]["_target_"]).offers:
+        if not self._keeps_experience(config["buffer"]["_target_"]):
             raise ConfigError(f"The run {path} is on-policy, and keeps no buffer to learn from. {advice}")
         if not (self._directory.checkpoint_file.exists() and self._directory.policy_file.exists()):
             raise ConfigError(f"The run {path} has no checkpoint, which is where its buffer would be.")
@@ -36,6 +36,11 @@ class RunBuffer:
         if observers := policy["hooks"]["by_name"]:
             raise ConfigError(f"The run {path} stored observations as hook {next(iter(observers))} made them. {advice}")
         self.spaces = Spaces.from_description(policy["spaces"])
+
+    def _keeps_experience(self, buffer: str) -> bool:
+        """Reading a run's data must not import its own classes. Of one that is older than format 3, nothing is known."""
+        stock = getattr(buffers, buffer.removeprefix("longrein.buffers."), None)
+        return Trait.LASTING_STORE in stock.offers if stock else self._directory.record().get("keeps_experience", True)
 
     def episodes(self) -> list[Episode]:
         checkpoint = tensor_files.load(self._directory.checkpoint_file)

@@ -1,23 +1,23 @@
 """One natively batched env, in any of Gymnasium's autoreset modes, with arrays or tensors."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from longrein.core import tree
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.envs import masks
+from longrein.envs import last_observations, masks
 from longrein.envs.checking import five_values, located, put_checked, to_numpy, two_values
 from longrein.envs.infos import BatchInfos
 from longrein.envs.own_state import Layers
 from longrein.envs.replayable import DIVERGED, unsaved_cause, with_progress
-from longrein.envs.vector import Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
+from longrein.envs.vector import Habits, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
 from longrein.errors import ConfigError, EnvError, Interrupted
 
 _ALL = slice(None)
@@ -52,6 +52,9 @@ class BatchedEnvs:
     def offers_a_mask(self) -> bool:
         return self._offers_a_mask
 
+    def habits(self) -> Habits:
+        return Habits(has_time_limit=bool(self._limit), may_start_midway=not self._is_a_librarys)
+
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         seed = self._own_seed(self._seedings) if seeds is None else seeds[0] % 2**30
         self._seedings += 1
@@ -63,9 +66,9 @@ class BatchedEnvs:
         self._reward_sum, self._time = 0.0, np.zeros(self._count, int)
         self._ended = np.zeros(self._count, bool)  # in the last step, and so to be reset in the next
         try:
-            observation, info = two_values(self._env.reset(**{} if self._is_seeded_once else {"seed": seed}))
+            observation, info = two_values(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
             self._device = getattr(tree.leaves(observation)[0], "device", None) if _is_tensor(observation) else None
-            self._offers_a_mask = masks.offered(observation, info, self._mask_method) is not None
+            self._offers_a_mask = bool(masks.offered(observation, info, self._mask_method))
             self._current = self._shown(observation, info, self._ended)
         except EnvError as error:
             raise located(error, None, 0) from None
@@ -125,15 +128,17 @@ class BatchedEnvs:
                 f"This is a {type(env).__name__} of {getattr(env, 'num_envs', 'no')} envs."
             )
         self._is_seeded_once = any(cls.__module__.startswith("envpool.") for cls in type(inner).__mro__)
-        stated = env.metadata.get("autoreset_mode")
-        self._mode_is_guessed = stated is None
-        self._mode = AutoresetMode(stated or AutoresetMode.NEXT_STEP)
-        if (
-            self._mode is AutoresetMode.NEXT_STEP
-            and env is inner
-            and (self._is_seeded_once or type(env).__module__ in _RESET_SINGLE_ROWS)
-        ):
-            self._mode = AutoresetMode.DISABLED  # These can reset a row at once, which spares the wasted step.
+        resets_single_rows = self._is_seeded_once or type(inner).__module__ in _RESET_SINGLE_ROWS
+        self._is_a_librarys = resets_single_rows or type(inner).__module__.startswith("gymnasium.")
+        stated = getattr(env, "metadata", {}).get("autoreset_mode")
+        self._mode_is_stated = stated is not None
+        # GPU simulators state none, and reset in the same step. The first ending shows whether this env does too.
+        self._mode = AutoresetMode(stated or (AutoresetMode.NEXT_STEP if self._is_a_librarys else AutoresetMode.SAME_STEP))
+        if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_rows:
+            self._mode = AutoresetMode.DISABLED  # That spares the step which a reset would take.
+        if self._mode is AutoresetMode.SAME_STEP:
+            last_observations.pass_through_wrappers(list(self._layers))
+        self._resets_by_ids = "env_ids" in inspect.signature(env.reset).parameters
         observation = env.single_observation_space
         stack = (
             observation.shape[0]
@@ -144,7 +149,7 @@ class BatchedEnvs:
             observation, env.single_action_space, getattr(getattr(inner, "spec", None), "stack_num", stack)
         )
         self._spaces = self._plain.showing(observation, masked)
-        self._mask_method = next(filter(None, map(_mask_method, self._layers)), None)
+        self._mask_method = masks.method_of(env)
 
     def _step(self, actions: np.ndarray) -> Outcome:
         resetting = self._ended
@@ -153,11 +158,13 @@ class BatchedEnvs:
         reward, terminated, truncated = map(self._column, columns, _COLUMNS, (float, bool, bool))
         if np.count_nonzero(resetting):
             reward[resetting], terminated[resetting], truncated[resetting] = 0, False, False
+        if self._limit and self._mode is AutoresetMode.DISABLED:
+            truncated |= self._time >= self._limit
+        elif self._limit and np.count_nonzero(self._time > self._limit):
+            raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its rows itself")
         ended = terminated | truncated
-        if self._limit and np.count_nonzero(self._time > self._limit):
-            raise EnvError(f"The env was given max_episode_steps={self._limit}, and does not keep to it")
-        if self._mode_is_guessed and ended.any():
-            self._settle_mode(info)
+        if not self._is_a_librarys and np.count_nonzero(ended):
+            self._require_its_mode(info)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._ended, after = ended, self._shown(observation, info, ended)
             return Outcome(after, reward, terminated, truncated, BatchInfos(info, self._count), None, resetting)
@@ -172,58 +179,70 @@ class BatchedEnvs:
         self._time *= ~ended
         return Outcome(after, reward, terminated, truncated, infos, upcoming)
 
-    def _settle_mode(self, info: dict[str, Any]) -> None:
-        """GPU simulators state no mode, and show it at their first ending."""
-        if not {"final_obs", "final_observation"} & set(info):
+    def _require_its_mode(self, info: dict[str, Any]) -> None:
+        """At an ending, an env that resets in the same step gives the last observation in its info, and no other does."""
+        has_reset = last_observations.in_info(info) is not None
+        if not (self._mode_is_stated or has_reset):
             raise EnvError(
                 "The env has ended an episode, and does not say when it resets. Set its metadata['autoreset_mode'], "
                 "or have it give info['final_obs'], as Isaac Lab does with compute_final_obs=True"
             )
-        self._mode, self._mode_is_guessed = AutoresetMode.SAME_STEP, False
+        if has_reset and self._mode is AutoresetMode.NEXT_STEP:
+            raise EnvError(
+                "The env states that it resets in the next step, but gives info['final_obs'] like one that has reset "
+                "already. Set its metadata['autoreset_mode'] to 'SameStep', or leave that entry out of the info"
+            )
 
     def _last_observations(
         self, upcoming: Tree, info: dict[str, Any], infos: BatchInfos, terminated: np.ndarray, truncated: np.ndarray
     ) -> Tree:
         after, ended = tree.copy(upcoming), terminated | truncated
-        final, own = info.get("final_obs", info.get("final_observation")), after[OWN] if self._spaces.masked else after
+        final, own = last_observations.in_info(info), after[OWN] if self._spaces.masked else after
         if final is None:
             if (truncated & ~terminated).any():
                 raise EnvError(
                     "The env reset itself at a time limit without giving the last observation, from which values are "
                     "bootstrapped. It must be in info['final_obs']: in Isaac Lab, set compute_final_obs=True"
                 )
-        elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # with holes
+        elif last_observations.has_holes(final):
             for row in np.flatnonzero(ended).tolist():
                 put_checked(own, row, final[row], self._plain.layout, "final observation")
         else:
             tree.put(own, ended, tree.take(self._batch(final, "final observation"), ended))
         for row in np.flatnonzero(ended).tolist() if self._spaces.masked else ():
-            mask = masks.offered(tree.take(own, row), infos[row] if "final_info" in info else None, None)
-            if mask is None and not terminated[row]:
+            given = masks.offered(tree.take(own, row), infos[row] if "final_info" in info else None)
+            if self._mask_method and self._mask_method.overrules:  # It can no longer be asked about that observation.
+                given = []
+            if not given and not terminated[row]:
                 raise EnvError("The env reset itself at a time limit without giving the last action mask in final_info")
-            after[MASK][row] = masks.checked(mask, self._spaces.actions, ended[row, None])[0]
+            after[MASK][row] = masks.combined(given, self._spaces, ended[row, None])[0]
         return after
 
     def _reset_rows(self, after: Tree, ended: np.ndarray) -> Tree:
-        observation, info = two_values(self._env.reset(options={"reset_mask": ended.copy()}))
         upcoming, rows = tree.copy(after), np.flatnonzero(ended)
-        if self._is_seeded_once:  # EnvPool returns those rows alone.
-            shown = self._shown(observation, info, np.zeros(len(rows), bool))
-            tree.put(upcoming, info["env_id"], shown)
+        if self._resets_by_ids:  # as in mjlab
+            observation, info = two_values(self._env.reset, env_ids=self._on_its_device(rows))
         else:
-            tree.put(upcoming, rows, tree.take(self._shown(observation, info, ~ended), rows))
+            observation, info = two_values(self._env.reset, options={"reset_mask": ended.copy()})
+        if self._is_seeded_once:  # EnvPool returns those rows alone.
+            tree.put(upcoming, info["env_id"], self._shown(observation, info, np.zeros(len(rows), bool)))
+            return upcoming
+        shown = self._shown(observation, info, ~ended)
+        if not (self._resets_by_ids or self._is_a_librarys):
+            now, before = (each[OWN] if self._spaces.masked else each for each in (shown, after))
+            if not np.array_equal(as_bytes(now, ~ended), as_bytes(before, ~ended)):
+                raise EnvError(
+                    "The env's reset() changed the observations of rows that options['reset_mask'] leaves out, so it "
+                    "seems to reset them all. Have it keep to that mask, or take env_ids, or reset in the same step"
+                )
+        tree.put(upcoming, rows, tree.take(shown, rows))
         return upcoming
 
     def _shown(self, observation: Tree, info: dict[str, Any], may_be_stuck: np.ndarray) -> Tree:
         own = self._batch(observation, "observation", len(may_be_stuck))
         if not self._spaces.masked:
             return own
-        mask = masks.offered(own, info, self._mask_method)
-        if getattr(mask, "dtype", None) == np.dtype(object):  # Gymnasium keeps a list or a tuple as one object.
-            mask = np.concatenate(
-                [masks.checked(each, self._spaces.actions, may_be_stuck[row, None]) for row, each in enumerate(mask)]
-            )
-        return {OWN: own, MASK: masks.checked(mask, self._spaces.actions, may_be_stuck)}
+        return {OWN: own, MASK: masks.combined(masks.offered(own, info, self._mask_method), self._spaces, may_be_stuck)}
 
     def _batch(self, observation: Tree, part: str, count: int | None = None) -> Tree:
         batch = self._plain.new_observations(count or self._count)
@@ -237,10 +256,12 @@ class BatchedEnvs:
         return array.ravel().astype(dtype)
 
     def _for_env(self, actions: np.ndarray) -> Tree:
-        nested = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()
+        return self._on_its_device(self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy())
+
+    def _on_its_device(self, arrays: Tree) -> Tree:
         if self._device is None:
-            return nested
-        return tree.apply(functools.partial(sys.modules["torch"].as_tensor, device=self._device), nested)
+            return arrays
+        return tree.apply(functools.partial(sys.modules["torch"].as_tensor, device=self._device), arrays)
 
     def _replay(self, state: dict[str, Any]) -> str | None:
         if state["actions"] is None:
@@ -263,10 +284,3 @@ class BatchedEnvs:
 
 def _is_tensor(observation: Tree) -> bool:
     return hasattr(tree.leaves(observation)[0], "detach")
-
-
-def _mask_method(env: Any) -> Callable[[], Any] | None:
-    if isinstance(env, (gymnasium.vector.SyncVectorEnv, gymnasium.vector.AsyncVectorEnv)):
-        has_it = all(env.call("has_wrapper_attr", "action_masks"))
-        return (lambda: np.fromiter(env.call("action_masks"), object)) if has_it else None
-    return getattr(env, "action_masks", None)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import re
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -83,7 +84,15 @@ def five_values(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
     return result  # type: ignore[return-value]
 
 
-def two_values(result: Any) -> tuple[Tree, dict[str, Any]]:
+def two_values(reset: Callable[..., Any], **arguments: Any) -> tuple[Tree, dict[str, Any]]:
+    try:
+        result = reset(**arguments)
+    except TypeError as error:
+        if not re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
+            raise
+        raise EnvError(
+            f"The env's {error}. Write it as Gymnasium's are: def reset(self, *, seed=None, options=None)"
+        ) from error
     if not (isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], dict)):
         raise EnvError("The env's reset() must return an observation and an info dict, as Gymnasium's do")
     return result[0], result[1]

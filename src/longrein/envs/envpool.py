@@ -30,5 +30,8 @@ class EnvPool(GymEnv):
             env = envpool.make_gymnasium(self.id, num_envs=count, seed=seed, **{"num_threads": 1} | limit | self.kwargs)
         return self._wrapped(env, self.wrappers)
 
+    def maker(self) -> Any:
+        return None
+
     def modules(self) -> list[str]:
         return []

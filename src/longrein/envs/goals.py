@@ -8,26 +8,31 @@ import numpy as np
 from gymnasium import Space
 
 from longrein.core.spaces import ACHIEVED, DESIRED
+from longrein.envs.checking import two_values
 from longrein.errors import ConfigError, LongreinError
 
 log = logging.getLogger(__name__)
+_FUNCTIONS = ("compute_reward", "compute_terminated")
 
 
 class Goals:
-    """`env` is an instance of its own, which is stepped once. `info` has an example of each of `keys`."""
+    """`env` is an instance of its own, which is stepped once. `info` has an example of each of `keys`.
 
-    def __init__(self, env: Any, keys: Sequence[str], batched: bool) -> None:
-        self.ends_at_goals = _method(env, "compute_terminated") is not None
+    A vector env that only holds plain ones has no functions of goals, so it comes with one `member`, which has.
+    """
+
+    def __init__(self, env: Any, keys: Sequence[str], batched: bool, member: Any = None) -> None:
+        self._functions = {name: _method(env, name) or _method(member, name) for name in _FUNCTIONS}
+        self.tells_terminations = self._functions["compute_terminated"] is not None
         spaces = getattr(env, "single_observation_space", None) or env.observation_space
         shapes = [getattr(spaces.get(key), "shape", None) for key in (ACHIEVED, DESIRED) if isinstance(spaces, Mapping)]
-        if not shapes or None in shapes or shapes[0] != shapes[1] or not _method(env, "compute_reward"):
+        if not shapes or None in shapes or shapes[0] != shapes[1] or not self._functions["compute_reward"]:
             raise ConfigError(
                 f"buffer=hindsight needs an env with goals: a Dict observation whose {ACHIEVED} and {DESIRED} are "
                 "arrays of one shape, and a compute_reward method. For any other env, write buffer=replay."
             )
-        self._functions = {name: _method(env, name) for name in ("compute_reward", "compute_terminated")}
         self._takes_batches: dict[str, bool] = {}
-        env.reset(seed=0)
+        two_values(env.reset, seed=0)
         actions: Space = env.action_space
         actions.seed(0)
         observation, *_, info = env.step(actions.sample())

@@ -1,16 +1,19 @@
 """The `env` group: a recipe for a Gymnasium env."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium
 import numpy as np
+from pydantic import Field
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from longrein.core.images import ImageRule
 from longrein.core.ranges import Count, Natural, from_recipe
@@ -25,6 +28,8 @@ from longrein.errors import ConfigError
 
 _REPLAYED_PER_RESEEDING = 1000  # A batched env is replayed for so many times `reseed_every` steps.
 _MOST_AT_ONCE = 32
+# The envs and wrappers of these packages share no state, and a seed decides an episode whatever came before it.
+_LIBRARIES = ("gymnasium.", "ale_py.", "minigrid.", "minatar.", "longrein.")
 
 
 class GymEnv:
@@ -42,8 +47,8 @@ class GymEnv:
         kwargs: dict[str, Any] | None = None,
         wrappers: Sequence[str | dict[str, Any]] = (),
         max_episode_steps: Count | None = None,
-        num_envs: Count = 1,
-        workers: Natural = 0,
+        num_envs: Annotated[Count, Field(le=1_048_576)] = 1,
+        workers: Annotated[Natural, Field(le=1024)] = 0,
         reseed_every: Count = 1000,
         batched: bool = False,
         exclusive: bool = False,
@@ -64,7 +69,10 @@ class GymEnv:
         # Our limit replaces the env's own. It goes outermost, so it counts the agent's steps, not frames.
         limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_episode_steps else {}
         arguments = copy.deepcopy(self.kwargs) | limit | overrides
-        env = self._wrapped(gymnasium.make(self.spec(), disable_env_checker=True, **arguments), self.wrappers)
+        env = gymnasium.make(self.spec(), disable_env_checker=True, **arguments)
+        if self.max_episode_steps and env.unwrapped.spec:  # where a wrapper looks it up
+            env.unwrapped.spec = dataclasses.replace(env.unwrapped.spec, max_episode_steps=self.max_episode_steps)
+        env = self._wrapped(env, self.wrappers)
         env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
         return Masked(env) if self.action_mask else env
 
@@ -72,9 +80,9 @@ class GymEnv:
         """`seed` is for an env that can be seeded only now."""
         spec, arguments, wrappers = self.spec(), copy.deepcopy(self.kwargs), self.wrappers
         finding.hush(str(spec.entry_point))
-        if str(spec.vector_entry_point).startswith("ale_py"):
+        if str(spec.vector_entry_point).startswith("ale_py"):  # It takes no limit in steps, so its rows are cut here.
             arguments, wrappers = atari.batched_arguments(arguments, wrappers)
-        if limit := self.max_episode_steps or (spec.vector_entry_point and spec.max_episode_steps):
+        elif limit := self.max_episode_steps or (spec.vector_entry_point and spec.max_episode_steps):
             arguments = {"max_episode_steps": limit} | arguments
         entry: Any = spec.vector_entry_point or spec.entry_point
         factory = entry if callable(entry) else load_env_creator(entry)
@@ -93,10 +101,19 @@ class GymEnv:
         makers = [functools.partial(self._here, seeds[share[0] : share[-1] + 1], share[0]) for share in shares]
         return WorkerEnvs(makers, list(map(len, shares)), seeds)
 
-    @property
-    def at_once(self) -> int:
-        """How many episodes an evaluation plays side by side."""
-        return max(self.num_envs, _MOST_AT_ONCE) if self.batched else 1 if self.exclusive else _MOST_AT_ONCE
+    def is_a_librarys(self) -> bool:
+        """Whether the env and all its wrappers come from packages whose habits are known."""
+        wrappers = [each if isinstance(each, str) else each["_target_"] for each in self.wrappers]
+        return all(f"{name}.".startswith(_LIBRARIES) for name in [*self.modules()[-1:], *wrappers])
+
+    def evaluation_width(self) -> int:
+        """How many episodes an evaluation plays side by side, unless the config says.
+
+        Any other env may take the next of a list of levels or days at each reset, so one instance plays them all.
+        """
+        if self.batched:
+            return max(self.num_envs, _MOST_AT_ONCE)
+        return _MOST_AT_ONCE if self.is_a_librarys() and not self.exclusive else 1
 
     def spaces(self) -> Spaces:
         """Make one env and read its spaces. Whatever goes wrong is the config's fault, and says so."""
@@ -117,11 +134,19 @@ class GymEnv:
         plain = copy.copy(self)
         plain.action_mask = False
         with closing(self.make_batched(1, 0) if self.batched else plain.make()) as env:
+            if isinstance(inner := getattr(env, "unwrapped", env), (SyncVectorEnv, AsyncVectorEnv)):
+                with closing(inner.env_fns[0]()) as member:
+                    return Goals(env, keys, self.batched, member)
             return Goals(env, keys, self.batched)
 
     def spec(self) -> EnvSpec:
         self._spec = self._spec or finding.find(self.id)
         return self._spec
+
+    def maker(self) -> Any:
+        """The class or function that makes the env."""
+        entry: Any = (self.batched and self.spec().vector_entry_point) or self.spec().entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else getattr(entry, "func", entry)
 
     def modules(self) -> list[str]:
         """Those that register the env and define it."""

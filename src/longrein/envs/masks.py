@@ -1,27 +1,57 @@
 """Action masks, in the three ways that envs give them."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from longrein.core import tree
+from longrein.core.nested_actions import sorted_by_key
 from longrein.core.spaces import MASK, OWN, Spaces
+from longrein.core.tree import Tree
 from longrein.envs.checking import five_values, to_numpy, two_values
 from longrein.errors import EnvError
 
+_WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 WAYS = "in info['action_mask'], from a method action_masks(), or as the observation's 'action_mask'"
 
 
-def offered(observation: Any, info: Any, method: Any) -> Any:
-    """The mask as the env gives it, or None."""
-    for holder in (observation, info):
-        if isinstance(holder, dict) and holder.get(MASK) is not None:
-            return holder[MASK]
-    return method() if method else None
+class Method(NamedTuple):
+    """The outermost `action_masks` method of an env and its wrappers."""
+
+    call: Callable[[], Any]
+    overrules: bool  # whether it is the last word, whatever mask the observation or the info holds
 
 
-def method_of(env: gymnasium.Env) -> Any:
-    return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+def offered(observation: Any, info: Any, method: Method | None = None) -> list[Any]:
+    """The masks that hold now, as the env gives them. An action must be allowed by all."""
+    if method and method.overrules:
+        return [method.call()]
+    given = [holder[MASK] for holder in (observation, info) if isinstance(holder, dict) and holder.get(MASK) is not None]
+    return [*given, method.call()] if method else given
+
+
+def method_of(env: Any) -> Method | None:
+    """A wrapper's method overrules the masks inside it, unless a wrapper of the user's further out may edit those."""
+    is_outermost = True
+    while not (call := _own_method(env)):
+        if not isinstance(env, _WRAPPERS):
+            return _method_of_members(env)
+        is_outermost &= type(env).__module__.startswith("gymnasium.")
+        env = env.env
+    return Method(call, is_outermost and isinstance(env, _WRAPPERS))
+
+
+def combined(given: Sequence[Any], spaces: Spaces, ended: np.ndarray) -> np.ndarray:
+    """`[rows, choices]`: what all of an env's masks allow."""
+    legal = [_of_rows(mask, spaces, ended) for mask in given]
+    if len(legal) == 1:
+        return legal[0]
+    return checked(np.logical_and.reduce(legal) if legal else None, spaces.actions, ended)
 
 
 def checked(mask: Any, actions: Any, ended: np.ndarray) -> np.ndarray:
@@ -52,11 +82,11 @@ class Masked(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        spaces = Spaces.of(env).showing(env.observation_space, masked=True)
-        self.observation_space, self._actions, self._method = spaces.observation, spaces.actions, method_of(env)
+        self._spaces, self._method = Spaces.of(env).showing(env.observation_space, masked=True), method_of(env)
+        self.observation_space = self._spaces.observation
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = two_values(self.env.reset(**arguments))
+        observation, info = two_values(self.env.reset, **arguments)
         return self._shown(observation, info, False), info
 
     def step(self, action: Any) -> Any:
@@ -64,8 +94,50 @@ class Masked(gymnasium.Wrapper):
         return self._shown(observation, info, bool(terminated or truncated)), reward, terminated, truncated, info
 
     def _shown(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
-        legal = checked(offered(observation, info, self._method), self._actions, np.array([ended]))
+        legal = combined(offered(observation, info, self._method), self._spaces, np.array([ended]))
         return {OWN: observation, MASK: legal[0]}
+
+
+def _own_method(layer: Any) -> Any:
+    """Not one that a wrapper's `__getattr__` fetches from inside."""
+    return layer.action_masks if inspect.getattr_static(layer, "action_masks", None) else None
+
+
+def _method_of_members(env: Any) -> Method | None:
+    """Of Gymnasium's vector envs, which hold plain ones."""
+    if not isinstance(env, (SyncVectorEnv, AsyncVectorEnv)) or not all(env.call("has_wrapper_attr", "action_masks")):
+        return None
+    with closing(env.env_fns[0]()) if isinstance(env, AsyncVectorEnv) else nullcontext(env.envs[0]) as member:
+        method = method_of(member)
+    return Method(lambda: np.fromiter(env.call("action_masks"), object), bool(method and method.overrules))
+
+
+def _of_rows(mask: Any, spaces: Spaces, ended: np.ndarray) -> np.ndarray:
+    if getattr(mask, "dtype", None) == np.dtype(object):  # Gymnasium keeps each env's list or tuple as one object.
+        return np.concatenate([_of_rows(each, spaces, ended[row, None]) for row, each in enumerate(mask)])
+    if spaces.nested:
+        _require_one_order(mask, spaces.action_layout)
+    return checked(mask, spaces.actions, ended)
+
+
+def _require_one_order(mask: Any, layout: Tree) -> None:
+    """Some libraries flatten a Dict in its own order, and others by sorted key."""
+    if isinstance(mask, dict) and isinstance(layout, dict):
+        for key in mask.keys() & layout.keys():
+            _require_one_order(mask[key], layout[key])
+    elif isinstance(mask, (tuple, list)) and isinstance(layout, tuple) and len(mask) == len(layout):
+        for part, inner in zip(mask, layout, strict=True):
+            _require_one_order(part, inner)
+    elif mask is not None and (own := _choices(layout)) != _choices(sorted_by_key(layout)):
+        raise EnvError(
+            f"The env's action mask is flat, and could follow the order of its Dict ({', '.join(own)}) or that of the "
+            "sorted keys. Give the mask as a dict with the same keys, or put the Dict's keys in alphabetical order"
+        )
+
+
+def _choices(layout: Tree) -> list[str]:
+    leaves = zip(tree.names(layout), tree.leaves(layout), strict=True)
+    return [name for name, leaf in leaves if not isinstance(leaf, gymnasium.spaces.Box)]
 
 
 def _flat(mask: Any, rows: int) -> np.ndarray:

@@ -15,13 +15,12 @@ from longrein.envs.gym_env import GymEnv
 from longrein.envs.vector import VectorEnv, as_bytes
 
 _STEPS, _PATIENCE_SECONDS = 6, 3
-_KNOWN_TO_BE_SOUND = ("gymnasium.", "ale_py.", "minigrid.", "minatar.")
 
 
 def trouble_in_one_process(recipe: GymEnv) -> str | None:
     """`second` if a second instance cannot be made, and `shared` if it changes what the first one does. The trial runs
     in a fork, so that an env which hangs or dies in it leaves no trace. None also if nothing could be told."""
-    if recipe.batched or f"{recipe.modules()[-1]}.".startswith(_KNOWN_TO_BE_SOUND):
+    if recipe.batched or recipe.is_a_librarys():
         return None
     reader, writer = os.pipe()
     with warnings.catch_warnings():
@@ -55,9 +54,9 @@ def _trial(recipe: GymEnv) -> str | None:
         except Exception:
             return "second"
         other = _player(second, 1)
-        # Twice each, so that something which happens once in an env's life is not taken for a disturbance.
-        traces = [_trace(first, between) for between in (None, other, None, other, None)]
-        return "shared" if traces[0] == traces[2] == traces[4] not in (traces[1], traces[3]) else None
+        # In an uneven order, so that what an env does once in its life, or in a cycle, is not taken for a disturbance.
+        traces = [_trace(first, between) for between in (None, other, None, None, other)]
+        return "shared" if traces[0] == traces[2] == traces[3] not in (traces[1], traces[4]) else None
 
 
 def _player(envs: VectorEnv, seed: int) -> Callable[[], tuple[Any, ...]]:

@@ -38,11 +38,12 @@ class ReplayableEnv:
         self._reward_sum = 0.0
         self._at_seeding: dict[str, Any] = {}
         self._earlier: dict[str, Any] | None = None
-        self._first_counters = self.layers.counters()
+        self._as_built: dict[str, int] | None = None  # Only an env that may be saved needs these checksums.
 
     def start(self, seed: int | None = None) -> Tree:
         """Begin an episode from `seed`, or from the next of its own."""
         if seed is None:
+            self._as_built = self.layers.checksums() if self._as_built is None else self._as_built
             self._earlier = self._stretch() if self._actions else None
             self._seedings, self._steps, self._actions, self._reward_sum = self._seedings + 1, 0, [], 0.0
             self._at_seeding = {} if self.layers.complete else self.layers.state()
@@ -66,10 +67,9 @@ class ReplayableEnv:
         return observation, reward, terminated, truncated, info
 
     def state(self) -> dict[str, Any]:
-        counters = {
-            name: count for name, count in self.layers.counters().items() if count != self._first_counters.get(name)
-        }
-        more = {"layers": self.layers.state(), "steps": self._steps, "time": self.time, "counters": counters}
+        built = self._as_built or {}
+        changed = {name: value for name, value in self.layers.checksums().items() if value != built.get(name)}
+        more = {"layers": self.layers.state(), "steps": self._steps, "time": self.time, "counters": changed}
         return self._stretch() | {"earlier": self._earlier, "own": more}
 
     def restore(self, state: dict[str, Any], spaces: Spaces) -> tuple[Tree | None, str | None]:
@@ -87,13 +87,16 @@ class ReplayableEnv:
         self._earlier = state["earlier"]
         if own:
             self.layers.load(own["layers"])
-            now = self.layers.counters()
-            if lost := [name for name, count in own["counters"].items() if now.get(name, count) != count]:
-                log.warning(
-                    f"A replay does not bring back {', '.join(lost)}. If the env's behaviour depends on that, this "
-                    "resume is not exact: give the env state_dict and load_state_dict."
-                )
         return observation, DIVERGED if observation is None or carries_state else None
+
+    def unrestored(self, state: dict[str, Any]) -> list[str]:
+        """The attributes of the user's own classes that differ from those of the env that was saved.
+
+        They may hold state that has not shown in observations or rewards yet, as a curriculum's does.
+        """
+        now = self.layers.checksums()
+        saved = state["own"]["counters"] if state["own"] else {}
+        return [name for name, value in saved.items() if now.get(name) != value]
 
     def _stretch(self) -> dict[str, Any]:
         stretch = {"seedings": self._seedings, "actions": np.array(self._actions), "reward_sum": self._reward_sum}
@@ -101,7 +104,7 @@ class ReplayableEnv:
 
     def _reset(self, **seed: Any) -> Tree:
         self.time = 0
-        observation, self.info = two_values(self.env.reset(**seed))
+        observation, self.info = two_values(self.env.reset, **seed)
         return observation
 
     def _replay(self, stretch: dict[str, Any], spaces: Spaces) -> Tree | None:

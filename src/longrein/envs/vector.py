@@ -43,9 +43,17 @@ class Restored(NamedTuple):
     causes: list[str]  # why the resume is not exact
 
 
+class Habits(NamedTuple):
+    """What an evaluation must know of an env."""
+
+    has_time_limit: bool
+    # Simulators often set their episode clocks at random in a full reset, so that the first episodes are short.
+    may_start_midway: bool = False
+
+
 class VectorEnv(Protocol):
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
-        """With `seeds`, each env is to play one episode from its seed. What a row gives after that means nothing."""
+        """With `seeds`, each env is to play one episode from its seed. Only a batched env goes on after that."""
 
     def step(self, actions: np.ndarray) -> Outcome: ...
 
@@ -53,6 +61,8 @@ class VectorEnv(Protocol):
 
     def offers_a_mask(self) -> bool:
         """Known after a reset."""
+
+    def habits(self) -> Habits: ...
 
     def state(self) -> list[dict[str, Any]]: ...
 
@@ -81,6 +91,9 @@ class LocalEnvs:
     def offers_a_mask(self) -> bool:
         env, keys = self._envs[0], self._spaces.layout
         return bool(masks.method_of(env.env)) or MASK in env.info or (isinstance(keys, dict) and MASK in keys)
+
+    def habits(self) -> Habits:
+        return Habits(has_time_limit=any(isinstance(layer, wrappers.TimeLimit) for layer in self._envs[0].layers))
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         self._current = self._spaces.new_observations(len(self._envs))
@@ -130,6 +143,8 @@ class LocalEnvs:
             if cause or not np.array_equal(as_bytes(self._current, row), state["shown"]):
                 lost[row], causes = True, [*causes, cause or DIVERGED]
                 self._begin(row, env.start)
+            elif differing := env.unrestored(state):
+                causes.append(f"a replay does not bring back {', '.join(differing)}, so give the env a state_dict")
         return Restored(self._current, lost, causes)
 
     def _begin(self, row: int, reset: Callable[[], Tree]) -> None:
@@ -149,7 +164,7 @@ def refuse_learning_wrappers(layers: Iterable[Any]) -> None:
                 )
 
 
-def as_bytes(batch: Tree, row: int | slice) -> np.ndarray:
+def as_bytes(batch: Tree, row: Any) -> np.ndarray:
     return np.frombuffer(b"".join(leaf[row].tobytes() for leaf in tree.leaves(batch)), np.uint8).copy()
 
 

@@ -19,10 +19,10 @@ from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
-from longrein.runs import console, resuming
+from longrein.runs import console, hydra_job, keepsakes, resuming
 from longrein.runs.uploading import wandb_section
 from longrein.status import overview, survey
-from longrein.store import study_record
+from longrein.store import files, study_record
 from longrein.store.directory import Origin, RunDirectory
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,8 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
             raise ConfigError(f"{root} holds a single run. Choose another directory for the sweep.")
         if (root / study_record.NAME).exists():
             raise ConfigError(f"{root} holds a study. Choose another directory.")
+        if (root / choosing.RECORD).exists():
+            files.read_json(root / choosing.RECORD)  # refuses one that is not ours
         if len(jobs) > 1:
             require_own_pages(jobs)
         if dry_run:
@@ -97,6 +99,10 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
     }
     changed = set()
     for job in jobs:
+        keepsakes.require_room(job.directory, job.config)
+        if job.directory.path not in existing:
+            job.directory.require_room()
+            hydra_job.require_room(job.directory, job.hydra)
         if standing := existing.get(job.directory.path):
             if job.directory.has_begun() or standing.in_hand:
                 resuming.require_same_experiment(job.directory, job.config)

@@ -29,6 +29,11 @@ class Memory(Stateful):
     def __init__(self, context: Context) -> None:
         self.context = context
 
+    @property
+    def reads_rewards(self) -> bool:
+        """Whether the policy's actions depend on the rewards that `record` is given."""
+        return False
+
     def inputs(self, observation: Tree) -> Tree:
         """The policy's input tensors, given each env's newest observation."""
         return self.context.tensors(observation)
@@ -49,6 +54,10 @@ class RecurrentMemory(Memory):
         super().__init__(context)
         self._policy, self._encoder, self._advanced = policy, encoder, np.zeros(0)
         self.held = np.zeros((num_envs, encoder.memory_width), np.float32)
+
+    @property
+    def reads_rewards(self) -> bool:
+        return "reward" in self._encoder.extras
 
     def inputs(self, observation: Tree) -> Tree:
         """They come with their features, however often the policy is then called."""

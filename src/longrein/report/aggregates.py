@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import chdtri
 
 from longrein.report import drawing, intervals
-from longrein.report.grouping import RETURN, Group, reservations, split
+from longrein.report.grouping import RETURN, Group, Run, reservations, split
 from longrein.report.results import Section
 from longrein.report.rounding import numbers, with_interval
 from longrein.tables import Table
@@ -26,11 +27,17 @@ class Method:
 
 
 def observed_ranges(groups: Sequence[Group]) -> Ranges:
-    seen: dict[str, list[float]] = {}
-    for group in groups:
-        for run, final in zip(group.counted, group.returns, strict=True):
-            seen.setdefault(group.env, []).extend([final, *run.series(RETURN)[1]])
-    return {env: (min(values), max(values)) for env, values in seen.items()}
+    """The lowest and the highest evaluation on each env.
+
+    Where they differ by no more than their own noise, stretching that to run from 0 to 1 would give scores for
+    nothing. The range then has no width, and every run scores 0.
+    """
+    ranges = {}
+    for on_env in split([group for group in groups if group.counted], lambda group: group.env):
+        runs = [run for group in on_env for run in group.counted]
+        values = np.concatenate([[run.final_return, *run.series(RETURN)[1]] for run in runs])
+        ranges[on_env[0].env] = (values.max(), values.max()) if _is_noise(runs) else (values.min(), values.max())
+    return ranges
 
 
 def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
@@ -52,9 +59,12 @@ def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], rang
         lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], reservations(method.groups)
         shown.append([*lead, *with_interval(estimate), notes])
         data.append([*lead, *numbers(*estimate), notes])
-    scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items())
+    scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items() if high > low)
     about = "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
-    about += f"On each env, 0 and 1 are {source} ({scales})."
+    about += f"On each env, 0 and 1 are {source} ({scales or 'none'})."
+    if flat := [env for env, (low, high) in ranges.items() if high <= low]:
+        about += f" Every run scores 0 on {'; '.join(flat)}, where no evaluation stands out from the others' noise."
+        about += " To score such an env, give --reference."
     if lacking := dict.fromkeys(
         each.label for each in groups if each.label not in {method.label for method in methods}
     ):
@@ -111,5 +121,14 @@ def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, di
     return Section("profiles", "Performance profiles", about, None, table, "profiles"), files
 
 
+def _is_noise(runs: Sequence[Run]) -> bool:
+    """Whether a chi-squared test finds the evaluations no further apart than their standard errors explain."""
+    returns = np.concatenate([run.series(RETURN)[1] for run in runs])
+    errors = [run.series("eval/return_std")[1] ** 2 / max(run.values["eval.episodes"] - 1, 1) for run in runs]
+    if len(returns) < 2 or not (variances := np.concatenate(errors)).size:
+        return False
+    return bool(len(returns) * returns.var() <= variances.mean() * chdtri(len(returns) - 1, 0.01))
+
+
 def _normalized(returns: np.ndarray, low: float, high: float) -> np.ndarray:
-    return (returns - low) / (high - low) if high > low else np.ones_like(returns)
+    return (returns - low) / (high - low) if high > low else np.zeros_like(returns)

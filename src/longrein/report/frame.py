@@ -9,6 +9,7 @@ import pandas as pd
 from longrein.errors import ConfigError, LongreinError
 from longrein.report import grouping
 from longrein.status import survey
+from longrein.store.differences import text
 
 
 def of(directories: Sequence[str | Path]) -> pd.DataFrame:
@@ -18,13 +19,17 @@ def of(directories: Sequence[str | Path]) -> pd.DataFrame:
     runs = grouping.load(survey.survey(found))
     for run in (run for run in runs if not run.settings):
         raise LongreinError(f"{run.standing.directory.path} cannot be read. {run.standing.error}")
-    keys = dict.fromkeys(key for run in runs for key in run.settings)
-    varying = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
-    rows = []
+    for run, versions in zip(runs, grouping.code_versions(runs), strict=True):
+        run.values |= versions
+    keys = dict.fromkeys(key for run in runs for key in run.values)
+    varying = [key for key in keys if len({text(run.values[key]) if key in run.values else None for run in runs}) > 1]
+    rows, has_notes = [], any(run.standing.reservations for run in runs)
     for run in runs:
         standing = run.standing
         own = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}
         for key in varying:  # A list becomes text, so that its column can be grouped by.
-            own[key] = run.settings[key] if isinstance(run.values.get(key), list) else run.values.get(key)
+            own[key] = text(value) if isinstance(value := run.values.get(key), list) else value
+        if has_notes:
+            own["notes"] = "; ".join(standing.reservations)
         rows += [own | row for row in standing.directory.rows()]
     return pd.DataFrame(rows, columns=None if rows else ["run", "state", "seed", *varying, "step"])

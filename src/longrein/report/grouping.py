@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -15,7 +16,6 @@ from longrein.errors import LongreinError
 from longrein.status.survey import CUT, Standing
 from longrein.store import migrations
 from longrein.store.differences import flatten, text
-from longrein.store.directory import RunDirectory
 from longrein.tables import brief
 
 _CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
@@ -35,7 +35,7 @@ _INCIDENTAL: tuple[str, ...] = (
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
 _PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
 _FEW_KEYS = 2
-RETURN = "eval/return"
+RETURN, CODE = "eval/return", "code."
 
 Item = TypeVar("Item")
 
@@ -47,6 +47,7 @@ class Run:
     seed: int | None
     values: dict[str, Any] = field(default_factory=dict)  # the same, not as text
     repeats: "Run | None" = None  # a run with the same config and seed, which is counted in its place
+    is_pooled: bool = False  # whether it counts with runs of other code
 
     @property
     def counts(self) -> bool:
@@ -78,7 +79,11 @@ class Run:
     @property
     def reservations(self) -> list[str]:
         summary = self.standing.summary
-        own = {CUT: summary["steps"] in self.cut_at, "training return, not evaluated": summary["eval_return"] is None}
+        own = {
+            CUT: summary["steps"] in self.cut_at,
+            "training return, not evaluated": summary["eval_return"] is None,
+            "code differs between runs": self.is_pooled,
+        }
         return [*self.standing.reservations, *(note for note, holds in own.items() if holds)]
 
 
@@ -107,24 +112,24 @@ class Group:
 
 
 def load(standings: Sequence[Standing]) -> list[Run]:
-    """If some runs were written with options that others lack, the earlier ones are brought up to today's."""
+    """If some runs were written with options that others lack, the earlier ones are brought up to today's.
+
+    Nothing that a run names is imported: it may be a stranger's.
+    """
     configs = [_config(standing) for standing in standings]
-    if _lacks_options(list(filter(None, configs))):
-        from longrein.assembly.stored import config_of  # It imports the classes, and with them PyTorch.
+    sections = [pair for config in filter(None, configs) for pair in migrations.components(config)]
+    for alike in split(sections, lambda pair: (pair[0], str(pair[1]["_target_"]))):
+        known = {name for _, section in alike for name in section}
+        added = {name: old for name, old in migrations.stock_options_added(alike[0][0]).items() if name in known}
+        for _, section in alike:  # of a user's subclass, which has gained the options of its stock base
+            section |= {name: old for name, old in added.items() if name not in section}
+    if len({config["env"].get("images") == "by_shape" for config in configs if "env" in config}) > 1:
+        from longrein.assembly.stored import with_todays_images  # It imports PyTorch.
 
         for standing, config in zip(standings, configs, strict=True):
             with suppress(LongreinError, LookupError, TypeError):
-                config |= config_of(RunDirectory.open(standing.directory.path))
+                with_todays_images(standing.directory, config)
     return list(map(_run, standings, configs))
-
-
-def _lacks_options(configs: Sequence[dict[str, Any]]) -> bool:
-    sections = [section for config in configs for _, section in migrations.components(config)]
-    sections += [
-        {"_target_": name, **config.get(name, {})} for config in configs for name in ("eval", "log", "checkpoint")
-    ]
-    layouts = {(each["_target_"], frozenset(each), each.get("images") == "by_shape") for each in sections}
-    return len(layouts) > len({target for target, *_ in layouts})
 
 
 def _config(standing: Standing) -> dict[str, Any]:
@@ -137,17 +142,32 @@ def _config(standing: Standing) -> dict[str, Any]:
 def _run(standing: Standing, config: dict[str, Any]) -> Run:
     try:
         choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
-        seed, settings = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
+        seed, values = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
     except (LookupError, TypeError, AttributeError):
         cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
         return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
-    return Run(standing, {key: text(value) for key, value in settings.items()}, seed, settings)
+    settings = {key: text(value) for key, value in values.items()}
+    typed = dict(item.lstrip("+").partition("=")[::2] for item in standing.overrides if "${seed}" in item)
+    for key, template in (typed | choices.get("from_seed", {})).items():
+        if key in settings:
+            settings[key] = _for_any_seed(settings[key], template.strip("'\""), seed)
+    return Run(standing, settings, seed, values)
 
 
-def group(runs: Iterable[Run]) -> list[Group]:
-    """Settings that should not change a result, such as the device, split a group only if its seeds repeat."""
-    groups = []
-    for alike in split([run for run in runs if run.settings], lambda run: _essentials(run.settings)):
+def _for_any_seed(value: str, template: str, seed: int) -> str:
+    """A value that follows the seed, as the same text for all seeds. A path keeps the part that made it absolute."""
+    filled = template.replace("${seed}", str(seed))
+    return value.removesuffix(filled) + template if value.endswith(filled) else template
+
+
+def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
+    """Runs of different code are different groups, unless `pool_code`.
+
+    Settings that should not change a result, such as the device, split a group only if its seeds repeat.
+    """
+    readable, groups = [run for run in runs if run.settings], []
+    _tell_code_apart(readable, pool_code)
+    for alike in split(readable, lambda run: _essentials(run.settings)):
         distinct = len({run.seed for run in alike}) == len(alike)
         parts = [alike] if distinct else split(alike, lambda run: frozenset(run.settings.items()))
         for part in parts:
@@ -160,6 +180,33 @@ def group(runs: Iterable[Run]) -> list[Group]:
     _name_envs(groups)
     _name_groups(groups)
     return [each for on_env in split(groups, lambda each: each.env) for each in on_env]
+
+
+def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
+    """For each run, its version of each file of which these runs have several, under the key `code.FILE`.
+
+    A run that has not begun takes that of the last one with its config. A run of format 1 recorded
+    none, so beside runs that did, its version is `unknown`.
+    """
+    codes = [{name: re.sub(r"(\w{6})\w*", r"\1", each) for name, each in run.standing.code.items()} for run in runs]
+    for alike in split(range(len(runs)), lambda index: _essentials(runs[index].settings)):
+        known = [codes[index] for index in alike if codes[index]]
+        for index in alike:
+            if known and not codes[index]:
+                is_waiting = not runs[index].standing.summary.get("steps")
+                codes[index] = known[-1] if is_waiting else dict.fromkeys(known[0], "unknown")
+    versions = defaultdict(set)
+    for name, version in itertools.chain.from_iterable(code.items() for code in codes):
+        versions[name].add(version)
+    return [{CODE + name: version for name, version in code.items() if len(versions[name]) > 1} for code in codes]
+
+
+def _tell_code_apart(runs: Sequence[Run], pool_code: bool) -> None:
+    for run, versions in zip(runs, code_versions(runs), strict=True):
+        if pool_code:
+            run.is_pooled = bool(versions)
+        else:
+            run.settings |= versions
 
 
 def reservations(groups: Iterable[Group]) -> str:
@@ -202,6 +249,9 @@ def _name_groups(groups: Sequence[Group]) -> None:
             own = [key for key in keys if len(keys) <= _FEW_KEYS or key == "agent" or key in each.typed]
             agreed = [key for key in own if key in each.typed or len(untyped[key]) == 1]
             shown[id(each)] = {key: each.settings.get(key) if key in agreed else "preset" for key in own}
+
+    for each in groups:
+        shown[id(each)] |= {key: version for key, version in each.settings.items() if key.startswith(CODE)}
 
     def label(each: Group) -> str:
         words = [f"{key}={value}" for key, value in shown[id(each)].items() if value is not None]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from longrein.report import intervals
-from longrein.report.grouping import RETURN, Group, Run, reservations
+from longrein.report.grouping import CODE, RETURN, Group, Run, code_versions, reservations
 from longrein.report.rounding import numbers, with_interval
 from longrein.tables import Table
 
@@ -110,10 +110,12 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
         cause = cause or ("It has no return." if standing.state == "finished" and not run.counts else None)
         final = summary["eval_return"] if standing.state == "finished" else None
         results = [summary.get("steps"), final, summary.get("train_seconds"), summary.get("exact")]
-        data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause])
+        notes = "; ".join(run.reservations) if standing.state == "finished" else None
+        data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause, notes])
         if not run.counts:
             shown.append([path, env, label, run.seed, standing.state, cause])
-    header = ["run", "env", "group", "seed", "state", "counted", "steps", "eval_return", "seconds", "exact", "cause"]
+    header = ["run", "env", "group", "seed", "state", "counted", "steps", "eval_return", "seconds", "exact"]
+    header += ["cause", "notes"]
     about = f"{len(shown)} of {len(runs)} runs are in no figure above. If the weaker seeds failed, the means flatter."
     return Section(
         "runs",
@@ -127,15 +129,10 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
 def caveats(groups: Sequence[Group], root: Path) -> Section | None:
     """What the counted runs differ in that no config shows."""
     counted = [(group, run) for group in groups for run in group.counted]
-    versions: dict[str, dict[str, int]] = {}
-    for _, run in counted:
-        for file, digest in run.standing.code.items():
-            known = versions.setdefault(file, {})
-            known.setdefault(digest, len(known) + 1)
     shown = []
-    for group, run in counted:
-        code = [(file, versions[file][digest], len(versions[file])) for file, digest in run.standing.code.items()]
-        notes = [f"Ran version {number} of {count} of {file}." for file, number, count in code if count > 1]
+    for (group, run), versions in zip(counted, code_versions([run for _, run in counted]), strict=True):
+        notes = [f"Ran version {version} of {key.removeprefix(CODE)}." for key, version in versions.items()]
+        notes = notes if run.is_pooled else []
         notes += [f"Not exact since {cause}." for cause in run.standing.summary.get("inexact_because", ())]
         if run.cut_at:
             notes.append(f"Episodes were cut at eval.max_steps in {len(run.cut_at)} of its evaluations.")

@@ -14,7 +14,6 @@ from longrein.core.ranges import Fraction, NonNegative
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 
-_MEASURE_EVERY = 10
 
 
 class RewardSignal(Component, ABC):
@@ -28,7 +27,6 @@ class RewardSignal(Component, ABC):
     ) -> None:
         super().__init__(context)
         self.strength, self.gamma, self.episodic = strength, gamma, episodic
-        self._labelled = 0
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
@@ -51,17 +49,15 @@ class RewardSignal(Component, ABC):
         """The agent has just learned from `batch`."""
 
     def label(self, batch: Batch) -> Tensor:
-        """`reward`, whose mean is logged for every tenth batch."""
+        """`reward`, whose mean over the batch's real steps is logged."""
         reward = self.reward(batch)
-        if self._labelled % _MEASURE_EVERY == 0:
-            mean = (reward * batch.mask).sum() / batch.mask.sum()
-            self.log(reward=mean, scaled_reward=mean * self.strength)
-        self._labelled += 1
+        has_padding = batch.mask.shape[1] > 1
+        self.log(reward=(reward * batch.mask).sum() / batch.mask.sum() if has_padding else reward)
         return reward
 
     def metrics(self) -> dict[str, float]:
-        self._labelled = 0
-        return super().metrics()
+        metrics = super().metrics()
+        return metrics | {"scaled_reward": metrics["reward"] * self.strength} if "reward" in metrics else metrics
 
 
 class Signals(Stateful):

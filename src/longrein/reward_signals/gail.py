@@ -48,7 +48,7 @@ class GAIL(LearnedSignal):
         super().__init__(context, **shared)
         self.use_actions, self.gradient_penalty = use_actions, gradient_penalty
         self.bottleneck, self.kl_target = bottleneck, kl_target
-        self._demonstrations = datasets.load(dataset, context.spaces)
+        self._demonstrations = (context.load_dataset or datasets.load)(dataset, context.spaces)
         self.checksum = self._demonstrations.checksum()
         self.encoder, self.actions = self.new_encoder(), ActionFeatures(context.spaces)
         for chunk in self._demonstrations.chunks():

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from longrein.evaluation import manner
-from longrein.store.directory import RunDirectory
+from longrein.store.directory import RunDirectory, caveats_of
 from longrein.tables import printable
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]
             f"  Cut      {n} of these episodes, at eval.max_steps"
             for n in filter(None, [summary.get("eval_unfinished")])
         ),
+        *(f"  Note     {note}" for note in caveats_of(summary)),
         *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
         f"  Results  {directory.path}",
     ]

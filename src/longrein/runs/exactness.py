@@ -12,11 +12,13 @@ import torch
 
 from longrein.assembly import schema
 from longrein.assembly.components import evaluation_envs
+from longrein.buffers import Hindsight
 from longrein.compiler import kernels
 from longrein.compiler.processor import processor
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
-from longrein.store import user_code
+from longrein.loop import Experiment
+from longrein.store import loaded_code, secrets, user_code
 from longrein.store.differences import flatten, text
 
 _PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
@@ -43,16 +45,38 @@ def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
 
 
 def code(config: Mapping[str, Any]) -> dict[str, str]:
-    """Digests of the user's modules that the experiment is made of. A logger is no part of it."""
-    skipped = ("logger", *config["groups"].get("own_keys", ()))
-    targets = [*_targets({key: value for key, value in config.items() if key not in skipped})]
-    targets += [wrapper for wrapper in config["env"].get("wrappers", ()) if isinstance(wrapper, str)]
-    classes = [base for found in map(schema.locate, targets) for base in getattr(found, "__mro__", [found])]
+    """Digests of the user's modules that the experiment is made of, and of the variables that it reads.
+
+    A logger is no part of it.
+    """
+    skipped = ("logger", "groups", *config["groups"].get("own_keys", ()))
+    experiment = {key: value for key, value in config.items() if key not in skipped}
+    recipes = evaluation_envs(config).values()
+    targets = [*_targets(experiment), *(each for env in recipes for each in env.wrappers if isinstance(each, str))]
+    located = [*map(schema.locate, targets), *filter(None, (env.maker() for env in recipes))]
+    classes = [base for found in located for base in getattr(found, "__mro__", [found])]
     own = [getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)]
     named = [target.partition(":")[0] if ":" in target else target.rpartition(".")[0] for target in targets]
-    return user_code.digests(
-        [*named, *own, *(name for env in evaluation_envs(config).values() for name in env.modules())]
-    )
+    found = user_code.digests([*named, *own, *(name for env in recipes for name in env.modules())])
+    if in_session := [each for each in classes if getattr(each, "__module__", "") == user_code.SESSION]:
+        found[user_code.SESSION] = loaded_code.digest_of_objects(sys.modules[user_code.SESSION], in_session)
+    return found | secrets.fingerprints(experiment)
+
+
+def edits(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The entries of `code` that differ. Of a history such as `OLD+NEW`, the last counts."""
+    return [name for name, history in recorded.items() if now.get(name, "") not in ("", history.rpartition("+")[2])]
+
+
+def history(recorded: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
+    """All the code that a run has trained with. A file that was edited in between has both digests, as `OLD+NEW`."""
+    return {**now, **recorded} | {name: f"{recorded[name]}+{now[name]}" for name in edits(recorded, now)}
+
+
+def corrections(version: int, experiment: Experiment, config: Mapping[str, Any]) -> Iterator[str]:
+    """The learning rules that were wrong when a checkpoint of this format version was written."""
+    if version < 3 and isinstance(experiment.buffer, Hindsight) and experiment.buffer.infers_terminations:
+        yield "hindsight now works out whether a relabelled goal ends its episode"
 
 
 def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
@@ -60,9 +84,8 @@ def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mappin
     for name, before in checkpoint["conditions"].items():
         if now["conditions"].get(name, before) != before:
             yield f"{name} changed from {text(before)} to {text(now['conditions'][name])}"
-    for file, before in checkpoint["code"].items():
-        if now["code"].get(file, before) != before:
-            yield f"{file} was edited"
+    for name in edits(checkpoint["code"], now["code"]):
+        yield f"{name} has another value" if name.startswith("$") else f"{name} was edited"
     if (total := now["total"]) != checkpoint["total"]:
         verbs = ("grew", "stretches") if total > checkpoint["total"] else ("fell", "shortens")
         if spanning := [key for key, value in flatten(config).items() if _follows_total(value)]:

@@ -13,7 +13,7 @@ from longrein.core import randomness
 from longrein.core.state.strictly import MisfitError, entry, require_entries
 from longrein.errors import ConfigError, LongreinError
 from longrein.loop import Experiment
-from longrein.runs import console
+from longrein.runs import console, exactness
 from longrein.store import migrations, tensor_files
 from longrein.store.differences import differences
 from longrein.store.directory import RunDirectory
@@ -36,11 +36,21 @@ def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> 
         raise ConfigError("\n".join([f"{directory.path} holds a different experiment:", *lines, advice]))
 
 
+def require_same_code(directory: RunDirectory, config: dict[str, Any]) -> None:
+    """A finished run's result does not stand for code that has been edited since."""
+    record = directory.record()
+    if edited := dict.fromkeys([*exactness.edits(record.get("code", {}), exactness.code(config)), *directory.edits()]):
+        raise ConfigError(
+            f"{directory.path} holds a finished run of other code: {', '.join(edited)} changed since. "
+            "To train with the code as it is now, choose another directory."
+        )
+
+
 class Checkpoint:
     """The newest one that can be read. `content` is in today's format."""
 
     def __init__(self, directory: RunDirectory, path: Path, content: dict[str, Any]) -> None:
-        self.directory, self.path = directory, path
+        self.directory, self.path, self.version = directory, path, content["format_version"]
         with self.fitting():
             with entry("experiment"):
                 self.content = migrations.upgrade_checkpoint(content, directory.config())

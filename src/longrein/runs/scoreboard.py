@@ -14,6 +14,7 @@ from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.errors import NonFiniteError
 from longrein.evaluation import Evaluation
+from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.sources.tally import SUCCESS
 
@@ -95,13 +96,30 @@ class Scoreboard(Stateful):
             "eval_return": self.evaluation.get("return"),
             "eval_return_std": self.evaluation.get("return_std"),
             **({"eval_unfinished": int(cut)} if (cut := self.evaluation.get("unfinished")) else {}),
-            "best_eval_return": self.best and self.best["eval_return"],
+            "best_eval_return": self._best_return(),
             "train_return": self.train_return,
             **self.measures(),
             "measures": list(self.measures()),
             "ended_because": self.ended_because,
+            "caveats": list(experiment.agent.context.outbox.caveats),
             "weights_sha256": _digest(experiment.agent.learned_tensors()),
         }
+
+    def measure_the_best(self, each_step: Callable[[], None]) -> None:
+        """Evaluate the best policy on other seeds, since it is partly luck that made it the best on the usual ones."""
+        if not self.best or self._best_return() is not None:
+            return
+        policy, hooks = self._experiment.agent.policy, self._experiment.hooks.detached()
+        hooks.load_state_dict(self.best["hooks"])
+        latest = copy.deepcopy(policy.state_dict())
+        try:
+            policy.load_state_dict(self.best["policy"])
+            scores = self._play(each_step, hooks, held_out=True)
+        finally:
+            policy.load_state_dict(latest)
+        self.best = self.best | {"held_out_return": scores["return"]}
+        if self.ended_because == self._reached_its_goal():  # The run waited for a lucky evaluation of this policy.
+            self.evaluation = scores
 
     def measures(self) -> dict[str, float]:
         """The latest of what the run measures besides its own env's return, by their names in the summary."""
@@ -132,6 +150,16 @@ class Scoreboard(Stateful):
         super().load_state_dict({name: value for name, value in state.items() if name != "best"})
         self.best = state["best"]
 
+    def _best_return(self) -> float | None:
+        """Unknown until the run's end, unless there was only one evaluation to choose from."""
+        if not self.best:
+            return None
+        return self.best.get("held_out_return") if self.best.get("was_chosen", True) else self.best["eval_return"]
+
+    def _reached_its_goal(self) -> str:
+        goal = self._config["eval"]["stop_at"]
+        return "" if goal is None else f"the evaluation reached eval.stop_at={goal:g}"
+
     def _evaluated(self) -> dict[str, float]:
         return {f"eval/{name}": value for name, value in self.evaluation.items()}
 
@@ -142,14 +170,14 @@ class Scoreboard(Stateful):
             return clock.step > self.row_step
         return every > 0 and clock.step // every > self.row_step // every
 
-    def _play(self, each_step: Callable[[], None]) -> dict[str, float]:
+    def _play(self, each_step: Callable[[], None], hooks: Hooks | None = None, held_out: bool = False) -> dict[str, float]:
         experiment, settings = self._experiment, self._config["eval"]
         agent, metrics = experiment.agent, dict[str, float]()
-        evaluation = Evaluation(agent.context, agent.policy, experiment.hooks, settings, each_step)
+        evaluation = Evaluation(agent.context, agent.policy, hooks or experiment.hooks, settings, each_step, held_out)
         for prefix, recipe in self._envs.items():
             scores = evaluation.on(recipe)
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
-                log.warning(scores.warning(settings["max_steps"]))
+                log.warning(scores.warning())
             metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
         return metrics
 
@@ -159,9 +187,13 @@ class Scoreboard(Stateful):
             self._experiment.source.release()
         self.evaluation = self._play(each_step)
         if settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]:
-            agent.context.outbox.ending = f"the evaluation reached eval.stop_at={settings['stop_at']:g}"
+            agent.context.outbox.ending = self._reached_its_goal()
+        was_chosen = self.best is not None or self._experiment.clock.step < self._experiment.clock.total
         if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:
-            self.best = copy.deepcopy(self.policy()) | {"eval_return": self.evaluation["return"]}
+            own = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
+            self.best = copy.deepcopy(self.policy()) | own
+        elif not self.best.get("was_chosen", True):
+            self.best = self.best | {"was_chosen": True}
 
 
 def _digest(tensors: Mapping[str, torch.Tensor]) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from longrein import loop
+from longrein import lifeline, loop
 from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
@@ -20,14 +20,15 @@ from longrein.assembly.stretches import takes_stretches
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
+from longrein.core.traits import Trait
 from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
-from longrein.runs import console, exactness, hydra_job, resuming
+from longrein.runs import console, exactness, hydra_job, keepsakes, resuming
 from longrein.runs.announcing import announce
 from longrein.runs.journal import Journal
 from longrein.runs.keepsakes import Keepsakes
 from longrein.runs.scoreboard import Scoreboard
 from longrein.runs.stop_signals import StopSignals
-from longrein.store import tensor_files
+from longrein.store import secrets, tensor_files
 from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,9 @@ _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
     """Train until the run is finished or has reached its pause, and return its summary. Raises if it is interrupted or
     fails. With an `origin` that has no `hydra`, the caller is a Hydra app, and the job is its own."""
+    keepsakes.require_room(directory, config)
     if not directory.exists():
+        hydra_job.require_room(directory, origin.hydra if origin else None)
         resuming.rehearse(directory, config)
     with console.notices(), StopSignals() as stop, directory.locked():
         if directory.exists():
@@ -46,6 +49,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             if directory.has_begun():  # Until then there is nothing to lose, and a mistake may be corrected.
                 resuming.require_same_experiment(directory, config)
             if directory.has_reached(config["steps"]):
+                resuming.require_same_code(directory, config)
                 summary = directory.summary()
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['total_steps']:,}.")
                 return announce(directory, summary)
@@ -56,7 +60,13 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
         else:
             directory.create(config, origin or Origin.here((), ()))
         hydra = origin.hydra if origin else directory.record().get("hydra")
-        return hydra_job.run(directory, config, hydra, lambda: _work(directory, config, stop))
+        if not lifeline.is_supervised():  # A request to stop that is here already was meant for an earlier process.
+            directory.cancel_file.unlink(missing_ok=True)
+        secrets.forget()
+        try:
+            return hydra_job.run(directory, config, hydra, lambda: _work(directory, config, stop))
+        finally:
+            directory.cancel_file.unlink(missing_ok=True)
 
 
 def _work(directory: RunDirectory, config: dict[str, Any], stop: StopSignals) -> dict[str, Any]:
@@ -97,7 +107,7 @@ class _Session:
             # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
             interrupted = isinstance(error, (Interrupted, KeyboardInterrupt)) or self.stop.received is not None
             cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
-            self.summary |= {"status": "interrupted"} if interrupted else {"status": "failed", "error": cause}
+            self.summary |= {"status": "interrupted"} if interrupted else {"status": "failed", "error": secrets.scrub(cause)}
             log.debug(cause, exc_info=None if interrupted else error)
             with suppress(LongreinError):  # The disk may be the cause.
                 self.directory.write_summary(self.summary)
@@ -124,7 +134,8 @@ class _Session:
             self.scoreboard.load_state_dict(content["scoreboard"])
         log.info(f"Resuming {self._title()} at step {self.clock.step:,} in {self.directory.path}")
         self.inexact, self._seconds_before = content["inexact"], content["seconds"]
-        changes = exactness.breaks(content, self.circumstances, self.config)
+        changes = [*exactness.breaks(content, self.circumstances, self.config)]
+        changes += exactness.corrections(checkpoint.version, self.experiment, self.config)
         for cause in [*changes, *self.experiment.source.losses] if self.clock.step else ():
             log.warning(f"This resume is not bit-exact: {cause}.")
             self.inexact.append(f"step {self.clock.step}: {cause}")
@@ -136,19 +147,19 @@ class _Session:
         directory.write_config(config)
         if resumed:  # Go back to the checkpoint on disk too: what was written after it will be written again.
             if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
-                directory.checkpoint_file.replace(directory.path / "checkpoint.damaged.pt")
+                directory.checkpoint_file.replace(directory.damaged_checkpoint_file)
             self.journal.restore(resumed.rows)
             self._save_best()
         else:
             self._build(resuming=False)
             log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
             log.info(presets.describe(config))
-        directory.update_record(versions=self.circumstances["conditions"], code=self.circumstances["code"])
+        self._record_circumstances()
         if not directory.structure_file.exists():
             save_structure(directory, self.experiment)
         self.keepsakes = Keepsakes(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
         self._began = time.monotonic() - self._seconds_before
-        self._next_show = self._next_summary = self._next_due = 0.0
+        self._next_show = self._next_look = self._next_summary = self._next_due = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
         if not resumed:
             self._checkpoint()
@@ -160,12 +171,14 @@ class _Session:
             self.experiment.source.may_go_on = self._is_quiet
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
-                self.journal.add(self.scoreboard.first_row(self.stop.raise_if_received))
+                self.journal.add(self.scoreboard.first_row(self._raise_if_stopped))
             with trusting_stock_parts(self.experiment):
                 loop.train(self.experiment, self._running)
             if not self.scoreboard.is_over():
                 return self._checkpoint()
             self._evaluate_last_row()
+            self.scoreboard.measure_the_best(self._raise_if_stopped)
+            self._save_best()
         except Interrupted as interruption:
             self._deliver_media()
             self._checkpoint()
@@ -200,16 +213,13 @@ class _Session:
         self._deliver_media()
         if self.scoreboard.is_over() or self.clock.step >= self._pause_step:
             return False
-        self.stop.raise_if_received()
+        self._raise_if_stopped()
         now = time.monotonic()
         if now >= self._next_checkpoint:
             self._checkpoint()
         if now >= self._next_show:
             self._next_show = now + _SHOW_EVERY_SECONDS
             self._show()
-            if self.directory.cancel_file.exists():
-                self.directory.cancel_file.unlink(missing_ok=True)
-                raise Cancelled(signal.SIGTERM)
             if now >= self._next_summary:
                 self._summarize()
         if self.clock.step >= self._next_due:
@@ -217,6 +227,24 @@ class _Session:
             multiples = [(self.clock.step // n + 1) * n for n in intervals if n]
             self._next_due = min(self.clock.total, self._pause_step, *multiples)
         return True
+
+    def _raise_if_stopped(self) -> None:
+        """By a signal, or by `longrein cancel`."""
+        self.stop.raise_if_received()
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _SHOW_EVERY_SECONDS
+            if self.directory.cancel_file.exists():
+                raise Cancelled(signal.SIGTERM)
+
+    def _record_circumstances(self) -> None:
+        directory, code = self.directory, self.circumstances["code"]
+        directory.update_record(
+            versions=self.circumstances["conditions"],
+            code=exactness.history(directory.record().get("code", {}), code) if self.clock.step else code,
+            keeps_experience=Trait.LASTING_STORE in self.experiment.buffer.offers,
+        )
+        if outdated := directory.edits():
+            log.warning(f"{', '.join(outdated)} changed after this process imported it, so this run has the old code.")
 
     def _is_quiet(self) -> bool:
         """Whether nothing is to be done between turns."""
@@ -232,7 +260,7 @@ class _Session:
 
     def _log_row(self) -> None:
         best = self.scoreboard.best
-        self.journal.add(self.scoreboard.row(self._seconds, self.stop.raise_if_received))
+        self.journal.add(self.scoreboard.row(self._seconds, self._raise_if_stopped))
         if self.scoreboard.best is not best:
             self._save_best()
 
@@ -270,9 +298,8 @@ class _Session:
     def _evaluate_last_row(self) -> None:
         rows = self.directory.rows() or [{"step": self.clock.step, "updates": 0}]
         if self.config["eval"]["episodes"] and "eval/return" not in rows[-1]:
-            rows[-1] = self.scoreboard.final_row(rows[-1], self.stop.raise_if_received)
+            rows[-1] = self.scoreboard.final_row(rows[-1], self._raise_if_stopped)
             self.journal.amend(rows)
-            self._save_best()
 
     def _save_best(self) -> None:
         if self.scoreboard.best:

@@ -126,6 +126,8 @@ class EnvSource(Source):
                 self.alignment.clear()
             why = "; ".join(dict.fromkeys(causes))
             self.losses = [f"{lost.sum()} of {len(lost)} envs could not be restored, and began a new episode ({why})"]
+        else:
+            self.losses = list(dict.fromkeys(causes))
 
     def release(self) -> None:
         if self._released is None:

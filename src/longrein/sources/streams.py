@@ -53,7 +53,9 @@ def run_episode(source: EnvSource, deterministic: bool = False) -> Step:
 class ExperienceDataset(IterableDataset):
     """The buffer's batches, with the source stepped in between, until the clock runs out.
 
-    Items are whole batches: use `DataLoader(dataset, batch_size=None)`. With `signals` they are labelled.
+    Items are whole batches: use `DataLoader(dataset, batch_size=None)`. With `signals` they are labelled. Everything
+    but the agent's update happens as in `longrein train`: signals and exploration learn from each batch, and the TD
+    errors of `agent.update` become its priorities.
     """
 
     def __init__(self, source: Source, buffer: Buffer, signals: Signals | None = None) -> None:
@@ -62,12 +64,21 @@ class ExperienceDataset(IterableDataset):
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:
             raise LongreinError("Use num_workers=0: a loader's worker would act with a stale copy of the policy.")
-        clock, policy = self.source.context.clock, self.source.policy
+        source, buffer, signals, clock = self.source, self.buffer, self.signals, self.source.context.clock
+        if source.agent:
+            source.agent.on_update = buffer.reprioritize
         while clock.step < clock.total:
-            for step in self.source.collect():
-                self.buffer.add(step)
-                policy.encoder.accumulate(step.observation)
-                if self.signals:
-                    self.signals.observe(step)
-            for batch in self.buffer.batches():
-                yield self.signals.label(batch) if self.signals else batch
+            for step in source.collect():
+                buffer.add(step)
+                if source.agent:
+                    source.agent.observe(step)
+                else:
+                    source.policy.encoder.accumulate(step.observation)
+                if signals:
+                    signals.observe(step)
+            for batch in buffer.batches():
+                yield signals.label(batch) if signals else batch
+                if signals:
+                    signals.update(batch)
+                if isinstance(source, EnvSource):
+                    source.exploration.update(source.policy, batch)

@@ -17,7 +17,8 @@ def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
         progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
         values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
         shown = [None if value is None else f"{value:.5g}" for value in values]
-        note = standing.error or "; ".join(standing.reservations)
+        edits = [f"{name} has changed since" for name in (standing.directory.edits() if standing.code else ())]
+        note = "; ".join([standing.error] if standing.error else [*standing.reservations, *edits])
         rows.append([name, brief(overrides) or None, standing.state, standing.device, progress, *shown, note])
     header = [
         "Run",

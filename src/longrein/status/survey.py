@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from longrein.errors import ConfigError, LongreinError
 from longrein.status import slurm_queue
 from longrein.store import locks
-from longrein.store.directory import RunDirectory
+from longrein.store.directory import RunDirectory, caveats_of
 
 CUT = "evaluations cut at eval.max_steps"
 
@@ -45,7 +45,7 @@ class Standing:
             "not bit-exact": self.summary.get("exact") is False,
             "ended early": self.summary.get("ended_because"),
         }
-        return [note for note in holds if holds[note]]
+        return [*(note for note in holds if holds[note]), *caveats_of(self.summary)]
 
 
 def find(root: Path) -> list[RunDirectory]:

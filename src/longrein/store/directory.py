@@ -68,6 +68,7 @@ class RunDirectory:
         self.cancel_file = self.path / ".cancel"  # asks whoever has this run in hand to stop
         self.pause_file = self.path / ".pause"  # holds the step at which a study wants to judge this run
         self._lock_file = self.path / ".lock"
+        self._creating = self.path / ".creating"  # tells our own half-made directory from someone else's
 
     @classmethod
     def open(cls, path: str | Path) -> "RunDirectory":
@@ -119,13 +120,17 @@ class RunDirectory:
     def has_begun(self) -> bool:
         return any(path.exists() for path in (self.checkpoint_file, self.previous_checkpoint_file, self.metrics_file))
 
-    def create(self, config: dict[str, Any], origin: Origin) -> None:
-        marker = self.path / ".creating"  # tells our own half-made directory from someone else's
+    def require_room(self) -> None:
+        """Raise if making a run here would replace a file."""
         ours = [path for name, path in vars(self).items() if name.endswith("_file") and name[0] != "_"]
         if (self.path / ".hydra").is_dir():  # A user's own Hydra app has made it, and may log to a file of that name.
             ours.remove(self.log_file)
-        if (taken := [path.name for path in ours if path.exists()]) and not marker.exists():
+        if (taken := [path.name for path in ours if path.exists()]) and not self._creating.exists():
             raise ConfigError(f"{self.path} is not a run, but holds {', '.join(taken)}. Choose another directory.")
+
+    def create(self, config: dict[str, Any], origin: Origin) -> None:
+        self.require_room()
+        marker = self._creating
         record = {
             "format_version": files.FORMAT_VERSION,
             "id": uuid.uuid4().hex,
@@ -242,6 +247,12 @@ class RunDirectory:
 
     def is_live(self) -> bool:
         return locks.is_held(self._lock_file)
+
+
+def caveats_of(summary: dict[str, Any]) -> list[str]:
+    """What must be said of a run's policy wherever a number about it appears."""
+    never_updated = summary.get("status") in ("finished", "paused") and summary.get("updates") == 0
+    return [*(["never updated"] if never_updated else []), *summary.get("caveats", ())]
 
 
 @functools.cache

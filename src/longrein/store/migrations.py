@@ -5,6 +5,7 @@ a new folder of fixtures. A new option takes only an entry in `ADDED_OPTIONS`.
 """
 
 import copy
+import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -181,9 +182,14 @@ def _policy_1_to_2(policy: Data) -> None:
 
 
 def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
-    """Format 3 logs the reward of every batch, so a signal no longer counts them."""
+    """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
         state.pop("_labelled", None)
+    buffer = checkpoint["experiment"]["buffer"]
+    for state in filter(None, (buffer, buffer.get("_shown"))):
+        if {"strategy", "goals", "first", "last"} <= state.keys():
+            nothing_seen = {"seen": 0, "closest_going_on": -math.inf, "terminations": 0, "terminations_off_goal": 0}
+            state["endings"] = nothing_seen | {"at_goals": state["first"][:0].astype(float)}
 
 
 _POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2, 2: lambda policy: None}
