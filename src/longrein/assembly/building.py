@@ -1,8 +1,9 @@
 """From a checked config to an experiment."""
 
+import functools
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from longrein.core.outbox import Outbox
 from longrein.core.spaces import Spaces
 from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
+from longrein.envs import GymEnv
 from longrein.hooks import Hook
 from longrein.loop import Experiment
 from longrein.networks import Encoder, Network
@@ -35,18 +37,28 @@ from longrein.sources.dataset_source import DatasetSource
 log = logging.getLogger(__name__)
 
 
-def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
-    """A run that is `resuming` is about to get its own weights, and does not read those of `init`."""
-    seed, env = config["seed"], make_env(config)
+def build(
+    config: Mapping[str, Any],
+    resuming: bool = False,
+    env: GymEnv | None = None,
+    load_dataset: Callable[..., datasets.Dataset] = datasets.load,
+) -> Experiment:
+    """A run that is `resuming` is about to get its own weights, and does not read those of `init`.
+
+    `env` and `load_dataset` may stand in for the config's env and datasets.
+    """
+    seed, env = config["seed"], env or make_env(config)
     device = pick_device(config["device"])
     env_spaces = env.spaces()
     context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=RestoredPolicy)
     context = replace(context, compile=_can_compile(config, device))
-    context = replace(context, goals=env.goals, sequences=Network.sequences(config["network"]))
+    load_dataset = functools.partial(load_dataset, env=config["env"], caveats=context.outbox.caveats)
+    context = replace(context, goals=env.goals, load_dataset=load_dataset)
+    context = replace(context, sequences=Network.sequences(config["network"]))
     dataset = None
     if config["dataset"]:
         whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers
-        dataset = datasets.load(config["dataset"], context.spaces, whole_only, env=config["env"])
+        dataset = load_dataset(config["dataset"], context.spaces, whole_only)
         context = replace(context, num_envs=1, dataset_steps=len(dataset))
     hooks, context = make_hooks(config["hook"], context)
     buffer = make_component(config["buffer"], context)
@@ -70,6 +82,7 @@ def build(config: Mapping[str, Any], resuming: bool = False) -> Experiment:
         source = DatasetSource(context, dataset, agent.policy, hooks, buffer)
     else:
         source = EnvSource(context, env, agent.policy, exploration, hooks, buffer)
+    source.agent = agent
     experiment = Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators, env_spaces)
     try:
         _prepare(experiment, config, context, resuming)
@@ -103,7 +116,7 @@ def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context
 
 def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], context: Context) -> None:
     """They pass through hooks of their own, as a dataset's steps would, so that their rewards are scaled alike."""
-    dataset = datasets.load(config["buffer"]["demonstrations"], context.spaces, env=config["env"])
+    dataset = (context.load_dataset or datasets.load)(config["buffer"]["demonstrations"], context.spaces)
     own = replace(context, num_envs=1, dataset_steps=len(dataset), outbox=Outbox())
     shown = make_component(config["buffer"] | {"demonstrations": []}, own, "demonstrations")
     acting = [name for name, hook in experiment.hooks.by_name.items() if type(hook).__call__ is not Hook.__call__]

@@ -11,7 +11,7 @@ import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import env_check, footprint, schema, settings
+from longrein.assembly import effects, env_check, footprint, references, schema, settings
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.devices import why_no_gpu
@@ -30,6 +30,7 @@ from longrein.loggers import Logger
 from longrein.networks import Network
 from longrein.networks.network import BATCH_NORMS
 from longrein.reward_signals import RewardSignal
+from longrein.store import secrets
 
 _SINGLE: dict[str, type] = {
     "env": GymEnv,
@@ -48,10 +49,11 @@ def check(
     remote: bool = False,
     memory: float | None = None,
     problems: Sequence[Problem] = (),
+    in_own_files: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`typed` are the keys of the command line. A `remote` run is for another machine, with `memory` bytes.
-    `problems` are those that were found before."""
-    checker = _Checker(config)
+    """`typed` are the keys of the command line, and `in_own_files` those that the user's files set. A `remote` run is
+    for another machine, with `memory` bytes. `problems` are those that were found before."""
+    checker = _Checker(secrets.reveal(config))
     checker.problems += problems
     checker.settings()
     offline = bool(config.get("dataset"))
@@ -82,13 +84,17 @@ def check(
             [*filter(None, (agent, *active))], buffer, context, memory if remote else memory_here()
         )
         if not checker.problems:
+            checker.problems += footprint.oversized_networks(checker.result, context, memory if remote else memory_here())
+        if not checker.problems:
             checker.own_networks(context)
             checker.problems += env_check.instance_problems(checker.result, context.spaces)
+        if not checker.problems:
+            checker.problems += effects.idle_settings(checker.result, {*typed, *in_own_files}, context.spaces)
     if not remote:
         checker.device()
     if checker.problems:
         raise Refusal(checker.problems)
-    return checker.result
+    return references.restore(checker.result, config)
 
 
 def check_evaluation(config: dict[str, Any]) -> dict[str, Any]:
@@ -221,7 +227,11 @@ class _Checker:
         if available and needed > available:
             fitting = float(f"{buffer.options[key] * available / needed / 2:.0e}")
             cause = f"{buffer} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB."
-            self.problems.append(Problem(cause, (override(f"buffer.{key}", int(fitting)),)))
+            fix = override(f"buffer.{key}", int(fitting))
+            if fitting < 8:
+                cause = f"With env.num_envs={context.num_envs}, {cause}"
+                fix = override("env.num_envs", max(int(float(f"{context.num_envs * available / needed / 2:.0e}")), 1))
+            self.problems.append(Problem(cause, (fix,)))
 
     def own_networks(self, context: Context) -> None:
         """Only building the agent shows whether a network or an optimiser that is not the default suits it."""
@@ -250,7 +260,8 @@ class _Checker:
         try:
             cls = schema.locate(target)
         except (ImportError, AttributeError, ValueError, TypeError) as error:
-            advice = "Its module must be installed, or lie in the working directory or a --config-dir."
+            advice = "Its module must be installed, or lie in the working directory, on PYTHONPATH or, for a new run, "
+            advice += "in a --config-dir."
             self.problems.append(Problem(f"{blank.key}._target_={target} cannot be imported: {error}. {advice}"))
             return None
         if not (isinstance(cls, type) and issubclass(cls, blank.cls)):

@@ -12,6 +12,7 @@ from longrein.assembly.problems import Problem
 from longrein.assembly.stored import completed
 from longrein.config import catalog, hydra_settings
 from longrein.config.compose import apply_overrides, as_data
+from longrein.config.loader import IN_OWN_FILES
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
 from longrein.store import migrations
@@ -20,7 +21,9 @@ from longrein.store import migrations
 def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
     """A composed config as plain, checked data. `machine` is passed on to the check."""
     config, problems = _unchecked(composed)
-    return check(config, set(map(key_of, hydra_settings.typed(composed))), problems=problems, **machine)
+    typed = set(map(key_of, hydra_settings.typed(composed)))
+    in_own_files = composed.hydra.runtime.choices.get(IN_OWN_FILES, ()) if "hydra" in composed else ()
+    return check(config, typed, problems=problems, in_own_files=in_own_files, **machine)
 
 
 def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:

@@ -5,23 +5,29 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 from gymnasium.spaces import Box
+from torch.overrides import TorchFunctionMode
 
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
-from longrein.assembly.components import instantiate
+from longrein.assembly.components import instantiate, make_agent, make_component
 from longrein.assembly.problems import Problem, override
 from longrein.buffers.storage import Storage
 from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.component import Context
+from longrein.store import migrations
+from longrein.store.differences import flatten
 
 _ANY_MACHINE = 1e12  # bytes, where a run is for a machine that is not known yet
+_SUSPECT, _MOST_TENSORS = 16, 10_000  # times a setting's default; of one component
 
 
 def buffer_bytes(config: Mapping[str, Any]) -> float:
@@ -58,6 +64,59 @@ def too_large(
         if (needed := rows * (Storage.bytes_per_step(spaces) + 8 * widest)) > limit:
             cause = f"A batch of {rows:,} steps needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB."
             yield Problem(cause, ("buffer.batch_size=256",))
+
+
+def oversized_networks(config: Mapping[str, Any], context: Context, available: float | None) -> Iterator[Problem]:
+    """If a setting is far above its default, the networks are built without memory behind them, and weighed."""
+    growth = dict(_growth(config))
+    if max(growth.values(), default=0) < _SUSPECT:
+        return
+    limit, context = available or _ANY_MACHINE, replace(context, device=torch.device("meta"))
+    signals = [functools.partial(make_component, each, context) for each in config["reward_signal"].values()]
+    for make in (functools.partial(make_agent, config, context), *signals):
+        try:
+            with _Weighing(limit), context.device:
+                make()
+        except _TooHeavyError:
+            key = max(growth, key=growth.__getitem__)
+            cause = f"{override(key, flatten(config)[key])} is too large: the networks would not fit"
+            yield Problem(f"{cause} in the {limit / 1e9:,.0f} GB of memory that there are. Make it smaller.")
+            return
+        except Exception:  # Not every constructor works without real numbers.
+            continue
+
+
+class _TooHeavyError(BaseException):
+    """No constructor is to catch it."""
+
+
+class _Weighing(TorchFunctionMode):
+    """Adds up new tensors, each with a gradient and Adam's two moments."""
+
+    def __init__(self, limit: float) -> None:
+        self._left, self._tensors_left = limit, _MOST_TENSORS
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if function is torch.empty:
+            self._left, self._tensors_left = self._left - 4 * result.nbytes, self._tensors_left - 1
+            if min(self._left, self._tensors_left) < 0:
+                raise _TooHeavyError
+        return result
+
+
+def _growth(config: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    """For each whole number of the parts that have networks, how many times its default it is."""
+    for owner, section in migrations.components(dict(config)):
+        if owner.partition(".")[0] in ("agent", "network", "reward_signal"):
+            for name, option in schema.options_of(schema.locate(section["_target_"])).items():
+                value, default = (_whole_size(each) for each in (section[name], option.default))
+                if value and not name.endswith("_every"):
+                    yield f"{owner}.{name}", value / (default or 64)
+
+
+def _whole_size(value: Any) -> int:
+    return sum(each for each in (value if isinstance(value, (list, tuple)) else [value]) if type(each) is int)
 
 
 def memory_here() -> float:

@@ -68,7 +68,7 @@ def validate(cls: type, values: Mapping[str, Any], prefix: str, owner: str) -> t
                 reason = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
                 reason = reason.replace("a valid tuple", "a list, such as [64,64]")
                 fix: tuple[str, ...] = (override(prefix + name, option.default),) if has_default else ()
-                if isinstance(value, list) and value and all(_is_valid(option, item) for item in value):
+                if isinstance(value, list) and value and all(is_valid(option, item) for item in value):
                     listed, fix = text(value)[1:-1], ()
                     reason += (
                         f". For a run with each, write -m {prefix}{name}={listed} or, in a sweep's file, "
@@ -89,7 +89,7 @@ def unknown_key(prefix: str, name: str, value: Any, known: list[str], owner: str
     return Problem(f"{prefix}{name} is not a key of {owner}. {advice}")
 
 
-def _is_valid(option: Option, value: Any) -> bool:
+def is_valid(option: Option, value: Any) -> bool:
     try:
         option.type.validate_python(value)
     except ValidationError:

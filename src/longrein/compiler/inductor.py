@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from longrein.compiler import cache, self_check
 from longrein.compiler.cuda_graph import checked_graph
 from longrein.compiler.purity import UntraceableError
-from longrein.compiler.rewrites import REWRITES
+from longrein.compiler.rewrites import REWRITES, separate
 from longrein.compiler.shortcut import Shortcut
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def trace(
             nested = _called(step, arguments, list(tensors))
         results, structure = pytree.tree_flatten(nested)
         structures.append(structure)
-        return [result.clone() for result in results]  # A result that is a view would be rebuilt in Python.
+        return [*map(separate, results)]  # A result that is a view would also be rebuilt in Python.
 
     try:
         graph = make_fx(flat_step, REWRITES, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.ir import TensorBox
-from torch._inductor.lowering import make_pointwise, register_lowering
+from torch._inductor.lowering import clone, make_pointwise, register_lowering
 from torch._inductor.mkldnn_ir import LinearUnary
 from torch._inductor.virtualized import ops
 
@@ -25,10 +25,12 @@ _SMALL, _LARGE = 2**17, 2**20  # Multiplications: up to the one a call does not 
 _ABOVE = [1.32428555e-08, 2.05340856e-05, 0.00349128986, 0.133774992, 1.0]
 _BELOW = [7.73246118e-07, 0.000327842018, 0.025860912, 0.467108195, 1.0]
 
-# Two operations of our own, so that Inductor can be told what code to write for them.
+# Operations of our own, so that Inductor can be told what code to write for them.
 _library = torch.library.Library("longrein", "DEF")
 _library.define("tanh(Tensor x, float[] above, float[] below) -> Tensor")
 _library.define("linear(Tensor x, Tensor weight) -> Tensor")
+_library.define("copy(Tensor x) -> Tensor")
+_library.impl("copy", lambda x: x.clone(memory_format=torch.contiguous_format), "CompositeExplicitAutograd")
 _library.impl("tanh", lambda x, above, below: x.tanh(), "CompositeExplicitAutograd")
 _library.impl("linear", lambda x, weight: x @ weight.T, "CompositeExplicitAutograd")
 
@@ -50,6 +52,20 @@ def _rational_tanh(inputs: Any, above: list[float], below: list[float]) -> Any:
         return within(x * polynomial(above, x * x) / polynomial(below, x * x), 1.0)
 
     return make_pointwise(tanh)(inputs)
+
+
+@register_lowering(torch.ops.longrein.copy.default, type_promotion_kind=None)
+def _copy(x: Any) -> Any:
+    return clone(x)
+
+
+def separate(x: Tensor) -> Tensor:
+    """A copy that Inductor cannot leave out.
+
+    It drops a `clone` unless it sees that a result would then share memory with an input, and it does not see that
+    through a second `clone` and a view. Such a result would change when the step writes to its state.
+    """
+    return torch.ops.longrein.copy(x.detach())
 
 
 @register_lowering(torch.ops.longrein.linear.default)

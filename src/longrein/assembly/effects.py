@@ -1,0 +1,185 @@
+"""Whether a setting has an effect, found by training a miniature of the experiment with other values of it.
+
+The miniature has the run's own components and spaces, narrow networks, and random experience. A setting has no effect
+if no other value of it changes a weight, an output of the policy or an action.
+"""
+
+import copy
+import hashlib
+import json
+import logging
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from longrein import loop
+from longrein.assembly import building, schema
+from longrein.assembly.problems import Problem, override
+from longrein.assembly.stand_ins import StandIn
+from longrein.core import randomness, tree
+from longrein.core.spaces import Spaces
+from longrein.evaluation import Player
+from longrein.store import migrations
+
+
+class _Scale(NamedTuple):
+    steps: int
+    batch_size: int
+    lr: float
+    seed: int
+
+
+# Nearly every setting shows its effect in the first. The second gives a rare one, such as a tie-break, its chance.
+_QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0), _Scale(144, 32, 0.1, 1)
+_OTHER_VALUES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3)
+_verdicts: dict[str, bool] = {}  # The runs of a sweep mostly ask the same.
+
+
+def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
+    """A problem for each of the `changed` keys that has left its default and has no effect. `config` is checked."""
+    sizes = _sizes(config, _QUICK)
+    for owner, section in migrations.components(dict(config)):
+        if owner.startswith("logger") or section.get("strength") == 0:  # The user has switched that one off.
+            continue
+        for name, option in _stock_options(owner, section["_target_"]).items():
+            key, value = f"{owner}.{name}", section[name]
+            if key in changed and key not in sizes and _is_a_changed_scalar(value, option.default):
+                if not _has_effect(config, key, _other_values(value, option), spaces):
+                    cause = f"{override(key, value)} would have no effect on {_described(config)}."
+                    yield Problem(f"{cause} Leave it out.", (override(key, option.default),))
+
+
+def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:
+    """An option that the user's own class adds may act only late in a run, so those are not judged."""
+    cls = schema.locate(target)
+    stock = next(base for base in cls.__mro__ if base.__module__.startswith("longrein."))
+    options = {name: option for name, option in schema.options_of(cls).items() if name in schema.options_of(stock)}
+    return {name: options[name] for name in options.keys() & {"images"}} if owner == "env" else options
+
+
+def _is_a_changed_scalar(value: Any, default: Any) -> bool:
+    return not isinstance(value, (list, dict)) and default is not schema.REQUIRED and value != default
+
+
+def _other_values(value: Any, option: schema.Option) -> list[Any]:
+    """The default, and extremes: a limit or an interval shows its effect only once it is reached."""
+    numbers = [] if isinstance(value, bool) else [each for each in _OTHER_VALUES if schema.is_valid(option, each)]
+    is_whole = not schema.is_valid(option, 0.5) and not schema.is_valid(option, 1e-6)
+    others = [option.default, *(each for each in numbers if not is_whole or abs(each) <= 2)]
+    return [each for each in others if each != value]
+
+
+def _has_effect(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces) -> bool:
+    question = json.dumps([key, _outline(_miniature(config, _QUICK)), str(spaces.layout), str(spaces.own_action)])
+    if question not in _verdicts:
+        _verdicts[question] = any(_differs(config, key, others, spaces, scale) for scale in (_QUICK, _THOROUGH))
+    return _verdicts[question]
+
+
+def _differs(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces, scale: _Scale) -> bool:
+    """A trial that fails shows nothing, so the setting is then given the benefit of the doubt."""
+    try:
+        with _quietly():
+            own = _outcome(_miniature(config, scale), spaces)
+            return any(_outcome(_with(_miniature(config, scale), {key: each}), spaces) != own for each in others)
+    except Exception:
+        return True
+
+
+def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
+    """The values that make the miniature quick. These keys always have an effect, and are not judged."""
+    network, agent = config["network"], config["agent"]
+    span = network.get("memory_span", 1) if network.get("memory", "none") != "none" else 1
+    width = 4 * agent.get("attention_heads", 2)
+    return {
+        **{f"agent.{name}": agent.get(name) and [width] * len(agent[name]) for name in ("hidden", "critic_hidden")},
+        "agent.lr": scale.lr,
+        "agent.epochs": min(agent.get("epochs", 1), 2),
+        "agent.batch_size": max(scale.batch_size // 2 // span, 1) * span,
+        "agent.target_every": 4,
+        "buffer.batch_size": max(scale.batch_size // span, 2) * span,
+        "buffer.length": max(6, min(span, 24)),
+        "buffer.episodes": 2,
+        "buffer.capacity": 256,
+        "buffer.warmup": 12,
+        "buffer.train_every": 4,
+        "buffer.updates": 1,
+        "exploration.random_steps": 0,
+    }
+
+
+def _miniature(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
+    """The user's own hooks are left out, since they may write to files, unless the policy depends on them."""
+    hooks = {
+        name: section
+        for name, section in config["hook"].items()
+        if section["_target_"].startswith("longrein.") or schema.locate(section["_target_"]).transforms_observations()
+    }
+    small = {name: config[name] for name in ("groups", "agent", "network", "exploration", "buffer", "reward_signal")}
+    small |= {"hook": hooks, "dataset": config["dataset"], "init": None, "device": "cpu", "compile": False}
+    small["env"] = {"_target_": "", "images": config["env"]["images"], "num_envs": min(config["env"]["num_envs"], 2)}
+    sizes = _sizes(config, scale)
+    for owner, section in migrations.components(small):
+        intervals = [name for name in section if name.endswith(("_every", "_delay")) and type(section[name]) is int]
+        sizes = {f"{owner}.{name}": min(section[name], 2) for name in intervals} | sizes
+    steps = scale.steps // 6 if config["dataset"] else max(scale.steps, 4 * sizes["buffer.length"])
+    return _with(small | {"seed": scale.seed, "steps": steps}, sizes)
+
+
+def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with these values, for the keys that it has."""
+    changed = copy.deepcopy(dict(config))
+    for owner, section in migrations.components(changed):
+        section |= {name: values[f"{owner}.{name}"] for name in section if f"{owner}.{name}" in values}
+    return changed
+
+
+def _outcome(config: dict[str, Any], spaces: Spaces) -> str:
+    """A digest of what the miniature learns and does."""
+    digest, recipe = hashlib.sha256(), StandIn(spaces, config["env"]["num_envs"], config["env"]["images"])
+
+    def note(module: Any, inputs: Any, output: Any) -> None:
+        for leaf in tree.leaves(output):
+            digest.update(leaf.detach().numpy().tobytes() if isinstance(leaf, Tensor) else b"")
+
+    experiment = building.build(config, env=recipe, load_dataset=recipe.dataset)
+    agent, clock = experiment.agent, experiment.clock
+    with closing(experiment.source):
+        loop.train(experiment, lambda: clock.step < clock.total)
+    if not agent.updates:
+        raise ValueError("the miniature never learned")
+    note(None, None, (*agent.learned_tensors().values(),))
+    digest.update(experiment.buffer.storage.columns["env_action"].tobytes() + repr(experiment.exploration.state()).encode())
+    for module in agent.policy.modules():
+        module.register_forward_hook(note)
+    with agent.policy.evaluating():
+        Player(agent.context, agent.policy, experiment.hooks, 4).act(recipe.dataset((), spaces).steps(np.arange(4)).observation)
+    return digest.hexdigest()
+
+
+def _outline(value: Any) -> Any:
+    """Without the exact size of its fractions, which decides nothing here."""
+    if isinstance(value, dict):
+        return {key: _outline(item) for key, item in value.items()}
+    return 0.5 if isinstance(value, float) and value not in (0, 1) else value
+
+
+def _described(config: Mapping[str, Any]) -> str:
+    groups = config["groups"]
+    return f"agent={groups['agent']} with buffer={groups['buffer']}, on this env and with these other settings"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), randomness.isolated(0, "caller"):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,93 @@
+"""Random experience in an env's own spaces, for trying an experiment without touching its env or its data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from longrein.core import tree
+from longrein.core.actions import choices
+from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
+from longrein.core.tree import Tree
+from longrein.datasets import Dataset, Episode
+from longrein.envs import GymEnv
+from longrein.envs.masks import Masked
+
+_LENGTHS = (3, 7, 5)  # of episodes, which end by termination and by a time limit in turn
+
+
+def observations(layout: Tree, count: int, rng: np.random.Generator) -> Tree:
+    """A batch of random ones, near 0 where the space allows that."""
+
+    def draw(space: Any) -> np.ndarray:
+        if not isinstance(space, Box):
+            counts, start = choices(space)
+            return (start + rng.integers(counts, size=(count, *space.shape))).astype(space.dtype)
+        reach = 2 if space.dtype.kind == "f" else 255
+        low, high = (bound.astype(float) for bound in (space.low, space.high))
+        centre = np.clip(0, low, high)
+        values = rng.uniform(np.maximum(low, centre - reach), np.minimum(high, centre + reach), (count, *space.shape))
+        return (values if space.dtype.kind == "f" else values.round()).astype(space.dtype)
+
+    return tree.apply(draw, layout)
+
+
+class StandIn(GymEnv):
+    """A recipe for envs with these spaces, whose observations and rewards are random."""
+
+    def __init__(self, spaces: Spaces, num_envs: int, images: Any) -> None:
+        super().__init__(id="stand-in", num_envs=num_envs, action_mask=spaces.masked, images=images)
+        self._spaces = spaces
+
+    def make(self, **overrides: Any) -> gymnasium.Env:
+        env = _Noise(self._spaces.plain)
+        return Masked(env) if self.action_mask else env
+
+    def dataset(self, names: Sequence[str], spaces: Spaces, *_: Any, **__: Any) -> Dataset:
+        """In place of `datasets.load`."""
+        rng, actions, episodes = np.random.default_rng(1), spaces.actions, []
+        for number, length in enumerate(_LENGTHS * 2):
+            shown = observations(spaces.plain.layout, length + 1, rng)
+            rewards, last = _rewards(tree.take(shown, slice(1, None)), rng), np.arange(length) == length - 1
+            shown = {OWN: shown, MASK: np.ones((length + 1, actions.mask_size), bool)} if spaces.masked else shown
+            taken = actions.to_env(actions.to_stored(actions.uniform(rng, length)))
+            episodes.append(Episode(shown, taken, rewards, last & (number % 2 == 0), last & (number % 2 == 1)))
+        return Dataset.of(spaces, episodes)
+
+
+class _Noise(gymnasium.Env):
+    def __init__(self, spaces: Spaces) -> None:
+        self.observation_space, self.action_space = spaces.observation, spaces.own_action
+        self.stack_size, self._spaces, self._episodes = spaces.frame_stack, spaces, 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        super().reset(seed=seed)
+        self._episodes += 1
+        self._left = _LENGTHS[self._episodes % len(_LENGTHS)]
+        return tree.take(observations(self._spaces.layout, 1, self.np_random), 0), self._info()
+
+    def step(self, action: Any) -> Any:
+        self._left -= 1
+        shown, is_cut = observations(self._spaces.layout, 1, self.np_random), self._episodes % 2 == 0
+        ending = (not self._left and not is_cut, not self._left and is_cut)
+        return tree.take(shown, 0), float(_rewards(shown, self.np_random)[0]), *ending, self._info()
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return -np.abs(achieved.astype(float) - desired).sum()
+
+    def _info(self) -> dict[str, Any]:
+        """All actions are legal. The mask has a part for each part of the action, so that its order is clear."""
+
+        def all_legal(space: Any) -> np.ndarray | None:
+            return None if isinstance(space, Box) else np.ones(int(choices(space)[0].sum()), bool)
+
+        return {MASK: tree.apply(all_legal, self._spaces.action_layout)}
+
+
+def _rewards(shown: Tree, rng: np.random.Generator) -> np.ndarray:
+    count = len(tree.leaves(shown)[0])
+    if isinstance(shown, dict) and np.shape(shown.get(ACHIEVED, 0)) == np.shape(shown.get(DESIRED, [])):
+        return -np.abs(shown[ACHIEVED].astype(float) - shown[DESIRED]).reshape(count, -1).sum(1)
+    return rng.normal(0, 3, count)
