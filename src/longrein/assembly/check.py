@@ -84,7 +84,9 @@ def check(
             [*filter(None, (agent, *active))], buffer, context, memory if remote else memory_here()
         )
         if not checker.problems:
-            checker.problems += footprint.oversized_networks(checker.result, context, memory if remote else memory_here())
+            checker.problems += footprint.oversized_networks(
+                checker.result, context, memory if remote else memory_here()
+            )
         if not checker.problems:
             checker.own_networks(context)
             checker.problems += env_check.instance_problems(checker.result, context.spaces)

@@ -47,10 +47,10 @@ def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: S
             continue
         for name, option in _stock_options(owner, section["_target_"]).items():
             key, value = f"{owner}.{name}", section[name]
-            if key in changed and key not in sizes and _is_a_changed_scalar(value, option.default):
-                if not _has_effect(config, key, _other_values(value, option), spaces):
-                    cause = f"{override(key, value)} would have no effect on {_described(config)}."
-                    yield Problem(f"{cause} Leave it out.", (override(key, option.default),))
+            is_in_question = key in changed and key not in sizes and _is_a_changed_scalar(value, option.default)
+            if is_in_question and not _has_effect(config, key, _other_values(value, option), spaces):
+                cause = f"{override(key, value)} would have no effect on {_described(config)}."
+                yield Problem(f"{cause} Leave it out.", (override(key, option.default),))
 
 
 def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:
@@ -153,11 +153,15 @@ def _outcome(config: dict[str, Any], spaces: Spaces) -> str:
     if not agent.updates:
         raise ValueError("the miniature never learned")
     note(None, None, (*agent.learned_tensors().values(),))
-    digest.update(experiment.buffer.storage.columns["env_action"].tobytes() + repr(experiment.exploration.state()).encode())
+    digest.update(
+        experiment.buffer.storage.columns["env_action"].tobytes() + repr(experiment.exploration.state()).encode()
+    )
     for module in agent.policy.modules():
         module.register_forward_hook(note)
     with agent.policy.evaluating():
-        Player(agent.context, agent.policy, experiment.hooks, 4).act(recipe.dataset((), spaces).steps(np.arange(4)).observation)
+        Player(agent.context, agent.policy, experiment.hooks, 4).act(
+            recipe.dataset((), spaces).steps(np.arange(4)).observation
+        )
     return digest.hexdigest()
 
 

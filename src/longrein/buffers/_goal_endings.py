@@ -34,7 +34,7 @@ class GoalEndings(Stateful):
             )
 
     def ends(self, gaps: np.ndarray) -> np.ndarray:
-        """Whether steps with these gaps end their episodes. Between the two kinds seen so far, the nearer one counts."""
+        """Whether steps with these gaps end their episodes. Between the two kinds seen so far, the nearer counts."""
         if not len(self.at_goals):
             return np.zeros(gaps.shape, bool)
         return gaps > (self.closest_going_on + self.at_goals[0]) / 2  # all of them, if no episode has a second step

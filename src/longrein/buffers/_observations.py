@@ -154,6 +154,12 @@ def column(space: gymnasium.Space, capacity: int, context: Context, resident: bo
     return Pairs(space, capacity, context.num_envs, reader)
 
 
+def saved_rows(state: dict[str, Any], space: gymnasium.Space, slots: np.ndarray) -> np.ndarray:
+    """The observations at these slots of what either kind of column has saved."""
+    rows = state["frames"][state["now"][slots] % state["room"]] if "frames" in state else state["now"][slots]
+    return rows.reshape(len(slots), *(space.shape or ()))
+
+
 def bytes_per_step(space: gymnasium.Space, spaces: Spaces) -> float:
     size = math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
     stack = _stack(space, spaces.frame_stack)

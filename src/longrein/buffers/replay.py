@@ -53,7 +53,12 @@ class Replay(Buffer):
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         window = options.get("n_step", 1) * context.num_envs
         if options.get("capacity", window) < window:
-            return [(f"a capacity below {window} cannot hold one window of each env", {"capacity": max(100_000, 10 * window)})]
+            return [
+                (
+                    f"a capacity below {window} cannot hold one window of each env",
+                    {"capacity": max(100_000, 10 * window)},
+                )
+            ]
         share, size = options.get("demonstration_share", _HALF), options.get("batch_size", 256)
         if share != _HALF and not options.get("demonstrations"):
             return [("demonstration_share needs demonstrations", {"demonstrations": "PATH"})]

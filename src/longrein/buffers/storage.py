@@ -183,6 +183,12 @@ class Storage:
             self.columns[f"{prefix}truncated"][slots] |= starting & ~self.columns[f"{prefix}terminated"][slots]
 
 
+def saved_observations(state: dict[str, Any], spaces: Spaces, slots: np.ndarray) -> Any:
+    """Those at these slots of a storage's saved state, without loading all of it."""
+    saved = iter(state["observations"])
+    return tree.apply(lambda leaf: _observations.saved_rows(next(saved), leaf, slots), spaces.layout)
+
+
 def _columns(spaces: Spaces) -> dict[str, tuple[tuple[int, ...], Any]]:
     return {
         "action": (spaces.actions.shape, spaces.actions.dtype),

@@ -23,6 +23,7 @@ from longrein.report.results import Section
 from longrein.status import survey
 from longrein.store.ledger import Ledger
 
+
 def main(options: Namespace) -> None:
     found, root = survey.find_all(options.directories)
     tuned = studies.find(options.directories, found)

@@ -60,7 +60,7 @@ def _effects(step: Step, state: list[Tensor], examples: list[Tensor], seed: int,
         for tensor in filter(torch.is_floating_point, [*state, *inputs] if shaken else []):
             tensor.detach().mul_(1 + _ROUNDING * torch.randn_like(tensor))
         results = [_numbers(each) for _ in range(2) for each in pytree.tree_leaves(step([*map(torch.clone, inputs)]))]
-        return results + [*map(_numbers, state)]
+        return [*results, *map(_numbers, state)]
 
 
 def _numbers(tensor: Tensor) -> Tensor:

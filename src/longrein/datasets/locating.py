@@ -76,7 +76,10 @@ def load(
 def _other_envs(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """A short caveat and a whole sentence for each way in which the dataset is not meant for this env."""
     if store.env and (found := list(specs.differences(store.env, store.env | dict(ours)))):
-        yield "dataset of another env", f"Dataset {store.name} was made on another env than this run's: {'; '.join(found)}."
+        yield (
+            "dataset of another env",
+            f"Dataset {store.name} was made on another env than this run's: {'; '.join(found)}.",
+        )
     if store.eval_env and (found := list(specs.differences(store.eval_env, store.eval_env | dict(ours)))):
         details = f"Dataset {store.name} is meant to be evaluated on another env than this run's: {'; '.join(found)}."
         yield "not the dataset's evaluation env", details

@@ -38,7 +38,7 @@ class RunBuffer:
         self.spaces = Spaces.from_description(policy["spaces"])
 
     def _keeps_experience(self, buffer: str) -> bool:
-        """Reading a run's data must not import its own classes. Of one that is older than format 3, nothing is known."""
+        """Reading a run's data must not import its own classes. Before format 3 it recorded nothing about them."""
         stock = getattr(buffers, buffer.removeprefix("longrein.buffers."), None)
         return Trait.LASTING_STORE in stock.offers if stock else self._directory.record().get("keeps_experience", True)
 

@@ -133,7 +133,9 @@ class BatchedEnvs:
         stated = getattr(env, "metadata", {}).get("autoreset_mode")
         self._mode_is_stated = stated is not None
         # GPU simulators state none, and reset in the same step. The first ending shows whether this env does too.
-        self._mode = AutoresetMode(stated or (AutoresetMode.NEXT_STEP if self._is_a_librarys else AutoresetMode.SAME_STEP))
+        self._mode = AutoresetMode(
+            stated or (AutoresetMode.NEXT_STEP if self._is_a_librarys else AutoresetMode.SAME_STEP)
+        )
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_rows:
             self._mode = AutoresetMode.DISABLED  # That spares the step which a reset would take.
         if self._mode is AutoresetMode.SAME_STEP:
@@ -180,7 +182,7 @@ class BatchedEnvs:
         return Outcome(after, reward, terminated, truncated, infos, upcoming)
 
     def _require_its_mode(self, info: dict[str, Any]) -> None:
-        """At an ending, an env that resets in the same step gives the last observation in its info, and no other does."""
+        """At an ending, only an env that resets in the same step gives the last observation in its info."""
         has_reset = last_observations.in_info(info) is not None
         if not (self._mode_is_stated or has_reset):
             raise EnvError(

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 
 import gymnasium
 import numpy as np
-from pydantic import Field
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from pydantic import Field
 
 from longrein.core.images import ImageRule
 from longrein.core.ranges import Count, Natural, from_recipe

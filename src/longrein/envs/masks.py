@@ -31,7 +31,9 @@ def offered(observation: Any, info: Any, method: Method | None = None) -> list[A
     """The masks that hold now, as the env gives them. An action must be allowed by all."""
     if method and method.overrules:
         return [method.call()]
-    given = [holder[MASK] for holder in (observation, info) if isinstance(holder, dict) and holder.get(MASK) is not None]
+    given = [
+        holder[MASK] for holder in (observation, info) if isinstance(holder, dict) and holder.get(MASK) is not None
+    ]
     return [*given, method.call()] if method else given
 
 

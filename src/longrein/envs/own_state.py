@@ -118,7 +118,7 @@ def _spaces_of(layer: Any) -> list[gymnasium.Space]:
 
 
 def _checksum(value: Any, seen: set[int]) -> int:
-    """Of the data in a value, also inside the user's own objects. Other objects, such as a simulator, count as equal."""
+    """Of the data in a value, also inside the user's own objects. Others, such as a simulator, count as equal."""
     if hasattr(value, "detach"):
         value = value.detach().cpu().numpy()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:

@@ -26,7 +26,8 @@ def recoverable(recipe: GymEnv) -> EnvSpec | None:
         with closing(GymEnv(id=recipe.id, kwargs=recipe.kwargs).make()) as bare:
             spec = bare.spec or spec
     wrappers = [
-        WrapperSpec(each.func.__name__, _path(each.func), secrets.conceal(each.keywords)) for each in map(from_recipe, recipe.wrappers)
+        WrapperSpec(each.func.__name__, _path(each.func), secrets.conceal(each.keywords))
+        for each in map(from_recipe, recipe.wrappers)
     ]
     if recipe.max_episode_steps:
         wrappers.append(WrapperSpec("TimeLimit", _TIME_LIMIT, {"max_episode_steps": recipe.max_episode_steps}))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from longrein.core import tree
 from longrein.core.actions import choices
+from longrein.core.moments import RunningMoments
 from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError
@@ -92,6 +93,10 @@ class Encoder(nn.Module):
             normalizer.accumulate(leaves[index])
             if self._relabelled and index == self._relabelled[0]:
                 normalizer.accumulate(leaves[self._relabelled[1]])
+
+    def statistics(self) -> dict[int, RunningMoments]:
+        """What has been accumulated of each part that is normalised, by its place in the observation."""
+        return {index: each.moments for index, each in self._normalizers.items() if each.moments.count}
 
     def expect_relabelled_goals(self, spaces: Spaces) -> None:
         """Achieved goals will stand in for desired ones, so they count towards the normalisation of those."""

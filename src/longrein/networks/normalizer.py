@@ -22,6 +22,10 @@ class Normalizer(nn.Module):
         self._moments = RunningMoments((size,))
         self._published = 0
 
+    @property
+    def moments(self) -> RunningMoments:
+        return self._moments
+
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) * self.scale).clamp(-10, 10)
 

@@ -15,7 +15,6 @@ from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 
 
-
 class RewardSignal(Component, ABC):
     """A subclass writes `reward`. With `episodic` false, its return runs on into the next episode."""
 

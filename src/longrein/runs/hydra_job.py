@@ -35,8 +35,12 @@ def run(
     whole = OmegaConf.create(config | {"hydra": hydra})
     if hydra["output_subdir"] is not None and not directory.has_begun():
         parts = {"config": config, "hydra": {"hydra": hydra}, "overrides": hydra["overrides"]["task"]}
-        texts = {f"{name}.yaml": yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for name, part in parts.items()}
-        Ledger(directory.path / hydra["output_subdir"]).write({name: text.encode() for name, text in texts.items()}, _ELSEWHERE)
+        texts = {
+            f"{name}.yaml": yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for name, part in parts.items()
+        }
+        Ledger(directory.path / hydra["output_subdir"]).write(
+            {name: text.encode() for name, text in texts.items()}, _ELSEWHERE
+        )
     with (
         hydra_settings.published(whole),
         env_override(secrets.reveal(hydra["job"]["env_set"])),

@@ -70,7 +70,7 @@ class SavedPolicy(RestoredPolicy):
     def evaluate(
         self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
     ) -> Scores:
-        """On the seeds of the run's own evaluations, unless those chose this policy. `name` picks one of `eval.envs`."""
+        """On the seeds of the run's evaluations, unless those chose this policy. `name` picks one of `eval.envs`."""
         recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
         if make_env is None:
             require_same_spaces(self.spaces, recipe)

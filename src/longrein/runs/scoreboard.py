@@ -170,7 +170,9 @@ class Scoreboard(Stateful):
             return clock.step > self.row_step
         return every > 0 and clock.step // every > self.row_step // every
 
-    def _play(self, each_step: Callable[[], None], hooks: Hooks | None = None, held_out: bool = False) -> dict[str, float]:
+    def _play(
+        self, each_step: Callable[[], None], hooks: Hooks | None = None, held_out: bool = False
+    ) -> dict[str, float]:
         experiment, settings = self._experiment, self._config["eval"]
         agent, metrics = experiment.agent, dict[str, float]()
         evaluation = Evaluation(agent.context, agent.policy, hooks or experiment.hooks, settings, each_step, held_out)

@@ -107,7 +107,9 @@ class _Session:
             # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
             interrupted = isinstance(error, (Interrupted, KeyboardInterrupt)) or self.stop.received is not None
             cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
-            self.summary |= {"status": "interrupted"} if interrupted else {"status": "failed", "error": secrets.scrub(cause)}
+            self.summary |= (
+                {"status": "interrupted"} if interrupted else {"status": "failed", "error": secrets.scrub(cause)}
+            )
             log.debug(cause, exc_info=None if interrupted else error)
             with suppress(LongreinError):  # The disk may be the cause.
                 self.directory.write_summary(self.summary)

@@ -80,7 +80,7 @@ class RunDirectory:
         return directory
 
     def import_path(self, record: dict[str, Any] | None = None) -> list[str]:
-        """The folders that hold the user's modules. If the run was moved or copied with them, these are the new ones."""
+        """The folders that hold the user's modules. If the run was moved or copied with them, the new ones."""
         record = record or self.record()
         if not (folders := record["import_path"]):
             return []
@@ -91,7 +91,9 @@ class RunDirectory:
             return [str(root / each.relative_to(project) if each.is_relative_to(project) else each) for each in paths]
 
         def hold_the_code(candidates: list[str]) -> bool:
-            return any(Path(folder, name).is_file() for folder in candidates for name in record.get("code") or ["run.py"])
+            return any(
+                Path(folder, name).is_file() for folder in candidates for name in record.get("code") or ["run.py"]
+            )
 
         inside = location.relative_to(project).parts if location.is_relative_to(project) else ()
         if inside and self.path.parts[-len(inside) :] == inside:

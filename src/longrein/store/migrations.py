@@ -64,9 +64,10 @@ ADDED_OPTIONS: dict[str, Data] = {
 def upgrade_config(stored: Data, record: Data | None = None) -> Data:
     """`record` is the run's `run.json`."""
     config = copy.deepcopy(stored)
-    if record and record["format_version"] < 3 and config.get("eval", {}).get("max_steps") == 30_000:
-        if not any(item.lstrip("+").startswith("eval.max_steps=") for item in record["overrides"]):
-            config["eval"]["max_steps"] = None  # It was the default, and cut episodes short of the env's own limit.
+    is_older = record is not None and record["format_version"] < 3
+    typed = [item.lstrip("+").partition("=")[0] for item in record["overrides"]] if record else []
+    if is_older and "eval.max_steps" not in typed and config.get("eval", {}).get("max_steps") == 30_000:
+        config["eval"]["max_steps"] = None  # That was the default, and cut episodes short of the env's own limit.
     _fill_in(config, ADDED_OPTIONS[""])
     for _, section in components(config):
         _fill_in(section, ADDED_OPTIONS.get(section["_target_"], {}))
@@ -89,13 +90,17 @@ def stock_options_added(key: str) -> Data:
     """The options that any stock class of a section's group has gained. A user's subclass has some of them."""
     group = key.partition(".")[0]
     packages = (f"longrein.{group}.", f"longrein.{group}s.")
-    return {name: old for cls, added in ADDED_OPTIONS.items() if cls.startswith(packages) for name, old in added.items()}
+    return {
+        name: old for cls, added in ADDED_OPTIONS.items() if cls.startswith(packages) for name, old in added.items()
+    }
 
 
 def unrecorded_files(run: Path, config: Data) -> list[str]:
     """The snapshots and media that a run wrote before format 3, which has a record of them."""
     every = config["checkpoint"]["snapshot_every"]
-    names = [path.relative_to(run).as_posix() for pattern in ("snapshots/*", "media/**/*") for path in run.glob(pattern)]
+    names = [
+        path.relative_to(run).as_posix() for pattern in ("snapshots/*", "media/**/*") for path in run.glob(pattern)
+    ]
     snapshots = [found for name in names if (found := re.fullmatch(r"snapshots/([1-9]\d*)\.pt", name))]
     logged = r"media/(agent|buffer|exploration|hook|reward_signal)/.+/(0|[1-9]\d*)\.(json|png)"
     media = [name for name in names if re.fullmatch(logged, name)]

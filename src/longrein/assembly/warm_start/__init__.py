@@ -1,0 +1,170 @@
+"""`init=RUN`: another run's weights and normalisation, as far as they mean the same here.
+
+Layers are first taken by name and shape. The old and the new networks then run on the same observations, and whatever
+turns out to mean something else is adapted, or left as new.
+"""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from longrein.assembly.warm_start import by_meaning, by_name
+from longrein.assembly.warm_start.old_run import OldRun
+from longrein.assembly.warm_start.probes import Probes
+from longrein.assembly.warm_start.watching import Call, Watched
+from longrein.core import randomness
+from longrein.core.moments import ReturnScale
+from longrein.core.spaces import OWN
+from longrein.errors import ConfigError
+from longrein.loop import Experiment
+from longrein.networks import Target, norms
+from longrein.networks.critics import Critics, Ensemble
+from longrein.sources import EnvSource
+from longrein.store.differences import text
+
+
+class WarmStart:
+    """`notes` says what was taken, what was adapted, and what was left as new."""
+
+    def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
+        self._experiment, self._agent, self._config = experiment, experiment.agent, config
+        self.notes: list[str] = []
+        with randomness.isolated(0, "warm start"):
+            self._old = OldRun(config["init"])
+            self._state = self._agent_state()
+            self._fresh, self._names = copy.deepcopy(self._values()), {id(v): k for k, v in self._state.items()}
+            taken = by_name.proposal(self._old, experiment, config, self._fresh)
+            self._taken, self._adapted = set(by_name.layers(taken)), set[str]()
+            self._load(taken)
+            self._take_other_statistics()
+            self._compare()
+        for target in (part for part in vars(self._agent).values() if isinstance(part, Target)):
+            target.follow(1.0)
+        self._summarize()
+
+    def is_taken(self, call: Call) -> bool:
+        return self._layers_of([call]) <= self._taken
+
+    def adapt(self, call: Call) -> None:
+        self._taken |= self._layers_of([call])
+        self._adapted |= self._layers_of([call])
+
+    def leave_new(self, calls: Iterable[Call]) -> None:
+        left, names = self._layers_of(calls), by_name.layers(self._fresh)
+        self._load({name: self._fresh[name] for layer in left for name in names[layer]})
+        self._taken -= left
+        self._adapted -= left
+
+    def _layers_of(self, calls: Iterable[Call]) -> set[str]:
+        tensors = [id(tensor) for call in calls for tensor in call.tensors]
+        return set(by_name.layers(self._names[each] for each in tensors if each in self._names))
+
+    def _networks(self) -> dict[str, nn.Module]:
+        parts = vars(self._agent).items()
+        return {name: part for name, part in parts if isinstance(part, nn.Module) and not isinstance(part, Target)}
+
+    def _agent_state(self) -> dict[str, Any]:
+        state = {name: part for name, part in vars(self._agent).items() if isinstance(part, nn.Parameter)}
+        for name, network in self._networks().items():
+            state |= network.state_dict(prefix=f"{name}.", keep_vars=True)
+        state.pop("policy.best_return", None)  # It belongs to the dataset.
+        return dict(sorted(state.items(), key=lambda item: "." not in item[0]))
+
+    def _values(self) -> dict[str, Any]:
+        return {name: each.detach().clone() if torch.is_tensor(each) else each for name, each in self._state.items()}
+
+    def _load(self, values: Mapping[str, Any]) -> None:
+        for name, network in self._networks().items():
+            own = {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}
+            network.load_state_dict(own, strict=False)
+            norms.constrain(network.parameters())
+        for name in (name for name in values if "." not in name):
+            self._state[name].detach().copy_(values[name])
+
+    def _compare(self) -> None:
+        agent, old, source = self._agent, self._old, self._experiment.source
+        hooks, spaces = self._experiment.hooks.detached(), self._experiment.env_spaces or agent.context.spaces
+        examples = source.observation if isinstance(source, EnvSource) and not hooks.by_name else None
+        probes = Probes(old, spaces, examples[OWN] if examples is not None and spaces.masked else examples)
+        heads = [getattr(each, "_values", None) for each in (old.agent, agent)]
+        theirs = Watched(old.networks, old.restored.context, old.restored.hooks, probes.old, heads[0])
+        ours = Watched(self._networks(), agent.context, hooks, probes.new, heads[1])
+        self._start_normalisation(ours, probes.are_real)
+        for name, network in ours.networks.items():
+            alike = by_name.STATE_VALUES if name in by_name.STATE_VALUES else [name]
+            is_known = name in ("policy", *by_name.STATE_VALUES) or isinstance(network, (Critics, Ensemble))
+            if is_known and (before := next((each for each in alike if each in theirs.networks), None)):
+                by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
+        self._rescale_spread()
+
+    def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:
+        """Statistics that began empty would change the policy's inputs at the first update."""
+        encoder = self._agent.policy.encoder
+        if any(name.endswith(".normalizer.mean") for name in self._state) and not encoder.statistics():
+            if on_real_observations:
+                encoder.accumulate(ours.observation)
+                encoder.publish()
+                self._taken |= set(by_name.layers(name for name in self._state if ".normalizer." in name))
+            else:
+                self.notes.append("It learned from raw observations. Set agent.normalize_observations=false.")
+
+    def _rescale_spread(self) -> None:
+        """A Gaussian's spread is counted in half-ranges of the action."""
+        before, now = self._old.spaces.actions, self._agent.context.spaces.actions
+        if "policy.distribution" in self._taken and before.kind == now.kind == "continuous":
+            log_std = self._state["policy.distribution.log_std"].detach()
+            log_std += torch.from_numpy(np.log(before.scale / now.scale)).to(log_std)
+
+    def _summarize(self) -> None:
+        old, layers = self._old, by_name.layers(self._state)
+        source = f"init={self._config['init']} ({old.config['groups']['agent']} on {old.config['env']['id']})"
+        taken, left = ([layer for layer in layers if (layer in self._taken) is wanted] for wanted in (True, False))
+        if not any(getattr(self._state[name], "ndim", 0) > 1 for layer in taken for name in layers[layer]):
+            widths = [config["agent"].get("hidden") for config in (old.config, self._config)]
+            advice = f" Set agent.hidden={text(widths[0])}." if widths[0] != widths[1] and None not in widths else ""
+            raise ConfigError(f"No layer of {source} fits this agent on this env.{advice}")
+        lines = [f"From {source}, step {old.saved['step']:,}: {_brief(taken, left)}."]
+        if adapted := [layer for layer in taken if layer in self._adapted]:
+            lines.append(f"Adapted, so that they mean the same: {_brief(adapted, [*layers.keys() - adapted])}.")
+        if left:
+            lines.append(f"Left as new: {_brief(left, taken)}.")
+        before, now = (config["agent"].get("activation") for config in (old.config, self._config))
+        if before and now and before != now:
+            lines.append(f"Its layers learned under {before}, and here get {now}. Set agent.activation={before}.")
+        self.notes[:0] = lines
+
+    def _take_other_statistics(self) -> None:
+        for name, signal in self._experiment.signals.by_name.items():
+            ours, theirs = (
+                getattr(signal, "scale", None),
+                self._old.state["signals"]["by_name"].get(name, {}).get("scale"),
+            )
+            if isinstance(ours, ReturnScale) and isinstance(theirs, dict):
+                ours.moments.load_state_dict(theirs["moments"])
+                self.notes.append(f"Also the scale of reward_signal.{name}.")
+            elif name == "extrinsic" and name in self._old.state["signals"]["by_name"] and bool(ours) != bool(theirs):
+                self.notes.append(
+                    f"Its values are on another scale: it had reward_signal.extrinsic.normalize={text(bool(theirs))}."
+                )
+        observers, saved = self._experiment.hooks.observers().by_name, self._old.saved["hooks"]["by_name"]
+        for name in dict.fromkeys([*observers, *saved]):
+            if self._config["hook"].get(name) == self._old.config["hook"].get(name):
+                observers[name].load_state_dict(saved[name])
+                self.notes.append(f"Also the state of hook {name}.")
+            else:
+                self.notes.append(f"Hook {name} differs between the two runs, so the weights get other observations.")
+
+
+def _brief(layers: list[str], others: list[str]) -> str:
+    """Each layer by the shortest part of its name that none of the `others` shares. The policy is listed by part."""
+
+    def shortest(layer: str) -> str:
+        parts = layer.split(".")
+        prefixes = (".".join(parts[:count]) for count in range(1 + (parts[0] == "policy"), len(parts) + 1))
+        return next((p for p in prefixes if not any(f"{other}.".startswith(f"{p}.") for other in others)), layer)
+
+    return ", ".join(dict.fromkeys(map(shortest, layers)))

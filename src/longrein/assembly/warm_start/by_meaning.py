@@ -1,0 +1,133 @@
+"""Making the new networks mean what the old ones did, as far as comparing them on probes allows."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from longrein.assembly.warm_start.watching import Call, Watched
+from longrein.networks import norms
+
+_SAME, _NEAR = 1e-3, 0.05  # relative errors: of rounding, and of a layer that was fitted
+_WIDEST = 8192  # inputs of a layer, each of which is compared with each
+
+
+class Layers(Protocol):
+    """Keeps track of which layers have the old run's weights."""
+
+    def is_taken(self, call: Call) -> bool: ...
+
+    def adapt(self, call: Call) -> None: ...
+
+    def leave_new(self, calls: Iterable[Call]) -> None: ...
+
+
+def carry_over(old: Watched, new: Watched, names: tuple[str, str], layers: Layers, has_moved: bool) -> None:
+    """Go through one network, which has the first of `names` in the old agent and the second in the new.
+
+    A first layer is rewritten for inputs that come in another order or scale. From a layer that is given anything
+    else than it used to be, the network is left as new. The last layer is fitted if its outputs mean something else.
+    """
+    theirs = old.chains(names[0])
+    chains = [chain for chain in new.chains(names[1]) if chain in theirs]
+    carried = [_carry_chain(theirs[chain], new, names[1], chain, layers, has_moved) for chain in chains]
+    if chains and all(carried):
+        last = [_linear(calls)[-1] for chain, calls in new.chains(names[1]).items() if chain != "memory"]
+        _match_outputs(old, new, names, last, layers)
+
+
+def _carry_chain(theirs: list[Call], new: Watched, network: str, chain: str, layers: Layers, has_moved: bool) -> bool:
+    """Whether each layer now gets what it used to. After a first layer that is new, the others stay, as a start."""
+    calls = new.chains(network)[chain]
+    for index, before in enumerate(_linear(theirs)[: len(_linear(calls))]):
+        call = _linear(calls)[index]
+        fits = layers.is_taken(call) and _error(call.inputs, before.inputs) <= _SAME
+        if fits and not (has_moved and call.is_first):
+            continue
+        if call.is_first and before.is_first and _rewrite(before, call, layers.is_taken(call)):
+            layers.adapt(call)
+            calls = new.chains(network)[chain]
+        elif not fits:
+            position = next(place for place, each in enumerate(calls) if each is call)
+            if layers.is_taken(call):
+                layers.leave_new([call] if call.is_first else calls[position:])
+            return False
+    return all(map(layers.is_taken, _linear(calls)))
+
+
+def _rewrite(old: Call, new: Call, is_taken: bool) -> bool:
+    """Give `new` the weights under which it computes what `old` did, if each old input is one of the new up to a
+    scale and an offset, or is constant."""
+    assert old.weight is not None and new.weight is not None and old.inputs is not None and new.inputs is not None
+    if old.bias is None or new.bias is None or max(old.weight.shape[1], new.weight.shape[1]) > _WIDEST:
+        return False
+    if not is_taken and (len(old.weight) != len(new.weight) or old.weight.shape == new.weight.shape):
+        return False  # It was left for another reason than its inputs.
+    theirs, ours = old.inputs.cpu().double(), new.inputs.cpu().double()
+    centred, own_centred = theirs - theirs.mean(0), ours - ours.mean(0)
+    spreads = own_centred.norm(dim=0).clamp_min(1e-30)
+    products = centred.T @ (own_centred / spreads)
+    partners = products.abs().argmax(1)
+    scale = products.gather(1, partners[:, None])[:, 0] / spreads[partners] * (theirs != theirs[0]).any(0)
+    offset = theirs.mean(0) - scale * ours.mean(0)[partners]
+    misses = (ours[:, partners] * scale + offset - theirs).norm(dim=0)
+    if (misses > 10 * _SAME * centred.norm(dim=0) + 1e-6).any():
+        return False
+    weight, bias = (old.weight.cpu(), old.bias.cpu()) if not is_taken else (new.weight.cpu(), new.bias.cpu())
+    if weight.shape[1] != len(scale):
+        return False
+    rewritten = weight.new_zeros(new.weight.shape).index_add_(1, partners, (weight * scale).float())
+    new.bias.copy_(bias + weight.double() @ offset)
+    new.weight.copy_(rewritten)
+    norms.constrain(new.tensors)
+    return True
+
+
+def _match_outputs(old: Watched, new: Watched, names: tuple[str, str], last: list[Call], layers: Layers) -> None:
+    with torch.no_grad():
+        target, found = old.meaning(names[0]).to(new.context.device), new.meaning(names[1])
+    if target.ndim == found.ndim == 3:  # An ensemble may have lost members.
+        target = target[:, : found.shape[1]]
+    if _error(found, target) <= _SAME:
+        return
+    if target.shape == found.shape and _fit(new, names[1], last, target):
+        for call in last:
+            layers.adapt(call)
+    else:
+        layers.leave_new(last)
+
+
+def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> bool:
+    """Fit the last layers to the old outputs on three quarters of the probes, and judge them on the others."""
+    weights = list({id(each): each for call in last for each in call.tensors if each.requires_grad}.values())
+    is_held_out = torch.arange(len(target), device=target.device) % 4 == 0
+    optimizer = torch.optim.LBFGS(weights, max_iter=200, tolerance_change=1e-12, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        loss = (new.meaning(network) - target)[~is_held_out].square().mean() / target.square().mean().clamp_min(1e-12)
+        for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, materialize_grads=True), strict=True):
+            weight.grad = gradient.contiguous()
+        return loss.detach()
+
+    with torch.enable_grad():
+        if not (weights and new.meaning(network).requires_grad):
+            return False
+    optimizer.step(closure)
+    optimizer.zero_grad()
+    norms.constrain(weights)
+    with torch.no_grad():
+        found, target = new.meaning(network)[is_held_out], target[is_held_out]
+    chooses_alike = (found.argmax(-1) == target.argmax(-1)).float().mean() >= 1 - _NEAR
+    is_greedy = network == "policy" and new.has_action_values
+    return _error(found, target) <= _NEAR and (bool(chooses_alike) or not is_greedy)
+
+
+def _linear(calls: list[Call]) -> list[Call]:
+    return [call for call in calls if call.weight is not None]
+
+
+def _error(found: Tensor | None, expected: Tensor | None) -> float:
+    if found is None or expected is None or found.shape != expected.shape:
+        return float("inf")
+    return float((found.cpu() - expected.cpu()).norm() / expected.norm().clamp_min(1e-12).cpu())

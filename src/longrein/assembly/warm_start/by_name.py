@@ -1,0 +1,120 @@
+"""Which of the old run's weights stand for which of the new one's, going by names and shapes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longrein.assembly.warm_start.old_run import OldRun
+from longrein.assembly.warm_start.probes import matching_leaves
+from longrein.loop import Experiment
+
+STATE_VALUES = ("critic", "baseline", "value")  # what different agents call the same network
+_STARTS_FROM = {"log_temperature": "initial_temperature", "policy.distribution.log_std": "initial_log_std"}
+
+
+def proposal(old: OldRun, experiment: Experiment, config: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+    """The old weights under their new names, for those layers of `ours` that they fit as a whole."""
+    theirs, spaces = _renamed(old, experiment), experiment.agent.context.spaces
+    for name, option in _STARTS_FROM.items():  # A setting that was changed wins over the weight that it starts.
+        if old.config["agent"].get(option, config["agent"].get(option)) != config["agent"].get(option):
+            theirs.pop(name, None)
+    if (old.spaces.actions.kind, old.spaces.actions.size) != (spaces.actions.kind, spaces.actions.size):
+        _drop_output(theirs, "policy.head")
+    if list(old.state["signals"]["by_name"]) != list(experiment.signals.by_name):
+        for network in ("critics", "policy.head.mlp", *STATE_VALUES):
+            _drop_output(theirs, network)
+    _add_other_forms(theirs)
+    if spaces.actions.kind == old.spaces.actions.kind == "continuous":
+        _match_means(theirs, ours, spaces.actions.size)
+    taken: dict[str, Any] = {}
+    for names in layers(ours).values():
+        shared = {name: theirs[name] for name in names if name in theirs}
+        is_whole = all(name in shared for name in names if name.endswith(".weight"))
+        if is_whole and all(_shape(value) == _shape(ours[name]) for name, value in shared.items()):
+            taken |= shared
+    return taken
+
+
+def layers(names: Iterable[str]) -> dict[str, list[str]]:
+    """Tensors' names by their layer's. The batched critics list their weights apart from their biases."""
+    found = defaultdict(list)
+    for name in names:
+        stacked = re.fullmatch(r"(.*)\.(?:weights|biases)\.(\d+)", name)
+        found[f"{stacked[1]}.layers.{stacked[2]}" if stacked else name.rpartition(".")[0] or name].append(name)
+    return found
+
+
+def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
+    """The encoder's parts go with their key of the observation, and a network of state values has three names."""
+    pairs = matching_leaves(old.spaces.plain, experiment.agent.context.spaces.plain)
+    places = {str(before): now for now, before in pairs.items()}
+    own_name = next((name for name in STATE_VALUES if hasattr(experiment.agent, name)), None)
+    theirs = {}
+    for name, entry in old.state["agent"].items():
+        for key, value in entry.items() if isinstance(entry, dict) else [("", entry)]:
+            if part := re.fullmatch(r"encoder\.parts\.(\d+)\.(.*)", str(key)):
+                if part[1] not in places:
+                    continue
+                key = f"encoder.parts.{places[part[1]]}.{part[2]}"
+            theirs[f"{own_name if name in STATE_VALUES else name}.{key}".rstrip(".")] = value
+    return theirs
+
+
+def _output_layers(state: Mapping[str, Any], network: str) -> list[str]:
+    """The last layer of a network, or of each of its members."""
+    last: dict[str, str] = {}
+    for layer in layers(name for name in state if name.startswith(f"{network}.")):
+        if found := re.fullmatch(r"(.*)\.(layers\.\d+|output)", layer):
+            last[found[1]] = layer
+    return list(last.values())
+
+
+def _drop_output(state: dict[str, Any], network: str) -> None:
+    names = layers(state)
+    for layer in _output_layers(state, network):
+        for name in names[layer]:
+            del state[name]
+
+
+def _match_means(theirs: dict[str, Any], ours: Mapping[str, Any], size: int) -> None:
+    """SAC's last layer gives means and then log-spreads, and the other continuous actors' only means."""
+    for layer in _output_layers(ours, "policy.head"):
+        names = [f"{layer}.weight", f"{layer}.bias"]
+        if not all(
+            name in ours and name in theirs and ours[name].shape[1:] == theirs[name].shape[1:] for name in names
+        ):
+            continue
+        if {len(ours[names[0]]), len(theirs[names[0]])} == {size, 2 * size}:
+            for name in names:
+                merged = ours[name].cpu().clone()
+                merged[:size] = theirs[name][:size]
+                if len(merged) > size and (log_std := theirs.get("policy.distribution.log_std")) is not None:
+                    merged[size:] = log_std if name.endswith("bias") else 0
+                theirs[name] = merged
+
+
+def _shape(value: Any) -> Any:
+    return getattr(value, "shape", None)
+
+
+def _add_other_forms(state: dict[str, Any]) -> None:
+    """A norm or dropout nests a layer one deeper, and makes the critics separate networks."""
+    members: dict[str, list[Tensor]] = defaultdict(list)
+    for name, value in list(state.items()):
+        if found := re.fullmatch(r"critics\.(weights|biases)\.(\d+)", name):
+            for member, part in enumerate(value):
+                kind, own = ("weight", part.T) if found[1] == "weights" else ("bias", part[0])
+                state[f"critics.members.{member}.layers.{found[2]}.{kind}"] = own
+        elif found := re.fullmatch(r"critics\.members\.\d+\.layers\.(\d+)(?:\.0)?\.(weight|bias)", name):
+            is_weight = found[2] == "weight"
+            members[f"critics.{'weights' if is_weight else 'biases'}.{found[1]}"].append(
+                value.T if is_weight else value[None]
+            )
+    state |= {name: torch.stack(parts) for name, parts in members.items()}
+    for name, value in list(state.items()):
+        if found := re.fullmatch(r"(.*\.layers\.\d+)(\.0)?\.(weight|bias)", name):
+            state.setdefault(f"{found[1]}{'' if found[2] else '.0'}.{found[3]}", value)

@@ -1,0 +1,49 @@
+"""The run that `init` names, as far as a warm start needs it."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from longrein.assembly.components import make_agent
+from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.buffers.storage import saved_observations
+from longrein.core.tree import Tree
+from longrein.errors import ConfigError
+from longrein.store import migrations, tensor_files
+from longrein.store.directory import RunDirectory
+
+
+class OldRun:
+    """`networks` are its agent's, with their weights, by attribute. Without a checkpoint there is only the policy."""
+
+    def __init__(self, path: str) -> None:
+        run = RunDirectory(path)
+        if not run.exists():
+            raise ConfigError(f"init={path} is not a run's directory: it has no run.json.")
+        if not run.policy_file.exists():
+            raise ConfigError(f"init={path} has saved no policy yet.")
+        self.restored, self.saved = RestoredPolicy(path), tensor_files.load_policy(run.policy_file)
+        self.config, self.spaces = self.restored.config, self.restored.context.spaces
+        self.state: dict[str, Any] = {"agent": {"policy": self.saved["policy"]}, "signals": {"by_name": {}}}
+        self.agent: Any = None
+        self.networks: dict[str, nn.Module] = {"policy": self.restored.network}
+        if run.checkpoint_file.exists():
+            checkpoint = tensor_files.load(run.checkpoint_file, mapped=True)
+            self.state = migrations.upgrade_checkpoint(checkpoint, self.config)["experiment"]
+            with suppress(Exception):  # A constructor of the user's may have read something that is no longer there.
+                self.agent = make_agent(self.config, self.restored.context)[0]
+                self.networks = {name: part for name, part in vars(self.agent).items() if isinstance(part, nn.Module)}
+            self.networks = {name: part for name, part in self.networks.items() if name in self.state["agent"]}
+            for name, network in self.networks.items():
+                network.load_state_dict(self.state["agent"][name])
+
+    def observations(self, count: int, rng: np.random.Generator) -> Tree:
+        """Some of those that its buffer held, as the env showed them. None if there are none."""
+        storage = self.state.get("buffer", {}).get("storage")
+        if not storage or not storage["added"] or self.restored.hooks.by_name:
+            return None
+        return saved_observations(
+            storage, self.spaces, rng.integers(min(storage["added"], storage["capacity"]), size=count)
+        )

@@ -1,0 +1,118 @@
+"""Running an agent's networks on probes, to see what each layer is given and what the outputs mean."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from longrein.assembly.warm_start.probes import Probe
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.tree import Tree
+from longrein.hooks import Hooks
+from longrein.networks import Policy
+from longrein.networks.action_features import ActionFeatures
+from longrein.networks.critics import Critics, Ensemble
+from longrein.networks.modes import evaluating
+
+
+class Call(NamedTuple):
+    """A layer at work. If it is linear, `weight` is `[outputs, inputs]`, and `inputs` are `[rows, inputs]`."""
+
+    tensors: list[Tensor]  # all of the layer's own
+    weight: Tensor | None = None
+    bias: Tensor | None = None
+    inputs: Tensor | None = None
+    is_first: bool = False  # whether nothing that is learned lies between it and the features
+
+
+class Watched:
+    """An agent's networks, with their probes."""
+
+    def __init__(
+        self, networks: Mapping[str, nn.Module], context: Context, hooks: Hooks, probe: Probe, value_head: Any
+    ) -> None:
+        self.networks, self.context, self._probe, self._value_head = networks, context, probe, value_head
+        self.policy: Policy = networks["policy"]  # type: ignore[assignment]
+        self.observation = hooks.observation(probe.observation)
+
+    def meaning(self, network: str) -> Tensor:
+        """`[rows, ...]`: action values, actions in the env's scale, or a critic's values."""
+        module = self.networks[network]
+        with evaluating(self.policy), evaluating(module):
+            inputs = self._inputs()
+            if network == "policy":
+                return self.policy.values(inputs) if self.has_action_values else self._in_env_scale(self.policy(inputs))
+            features = self.policy.encoder(inputs)
+            if not isinstance(module, (Critics, Ensemble)):
+                return module(features)
+            spaces = self.context.spaces
+            encode = ActionFeatures(spaces).to(self.context.device)
+            outputs = module(features, encode(self.context.tensors(spaces.actions.to_agent(self._probe.action))))
+            return (self._value_head.mean(outputs) if self._value_head else outputs).transpose(0, 1)
+
+    @property
+    def has_action_values(self) -> bool:
+        return type(self.policy).values is not Policy.values
+
+    def chains(self, network: str) -> dict[str, list[Call]]:
+        """The network's layers in the order in which they ran. Each critic is a chain, and so is a memory's input."""
+        calls: dict[str, dict[str, Call]] = defaultdict(dict)
+
+        def note(name: str) -> Callable[..., None]:
+            def hook(module: Any, arguments: tuple[Any, ...]) -> None:
+                for chain, call in _calls(name, module, arguments[0]).items():
+                    calls[chain][name] = call  # A memory runs several times, and the last counts.
+
+            return hook
+
+        with ExitStack() as hooks, torch.enable_grad():
+            hooks.enter_context(self.policy.encoder.register_forward_hook(lambda *passed: passed[-1].detach()))
+            for name, module in self.networks[network].named_modules():
+                is_of_the_encoder = name.startswith("encoder") and name != "encoder.cell.inputs"
+                if isinstance(getattr(module, "weight", None), Tensor) and not is_of_the_encoder:
+                    hooks.enter_context(module.register_forward_pre_hook(note(name)))
+            self.meaning(network)
+        return {chain: list(by_name.values()) for chain, by_name in calls.items()}
+
+    def _inputs(self) -> Tree:
+        """A policy with memory has taken two steps before."""
+        memory = self.policy.memory(self.context, len(self._probe.reward))
+        for shift in (2, 1):
+            memory.inputs(tree.apply(lambda leaf, shift=shift: np.roll(leaf, shift, 0), self.observation))
+            memory.record(*(np.roll(each, shift, 0) for each in self._probe[1:]))
+        return memory.inputs(self.observation)
+
+    def _in_env_scale(self, action: Tensor) -> Tensor:
+        actions, tensors = self.context.spaces.actions, self.context.tensors
+        if actions.kind != "continuous":
+            return tensors(actions.to_env(actions.to_stored(action.detach().cpu().numpy())).astype(np.float32))
+        low, high, scale, centre = (
+            tensors(each.astype(np.float32)) for each in (actions.low, actions.high, actions.scale, actions.centre)
+        )
+        return action.clamp(low, high) * scale + centre
+
+
+def _calls(name: str, module: Any, inputs: Tensor) -> dict[str, Call]:
+    weight, bias = module.weight, getattr(module, "bias", None)
+    tensors = [
+        *filter(torch.is_tensor, (weight, bias)),
+        *module.parameters(recurse=False),
+        *module.buffers(recurse=False),
+    ]
+    is_first, rows = not inputs.requires_grad, inputs.detach()
+    if weight.ndim == 3 and bias is not None and bias.ndim == 3:  # a layer of all the batched critics
+        members = enumerate(zip(weight.detach(), bias.detach(), rows, strict=True))
+        return {str(number): Call(tensors, w.T, b[0], x, is_first) for number, (w, b, x) in members}
+    member = re.match(r"members\.(\d+)\.", name)
+    chain = member[1] if member else "memory" if name.startswith("encoder") else "0"
+    if not isinstance(module, nn.Linear):
+        return {chain: Call(tensors)}
+    return {
+        chain: Call(tensors, weight.detach(), None if bias is None else bias.detach(), rows.flatten(0, -2), is_first)
+    }
