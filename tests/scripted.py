@@ -1,8 +1,9 @@
 """One env whose every step can be worked out from its observation, in each form that Longrein accepts."""
 
+import importlib  # A worker is spared importing PyTorch.
+
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Discrete
 
 SHOWN = Box(0, 1e5, (3,))  # the episode's key, its steps so far, and the last action
@@ -48,7 +49,7 @@ class Rows(gymnasium.vector.VectorEnv):
         self.envs, self.shown = [Script() for _ in range(num_envs)], np.zeros((num_envs, 3), np.float32)
 
     def given(self, array):
-        return torch.from_numpy(array) if self.tensors else array
+        return importlib.import_module("torch").from_numpy(array) if self.tensors else array
 
     def look(self):
         self.shown[:] = [env.shown for env in self.envs]

@@ -5,11 +5,13 @@ import importlib
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from longrein import lifeline
 from longrein.errors import LongreinError
+from longrein.store import secrets
 
 _TRAIN_EXAMPLES = """examples:
   longrein train agent=td3 env=pendulum exploration=ou buffer=prioritized
@@ -35,12 +37,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if rest:  # overrides that follow a flag
         options.overrides += rest
     lifeline.stop_with_the_supervisor()
+    if lifeline.is_supervised():  # What this process prints goes into a file.
+        sys.excepthook = lambda *failure: sys.stderr.write(secrets.scrub("".join(traceback.format_exception(*failure))))
     try:
         if options.module in ("train", "resume"):
             lifeline.refuse_several_ranks()
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
-        print(error, file=sys.stderr)
+        print(secrets.scrub(str(error)), file=sys.stderr)
         sys.exit(error.exit_code)
     except BrokenPipeError:  # as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

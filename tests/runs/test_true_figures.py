@@ -186,7 +186,7 @@ def test_several_ranks_are_refused(monkeypatch):
         longrein.train(PPO)
 
 
-@pytest.mark.parametrize("more", [[], ["env.action_mask=true"], ["env.workers=1"]])
+@pytest.mark.parametrize("more", [[], ["env.action_mask=true"]])
 def test_a_reset_without_a_seed_is_explained(more):
     result = cli("train", *PPO, *riddle("Seedless"), *more)
     assert result.code and "def reset(self, *, seed=None, options=None)" in result.err

@@ -17,8 +17,7 @@ SECRET = "hunter2-xyz"
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ)
+def _own_environment():
     before = dict(os.environ)
     yield
     os.environ.clear()

@@ -10,7 +10,7 @@ import json
 import logging
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,13 +81,19 @@ def _has_effect(config: Mapping[str, Any], key: str, others: list[Any], spaces: 
 
 
 def _differs(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces, scale: _Scale) -> bool:
-    """A trial that fails shows nothing, so the setting is then given the benefit of the doubt."""
-    try:
-        with _quietly():
-            own = _outcome(_miniature(config, scale), spaces)
-            return any(_outcome(_with(_miniature(config, scale), {key: each}), spaces) != own for each in others)
-    except Exception:
-        return True
+    """A trial that fails shows nothing. If no two work, the setting is given the benefit of the doubt."""
+    miniature, compared = _miniature(config, scale), False
+    with _quietly():
+        try:
+            own = _outcome(miniature, spaces)
+        except Exception:
+            return True
+        for value in others:
+            with suppress(Exception):
+                if _outcome(_with(miniature, {key: value}), spaces) != own:
+                    return True
+                compared = True
+    return not compared
 
 
 def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
 from longrein.assembly.components import instantiate, make_agent, make_component
 from longrein.assembly.problems import Problem, override
+from longrein.assembly.stand_ins import StandIn
 from longrein.buffers.storage import Storage
 from longrein.core import tree
 from longrein.core.actions import choices
@@ -67,22 +68,24 @@ def too_large(
 
 
 def oversized_networks(config: Mapping[str, Any], context: Context, available: float | None) -> Iterator[Problem]:
-    """If a setting is far above its default, the networks are built without memory behind them, and weighed."""
+    """If a setting is far above its default, the networks are built, and given up before they outgrow the memory."""
     growth = dict(_growth(config))
     if max(growth.values(), default=0) < _SUSPECT:
         return
-    limit, context = available or _ANY_MACHINE, replace(context, device=torch.device("meta"))
-    signals = [functools.partial(make_component, each, context) for each in config["reward_signal"].values()]
+    limit = min(available or _ANY_MACHINE, 4 * memory_here())
+    context = replace(context, load_dataset=StandIn(context.spaces, 1, "auto").dataset)
+    plain = replace(context, spaces=context.spaces.plain)
+    signals = [functools.partial(make_component, each, plain) for each in config["reward_signal"].values()]
     for make in (functools.partial(make_agent, config, context), *signals):
         try:
-            with _Weighing(limit), context.device:
+            with _Weighing(limit):
                 make()
         except _TooHeavyError:
             key = max(growth, key=growth.__getitem__)
             cause = f"{override(key, flatten(config)[key])} is too large: the networks would not fit"
             yield Problem(f"{cause} in the {limit / 1e9:,.0f} GB of memory that there are. Make it smaller.")
             return
-        except Exception:  # Not every constructor works without real numbers.
+        except Exception:  # Building the experiment will report that.
             continue
 
 
@@ -97,12 +100,12 @@ class _Weighing(TorchFunctionMode):
         self._left, self._tensors_left = limit, _MOST_TENSORS
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **kwargs or {})
         if function is torch.empty:
-            self._left, self._tensors_left = self._left - 4 * result.nbytes, self._tensors_left - 1
+            size = torch.empty(*args, **(kwargs or {}) | {"device": "meta"}).nbytes
+            self._left, self._tensors_left = self._left - 4 * size, self._tensors_left - 1
             if min(self._left, self._tensors_left) < 0:
                 raise _TooHeavyError
-        return result
+        return function(*args, **kwargs or {})
 
 
 def _growth(config: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

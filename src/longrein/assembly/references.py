@@ -17,19 +17,24 @@ def restore(checked: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         return checked
     own_keys = checked["groups"].get("own_keys", ())
 
-    def restored(value: Any, key: str, is_setting: bool) -> Any:
+    def restored(value: Any, before: Any, key: str, is_setting: bool) -> Any:
         name = key.rpartition(".")[2]
         is_setting = is_setting and key not in own_keys and name not in _OF_THE_USERS_CODE
         if isinstance(value, dict):
-            is_foreign = "_target_" in value and not str(value["_target_"]).startswith("longrein.")
-            prefix = f"{key}." if key else ""
-            return {k: restored(item, f"{prefix}{k}", is_setting and not is_foreign) for k, item in value.items()}
+            is_setting = is_setting and str(value.get("_target_", "longrein.")).startswith("longrein.")
+            before = before if isinstance(before, dict) else {}
+            return {k: restored(item, before.get(k), f"{key}.{k}".lstrip("."), is_setting) for k, item in value.items()}
         if isinstance(value, list):
-            return [restored(item, key, is_setting) for item in value]
-        reference = references.get(value) if isinstance(value, str) and name != "_target_" else None
-        return reference if reference and (not is_setting or secrets.names_a_credential(reference)) else value
+            before = before if isinstance(before, list) and len(before) == len(value) else [None] * len(value)
+            return [restored(item, each, key, is_setting) for item, each in zip(value, before, strict=True)]
+        if not isinstance(value, str) or name == "_target_":
+            return value
+        # The check may have moved a value, as it does with a key that several loggers share.
+        reference = before if isinstance(before, str) else references.get(value, "")
+        is_withheld = secrets.REFERENCE.search(reference) and (not is_setting or secrets.names_a_credential(reference))
+        return reference if is_withheld else value
 
-    return restored(checked, "", True) | {"groups": checked["groups"]}
+    return restored(checked, given, "", True) | {"groups": checked["groups"]}
 
 
 def _texts(values: Any) -> list[str]:

@@ -16,7 +16,7 @@ from longrein.envs import specs
 from longrein.envs.checking import Inspector, require_finite
 from longrein.envs.vector import VectorEnv
 from longrein.errors import ConfigError
-from longrein.evaluation import random_action
+from longrein.evaluation import random_action, step_limit
 from longrein.runs.saved_policy import SavedPolicy
 
 
@@ -40,7 +40,7 @@ def main(options: Namespace) -> None:
 
 def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[Episode]:
     spaces, actions = policy.spaces, policy.spaces.actions
-    rng, limit = randomness.stream(options.seed, "collect noise"), policy.config["eval"]["max_steps"]
+    rng, limit = randomness.stream(options.seed, "collect noise"), step_limit(policy.config["eval"], envs)
     inspect = Inspector(spaces, policy.context.outbox.warn_once)
     seeds = randomness.seeds(options.seed, "collect", options.episodes)
     for seed in tqdm(seeds, unit="episode", leave=False, disable=None):

@@ -139,6 +139,7 @@ class BatchedEnvs:
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_rows:
             self._mode = AutoresetMode.DISABLED  # That spares the step which a reset would take.
         if self._mode is AutoresetMode.SAME_STEP:
+            last_observations.copy_what_members_return(inner)
             last_observations.pass_through_wrappers(list(self._layers))
         self._resets_by_ids = "env_ids" in inspect.signature(env.reset).parameters
         observation = env.single_observation_space

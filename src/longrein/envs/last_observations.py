@@ -1,9 +1,12 @@
 """The last observations of a batched env that resets in the same step, as its wrappers would show them."""
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import SyncVectorEnv
 
 from longrein.core import tree
 from longrein.core.tree import Tree
@@ -31,6 +34,17 @@ def pass_through_wrappers(layers: Sequence[Any]) -> None:
     for layer in reversed(layers if len(layers) > 1 else []):
         inner = _Tap(layer, inner)
         layer.step = inner.step
+
+
+def copy_what_members_return(env: Any) -> None:
+    """Gymnasium's `SyncVectorEnv` keeps a last observation as it is, and an env's reset may write to that array."""
+    for member in env.envs if isinstance(env, SyncVectorEnv) else ():
+        vars(member)["step"] = functools.partial(_step_with_copies, member.step)
+
+
+def _step_with_copies(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
+    result = five_values(step, action)
+    return copy.deepcopy(result) if result[2] or result[3] else result
 
 
 class _Tap:

@@ -41,6 +41,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
     fails. With an `origin` that has no `hydra`, the caller is a Hydra app, and the job is its own."""
     keepsakes.require_room(directory, config)
     if not directory.exists():
+        directory.require_room()
         hydra_job.require_room(directory, origin.hydra if origin else None)
         resuming.rehearse(directory, config)
     with console.notices(), StopSignals() as stop, directory.locked():
@@ -289,7 +290,8 @@ class _Session:
         self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
         self.scoreboard = Scoreboard(self.experiment, self.config)
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
-        self.circumstances = {"conditions": conditions, "code": exactness.code(self.config), "total": self.clock.total}
+        self.circumstances: dict[str, Any] = {"conditions": conditions, "code": exactness.code(self.config)}
+        self.circumstances["total"] = self.clock.total
 
     def _title(self) -> str:
         config, device = self.config, self.experiment.agent.context.device

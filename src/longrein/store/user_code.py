@@ -64,7 +64,7 @@ def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
             now = secrets.fingerprint(name[1:]) if name[1:] in os.environ else None
         else:
             path = next(filter(Path.is_file, (Path(folder, name) for folder in folders)), None)
-            now = path and _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size)
+            now = _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size) if path else None
         if now and now != history.rpartition("+")[2]:
             changed.append(name)
     return changed

@@ -102,7 +102,9 @@ def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> bool:
     """Fit the last layers to the old outputs on three quarters of the probes, and judge them on the others."""
     weights = list({id(each): each for call in last for each in call.tensors if each.requires_grad}.values())
     is_held_out = torch.arange(len(target), device=target.device) % 4 == 0
-    optimizer = torch.optim.LBFGS(weights, max_iter=200, tolerance_change=1e-12, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(
+        weights, max_iter=100, history_size=20, tolerance_change=1e-10, line_search_fn="strong_wolfe"
+    )
 
     def closure() -> Tensor:
         loss = (new.meaning(network) - target)[~is_held_out].square().mean() / target.square().mean().clamp_min(1e-12)
