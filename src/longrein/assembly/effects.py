@@ -35,7 +35,7 @@ class _Scale(NamedTuple):
 
 # Nearly every setting shows its effect in the first. The second gives a rare one, such as a tie-break, its chance.
 _QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0), _Scale(144, 32, 0.1, 1)
-_OTHER_VALUES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3)
+_EXTREMES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3, "none", "flat")
 _verdicts: dict[str, bool] = {}  # The runs of a sweep mostly ask the same.
 
 
@@ -66,11 +66,11 @@ def _is_a_changed_scalar(value: Any, default: Any) -> bool:
 
 
 def _other_values(value: Any, option: schema.Option) -> list[Any]:
-    """The default, and extremes: a limit or an interval shows its effect only once it is reached."""
-    numbers = [] if isinstance(value, bool) else [each for each in _OTHER_VALUES if schema.is_valid(option, each)]
-    is_whole = not schema.is_valid(option, 0.5) and not schema.is_valid(option, 1e-6)
-    others = [option.default, *(each for each in numbers if not is_whole or abs(each) <= 2)]
-    return [each for each in others if each != value]
+    """The default, and extremes. A limit shows its effect only once it is reached, and `auto` may choose this value."""
+    others = [option.default, *(each for each in _EXTREMES if schema.is_valid(option, each))]
+    if not schema.is_valid(option, 0.5):  # A large count would only take long.
+        others = [each for each in others if each is option.default or each != 1e3]
+    return [not value] if isinstance(value, bool) else [each for each in others if each != value]
 
 
 def _has_effect(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces) -> bool:

@@ -30,6 +30,9 @@ class EnvPool(GymEnv):
             env = envpool.make_gymnasium(self.id, num_envs=count, seed=seed, **{"num_threads": 1} | limit | self.kwargs)
         return self._wrapped(env, self.wrappers)
 
+    def batched_time_limit(self) -> int | None:
+        return self.max_episode_steps
+
     def maker(self) -> Any:
         return None
 

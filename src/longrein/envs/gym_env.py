@@ -82,7 +82,7 @@ class GymEnv:
         finding.hush(str(spec.entry_point))
         if str(spec.vector_entry_point).startswith("ale_py"):  # It takes no limit in steps, so its rows are cut here.
             arguments, wrappers = atari.batched_arguments(arguments, wrappers)
-        elif limit := self.max_episode_steps or (spec.vector_entry_point and spec.max_episode_steps):
+        elif limit := self.batched_time_limit():
             arguments = {"max_episode_steps": limit} | arguments
         entry: Any = spec.vector_entry_point or spec.entry_point
         factory = entry if callable(entry) else load_env_creator(entry)
@@ -90,6 +90,12 @@ class GymEnv:
         if not any(each.name == "num_envs" or each.kind is each.VAR_KEYWORD for each in parameters):
             raise ConfigError(f"env.id={self.id} has no batched form that takes num_envs. Set env.batched=false.")
         return self._wrapped(factory(num_envs=count, **copy.deepcopy(spec.kwargs) | arguments), wrappers)
+
+    def batched_time_limit(self) -> int | None:
+        """The one that a batched env is given: the config's, or else that of the id's registration."""
+        if "max_episode_steps" in self.kwargs:
+            return self.kwargs["max_episode_steps"]
+        return self.max_episode_steps or (self.spec().max_episode_steps if self.spec().vector_entry_point else None)
 
     def vector(self, seeds: Sequence[int], workers: int | None = None) -> VectorEnv:
         """An env for each seed."""
@@ -158,7 +164,7 @@ class GymEnv:
         if not self.batched:
             return LocalEnvs(self.make, seeds, self.reseed_every, first)
         most_replayed = self.reseed_every * _REPLAYED_PER_RESEEDING
-        return BatchedEnvs(self.make_batched, seeds, most_replayed, self.action_mask, self.max_episode_steps)
+        return BatchedEnvs(self.make_batched, seeds, most_replayed, self.action_mask, self.batched_time_limit())
 
     def _wrapped(self, env: Any, wrappers: Sequence[str | dict[str, Any]]) -> Any:
         for wrapper in map(from_recipe, wrappers):

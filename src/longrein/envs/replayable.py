@@ -95,7 +95,7 @@ class ReplayableEnv:
         They may hold state that has not shown in observations or rewards yet, as a curriculum's does.
         """
         now = self.layers.checksums()
-        saved = state["own"]["counters"] if state["own"] else {}
+        saved = state["own"]["counters"] if state["own"] and not self.layers.complete else {}
         return [name for name, value in saved.items() if now.get(name) != value]
 
     def _stretch(self) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from longrein.assembly import env_check, schema, settings
 from longrein.assembly.configs import resolve
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer, plain
+from longrein.config.interpolations import withheld
 from longrein.config.overrides import count, key_of, require_few, tidy, written
 from longrein.config.variants import Variants, parsing_once
 from longrein.errors import ConfigError
@@ -73,7 +74,7 @@ class Planner:
             raise ConfigError("This sweep has no runs: one of its ranges is empty.")
         jobs, refusals = [], dict[str, list[str]]()
         named = list(zip(itertools.count(first), runs, survey.varying(runs), strict=False))
-        tidied = {item: tidy([item]) for item in {item for run in runs for item in run}}
+        tidied = {item: tidy([withheld(item)]) for item in {item for run in runs for item in run}}
         with env_check.remembering_spaces(), parsing_once():
             for number, overrides, name in tqdm(named, "Checking", unit="run", leave=False, disable=None, delay=1):
                 try:

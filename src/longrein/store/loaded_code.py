@@ -1,11 +1,13 @@
 """The code that this process really runs, which an edit of its file does not change."""
 
 import ast
+import dis
 import hashlib
 import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,9 +34,12 @@ def digest_of_module(module: ModuleType) -> str:
 
 
 def digest_of_objects(module: ModuleType, roots: Iterable[Any]) -> str:
-    """Of these classes and functions, and of what they use from their module, such as a notebook or a script."""
+    """Of these classes and functions, and of what they use from their module, such as a notebook or a script.
+
+    What this code itself assigns to is a variable, and its value is left out.
+    """
     found: dict[str, Any] = {}
-    waiting = [(each.__qualname__, each) for each in roots]
+    waiting, variables = [(each.__qualname__, each) for each in roots], set[str]()
     for name, value in waiting:  # which grows
         if name in found:
             continue
@@ -43,9 +48,12 @@ def digest_of_objects(module: ModuleType, roots: Iterable[Any]) -> str:
             waiting += _members(value, module.__name__, f"{name}.")
             waiting += [(base.__qualname__, base) for base in value.__bases__]
         elif isinstance(value, FunctionType) and value.__module__ == module.__name__:
-            used = {each for code in _nested(value.__code__) for each in code.co_names}
+            steps = [each for code in _nested(value.__code__) for each in dis.get_instructions(code)]
+            used = {each.argval for each in steps if each.opname == "LOAD_GLOBAL"}
+            variables |= {each.argval for each in steps if each.opname in ("STORE_GLOBAL", "STORE_ATTR")}
+            variables |= {first.argval for first, second in pairwise(steps) if second.argval in ("append", "extend")}
             waiting += [(each, vars(module)[each]) for each in sorted(used & vars(module).keys())]
-    return _digest(found.items())
+    return _digest((name, value) for name, value in found.items() if name.rpartition(".")[2] not in variables)
 
 
 def _digest(members: Iterable[tuple[str, Any]]) -> str:
@@ -54,7 +62,7 @@ def _digest(members: Iterable[tuple[str, Any]]) -> str:
         if isinstance(value, FunctionType):
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             described.append((name, repr([_signature(value.__code__), *filter(_is_constant, defaults)])))
-        elif _is_constant(value):
+        elif _is_data(value) and not name.endswith("__firstlineno__"):
             described.append((name, repr(value)))
     return hashlib.sha256(repr(sorted(described)).encode()).hexdigest()[:16]
 
@@ -88,6 +96,13 @@ def _signature(code: Any) -> Any:
 
 def _is_constant(value: Any) -> bool:
     return type(value) in _SCALARS or (type(value) is tuple and all(map(_is_constant, value)))
+
+
+def _is_data(value: Any) -> bool:
+    """Constants, and the lists and dicts of them in which a notebook keeps its settings."""
+    if type(value) in (list, dict):
+        return all(map(_is_constant, value.items() if isinstance(value, dict) else value))
+    return _is_constant(value)
 
 
 def _stored_name(node: ast.AST) -> str | None:
