@@ -1,11 +1,11 @@
 """What the user says of the groups: their names and order, the baseline, and each env's reference scores."""
 
-import csv
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from longrein.errors import ConfigError
+from longrein.report import reference_file
 from longrein.report.grouping import Group, split
 
 
@@ -50,22 +50,7 @@ def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[G
 
 def references(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, float]]:
     """The returns that score 0 and 1 on each env, from a CSV file. An env's id stands for all its variants."""
-    try:
-        lines = csv.reader(path.expanduser().read_text(encoding="utf-8-sig").splitlines(), skipinitialspace=True)
-        rows = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise ConfigError(f"{path} should be a CSV file in UTF-8: {error}") from error
-    if not rows or [name.lower() for name in rows[0]] != ["env", "low", "high"]:
-        raise ConfigError(f"{path} should begin with the line env,low,high")
-    given = {}
-    for env, *ends in rows[1:]:
-        try:
-            low, high = map(float, ends)
-        except ValueError:
-            low = high = math.nan
-        if env in given or not -math.inf < low < high < math.inf:
-            raise ConfigError(f"{path} should have {env} once, with two plain numbers, the lower first: {ends}.")
-        given[env] = low, high
+    given = reference_file.read(path)
     names = {
         group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted
     }
