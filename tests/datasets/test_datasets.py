@@ -10,6 +10,7 @@ import pytest
 from helpers import cli, probe, small, train
 from minari.data_collector import EpisodeBuffer
 from probes import Noise
+from worlds import Controls
 
 from longrein import datasets
 from longrein.core import tree
@@ -163,3 +164,20 @@ def test_pooled_datasets_are_learned_without_stepping_an_env(experience):
     faulty = ["env.kwargs.fault=raise", "env.kwargs.at=4"]  # An evaluation episode takes three steps.
     run = train("run", *small("dqn", offline=True), *env, *faulty, f"dataset=[{experience(*env)},out]")
     assert (run.rows()[-1]["buffer/size"], run.summary()["steps"], run.summary()["updates"]) == (240, 30, 30)
+
+
+@pytest.mark.parametrize("kind", ["one", "discrete", "continuous", "mixed"])
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
+def test_dict_and_tuple_actions_load_from_each_format(data_format, kind, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("store").resolve()))
+    spaces = Spaces.of(Controls(kind))
+    spaces.own_action.seed(0)
+    actions = tree.apply(lambda *rows: np.stack(rows), *(spaces.own_action.sample() for _ in range(4)))
+    ends = np.arange(4) == 3
+    steps = {"actions": actions, "rewards": np.ones(4), "terminations": ends, "truncations": np.zeros(4, bool)}
+    episode = EpisodeBuffer(observations=np.zeros((5, 1), np.float32), infos={}, **steps)
+    described = {"observation_space": spaces.observation, "action_space": spaces.own_action}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        minari.create_dataset_from_buffers("controls-v0", [episode], data_format=data_format, **described)
+    np.testing.assert_equal(spaces.nested.nest(datasets.load(["controls-v0"], spaces).flat.actions), actions)

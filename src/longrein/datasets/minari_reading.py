@@ -134,4 +134,4 @@ def _arrow(data: Path, layout: Tree, count: int, kind: str) -> Iterator[Tree]:
                 table = pyarrow.ipc.open_file(file).read_all()
         columns = (table[name].combine_chunks() for name in _FIELDS)
         observations, *padded = map(decode, columns, layout)
-        yield observations, *(array[:-1] for array in padded)
+        yield observations, *tree.take(tuple(padded), slice(-1))  # The last row only holds the last observation.
