@@ -8,8 +8,13 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class ConflictError(Exception):
+    pass
+
+
 class Server(ThreadingHTTPServer):
-    """`state` is `up`, `silent` or `failing`. `runs` holds labels, history and summary by project and id."""
+    """`state` is `up`, `silent` or `failing`. `runs` holds labels, history and summary by project and id. A scan of
+    the history misses the last `lag` entries."""
 
     daemon_threads = True
 
@@ -17,6 +22,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.state, self.closed = f"http://127.0.0.1:{self.server_port}", "up", threading.Event()
         self.runs, self.commands = defaultdict(lambda: {"history": {}, "summary": {}}), []
+        self.deleted, self.lag = set(), 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):
@@ -26,6 +32,11 @@ class Server(ThreadingHTTPServer):
 
     def handle_error(self, request, address):
         """Clients are killed in mid-request."""
+
+    def delete(self, key):
+        """As the service does, it refuses the id from now on."""
+        del self.runs[key]
+        self.deleted.add(key)
 
     def history(self, key):
         return [row for _, row in sorted(self.runs[key]["history"].items())]
@@ -52,6 +63,8 @@ class Server(ThreadingHTTPServer):
         )
         if operation == "UpsertBucket":
             key = next((known for known in self.runs if "/".join(known) == given.get("id")), key)
+            if key in self.deleted:
+                raise ConflictError(f"run {key[1]} was previously created and deleted; try a new run id")
             self.runs[key] |= {name: value for name, value in given.items() if value is not None}
             return {"upsertBucket": {"bucket": self.described(key), "inserted": True}}
         if operation == "CreateRunFiles":
@@ -67,7 +80,8 @@ class Server(ThreadingHTTPServer):
             run["parquetHistory"] = {"parquetUrls": [], "liveData": self.history(key)[:1]}
         if run and "sampledHistory" in query:
             spec = json.loads(given.get("spec") or given["specs"][0])
-            rows = [row for row in self.history(key) if spec["minStep"] <= row["_step"] <= spec["maxStep"]]
+            scanned = self.history(key)[: -self.lag or None]
+            rows = [row for row in scanned if spec["minStep"] <= row["_step"] <= spec["maxStep"]]
             run["sampledHistory"] = [[row for row in rows if set(spec["keys"]) <= set(row)]]
         sweep = {"id": "sweep", "name": "sweep", "state": "RUNNING", "config": "{}", "runs": {"edges": []}}
         project = {"id": "project", "name": key[0], "entity": {"name": "lab"}, "internalId": "project"}
@@ -106,14 +120,17 @@ class Handler(BaseHTTPRequestHandler):
         if server.state == "failing":
             self.send_error(503)
             return
-        answer = {}
+        answer, status = {}, 200
         if self.path.endswith(("/graphql", "/file_stream")):
             body = json.loads(gzip.decompress(content) if self.headers.get("Content-Encoding") == "gzip" else content)
             if "query" in body:
-                answer = {"data": server.answer(body["query"], body.get("variables") or {})}
+                try:
+                    answer = {"data": server.answer(body["query"], body.get("variables") or {})}
+                except ConflictError as error:
+                    answer, status = {"errors": [{"message": str(error)}]}, 409
             else:
                 answer = server.stream(tuple(self.path.split("/")[-3:-1]), body)
-        self.send_response(200)
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply := json.dumps(answer).encode())))
         self.end_headers()

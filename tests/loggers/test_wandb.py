@@ -18,6 +18,8 @@ PLAIN = [*small("dqn"), *probe("Noise")]
 RUN = ["train", *PLAIN, "logger=wandb", "hydra.run.dir=run"]
 KEY = "k" * 40
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
@@ -173,3 +175,78 @@ def test_a_sweep_agent_drives_run_py(server, monkeypatch):
     assert server.runs["search", "given"]["sweep"] == "sweep"
     longrein("resume", "run", "steps=150")
     assert server.rows(("search", "given")) == run.rows() and len(server.runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "keys", "named"),
+    [
+        ({"PROJECT": "team/proj"}, [], "the variable WANDB_PROJECT"),
+        ({"MODE": "ofline"}, [], "the variable WANDB_MODE"),
+        ({"API_KEY": f"{KEY} "}, [], "the variable WANDB_API_KEY"),
+        ({}, ["logger.project=team/proj"], "the project 'team/proj'"),
+    ],
+)
+def test_an_invalid_setting_is_named_once_and_training_goes_on(variables, keys, named, server, monkeypatch):
+    with monkeypatch.context() as faulty:
+        for name, value in variables.items():
+            faulty.setenv(f"WANDB_{name}", value)
+        said = longrein(*RUN, *keys, *hook("Chatty"))
+        assert said.count("logger=wandb failed") == 1 and named in said and KEY not in said
+        assert RunDirectory("run").is_finished() and not server.runs
+        refusal = longrein("upload", "run", code=2)
+        assert named in refusal and "Traceback" not in said + refusal
+    longrein("upload", "run", "logger.project=paper")
+    page(server, project="paper")
+
+
+def test_a_run_that_was_deleted_on_wandb_gets_a_new_id_and_keeps_it(server, monkeypatch):
+    longrein(*RUN)
+    ids = {key[1] for key in server.runs}
+    for has_receipts in (True, False):
+        server.delete(*server.runs)
+        if not has_receipts:  # Only the server's refusal tells then, at the time-out.
+            Path("run/wandb/receipts.jsonl").unlink()
+            monkeypatch.setenv("WANDB_INIT_TIMEOUT", "4")
+        assert "was deleted" in longrein("upload", "run")
+        (key,) = server.runs
+        assert key[1] not in ids and server.rows(key) == RunDirectory("run").rows()
+        ids.add(key[1])
+    longrein("resume", "run", "steps=150")
+    assert list(server.runs) == [key] and server.rows(key) == RunDirectory("run").rows()
+
+
+def test_a_history_scan_that_lags_gives_no_entry_twice(server, monkeypatch):
+    server.lag = 9
+    longrein(*RUN, *hook("Chatty"))
+    longrein("resume", "run", "steps=150")
+    history = page(server)["history"]
+    pictures = [entry["step"] for entry in history.values() if "hook/chatty/spread" in entry]
+
+    last_picture = max(number for number, entry in history.items() if "hook/chatty/spread" in entry)
+    for number in range(last_picture + 1, len(history)):  # The last row never arrived, although the summary did.
+        del history[number]
+    longrein("upload", "run")
+    assert [entry["step"] for entry in page(server)["history"].values() if "hook/chatty/spread" in entry] == pictures
+
+    Path("run/wandb/receipts.jsonl").unlink()  # Now only a scan can tell what the page has.
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "3")
+    assert "latest entries" in longrein("upload", "run", code=1)
+    server.lag = 0
+    longrein("upload", "run")
+    page(server)
+
+
+def test_only_our_own_offline_folders_are_set_aside_and_only_our_own_videos_deleted(server, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "mine")
+    monkeypatch.setenv("WANDB_DIR", str(Path("shared").resolve()))
+    theirs = [Path(f"shared/wandb/offline-run-20240101_120000-{id}") for id in ("mine", "mine2")]
+    for folder in theirs:
+        folder.mkdir(parents=True)
+    longrein(*RUN, "logger.mode=offline")
+    (first,) = set(Path("shared/wandb").glob("offline-run-*")) - set(theirs)
+    longrein("resume", "run", "steps=150")
+    assert [folder.name for folder in Path("shared/wandb/replaced").iterdir()] == [f"0-{first.name}"]
+    Path("run/wandb/videos").mkdir()
+    Path("run/wandb/videos/1st.mp4").write_text("the user's")
+    longrein("upload", "run")
+    assert all(path.exists() for path in [*theirs, Path("run/wandb/videos/1st.mp4")])

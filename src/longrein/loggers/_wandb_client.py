@@ -1,24 +1,71 @@
 """Starting runs with wandb's client, whose service is a process that may die, and whose server may not answer."""
 
+import json
 import os
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
+from longrein.errors import ConfigError
+
 # Each gives way to its variable.
 _SETTINGS = {"silent": True, "console": "off", "init_timeout": 30, "finish_timeout": 240}
+SETTING_OF_LABEL = {"id": "run_id", "project": "project", "entity": "entity"}
+SETTING_OF_LABEL |= {label: f"run_{label}" for label in ("group", "name", "tags", "notes", "job_type")}
+_LAST_ENTRY = """query LastEntry($project: String!, $entity: String!, $name: String!) {
+    project(name: $project, entityName: $entity) { run(name: $name) { historyTail } }
+}"""
 
 
 class UnavailableError(Exception):
     """The run cannot be online. The message says why."""
 
 
+class DeletedError(UnavailableError):
+    """The run was deleted on wandb, which never takes its id again."""
+
+
 def settings() -> Any:
     """From wandb's variables and settings files."""
     import wandb
 
+    _require_valid_variables()
     return wandb.setup().settings
+
+
+def require_valid_labels(labels: dict[str, Any]) -> None:
+    import wandb
+
+    for label, value in labels.items():
+        with _naming(f"the {label} {value!r}", f"Choose another with logger.{label}."):
+            wandb.Settings(**{SETTING_OF_LABEL[label]: value})
+
+
+def _require_valid_variables() -> None:
+    """wandb stops reading its variables at an invalid one, and may then go on without the rest, such as its mode."""
+    import wandb
+
+    scratch = wandb.Settings()
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        advice = "Change it or unset it." + (" A team goes in WANDB_ENTITY." if name == "WANDB_PROJECT" else "")
+        with _naming(f"the variable {name}", advice):
+            scratch.update_from_env_vars({name: os.environ[name]})
+
+
+@contextmanager
+def _naming(setting: str, advice: str) -> Iterator[None]:
+    import wandb
+
+    try:
+        yield
+    except (wandb.Error, ValueError, TypeError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else str(error)
+        raise ConfigError(f"wandb rejects {setting}: {cause.rstrip('.')}. {advice}") from None
 
 
 def start(labels: dict[str, Any], root: Path, config: dict[str, Any], **how: Any) -> Any:
@@ -39,21 +86,70 @@ def start(labels: dict[str, Any], root: Path, config: dict[str, Any], **how: Any
     )
 
 
-def start_online(labels: dict[str, Any], root: Path, config: dict[str, Any]) -> tuple[Any, int]:
-    """The run, and the step of the last row that the server has of it."""
+def start_online(labels: dict[str, Any], root: Path, config: dict[str, Any]) -> Any:
+    with _asking_the_server():
+        run = start(labels, root, config, mode="online", resume="allow")
+    run.log({}, commit=False)  # It sends nothing. Before a first call, `run.step` is 0 even for a resumed run.
+    return run
+
+
+def is_gone(page: str) -> bool:
+    """Whether the server lacks a page that it once had. Starting its run would show that only after a time-out."""
+    import wandb
+    from wandb.apis.public.runs import RunNotFoundError
+
+    with _asking_the_server():
+        try:
+            wandb.Api(timeout=_patience()).run(page)
+        except (wandb.errors.CommError, RunNotFoundError) as error:
+            if not isinstance(getattr(error, "exc", error), RunNotFoundError):
+                raise
+            return True
+    return False
+
+
+def entries_on(page: str) -> int:
+    """The number after that of the page's last entry. A resumed run's own step is no guide, since it also follows the
+    summary, which may have arrived before the entries that it sums up."""
+    import wandb
+
+    with _asking_the_server():
+        answer = wandb.Api(timeout=_patience()).run(page)._exec(_LAST_ENTRY)
+    tail = json.loads(answer["project"]["run"]["historyTail"] or "[]")
+    return json.loads(tail[-1]).get("_step", -1) + 1 if tail else 0
+
+
+def last_step_on(page: str, entries: int) -> int:
+    """The step of the last row on a page. The history is scanned once the scan reaches the page's last entry."""
+    import wandb
+
+    deadline = time.monotonic() + _patience()
+    with _asking_the_server():
+        run = wandb.Api(timeout=_patience()).run(page)
+        while not list(run.scan_history(keys=["_step"], min_step=entries - 1, use_cache=False)):
+            if time.monotonic() > deadline:
+                raise TimeoutError("its history does not show this run's latest entries yet")
+            time.sleep(1)
+        rows = run.scan_history(keys=["step", "updates"], use_cache=False)
+        return max((int(row["step"]) for row in rows if row.get("updates") is not None), default=-1)
+
+
+def _patience() -> int:
+    """The seconds to wait for the server."""
+    return int(float(os.environ.get("WANDB_INIT_TIMEOUT", _SETTINGS["init_timeout"])))  # type: ignore[arg-type]
+
+
+@contextmanager
+def _asking_the_server() -> Iterator[None]:
     import wandb
 
     require_login()
     try:
-        seconds = int(float(os.environ.get("WANDB_INIT_TIMEOUT", _SETTINGS["init_timeout"])))  # type: ignore[arg-type]
-        run = start(labels, root, config, mode="online", resume="allow")
-        if not run.resumed:
-            return run, -1
-        rows = wandb.Api(timeout=seconds).run(run.path).scan_history(keys=["step", "updates"], use_cache=False)
-        return run, max((int(row["step"]) for row in rows if row.get("updates") is not None), default=-1)
+        yield
     except (wandb.Error, OSError) as error:
         abandon()  # The service would go on waiting, and keep the run's id in use.
-        raise UnavailableError(str(error).splitlines()[0].rstrip(".")) from error
+        kind = DeletedError if "created and deleted" in str(error) else UnavailableError
+        raise kind(str(error).partition("\n")[0].rstrip(".")) from error
 
 
 def require_login() -> None:
@@ -77,5 +173,9 @@ def abandon() -> None:
                 child.kill()
     with suppress(Exception, SystemExit):
         wandb.teardown()
+    # A `wandb.log` of the user's must not end the run, even if the settings do not allow a disabled run.
     wandb.sdk.lib.module.unset_globals()
-    wandb.init(mode="disabled")  # A `wandb.log` of the user's must not end the run.
+    wandb.sdk.lib.module.set_global(log=lambda *entry, **options: None)
+    with suppress(Exception):
+        _require_valid_variables()
+        wandb.init(mode="disabled")

@@ -5,12 +5,13 @@ import json
 import logging
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from longrein.core.outbox import Histogram, Image
 from longrein.loggers import _wandb_client as client
+from longrein.loggers._wandb_receipts import Receipt, Receipts
 from longrein.loggers.base import Logger, RunInfo
 from longrein.store import files
 
@@ -44,48 +45,56 @@ class Wandb(Logger):
         super().__init__(run)
         self._folder, own = run.directory / "wandb", client.settings()
         keys = {"project": project, "entity": entity, "group": group, "name": name, "tags": tags}
-        labels = self._labels(own, keys | {"notes": notes, "job_type": job_type})
-        root = Path(os.environ.get("WANDB_DIR") or run.directory)
+        self._labels = self._chosen_labels(own, keys | {"notes": notes, "job_type": job_type})
+        client.require_valid_labels(_shortened(self._labels))
+        self._keep_labels()
+        self._root = Path(os.environ.get("WANDB_DIR") or run.directory)
+        self._receipts = Receipts(self._folder / "receipts.jsonl")
+        self._sent, self._sent_media, self.offline_because = -1, set[tuple[int, str]](), ""
         how = own.mode if mode == "auto" else mode
-        self._sent, self.offline_because = -1, ""
-        if how not in ("offline", "dryrun", "disabled"):
+        self._is_online = how not in ("offline", "dryrun", "disabled")
+        if self._is_online:
             try:
-                self._run, self._sent = client.start_online(labels, root, run.config)
+                self._start_online()
                 log.info(f"wandb: {self._run.url}")
             except client.UnavailableError as error:
-                how, self.offline_because = "offline", f" ({error})"
-        self._is_online = how not in ("offline", "dryrun", "disabled")
-        if not self._is_online:
-            _set_aside(root / "wandb", labels["id"])
-            self._run = client.start(labels, root, run.config, mode=how)
-            if how != "disabled":
-                log.info(f"wandb is offline{self.offline_because}. To upload later: {self._upload}")
+                how, self._is_online, self.offline_because = "offline", False, f" ({error})"
+        if how == "disabled":
+            self._run = client.start(_shortened(self._labels), self._root, run.config, mode=how)
+        elif not self._is_online:
+            self._start_offline()
+            log.info(f"wandb is offline{self.offline_because}. To upload later: {self._upload}")
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
 
     def log(self, row: dict[str, Any]) -> None:
         if row["step"] > self._sent:
-            self._run.log(row)
+            self._sent = row["step"]
+            self._send(row)
 
     def log_media(self, item: Histogram | Image, step: int) -> None:
         import wandb
 
-        if step > self._sent:
+        if step > self._sent and (step, item.name) not in self._sent_media:
             shown = wandb.Image(item.pixels) if isinstance(item, Image) else wandb.Histogram(np_histogram=item[1:])
-            self._run.log({"step": step, item.name: shown})
+            self._send({"step": step, item.name: shown}, item.name)
 
     def log_video(self, path: Path, step: int) -> None:
         """It waits in the run's directory until it has reached the server."""
-        files.make_folder(self._folder / "videos")
-        with files.atomic(self._folder / "videos" / f"{step}{path.suffix.lower()}") as file:
+        video = self._folder / "videos" / f"{step}{path.suffix.lower()}"
+        files.make_folder(video.parent)
+        self._note_written("videos", {*self._written("videos"), video})
+        with files.atomic(video) as file:
             file.write(path.read_bytes())
 
     def close(self, summary: dict[str, Any]) -> None:
         import wandb
 
-        videos: list[Any] = sorted(self._folder.glob("videos/[0-9]*"))
+        videos: list[Any] = self._written("videos")
         for video in videos:
-            self._run.log({"step": int(video.stem), "eval/video": wandb.Video(str(video), format=video.suffix[1:])})
+            self._send({"step": int(video.stem), "eval/video": wandb.Video(str(video), format=video.suffix[1:])})
+        if self._is_online:  # This accounts for the entries that the user's own code has logged since our last.
+            self._receipts.add(Receipt(self._run.step - 1, self._sent))
         self._run.summary.update(summary)
         if summary["status"] == "interrupted":
             self._run.mark_preempting()
@@ -93,8 +102,10 @@ class Wandb(Logger):
             self._run.finish(exit_code=int(summary["status"] != "finished"))
         except TimeoutError as error:
             raise TimeoutError(f"the server has not taken every row; to send the rest: {self._upload}") from error
-        for video in videos if self._is_online else ():
-            video.unlink()
+        if self._is_online and videos:
+            for video in videos:
+                video.unlink()
+            self._note_written("videos", [])
 
     @classmethod
     def abandon(cls) -> None:
@@ -104,25 +115,74 @@ class Wandb(Logger):
     def _upload(self) -> str:
         return shlex.join(["longrein", "upload", str(self.run.directory)])
 
-    def _labels(self, own: Any, keys: dict[str, Any]) -> dict[str, Any]:
-        """They are kept, since a requeued job or an upload may lack the variables that gave them."""
+    def _send(self, entry: dict[str, Any], media: str | None = None) -> None:
+        if self._is_online:
+            self._receipts.add(Receipt(self._run.step, entry["step"] if media else self._sent, media))
+        self._run.log(entry)
+
+    def _start_online(self) -> None:
+        """Continue the run's page, or begin a new one if that was deleted, and find out what the page has."""
+        labels, known = _shortened(self._labels), self._receipts.page
+        if known and known.endswith(f"/{labels['project']}/{labels['id']}") and client.is_gone(known):
+            labels["id"] = _next_id(labels["id"])
+        try:
+            self._run = client.start_online(labels, self._root, self.run.config)
+        except client.DeletedError:
+            labels["id"] = _next_id(labels["id"])
+            self._run = client.start_online(labels, self._root, self.run.config)
+        if labels["id"] != self._labels["id"]:
+            log.info(f"wandb: the run {self._labels['id']} was deleted there, so it goes on as {labels['id']}.")
+            self._labels["id"] = labels["id"]
+            self._keep_labels()
+        page = self._run.path
+        entries = client.entries_on(page) if self._run.resumed else 0
+        arrived = self._receipts.arrived(page, entries) or [Receipt(entries - 1, client.last_step_on(page, entries))]
+        self._receipts.begin(page, arrived)
+        self._sent = max(receipt.step for receipt in arrived if receipt.media is None)
+        self._sent_media = {(receipt.step, receipt.media) for receipt in arrived if receipt.media}
+
+    def _start_offline(self) -> None:
+        """The new offline folder gets every row. Our earlier one is set aside, or `wandb sync` would mix the two."""
+        for old in self._written("offline"):
+            files.make_folder(aside := old.parent / "replaced")
+            with files.writing(aside):
+                old.rename(aside / f"{len(list(aside.iterdir()))}-{old.name}")
+        self._run = client.start(_shortened(self._labels), self._root, self.run.config, mode="offline")
+        self._note_written("offline", [Path(self._run.settings.sync_dir)])
+
+    def _written(self, kind: str) -> list[Path]:
+        """The videos or the offline folders that this logger wrote. It moves and deletes no others."""
+        file = self._folder / f"written_{kind}.json"
+        paths = [self._folder / name for name in json.loads(file.read_bytes())] if file.exists() else []
+        return [path for path in paths if path.exists()]
+
+    def _note_written(self, kind: str, paths: Iterable[Path]) -> None:
+        """Paths inside the run's directory are relative, since it may be moved."""
+        folder = self._folder.resolve()
+        names = [path.relative_to(folder) if path.is_relative_to(folder) else path for path in map(Path.resolve, paths)]
+        files.write_text(folder / f"written_{kind}.json", json.dumps(sorted(map(str, names))))
+
+    def _chosen_labels(self, own: Any, keys: dict[str, Any]) -> dict[str, Any]:
         file = self._folder / "labels.json"
         ours = {"id": self.run.id, "project": "longrein", "group": self.run.group, "name": self.run.name}
-        theirs = {"id": own.run_id, "project": own.project, "entity": own.entity}
-        theirs |= {name: getattr(own, f"run_{name}") for name in ("group", "name", "tags", "notes", "job_type")}
+        theirs = {label: getattr(own, setting) for label, setting in client.SETTING_OF_LABEL.items()}
         kept = json.loads(file.read_bytes()) if file.exists() else {}
-        labels = {name: value for source in (ours, theirs, kept, keys) for name, value in source.items() if value}
+        return {name: value for source in (ours, theirs, kept, keys) for name, value in source.items() if value}
+
+    def _keep_labels(self) -> None:
+        """A requeued job or an upload may lack the variables that gave them."""
         files.make_folder(self._folder)
-        files.write_text(file, files.to_json(labels, indent=2))
-        tags = [tag[:64] for tag in labels.get("tags", ())]
-        return labels | {"group": _short(labels["group"]), "name": _short(labels["name"]), "tags": tags}
+        files.write_text(self._folder / "labels.json", files.to_json(self._labels, indent=2))
 
 
-def _set_aside(folder: Path, id: str) -> None:
-    """On `wandb sync`, offline folders of one run would overwrite each other. The new one gets every row."""
-    for old in folder.glob(f"offline-run-*-{id}*"):
-        files.make_folder(aside := folder / "replaced")
-        old.rename(aside / f"{len(list(aside.iterdir()))}-{old.name}")
+def _next_id(deleted: str) -> str:
+    """The id that takes the place of a deleted one. It is always the same, so a killed process leaves no stray page."""
+    return hashlib.sha256(deleted.encode()).hexdigest()[:12]
+
+
+def _shortened(labels: dict[str, Any]) -> dict[str, Any]:
+    tags = [tag[:64] for tag in labels.get("tags", ()) if tag]
+    return labels | {"group": _short(labels["group"]), "name": _short(labels["name"]), "tags": tags}
 
 
 def _short(label: str) -> str:

@@ -5,6 +5,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from longrein.assembly import schema
 from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
 from longrein.core.outbox import Histogram, Image
+from longrein.errors import LongreinError
 from longrein.loggers.base import Logger, RunInfo
 from longrein.runs import keepsakes
 from longrein.store import migrations
@@ -32,6 +34,7 @@ class GuardedLogger:
         self._class: type[Logger] = schema.locate(section["_target_"])
         self._logger: Logger | None = None
         self._fed = self._saved = run.step
+        self._reported: set[str] = set()
         self._attempt(self._open)
 
     @classmethod
@@ -58,7 +61,7 @@ class GuardedLogger:
         closing.start()
         closing.join(_HURRIED_SECONDS if summary["status"] == "interrupted" else _CLOSING_SECONDS)
         if closing.is_alive():
-            self._class.abandon()
+            self._abandon()
 
     def _close(self, summary: dict[str, Any]) -> None:
         def close() -> None:
@@ -87,17 +90,24 @@ class GuardedLogger:
         assert self._logger is not None
         self._fed = feed(self._logger, self._directory, self._fed, None if finished else self._saved)
 
+    def _abandon(self) -> None:
+        with suppress(Exception):
+            self._class.abandon()
+
     def _attempt(self, action: Callable[[], None], quietly: bool = False) -> bool:
         try:
             action()
         except Exception as error:
             self._logger = None
-            self._class.abandon()
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            self._abandon()
+            cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
+            cause = cause.partition("\n")[0].rstrip(".")
             outcome = "failed" if self._class.append_only else "failed and is now off"
-            level = logging.DEBUG if quietly else logging.WARNING
+            level = logging.DEBUG if quietly or cause in self._reported else logging.WARNING
             log.log(level, f"logger={self._name} {outcome} ({cause}). metrics.jsonl has every row.")
             log.debug("The logger's traceback:", exc_info=None if quietly else error)
+            if not quietly:
+                self._reported.add(cause)
             return False
         return True
 

@@ -28,14 +28,20 @@ def upload(directory: RunDirectory, changes: dict[str, Any], video: tuple[Path, 
         if problems:
             raise Refusal(problems)
         saved = None if directory.is_finished() else tensor_files.load_policy(directory.policy_file)["step"]
-        logger = instantiate({"_target_": target, **options}, run_info(directory, config, summary["steps"]))
-        feed(logger, directory, -1, saved)
-        if video:
-            logger.log_video(*video)
         try:
+            logger = instantiate({"_target_": target, **options}, run_info(directory, config, summary["steps"]))
+            feed(logger, directory, -1, saved)
+            if video:
+                logger.log_video(*video)
             logger.close(summary | {"status": "interrupted"} if summary["status"] == "running" else summary)
-        except TimeoutError as error:
-            logger.abandon()
-            raise LongreinError(f"wandb: {error}") from error
+        except LongreinError:
+            Wandb.abandon()
+            raise
+        except Exception as error:
+            Wandb.abandon()
+            raise LongreinError(f"wandb failed on {directory.path} ({type(error).__name__}: {error}).") from error
         if logger.offline_because and changes.get("mode") == "online":
-            raise LongreinError(f"wandb cannot be reached{logger.offline_because}. Run `wandb login`, or try again.")
+            raise LongreinError(
+                f"wandb cannot be reached{logger.offline_because}. If it refused the run, check `wandb login`, "
+                "logger.entity and logger.project. Otherwise try again later."
+            )
