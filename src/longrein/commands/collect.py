@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import torch
@@ -17,25 +17,27 @@ from longrein.envs.checking import Inspector, require_finite
 from longrein.envs.vector import VectorEnv
 from longrein.errors import ConfigError
 from longrein.evaluation import random_action
+from longrein.export.interruptions import stoppable, until_stopped
 from longrein.runs.saved_policy import SavedPolicy
 
 
 def main(options: Namespace) -> None:
     torch.set_num_threads(1)
-    policy = SavedPolicy(options.run, options.best)
-    if options.noise and policy.spaces.actions.kind != "continuous":
-        raise ConfigError("--noise is for continuous actions. For this env, use --epsilon.")
-    recipe = make_env(policy.config)
-    recipe.spaces()  # explains an env that cannot be made
-    origin = (
-        f"{policy.config['groups']['agent']} at step {policy.step}, epsilon {options.epsilon}, noise {options.noise}"
-    )
-    spec = specs.recoverable(recipe)
-    with (
-        randomness.isolated(options.seed, "collect globals"),
-        closing(recipe.vector([options.seed], workers=0)) as envs,
-    ):
-        print(write(options.out, policy.spaces, spec, _play(policy, envs, options), origin, options.overwrite))
+    with stoppable() as stop, ExitStack() as resources:
+        with stop.at_once():
+            policy = SavedPolicy(options.run, options.best)
+            if options.noise and policy.spaces.actions.kind != "continuous":
+                raise ConfigError("--noise is for continuous actions. For this env, use --epsilon.")
+            recipe = make_env(policy.config)
+            recipe.spaces()  # explains an env that cannot be made
+            spec = specs.recoverable(recipe)
+            resources.enter_context(randomness.isolated(options.seed, "collect globals"))
+            envs = resources.enter_context(closing(recipe.vector([options.seed], workers=0)))
+        agent = policy.config["groups"]["agent"]
+        origin = f"{agent} at step {policy.step}, epsilon {options.epsilon}, noise {options.noise}"
+        episodes = until_stopped(_play(policy, envs, options), stop)
+        written = write(options.out, policy.spaces, spec, episodes, origin, options.overwrite)
+    print(written)
 
 
 def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[Episode]:

@@ -8,6 +8,7 @@ from longrein.datasets.run_buffer import RunBuffer
 from longrein.envs import specs
 from longrein.errors import ConfigError
 from longrein.export import onnx_export
+from longrein.export.interruptions import stoppable, until_stopped
 from longrein.runs.saved_policy import SavedPolicy
 from longrein.store import files
 from longrein.store.directory import RunDirectory
@@ -18,19 +19,27 @@ def main(options: Namespace) -> None:
         raise ConfigError("Give either --dataset DIR or --onnx FILE.")
     if options.onnx:
         path = files.vacant(options.onnx, options.overwrite)
-        print(onnx_export.export(SavedPolicy(options.run, options.best), path))
+        with stoppable() as stop, stop.at_once():
+            description = onnx_export.export(SavedPolicy(options.run, options.best), path)
+        print(description)
+    elif options.best:
+        raise ConfigError("--best chooses a policy, and --dataset writes the buffer. Use `longrein collect --best`.")
     else:
         _export_buffer(options)
 
 
 def _export_buffer(options: Namespace) -> None:
-    directory = RunDirectory.open(options.run)
-    config, buffer = directory.config(), RunBuffer(directory.path)
-    recipe = make_env(config)
-    try:
-        recipe.spaces()
-        spec = specs.recoverable(recipe)
-    except ConfigError:  # The data is still good where the env is not installed.
-        spec = None
-    origin = f"buffer of {config['groups']['agent']}"
-    print(write(options.dataset, buffer.spaces, spec, buffer.episodes(), origin, options.overwrite))
+    with stoppable() as stop:
+        with stop.at_once():
+            directory = RunDirectory.open(options.run)
+            config, buffer = directory.config(), RunBuffer(directory.path)
+            recipe = make_env(config)
+            try:
+                recipe.spaces()
+                spec = specs.recoverable(recipe)
+            except ConfigError:  # The data is still good where the env is not installed.
+                spec = None
+            episodes = until_stopped(buffer.episodes(), stop)
+        origin = f"buffer of {config['groups']['agent']}"
+        written = write(options.dataset, buffer.spaces, spec, episodes, origin, options.overwrite)
+    print(written)

@@ -34,7 +34,7 @@ class Heads:
 
     def per_action(self, values: Tensor) -> Tensor:
         """From `[B, actions * S]` to `[B, actions]`: each action's combined value."""
-        return values if self._plain else self.combine(values.view(len(values), -1, self.count))
+        return values if self._plain else self.combine(values.view(values.shape[0], -1, self.count))
 
     def at_action(self, values: Tensor, action: Tensor) -> Tensor:
         """From `[B, actions * S]` to `[B, S]`: every head's value of one action."""

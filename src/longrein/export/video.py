@@ -1,5 +1,6 @@
 """A video of a saved policy."""
 
+import io
 import os
 import sys
 import tempfile
@@ -10,11 +11,12 @@ import gymnasium
 
 from longrein.assembly.components import make_env
 from longrein.errors import ConfigError, LongreinError, missing_extra
+from longrein.export.interruptions import stoppable
 from longrein.runs.saved_policy import SavedPolicy
-from longrein.store import files
+from longrein.store import files, folders
 
 _MOST_GIF_FRAMES = 1000  # A GIF is held in memory until it is complete.
-_FFMPEG = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
+_FFMPEG: dict[str, Any] = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
 
 
 class _Filmed(gymnasium.Wrapper):
@@ -38,13 +40,21 @@ class _Filmed(gymnasium.Wrapper):
                 raise LongreinError(f"The env cannot be drawn ({type(error).__name__}: {error}). {advice}") from error
             if frame is None:
                 raise LongreinError("The env's render() returned no frame.")
-            self._writer.append_data(frame)
+            try:
+                self._writer.append_data(frame)
+            except OSError as error:
+                raise _encoder_failure() from error
             self.frames += 1
         return result
 
 
 def record(policy: SavedPolicy, path: Path) -> str:
     """Film the first evaluation episode, and describe the result."""
+    with stoppable() as stop, stop.at_once():
+        return _record(policy, path)
+
+
+def _record(policy: SavedPolicy, path: Path) -> str:
     is_gif = path.suffix.lower() == ".gif"
     if not is_gif and path.suffix.lower() != ".mp4":
         raise ConfigError(f"A video's name ends in .mp4 or .gif, and {path.name} does not.")
@@ -64,14 +74,35 @@ def record(policy: SavedPolicy, path: Path) -> str:
     if "rgb_array" not in metadata.get("render_modes", ()):
         raise ConfigError(f"{recipe.id} cannot be filmed: its metadata lacks the render mode rgb_array.")
     fps = metadata.get("render_fps") or 30
-    settings: dict[str, Any] = {"duration": max(1000 / fps, 20), "loop": 0} if is_gif else {"fps": fps, **_FFMPEG}
     with files.writing(path), tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch, f"video{path.suffix.lower()}")
-        with imageio.get_writer(draft, **settings) as writer:
+        draft, gif = Path(scratch, "video.mp4"), io.BytesIO()
+        if is_gif:
+            writer = imageio.get_writer(gif, format=".gif", duration=max(1000 / fps, 20), loop=0)
+        else:
+            writer = imageio.get_writer(draft, fps=fps, **_FFMPEG)
+        with writer:
             env = _Filmed(recipe.make(render_mode="rgb_array"), writer, _MOST_GIF_FRAMES if is_gif else sys.maxsize)
             scores = policy.evaluate(1, lambda: env)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.atomic(path) as file:
-            file.write(draft.read_bytes())
-    cut = f", of which the first {env.frames:,} frames" * (env.frames <= int(scores.lengths[0]))
+        if not is_gif and _frames_in(draft) != env.frames:
+            raise _encoder_failure()
+        with folders.made_for(path), files.atomic(path) as file:
+            file.write(gif.getvalue() if is_gif else draft.read_bytes())
+    cut = f", of which the first {env.frames:,} frames" if env.frames <= scores.lengths[0] else ""
     return f"{path} (the first episode{cut}; return {scores.returns[0]:.2f})"
+
+
+def _frames_in(video: Path) -> int:
+    """Count the frames that can be read back, because imageio does not notice when ffmpeg fails to finish a file."""
+    import imageio_ffmpeg
+
+    try:
+        return imageio_ffmpeg.count_frames_and_secs(str(video))[0]
+    except RuntimeError:
+        return 0
+
+
+def _encoder_failure() -> LongreinError:
+    return LongreinError(
+        f"Cannot write the video: ffmpeg stopped before it was complete. It works in {tempfile.gettempdir()}. "
+        "If that disk is full, free some space, or set TMPDIR to a folder on another."
+    )
