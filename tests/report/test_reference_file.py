@@ -40,6 +40,7 @@ def test_each_way_of_writing_the_table_gives_the_same_scores(text):
         ("env,low,high\nAnt,0,nan\n", "line 2: 'nan' is not a number"),
         ("env,low,high\nAnt,0\n", "line 2: '' is not a number"),
         ("env,low,high\nAnt,2,1\n", "line 2: low should be below high"),
+        ("env,low,high\n,0,1\n", "line 2 has scores, but names no env"),
         ("env,low,high\nAnt,0,1\nAnt,0,2\n", "line 3: Ant has other scores"),
         ("env,low,high,high\nAnt,0,1,2\n", "two columns named high"),
         ("env,random,human\nAnt,0,1\n", "names the columns env, low and high"),

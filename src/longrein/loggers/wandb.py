@@ -51,6 +51,7 @@ class Wandb(Logger):
         self._root = Path(os.environ.get("WANDB_DIR") or run.directory)
         self._receipts = Receipts(self._folder / "receipts.jsonl")
         self._sent, self._sent_media, self.offline_because = -1, set[tuple[int, str]](), ""
+        self._run: Any
         how = own.mode if mode == "auto" else mode
         self._is_online = how not in ("offline", "dryrun", "disabled")
         if self._is_online:

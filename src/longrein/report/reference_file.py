@@ -30,6 +30,8 @@ def read(path: Path) -> dict[str, tuple[float, float]]:
     scores: dict[str, tuple[float, float]] = {}
     for row in rows:
         where = f"{path}, line {row.line}"
+        if not row.env:
+            raise ConfigError(f"{where} has scores, but names no env.")
         low, high = (_number(cell, marks, where) for cell in row.ends)
         if not -math.inf < low < high < math.inf:
             raise ConfigError(f"{where}: low should be below high, but they are {row.ends[0]} and {row.ends[1]}.")
