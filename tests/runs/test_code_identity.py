@@ -114,6 +114,15 @@ def test_an_edit_between_the_import_and_the_first_run_is_noticed(old, new, outda
         assert RunDirectory("stale").edits() == ["own_env.py"]
 
 
+def test_an_installed_package_counts_with_all_its_files(module):
+    for name, helper in (("first", "PAY = 1"), ("second", "PAY = 2")):
+        (package := Path(name, "site-packages/theirs")).mkdir(parents=True)
+        (package / "__init__.py").write_text(f"{SOURCE}from theirs.helper import PAY")
+        (package / "helper.py").write_text(helper)
+        assert apart("train", "-cd", package.parent, *MINE, "env.id=theirs:Mine", f"hydra.run.dir=runs/{name}") == 0
+    assert ["code.theirs/=" in row["group"] for row in results("runs")] == [True, True]
+
+
 def test_a_class_of_a_notebook_or_script_counts_by_what_it_uses():
     cells = f"""
 import longrein

@@ -38,17 +38,21 @@ def defines(cls: type) -> bool:
 
 
 def digests(named: Iterable[str]) -> dict[str, str]:
-    """By file name, for the `named` modules and all that they import of the user's, or of their own package.
+    """By file name, for the `named` modules and all of the user's that they import, directly or not.
 
-    For a module that is imported, the digest is of the code in memory, whatever has become of its file since.
+    For a module that is imported, the digest is of the code in memory, whatever has become of its file since. An
+    installed package that is named also has one digest of all its files, under `PACKAGE/`.
     """
     waiting = [name for name in dict.fromkeys(named) if name.partition(".")[0] not in _VERSIONED]
-    packages, found = {name.partition(".")[0] for name in waiting}, {}
+    roots, found = set(waiting), {}
     for name in waiting:  # which grows
-        if (file := _file(name)) and (name.partition(".")[0] in packages or _is_own(file)):
+        if (file := _file(name)) and (name in roots or _is_own(file)):
             path, version = Path(file), _version(name, file)
+            parts = path.parts[-1 - name.count(".") - (path.stem == "__init__") :]
             if name != SESSION:
-                found["/".join(path.parts[-1 - name.count(".") - (path.stem == "__init__") :])] = version.digest
+                found["/".join(parts)] = version.digest
+            if len(parts) > 1 and not _is_own(file):
+                found[f"{parts[0]}/"] = _digest_of_package(path.parents[len(parts) - 2])
             waiting += [other for other in version.imports if other not in waiting]
     return dict(sorted(found.items()))
 
@@ -62,6 +66,9 @@ def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
     for name, history in code.items():
         if name.startswith("$"):
             now = secrets.fingerprint(name[1:]) if name[1:] in os.environ else None
+        elif name.endswith("/"):
+            path = next(filter(Path.is_dir, (Path(folder, name) for folder in folders)), None)
+            now = _digest_of_package(path) if path and not _is_own(str(path)) else None
         else:
             path = next(filter(Path.is_file, (Path(folder, name) for folder in folders)), None)
             now = _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size) if path else None
@@ -73,6 +80,14 @@ def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
 @functools.cache  # The runs of a sweep share their files.
 def _digest_on_disk(path: Path, *stamp: int) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+@functools.cache  # as this process first found it
+def _digest_of_package(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _version(name: str, file: str) -> _Version:
@@ -124,4 +139,6 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
 
 @functools.cache
 def _is_own(file: str) -> bool:
-    return not any(Path(file).resolve().is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES)
+    path = Path(file).resolve()
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)  # also in another environment
+    return not (is_installed or any(path.is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES))
