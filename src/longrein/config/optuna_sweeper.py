@@ -7,6 +7,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 
 TARGET = "longrein.tuning"
+# Search files that were written for Hydra's plugin name its class. A study does that class's work.
+TARGETS = (TARGET, "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper")
 
 _SWEEPER = {
     "defaults": [{"sampler": "tpe"}, "_self_"],

@@ -17,11 +17,14 @@ from longrein.store.differences import text
 
 # Their values are text, commas and digits and all.
 _TEXT_KEYS = {"hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint"}
-_TEXT_KEYS |= {"launcher.account", "launcher.qos"}
+_TEXT_KEYS |= {"launcher.account", "launcher.qos", "hydra.sweeper.storage"}
 _LITERALS = ("null", "true", "false", "inf", "nan")
 MOST_RUNS = 20_000
 _SORTED_RANGE = re.compile(r"(?<=sort\()(?:sweep *= *)?(range\([^()]*\))")
 _ENV_ID = re.compile(r"[\w:./-]+-v\d+")
+_CHOICE = re.compile(r"\s*choice\s*\((.+)\)\s*", re.DOTALL)
+_QUOTED_LITERAL = re.compile(rf"""(['"])[-+]?(?:[\d._]+(?:e[-+]?\d+)?|{"|".join(_LITERALS)})\1""", re.IGNORECASE)
+_SWEEP = re.compile(r"(?:\{.*:)?\s*(?:(?:int|float|str|bool)\(\s*)?(?:choice|range|interval|tag|shuffle|sort|glob)\(")
 
 
 def tidy(overrides: Iterable[str]) -> list[str]:
@@ -33,6 +36,11 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def literal(text: str) -> str:
+    """Escape the text, so that OmegaConf takes no `${...}` in it for an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
 def written(value: Any) -> str:
     """A value in Hydra's grammar. Text stays text."""
     if isinstance(value, (list, tuple)):
@@ -40,7 +48,7 @@ def written(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{written(item)}" for key, item in value.items()) + "}"
     if isinstance(value, str):
-        is_word = re.fullmatch(r"[A-Za-z_][\w.:/-]*", value, re.ASCII) and value.lower() not in _LITERALS
+        is_word = re.fullmatch(r"[A-Za-z_/][\w.:/-]*", value, re.ASCII) and value.lower() not in _LITERALS
         return value if is_word else quote(value)
     return text(value)
 
@@ -107,21 +115,43 @@ def _spelled_out(found: re.Match[str]) -> str:
 def _quote_where_needed(value: str) -> str:
     if re.fullmatch(r"[\w.+-]+", value, re.ASCII):  # Hydra's parser is slow.
         return value
+    # Hydra's `choice` takes no null, and makes a number of '3'. Its plain list of values has neither fault.
+    choice = _CHOICE.fullmatch(value)
+    if _parses(value) and not (choice and _QUOTED_LITERAL.search(value)):
+        return value
+    if len(items := _split(value)) > 1:
+        return ",".join(_quote_where_needed(item.strip()) for item in items)
+    if choice:
+        return _quote_where_needed(choice[1].strip())
+    return _quote_element(value)
+
+
+def _quote_element(value: str) -> str:
+    """Quote one value, or the items of a list, where Hydra could not read them."""
+    if _parses(f"[{value}]"):
+        return value
+    if value.startswith("[") and value.endswith("]"):
+        return f"[{','.join(_quote_element(item.strip()) for item in _split(value[1:-1]))}]"
+    if _SWEEP.match(value):
+        raise ConfigError(
+            f"{value} is not a valid range here. A range is a key's whole value, such as choice(a,null), range(1,9,2) "
+            f'or tag(log,interval(1e-4,1)). If this is meant as text, quote it twice: "{quote(value)}"'
+        )
+    return quote(value)
+
+
+def _parses(value: str) -> bool:
     try:
         OverridesParser.create().parse_overrides([f"key={value}"])
     except HydraException:
-        if len(items := _split(value)) > 1:
-            return ",".join(_quote_where_needed(item.strip()) for item in items)
-        if value.startswith("[") and value.endswith("]"):
-            return f"[{_quote_where_needed(value[1:-1])}]"
-        return quote(value)
-    return value
+        return False
+    return True
 
 
 def _split(value: str) -> list[str]:
     """Split at the commas that are outside all brackets and quotes."""
     items, depth = [""], 0
-    for token in re.findall(r"""'[^']*'|"[^"]*"|.""", value, re.DOTALL):
+    for token in re.findall(r"""'[^']*'|"[^"]*"|\\?.""", value, re.DOTALL):
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
         if token == "," and depth == 0:
             items.append("")
