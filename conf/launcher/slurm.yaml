@@ -12,7 +12,7 @@ pack: 1  # runs that share a job and its GPU
 parallelism: 256  # jobs at once
 max_requeues: 100  # after time limits
 setup: []  # shell lines, run before the job starts
-sbatch: {}  # any other flags, such as {gres: "gpu:a100:1"}
+sbatch: {}  # any other flags, such as {gres: "gpu:a100:1"}; false leaves one out, as in {mem: false}
 srun: []  # further arguments of srun
 warning_seconds: null  # before the time limit; by default 120, or a quarter of it
 logs: null  # by default slurm/ in the sweep's directory

@@ -48,6 +48,8 @@ def from_record(root: Path, overrides: list[str]) -> Launcher:
 
 
 def record(root: Path, launcher: Launcher) -> None:
+    if (root / RECORD).exists():
+        files.read_json(root / RECORD)  # refuses a file of that name that is not ours
     cls = type(launcher)
     values = {} if cls is Launcher else {"_target_": f"{cls.__module__}.{cls.__name__}", **asdict(launcher)}
     files.write_text(root / RECORD, files.to_json({"format_version": files.FORMAT_VERSION, "launcher": values}, 2))

@@ -17,15 +17,16 @@ from longrein.assembly.footprint import buffer_bytes, cores_here
 from longrein.core.ranges import Count
 from longrein.errors import Interrupted, LongreinError
 from longrein.launch.base import Job, Launcher, claim
+from longrein.launch.gpus import runs_per_gpu
 from longrein.launch.supervisor import gpu_slots, supervise
 from longrein.launch.watching import Overall
 from longrein.status import survey
+from longrein.store import files, names
 from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
 _PROCESS_BYTES = 1e9
-_GPU_BYTES = 2e9  # a process's CUDA context and libraries, with small networks
 
 
 @dataclass(kw_only=True)
@@ -77,16 +78,15 @@ class Local(Launcher):
         gpus = torch.cuda.device_count() if devices else 0
         named = {int(device.partition(":")[2]) for device in devices if ":" in device}
         if gpus and not self.parallelism:
-            free = min(torch.cuda.mem_get_info(index)[0] for index in named or range(gpus))
-            fitting = min(fitting, max(int(free // _GPU_BYTES), 1) * (1 if named else gpus))
+            fitting = min(fitting, runs_per_gpu(named) if named else runs_per_gpu(range(gpus)) * gpus)
         return gpu_slots(min(self.parallelism or fitting, len(jobs)), 0 if named else gpus)
 
 
 def _detach(root: Path, jobs: Sequence[Job]) -> None:
     """Leave the launch to a process that outlives the terminal, and return once it has the runs in hand."""
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(root), "launcher.wait=true"]
-    output_file = root / "launcher.log"
-    with output_file.open("ab") as output:
+    output_file = names.unused(root / "launcher.log")
+    with files.writing(output_file), output_file.open("xb") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
@@ -96,4 +96,4 @@ def _detach(root: Path, jobs: Sequence[Job]) -> None:
                 raise LongreinError(f"The launch failed. See {output_file}.")
             return
         time.sleep(0.1)
-    log.info(f"Started in the background, as process {process.pid}.")
+    log.info(f"Started in the background, as process {process.pid}. It logs to {output_file}.")

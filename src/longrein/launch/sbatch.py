@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from submitit.slurm import slurm as submitit_slurm
+
 _DEFAULT_ARRAY = 1000
 _GPUS, _MEMORY = ("GPUS_PER_NODE", "GPUS", "GPUS_PER_TASK"), ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")
 # The variables that would beat a flag of the script, where they are not just named after it.
@@ -35,6 +37,18 @@ def environment(flags: Collection[str]) -> Iterator[None]:
         yield
     finally:
         os.environ.update(removed)
+
+
+@contextmanager
+def leaving_out(flags: Collection[str]) -> Iterator[None]:
+    """Within the block, submitit's batch scripts lack these flags. It has no setting for some that it always writes."""
+    module: Any = submitit_slurm
+    line = module._as_sbatch_flag
+    module._as_sbatch_flag = lambda flag, value: "" if flag.replace("-", "_") in flags else line(flag, value)
+    try:
+        yield
+    finally:
+        module._as_sbatch_flag = line
 
 
 def largest_array(cluster: str | None) -> int:

@@ -43,7 +43,7 @@ def _minutes(limit: str) -> int:
 
 def _bytes(size: str) -> int:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])B?", size.upper())) or not float(match[1]):
-        raise ValueError("should be a size with its unit, such as 16G or 500M")
+        raise ValueError("should be a size such as 16G or 500M (launcher.sbatch.mem=false asks for none)")
     return int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2])))
 
 
@@ -61,7 +61,8 @@ _Lines = Annotated[tuple[str, ...], BeforeValidator(lambda lines: [lines] if isi
 
 @dataclass(kw_only=True)
 class Slurm(Launcher):
-    """`pack` runs share each job. `cpus` and `memory` are a job's, and by default follow from its runs."""
+    """`pack` runs share each job. `cpus` and `memory` are a job's, and by default follow from its runs. A flag that is
+    false or null in `sbatch` is left out of the batch script."""
 
     remote: ClassVar[bool] = True
 
@@ -77,10 +78,18 @@ class Slurm(Launcher):
     parallelism: Count = 256
     max_requeues: Natural = 100
     setup: _Lines = ()
-    sbatch: dict[_Line, StrictBool | _Line] | None = None
+    sbatch: dict[_Line, StrictBool | _Line | None] | None = None
     srun: _Lines = ()
     warning_seconds: Annotated[Count, Field(le=65535)] | None = None
     logs: Location | None = None
+
+    def __post_init__(self) -> None:
+        for flag, key in _ASKED_FOR_BY.items():
+            if flag in self._left_out and getattr(self, key) is not None:
+                raise ConfigError(
+                    f"launcher.{key} has no effect, since launcher.sbatch.{flag} leaves its flag out. "
+                    f"Set launcher.{key}=null."
+                )
 
     def memory_per_run(self) -> float | None:
         return _bytes(self.memory) / self.pack if self.memory else None
@@ -105,16 +114,15 @@ class Slurm(Launcher):
     def _submit(self, root: Path, jobs: Sequence[Job]) -> None:
         arrays, cluster, folder = self._arrays(jobs), sbatch.cluster(self._flags), self._folder(root)
         parameters, ids = self._parameters(jobs, len(arrays)), list[str]()
-        flags = [name for name, value in parameters.items() if value is not None] + [
-            *parameters["additional_parameters"]
-        ]
+        flags = {name for name, value in parameters.items() if value is not None}
+        flags = (flags | set(parameters["additional_parameters"])) - self._left_out
         for number, array in enumerate(arrays):
             executor = submitit.SlurmExecutor(folder, max_num_timeout=self.max_requeues)
             executor.update_parameters(**parameters)
             if number >= self.parallelism and "dependency" not in flags:  # Each array has one job running at least.
                 executor.update_parameters(dependency=f"afterany:{ids[number - self.parallelism]}")
             paths = [[str(job.directory.path) for job in pack] for pack in array]
-            with sbatch.environment(flags), files.writing(folder):
+            with sbatch.environment(flags), sbatch.leaving_out(self._left_out), files.writing(folder):
                 try:
                     submitted = executor.map_array(PackedRuns(0.7 * self._warning_seconds), paths)
                 except FailedJobError as error:
@@ -128,7 +136,8 @@ class Slurm(Launcher):
         self, root: Path, parameters: dict[str, Any], left: Sequence[Sequence[Sequence[Job]]], why: str
     ) -> str:
         again = shlex.join(["longrein", "resume", str(root)])
-        advice = f"Submit them with other settings: {again} launcher.KEY=VALUE"
+        advice = f"Submit them with other settings: {again} launcher.KEY=VALUE\n"
+        advice += "To leave out a flag that the cluster rejects, such as --mem, add launcher.sbatch.mem=false"
         if "MaxSubmit" in why or "job submit limit" in why:
             room = sbatch.most_accepted(lambda size: self._script(root, parameters, size), len(left[0]))
             runs = sum(len(pack) for array in left for pack in array)
@@ -140,7 +149,8 @@ class Slurm(Launcher):
     def _script(self, root: Path, parameters: dict[str, Any], size: int) -> str:
         folder = self._folder(root)
         command = shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(folder)])
-        return _make_sbatch_string(command, folder, map_count=size if size > 1 else None, **parameters)
+        with sbatch.leaving_out(self._left_out):
+            return _make_sbatch_string(command, folder, map_count=size if size > 1 else None, **parameters)
 
     def _folder(self, root: Path) -> Path:
         folder = Path(self.logs) if self.logs else root / "slurm"
@@ -156,8 +166,13 @@ class Slurm(Launcher):
     def _flags(self) -> dict[str, Any]:
         return {name.lstrip("-").replace("-", "_"): value for name, value in (self.sbatch or {}).items()}
 
+    @property
+    def _left_out(self) -> set[str]:
+        return {name for name, value in self._flags.items() if not value}
+
     def _arrays(self, jobs: Sequence[Job]) -> list[list[Sequence[Job]]]:
-        packs, size = self._packs(jobs), sbatch.largest_array(sbatch.cluster(self._flags))
+        packs = self._packs(jobs)
+        size = 1 if "array" in self._left_out else sbatch.largest_array(sbatch.cluster(self._flags))
         return [packs[start : start + size] for start in range(0, len(packs), size)]
 
     def _packs(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
@@ -188,16 +203,20 @@ class Slurm(Launcher):
             "stderr_to_stdout": True,
             "additional_parameters": {name: value for name, value in flags.items() if value},
         }
-        given = set(flags) - (set() if "gpu" in str(flags.get("gres")) else {"gres"})
+        given = set(flags) - self._left_out - (set() if "gpu" in str(flags.get("gres")) else {"gres"})
         has_gpu = self.gpus or set(_RIVALS["gpus_per_node"]) & given
         if not has_gpu and any(job.config["device"].startswith("cuda") for job in jobs):
             raise ConfigError("device=cuda, but the jobs ask for no GPU. Set launcher.gpus=1, or device=auto.")
         for ours, rivals in _RIVALS.items():
             if set(rivals) & given:
                 parameters[ours] = None
-        cpus = flags.get("cpus_per_task") or parameters["cpus_per_task"]  # Since 22.05, srun does not inherit it.
+        cpus = flags.get("cpus_per_task", parameters["cpus_per_task"])  # Since 22.05, srun does not inherit it.
         return parameters | {"srun_args": [*([f"--cpus-per-task={cpus}"] if cpus else []), *self.srun]}
 
+
+# The launcher's key for each flag that it writes only when that key is set, or that the key gives a value.
+_ASKED_FOR_BY = {"mem": "memory", "cpus_per_task": "cpus", "signal": "warning_seconds"}
+_ASKED_FOR_BY |= {name: name for name in ("partition", "account", "qos", "constraint")}
 
 # SLURM refuses two ways of asking for one resource, so ours gives way to the user's.
 _RIVALS = {

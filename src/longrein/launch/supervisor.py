@@ -9,15 +9,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from longrein import lifeline
 from longrein.errors import LongreinError
 from longrein.runs.stop_signals import StopSignals
 from longrein.status import survey
-from longrein.store import files
+from longrein.store import files, names
 from longrein.store.directory import RunDirectory
 
-_OUTPUT = "output.log"
+LAUNCHED = "LONGREIN_LAUNCHED"  # tells `longrein resume` to work on just the run that it is given
 
 
 def supervise(
@@ -58,16 +59,25 @@ def supervise(
 
 def gpu_slots(count: int, gpus: int) -> list[dict[str, str]]:
     """Slots that take the visible GPUs in turn."""
-    names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
-    return [{"CUDA_VISIBLE_DEVICES": names[slot % gpus]} if gpus > 1 else {} for slot in range(count)]
+    visible = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
+    return [{"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus > 1 else {} for slot in range(count)]
 
 
 def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Popen:
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(run.path), "launcher=null"]
     environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ, **environment}
-    environment |= {lifeline.VARIABLE: str(os.getpid())}
-    with files.writing(run.path / _OUTPUT), (run.path / _OUTPUT).open("wb") as output:
+    environment |= {lifeline.VARIABLE: str(os.getpid()), LAUNCHED: "1"}
+    output_file = _output_file(run)
+    with files.writing(output_file), output_file.open("wb") as output:
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
+
+
+def _output_file(run: RunDirectory) -> Path:
+    """The file for what the run's process prints. The run records its name, so that no file of the user's is taken."""
+    if not (name := run.record().get("output_log")):
+        name = names.unused(run.path / "output.log").name
+        run.update_record(output_log=name)
+    return run.path / name
 
 
 def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
@@ -84,5 +94,6 @@ def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
             hint = " It may have run out of memory." * (code == -signal.SIGKILL)
             run.mark("failed", f"Its process was killed by {signal.Signals(-code).name}.{hint}")
         else:
-            last_words = (run.path / _OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2].strip(" -")
-            run.mark("failed", f"{last_words} (exit code {code}; see {_OUTPUT})".strip())
+            output_file = _output_file(run)
+            last_words = output_file.read_text(errors="replace").strip().rpartition("\n")[2].strip(" -")
+            run.mark("failed", f"{last_words} (exit code {code}; see {output_file.name})".strip())

@@ -1,0 +1,18 @@
+"""Other names for a file whose usual name is taken."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """`name.ext`, then `name_2.ext`, `name_3.ext` and so on."""
+    yield path
+    for number in itertools.count(2):
+        yield path.with_stem(f"{path.stem}_{number}")
+
+
+def unused(path: Path) -> Path:
+    """The first of those names that no file has."""
+    return next(each for each in numbered(path) if not os.path.lexists(each))
