@@ -3,8 +3,7 @@
 defaults:
   - override /hydra/sweeper: optuna
 
-steps: 20_000
-eval: {every: 0}
+eval: {every: 0}  # for the study's own runs; the winner's preset leaves it out
 hydra:
   sweeper:
     default_space: true

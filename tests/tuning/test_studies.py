@@ -1,13 +1,12 @@
 import random
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
 import optuna
 import pytest
 import yaml
-from helpers import checked, cli, outcome, probe, small, start, train, wait_until
+from helpers import apart, checked, cli, outcome, probe, small, start, train, wait_until
 
 from longrein.config import catalog
 from longrein.store.directory import RunDirectory
@@ -31,8 +30,9 @@ def record():
 
 def test_it_finds_the_best_trial_and_survives_a_failed_one():
     search = ["agent.lr=1e-3", "agent.epochs=1", "agent.gae_lambda=1", "env.kwargs.length=choice(1,2,9)"]
-    faults = ["env.kwargs.fault=raise", "env.kwargs.at=9", "hydra.sweeper.n_trials=8", "hydra.sweeper.test_seeds=0"]
+    faults = ["env.kwargs.fault=raise", "env.kwargs.at=9", *GRID[1:]]
     result = study("sweep=tune", *COUNTING, *search, *faults)
+    assert {trial.params["env.kwargs.length"] for trial in record().trials} == {1, 2, 9}
     assert "failed" in result.out and "Best     env.kwargs.length=2 (3," in result.out
     assert yaml.safe_load(Path("study/optimization_results.yaml").read_text())["best_value"] == 3
 
@@ -76,8 +76,6 @@ def test_a_promoted_trial_ends_on_the_bits_of_one_that_never_paused():
     assert runs[winner.number].log_file.read_text().count("Resuming") == 2
     assert outcome(runs[winner.number]) == outcome(train("alone", *fixed, *winner.overrides))
     assert "3 paused, 1 finished" in cli("status", "study").out
-    pruned = runs[record().ranked(0)[-1].number]
-    assert cli("resume", pruned.path).code == 0 and pruned.is_finished()
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -107,6 +105,7 @@ def test_a_free_slot_gets_the_next_trial_while_another_crawls_and_a_cancelled_st
     Path("open").touch()
     gates = f"logger.until=choice({Path('go').resolve()},{Path('open').resolve()},{Path().resolve()})"
     slow = [*small("dqn", steps=400), *probe("Counter"), "logger._target_=probes.Brake", gates, "log.every=2"]
+    slow += ["buffer.train_every=100", "eval.every=0"]
     launch = ["launcher=local", "launcher.parallelism=2", "hydra.sweeper.sampler.seed=1", "hydra.sweep.dir=study"]
     submitter = start("train", "-m", *slow, *GRID, *launch, log="log")
     try:
@@ -170,7 +169,7 @@ def test_the_plugins_keys_work(sampler, monkeypatch):
         ("seed=interval(0,9)", "list them"),
         ("agent.lr=tag(log,interval(0,1))", "cannot be searched"),
         ("eval.episodes=0", "at least 1"),
-        ("hydra.sweeper.rungs=2 eval.every=15000", "too seldom"),
+        ("hydra.sweeper.rungs=2 steps=20000 eval.every=15000", "too seldom"),
         ("hydra.sweeper.rungs=1 steps=100,200", "cannot search steps"),
         ("hydra.sweeper.rungs=1 agent=ppo,dqn", "give steps and eval.every"),
         ("eval.stop_at=400", "would stop no trial"),
@@ -207,15 +206,6 @@ class Pairs(Sweeper):
 
 ConfigStore.instance().store("pairs", {"_target_": "hydra_plugins.pairs.Pairs", "params": None}, group="hydra/sweeper")
 """)
-    command = [
-        sys.executable,
-        "-m",
-        "longrein",
-        "train",
-        "-m",
-        *COUNTING,
-        "hydra/sweeper=pairs",
-        "env.kwargs.length=1,2",
-    ]
-    out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert apart("train", "-m", *COUNTING, "hydra/sweeper=pairs", "env.kwargs.length=1,2", log="log") == 0
+    out = Path("log").read_text()
     assert "[1.0, 3.0]" in out and "Best     env.kwargs.length=2 (3," in out

@@ -2,17 +2,32 @@
 
 import shlex
 from argparse import Namespace
+from pathlib import Path
 
 from longrein.status import cancelling, overview, survey
+from longrein.store import study_record
 
 
 def main(options: Namespace) -> None:
-    runs = survey.find(options.directory)
-    standings = survey.survey(runs)
-    if not any(each.in_hand for each in standings):
-        print(f"Nothing is running or queued: {overview.tally(standings)}.")
+    root = options.directory.expanduser().resolve()
+    studies = study_record.find(root)
+    standings = cancelling.standings_under(root) if studies else survey.survey(survey.find(root))
+    cancelling.require_known(standings)
+    busy = [each for each in standings if each.in_hand]
+    studies = [study for study in studies if study_record.is_live(study) or _holds_any(study, busy)]
+    if busy and (owner := study_record.owner(root)):  # A study cannot go on without one of its runs.
+        studies.append(owner)
+    if not busy and not studies:
+        print(f"Nothing is running or queued: {overview.tally(standings) or 'there is no run yet'}.")
         return
-    print(f"Stopping: {overview.tally([each for each in standings if each.in_hand])}.", flush=True)
-    cancelling.cancel(standings)
+    stopping = [f"the study in {study}" for study in studies]
+    print(f"Stopping: {', '.join(filter(None, [*stopping, overview.tally(busy)]))}.", flush=True)
+    cancelling.cancel_with_studies([each.directory for each in busy], studies)
     again = shlex.join(["longrein", "resume", str(options.directory)])
-    print(f"Stopped: {overview.tally(survey.survey(runs))}. Continue with: {again}")
+    left = cancelling.standings_under(root) if studies else survey.survey([each.directory for each in standings])
+    print(f"Stopped: {overview.tally(left) or 'no run had begun'}. Continue with: {again}")
+
+
+def _holds_any(study: Path, standings: list[survey.Standing]) -> bool:
+    """Whether one of the runs is under `study`. Its lock may not show on another machine, but its runs do."""
+    return any(each.directory.path.is_relative_to(study) for each in standings)

@@ -1,11 +1,16 @@
 """`longrein resume`."""
 
+import os
+import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from longrein.assembly.configs import amend
 from longrein.assembly.stored import config_of
 from longrein.config.overrides import key_of
-from longrein.launch import choosing, sweep
+from longrein.errors import ConfigError, Interrupted, LongreinError
+from longrein.launch import choosing, supervisor, sweep
 from longrein.launch.base import Launcher
 from longrein.runs import session
 from longrein.store import study_record
@@ -15,11 +20,77 @@ from longrein.tuning import studies
 
 def main(options: Namespace) -> None:
     directory, overrides = RunDirectory(options.directory), options.overrides
-    settings = [item for item in overrides if key_of(item).startswith("launcher")]
-    if (directory.path / study_record.NAME).exists():
-        studies().resume(directory.path, overrides)
-    elif directory.exists() and type(choosing.from_record(directory.path, settings)) is Launcher:
-        config = config_of(RunDirectory.open(directory.path))
-        session.run(directory, amend(config, [item for item in overrides if item not in settings]))
+    path = directory.path
+    if os.environ.pop(supervisor.LAUNCHED, None):  # A launcher has started this process to work on this one run.
+        _train(directory, overrides)
+    elif study_record.is_study(path):
+        studies().resume(path, overrides)
+    elif path.is_dir() and (owner := study_record.owner(path)):
+        print(f"{path} is a part of the study in {owner}, which decides how far each run goes.", file=sys.stderr)
+        studies().resume(owner, overrides)
+    elif found := study_record.find(path):
+        _resume_each(path, found, overrides)
     else:
-        sweep.resume(directory.path, overrides)
+        _resume_runs(path, overrides)
+
+
+def _resume_runs(path: Path, overrides: Sequence[str]) -> None:
+    """Resume a run, or all those in a folder. None of them is a study's."""
+    directory = RunDirectory(path)
+    if directory.exists() and type(choosing.from_record(path, _of_the_launcher(overrides))) is Launcher:
+        if not directory.is_live():  # A cancel that was meant for an earlier launch does not hold for this one.
+            directory.cancel_file.unlink(missing_ok=True)
+        _train(directory, overrides)
+    elif found := study_record.find(path):
+        raise ConfigError(f"The run in {path} holds the study {found[0]}. Move that out, or add launcher=null.")
+    else:
+        sweep.resume(path, overrides)
+
+
+def _resume_each(root: Path, found: Sequence[Path], overrides: Sequence[str]) -> None:
+    """Resume the runs and sweeps under `root`, and then the studies. One that fails does not stop the others."""
+    for study in found if overrides else ():
+        try:
+            studies().check(study, overrides)
+        except ConfigError as error:
+            raise ConfigError(f"The study in {study} cannot go on like this: {error}\nNothing was changed.") from error
+    of_runs = [item for item in overrides if not key_of(item).startswith("hydra.sweeper")]
+    failed = []
+    for path in [*_apart_from_studies(root, found), *found]:
+        try:
+            if path in found:
+                studies().resume(path, overrides)
+            else:
+                _resume_runs(path, of_runs)
+        except Interrupted:
+            raise
+        except LongreinError as error:
+            print(error, file=sys.stderr)
+            failed.append(str(path))
+    if failed:
+        raise LongreinError(f"These did not finish: {', '.join(failed)}")
+
+
+def _apart_from_studies(folder: Path, found: Sequence[Path]) -> Iterator[Path]:
+    """The largest folders that hold runs, but no run of a study."""
+    if not any(study.is_relative_to(folder) for study in found):
+        if any(folder.rglob("run.json")) and not study_record.owner(folder):
+            yield folder
+        return
+    if RunDirectory(folder).exists():
+        yield folder
+    for child in sorted(folder.iterdir()):
+        if child.is_dir() and not child.name.startswith("."):
+            if not child.is_symlink():
+                yield from _apart_from_studies(child, found)
+            elif RunDirectory(child).exists() and not study_record.owner(child.resolve()):
+                yield child.resolve()
+
+
+def _train(directory: RunDirectory, overrides: Sequence[str]) -> None:
+    changes = [item for item in overrides if item not in _of_the_launcher(overrides)]
+    session.run(directory, amend(config_of(RunDirectory.open(directory.path)), changes))
+
+
+def _of_the_launcher(overrides: Sequence[str]) -> list[str]:
+    return [item for item in overrides if key_of(item).startswith("launcher")]

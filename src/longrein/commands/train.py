@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 from contextlib import nullcontext
+from pathlib import Path
 
 from hydra.types import RunMode
 
 from longrein.config import hydra_settings, introspection, optuna_sweeper
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
+from longrein.store import study_record
 
 
 def main(options: Namespace) -> None:
@@ -36,6 +38,8 @@ def _start(composer: Composer, options: Namespace) -> None:
         raise ConfigError("This is a sweep, so leave out --run and hydra.mode=RUN.")
     if not multirun:
         composed = composer.compose()  # explains any commas
+        if not options.cfg and (study := study_record.owner(Path(composed.hydra.runtime.output_dir))):
+            raise ConfigError(f"That directory is a part of the study in {study}. Resume the study, or choose another.")
     composed.hydra.mode = RunMode.MULTIRUN if multirun else RunMode.RUN
     if options.cfg:
         if multirun and options.cfg != "hydra":
@@ -45,7 +49,7 @@ def _start(composer: Composer, options: Namespace) -> None:
             introspection.show(job, None if options.cfg == "job" else composed, options.package, options.resolve)
     elif multirun or has_launcher(composed) or options.dry_run:
         with nullcontext() if options.dry_run else hydra_settings.announced(composed, multirun):
-            if multirun and composed.hydra.sweeper._target_ == optuna_sweeper.TARGET:
+            if multirun and composed.hydra.sweeper._target_ in optuna_sweeper.TARGETS:
                 studies().start(composer, composed, options.dry_run)
             elif multirun and composed.hydra.runtime.choices["hydra/sweeper"] != "basic":
                 plugins.tune(composer, composed, options.dry_run)

@@ -1,36 +1,66 @@
-"""Stopping runs from outside. A file asks each to save itself, which works across machines."""
+"""Stopping runs and studies from outside. A file asks each to save itself, which works across machines."""
 
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from longrein.errors import LongreinError
 from longrein.status import slurm_queue, survey
-from longrein.store import files
+from longrein.store import files, locks, study_record
+from longrein.store.directory import RunDirectory
 
 _PATIENCE_SECONDS = 300
 
 
 def cancel(standings: Sequence[survey.Standing]) -> None:
     """Returns once none of these runs is running or queued."""
-    if any(each.state == "unknown" for each in standings):
-        raise LongreinError("squeue does not answer, so nothing was cancelled. Try again later.")
-    runs = [each.directory for each in standings if each.in_hand]
-    for run in runs:
+    require_known(standings)
+    launches = {each.directory: survey.job_of(each.directory) for each in standings if each.in_hand}
+    for run, launch in launches.items():
         files.write_text(run.cancel_file, "")
-        if survey.job_of(run).kind == "local":  # Its launcher skips it.
+        if launch.kind == "local":  # Its launcher skips it.
             run.job_file.unlink(missing_ok=True)
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while left := [each for each in survey.survey(runs) if each.in_hand]:
+    while left := [each for each in survey.survey(list(launches)) if each.in_hand]:
         if time.monotonic() > deadline:
             raise LongreinError(
                 f"{len(left)} runs have not stopped yet. They will after their current turn or evaluation."
             )
         _end_idle_jobs(left)
-        time.sleep(1)
-    for run in runs:
-        if survey.job_of(run).kind == "slurm":
+        time.sleep(1 if any(launch.kind == "slurm" for launch in launches.values()) else 0.1)
+    for run, launch in launches.items():
+        # A local launcher that is still at work has yet to see the file, and removes it when it ends.
+        if launch.kind != "local" or not locks.is_held(run.path / launch.name):
             run.cancel_file.unlink(missing_ok=True)
+
+
+def cancel_with_studies(runs: Sequence[RunDirectory], roots: Sequence[Path]) -> None:
+    """Stop these runs, and the studies in `roots` with all of theirs. Returns once the submitters have ended too."""
+    for root in roots:
+        files.write_text(root / study_record.CANCEL, "")
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        live = list(filter(study_record.is_live, roots))
+        theirs = [each for root in roots for each in standings_under(root)]  # A submitter may just have launched more.
+        cancel([*survey.survey([run for run in runs if not set(roots) & set(run.path.parents)]), *theirs])
+        if not live:
+            break
+        if time.monotonic() > deadline:
+            raise LongreinError(f"The study in {live[0]} has not stopped yet. It will before it launches another run.")
+        time.sleep(0.25)
+    for root in roots:
+        (root / study_record.CANCEL).unlink(missing_ok=True)
+
+
+def standings_under(root: Path) -> list[survey.Standing]:
+    """The state of each run under `root`. A study that has only just begun has none."""
+    return survey.survey(survey.find(root)) if any(root.rglob("run.json")) else []
+
+
+def require_known(standings: Sequence[survey.Standing]) -> None:
+    if any(each.state == "unknown" for each in standings):
+        raise LongreinError("squeue does not answer, so nothing was cancelled. Try again later.")
 
 
 def _end_idle_jobs(standings: Sequence[survey.Standing]) -> None:

@@ -1,12 +1,16 @@
 """`study.json`: what a study searches, and what has become of each trial."""
 
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from longrein.store import files
+from longrein.store import files, locks
 
 NAME = "study.json"
+LOCK = ".study.lock"  # held by the submitter, which is the process that chooses and launches the trials
+CANCEL = ".study.cancel"  # asks the submitter to stop
+TESTS = "test"  # the folder of the runs on fresh seeds
 
 State = Literal["running", "paused", "pruned", "finished", "failed"]
 
@@ -36,6 +40,10 @@ class StudyRecord:
     halving: dict[str, Any]  # `rungs` in steps, and the `quotas` of trials that go on from each
     trials: list[Trial] = field(default_factory=list)
     tests: dict[str, list[str]] = field(default_factory=dict)  # the runs on fresh seeds: `winner` and `untuned`
+    written: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each result file, as the study wrote it
+    study_name: str | None = None  # its name in Optuna's storage
+    drawing: int | None = None  # the ticket of a trial that is being drawn, and is not yet among `trials`
+    default_steps: int | None = None  # for a study that began while `sweep=tune` set `steps`
 
     @classmethod
     def read(cls, root: Path) -> "StudyRecord":
@@ -56,3 +64,35 @@ class StudyRecord:
     @property
     def winner(self) -> Trial | None:
         return next(iter(self.ranked(len(self.halving["rungs"]))), None)
+
+
+def is_study(folder: Path) -> bool:
+    """Whether the folder has a study's record, and not just someone else's file of that name."""
+    try:
+        return b'"format_version"' in (folder / NAME).read_bytes()
+    except OSError:
+        return False
+
+
+def is_live(root: Path) -> bool:
+    """Whether the study's submitter is at work."""
+    return locks.is_held(root / LOCK)
+
+
+def find(root: Path) -> list[Path]:
+    """The studies at or under `root`."""
+    found = []
+    for folder, children, names in os.walk(root):
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        if NAME in names and is_study(Path(folder)):
+            found.append(Path(folder))
+    return found
+
+
+def owner(path: Path) -> Path | None:
+    """The study that `path` is a part of: one of its runs, or a folder of them."""
+    for root in filter(is_study, path.parents):
+        runs = [root / name for trial in StudyRecord.read(root).trials for name in trial.runs]
+        if path.is_relative_to(root / TESTS) or any(run.is_relative_to(path) for run in runs):
+            return root
+    return None

@@ -9,6 +9,7 @@ from longrein.errors import Cancelled
 from longrein.launch.base import Job
 from longrein.launch.watching import Patience
 from longrein.status import cancelling, survey
+from longrein.store import study_record
 
 _SQUEUE_SECONDS = 10
 
@@ -16,8 +17,8 @@ _SQUEUE_SECONDS = 10
 class Follower:
     """All that it knows of an earlier submitter's runs is in their directories."""
 
-    def __init__(self, remote: bool) -> None:
-        self._remote = remote
+    def __init__(self, root: Path, remote: bool) -> None:
+        self._cancel_file, self._remote = root / study_record.CANCEL, remote
         self._goals: dict[Path, tuple[Job, int | None]] = {}  # the step at which each is to pause
         self._launched: set[Path] = set()
         self._due: dict[Path, Job] = {}
@@ -43,7 +44,9 @@ class Follower:
         return due
 
     def look(self) -> None:
-        """At the runs that are under way."""
+        """Look at the runs that are under way. Raises if the study has been cancelled."""
+        if self._cancel_file.exists():
+            raise Cancelled(signal.SIGTERM)
         for standing in survey.survey([job.directory for job in self._worth_a_look()]):
             path = standing.directory.path
             job, pause = self._goals[path]

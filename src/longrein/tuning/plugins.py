@@ -12,7 +12,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from longrein.config.compose import Composer
-from longrein.config.overrides import key_of
+from longrein.config.overrides import key_of, literal
 from longrein.errors import Cancelled, ConfigError, LongreinError
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Job, Launcher
@@ -63,13 +63,17 @@ def tune(composer: Composer, master: DictConfig, dry_run: bool) -> None:
     if not searched:
         raise ConfigError("There is nothing to tune. Give a range, as in 'agent.lr=tag(log,interval(1e-4,1e-2))'.")
     with read_write(master.hydra), open_dict(master.hydra):
-        master.hydra.sweeper.params, master.hydra.sweep.dir = None, str(planner.root)
+        master.hydra.sweeper.params, master.hydra.sweep.dir = None, literal(str(planner.root))
         master.hydra.launcher = OmegaConf.create({"_target_": _BASIC_LAUNCHER})
     batches = _Batches(planner, launcher, fixed, dry_run)
     with planner.composer.explained():
-        sweeper: Any = Plugins.instance().instantiate_sweeper(
-            hydra_context=HydraContext(planner.composer.loader, Callbacks()), task_function=id, config=master
-        )
+        try:
+            sweeper: Any = Plugins.instance().instantiate_sweeper(
+                hydra_context=HydraContext(planner.composer.loader, Callbacks()), task_function=id, config=master
+            )
+        except (ImportError, RuntimeError) as error:
+            advice = "Install its plugin, or leave hydra.sweeper._target_ out."
+            raise ConfigError(f"The sweeper {master.hydra.sweeper._target_} is not there: {error}\n{advice}") from error
     getattr(sweeper, "sweeper", sweeper).launcher = batches
     try:
         sweeper.sweep(searched)

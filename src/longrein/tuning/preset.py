@@ -2,11 +2,12 @@
 
 import logging
 import shlex
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from longrein.config.compose import Composer, as_data
 from longrein.config.overrides import key_of, written
@@ -14,6 +15,10 @@ from longrein.errors import ConfigError
 from longrein.launch.planning import Planner
 from longrein.store import files
 from longrein.store.differences import differences
+from longrein.store.study_record import StudyRecord, Trial
+from longrein.tuning import result_files
+from longrein.tuning.command import has_password
+from longrein.tuning.space import Space
 
 log = logging.getLogger(__name__)
 
@@ -21,39 +26,61 @@ _SINGLE, _LISTS = ("agent", "env", "network", "exploration", "buffer"), ("reward
 _NOT_OF_A_METHOD = ("hydra", "seed", "logger", "launcher", "cases", "groups")
 
 
-def write(planner: Planner, overrides: Sequence[str]) -> str:
-    """It names the winner's options, builds on the preset that it had, and holds whatever differs from those.
-    Returns the command that uses it."""
-    composer, folder = planner.composer, planner.root / "conf"
-    won = composer.loader.load_sweep_config(planner.master, [item for item in overrides if key_of(item) != "launcher"])
+def write(planner: Planner, space: Space, record: StudyRecord, winner: Trial) -> str:
+    """Write the winner's preset, and return the command that trains with it. The preset names the winner's options,
+    builds on the preset that it had, and holds whatever differs from those, but for what only served the search."""
+    composer = planner.composer
+    overrides = [item for item in [*space.fixed, *winner.overrides] if key_of(item) != "launcher"]
+    won = composer.loader.load_sweep_config(planner.master, overrides)
     chosen = [path.split("/", 1) for path in composer.loader.chosen()]
     groups: dict[str, Any] = {group: name for group, name in chosen if group in _SINGLE}
     groups |= {each: [name for group, name in chosen if group == each] for each in _LISTS}
     before = won.hydra.runtime.choices.get("tuned")
     typed = [f"{group}={written(name)}" for group, name in (groups | {"tuned": before}).items()]
     plain = Composer(typed, composer.config_dirs, composer.config_name).compose()
+    if not won.eval.every and not space.sets("eval.every"):  # `sweep=tune` saves the time of those evaluations.
+        won.eval.every = plain.eval.every
     values = _changes(*(_method(OmegaConf.to_container(config)) for config in (plain, won)))
-    name = f"{before}_winner" if before and before.endswith("winner") else "winner"
+    name = f"{before}_winner" if before and "winner" in before else "winner"
     defaults = [
         *filter(None, [before]),
         "_self_",
         *({f"override /{group}": option} for group, option in groups.items()),
     ]
-    files.make_folder(folder / "tuned")
-    content = yaml.safe_dump({"defaults": defaults} | values, sort_keys=False, allow_unicode=True)
-    files.write_text(folder / f"tuned/{name}.yaml", f"# @package _global_\n# The winner of a study.\n{content}")
+    if lost := _lost(composer, name, _as_a_file(defaults, values), won):
+        log.warning(f"No preset is written, since it could not give the winner's {lost}. Use its run's config instead.")
+        return shlex.join(["longrein", "train", "-cd", str(planner.root / winner.runs[0]), "-cn", "config"])
+    content = _as_a_file(defaults, _without_passwords(values))
+    file = result_files.write(planner.root, record, f"conf/tuned/{name}.yaml", content)
+    flags = [word for each in [*composer.config_dirs, planner.root / "conf"] for word in ("-cd", str(each))]
+    if composer.config_name != "config":
+        flags += ["-cn", composer.config_name]
+    return shlex.join(["longrein", "train", *flags, f"tuned={file.stem}"])
 
-    folders = [*composer.config_dirs, folder]
-    try:
-        again = as_data(Composer([f"tuned={name}"], folders, composer.config_name).compose())
-        lost = ", ".join(key for key, _, _ in differences(_method(as_data(won)), _method(again)))
-    except ConfigError as error:
-        lost = str(error)
-    if lost:
-        log.warning(f"The preset does not give the winner's config in full: {lost}")
-    flags = [word for each in folders for word in ("-cd", str(each))]
-    flags += ["-cn", composer.config_name] * (composer.config_name != "config")
-    return shlex.join(["longrein", "train", *flags, f"tuned={name}"])
+
+def _as_a_file(defaults: Sequence[Any], values: dict[str, Any]) -> str:
+    return f"# @package _global_\n# The winner of a study.\n{OmegaConf.to_yaml({'defaults': defaults} | values)}"
+
+
+def _lost(composer: Composer, name: str, content: str, won: DictConfig) -> str:
+    """The keys for which a preset with this content does not give the winner's values."""
+    with tempfile.TemporaryDirectory() as folder:
+        files.make_folder(Path(folder, "tuned"))
+        files.write_text(Path(folder, f"tuned/{name}.yaml"), content)
+        try:
+            again = Composer([f"tuned={name}"], [*composer.config_dirs, Path(folder)], composer.config_name).compose()
+            return ", ".join(key for key, _, _ in differences(_method(as_data(won)), _method(as_data(again))))
+        except ConfigError as error:
+            return f"config ({error})"
+
+
+def _without_passwords(value: Any) -> Any:
+    """Whoever uses the preset must give a value with a password again."""
+    if isinstance(value, dict):
+        return {key: _without_passwords(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_passwords, value))
+    return MISSING if isinstance(value, str) and has_password(value) else value
 
 
 def _method(config: Any) -> dict[str, Any]:
@@ -61,8 +88,12 @@ def _method(config: Any) -> dict[str, Any]:
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    changed = {key: value for key, value in new.items() if key not in old or old[key] != value}
-    return {
-        key: _changes(old[key], value) if isinstance(value, dict) and isinstance(old.get(key), dict) else value
-        for key, value in changed.items()
-    }
+    """The entries of `new` that `old` lacks or has otherwise. Their text is compared, since 1 equals true."""
+    changed = {}
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            if inner := _changes(old[key], value):
+                changed[key] = inner
+        elif key not in old or repr(old[key]) != repr(value):
+            changed[key] = value
+    return changed

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import optuna
@@ -10,10 +9,8 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.storages import BaseStorage, InMemoryStorage
 from optuna.trial import TrialState
-from sqlalchemy.exc import SQLAlchemyError
 
 from longrein.assembly import schema
 from longrein.config.overrides import require_few
@@ -27,9 +24,16 @@ _GONE = {"consider_prior": True, "restart_strategy": None}  # Optuna takes these
 
 
 class Proposer:
-    """Without a `root` it keeps nothing."""
+    """Draws the trials of the study `name` in `storage`. Without a storage it keeps nothing."""
 
-    def __init__(self, settings: Settings, space: Space, master: DictConfig, root: Path | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        space: Space,
+        master: DictConfig,
+        storage: BaseStorage | None = None,
+        name: str | None = None,
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space, self._master = space, master
         self._options = {name: value for name, value in settings.sampler.items() if value is not None}
@@ -46,21 +50,41 @@ class Proposer:
             self._extend = settings.custom_search_space and schema.locate(settings.custom_search_space)
         except (ImportError, AttributeError, ValueError) as error:
             raise ConfigError(f"hydra.sweeper.custom_search_space cannot be imported: {error}") from error
-        self._storage = _storage(settings, root)
-        name = settings.study_name or (str(root) if settings.storage else "study")
+        self._storage = storage or InMemoryStorage()
         self._study = optuna.create_study(
             storage=self._storage, study_name=name, direction=settings.direction, load_if_exists=True
         )
-        self._id = self._storage.get_study_id_from_name(name)
+        self._id = self._storage.get_study_id_from_name(self._study.study_name)
         if self._study.direction.name.lower() != settings.direction:
             raise ConfigError(f"The stored study {name} has the other direction. Choose another study_name.")
 
+    def next_ticket(self) -> int:
+        return self._storage.get_n_trials(self._id)
+
     def ask(self, number: int) -> Trial:
-        self._study.sampler = self._sampler(self._storage.get_n_trials(self._id))
-        asked = self._study.ask(self._space.distributions)
-        if self._extend:
-            self._extend(self._master, asked)
+        asked = self._draw(self._study, self.next_ticket())
         return Trial(number, asked.number, asked.params, self._space.overrides(asked.params))
+
+    def recover(self, number: int, ticket: int) -> Trial | None:
+        """The trial that a killed submitter was drawing, if Optuna has it. It may lack some of its values. A sampler
+        cannot go on in the middle, so the whole draw is repeated on a copy of the trials before it."""
+        trials = self._study.get_trials()
+        if ticket >= len(trials) or trials[ticket].state != TrialState.RUNNING:
+            return None
+        replay = optuna.create_study(direction=self._study.direction)
+        replay.add_trials(trials[:ticket])
+        self._draw(replay, ticket)
+        stored, drawn = trials[ticket], replay.trials[-1]
+        key = self._storage.get_trial_id_from_study_id_trial_number(self._id, ticket)
+        for name in drawn.system_attrs.keys() - stored.system_attrs.keys():
+            self._storage.set_trial_system_attr(key, name, drawn.system_attrs[name])
+        for name, distribution in drawn.distributions.items():
+            if name not in stored.params:
+                self._storage.set_trial_param(
+                    key, name, distribution.to_internal_repr(drawn.params[name]), distribution
+                )
+        params = drawn.params | stored.params
+        return Trial(number, ticket, params, self._space.overrides(params))
 
     def tell(self, trial: Trial) -> None:
         """Of a trial that has ended. Telling it again does nothing."""
@@ -72,6 +96,13 @@ class Proposer:
             with suppress(RuntimeError):  # A grid's last point tries to end an `optimize` that nobody has called.
                 self._study.tell(trial.ticket, final, _STATES[trial.state])
 
+    def _draw(self, study: optuna.Study, ticket: int) -> optuna.Trial:
+        study.sampler = self._sampler(ticket)
+        asked = study.ask(self._space.distributions)
+        if self._extend:
+            self._extend(self._master, asked)
+        return asked
+
     def _sampler(self, count: int) -> Any:
         """Each trial has its own seed, or a study that is taken up again would draw its first trials once more."""
         own = {"search_space": self._grid} if self._grid else {}
@@ -81,19 +112,6 @@ class Proposer:
             return instantiate(self._options, _partial_=True, _convert_="all")(**own)
         except (InstantiationException, TypeError, ValueError) as error:
             raise ConfigError(f"hydra.sweeper.sampler cannot be built: {error}") from error
-
-
-def _storage(settings: Settings, root: Path | None) -> BaseStorage:
-    if not root:
-        return InMemoryStorage()
-    if not settings.storage:
-        journal = str(root / "optuna.log")
-        Path(f"{journal}.lock").unlink(missing_ok=True)  # of a submitter that was killed
-        return JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
-    try:
-        return RDBStorage(settings.storage)
-    except (SQLAlchemyError, ImportError, RuntimeError) as error:
-        raise ConfigError(f"hydra.sweeper.storage cannot be opened: {str(error).splitlines()[0]}") from error
 
 
 def _points(key: str, distribution: BaseDistribution) -> list[Any]:

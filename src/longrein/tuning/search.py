@@ -10,11 +10,12 @@ from longrein.errors import ConfigError, LongreinError
 from longrein.launch import planning, sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
+from longrein.runs import resuming
 from longrein.status.survey import Standing
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import State, StudyRecord, Trial
 from longrein.tables import brief, printable
-from longrein.tuning import halving
+from longrein.tuning import halving, same_code
 from longrein.tuning.following import Follower
 from longrein.tuning.proposing import Proposer
 from longrein.tuning.settings import Settings
@@ -32,16 +33,13 @@ class Search:
         record: StudyRecord,
         proposer: Proposer,
         launcher: Launcher,
+        jobs: dict[int, list[Job]],
     ) -> None:
         self._planner, self._space, self._settings, self._record = planner, space, settings, record
-        self._proposer, self._launcher, self._follower = proposer, launcher, Follower(launcher.remote)
-        self._jobs = {trial.number: self._plan(trial) for trial in record.trials if trial.runs}
-        planned = [job for jobs in self._jobs.values() for job in jobs]
-        for job in (job for job in planned if job.directory.has_begun()):
-            if (steps := job.directory.config()["steps"]) != job.config["steps"]:
-                raise ConfigError(f"This study's trials are compared at steps={steps}. For others, start a new one.")
-        if planned:  # Freezing refuses any other change of their configs.
-            sweep.freeze(planned, planner.composer.origin)
+        self._proposer, self._launcher, self._follower = proposer, launcher, Follower(planner.root, launcher.remote)
+        self._jobs, self._code = jobs, same_code.Witness(planner.root, record)
+        if jobs:
+            sweep.freeze([job for each in jobs.values() for job in each], planner.composer.origin)
         record.write(planner.root)
 
     def run(self, sample: Sequence[Job]) -> None:
@@ -49,6 +47,8 @@ class Search:
         self._at_once = self._launcher.room(sample, self._settings.n_jobs)
         for trial in self._record.trials:
             self._proposer.tell(trial)
+        if self._record.drawing is not None:
+            self._keep(self._proposer.recover(len(self._record.trials), self._record.drawing))
         for trial in self._running():
             if trial.runs:
                 self._send(trial)
@@ -77,25 +77,26 @@ class Search:
                 self._settle(trial, "running" if goes_on else "pruned")
                 return True
         if unborn and has_room:
-            trials.append(trial := self._proposer.ask(len(trials)))
+            self._record.drawing = self._proposer.next_ticket()
             self._record.write(self._planner.root)
-            self._begin(trial)
+            self._keep(self._proposer.ask(len(trials)))
+            self._begin(trials[-1])
         return bool(unborn and has_room)
+
+    def _keep(self, drawn: Trial | None) -> None:
+        """Record the end of a draw."""
+        if drawn:
+            self._record.trials.append(drawn)
+        self._record.drawing = None
+        self._record.write(self._planner.root)
 
     def _begin(self, trial: Trial) -> None:
         try:
-            self._jobs[trial.number] = self._plan(trial)
+            self._jobs[trial.number] = _plan(self._planner, self._space, self._record, trial)
         except ConfigError as refusal:
             self._fail(trial, planning.cause_of(refusal))
         else:
             self._settle(trial, "running")
-
-    def _plan(self, trial: Trial) -> list[Job]:
-        jobs = self._planner.jobs(self._space.runs(trial.overrides), trial.number * len(self._space.seeds))
-        trial.runs = [os.path.relpath(job.directory.path, self._planner.root) for job in jobs]
-        if any(set(trial.runs) & set(each.runs) for each in self._record.trials if each is not trial):
-            raise LongreinError("hydra.sweep.subdir gives two trials one directory. Put ${hydra.job.num} into it.")
-        return jobs
 
     def _send(self, trial: Trial) -> None:
         sweep.freeze(self._jobs[trial.number], self._planner.composer.origin)
@@ -108,6 +109,7 @@ class Search:
         for each in standings:
             if each.state not in ("finished", "paused"):
                 return self._fail(trial, f"{each.directory.path}: {each.error}")
+        self._code.require_same([each.directory for each in standings])
         goal, metric = self._goal(trial), self._record.metric
         values = [each.directory.value_at(metric, goal or math.inf) for each in standings]
         if None in values:
@@ -145,3 +147,21 @@ class Search:
         self._proposer.tell(trial)
         if state == "running":
             self._send(trial)
+
+
+def plan_recorded(planner: Planner, space: Space, record: StudyRecord) -> dict[int, list[Job]]:
+    """The runs of the recorded trials, by trial number. Raises if one that has begun would be another experiment."""
+    planned = {trial.number: _plan(planner, space, record, trial) for trial in record.trials if trial.runs}
+    for job in (job for jobs in planned.values() for job in jobs if job.directory.has_begun()):
+        if (steps := job.directory.config()["steps"]) != job.config["steps"]:
+            raise ConfigError(f"This study's trials are compared at steps={steps}. For others, start a new one.")
+        resuming.require_same_experiment(job.directory, job.config)
+    return planned
+
+
+def _plan(planner: Planner, space: Space, record: StudyRecord, trial: Trial) -> list[Job]:
+    jobs = planner.jobs(space.runs(trial.overrides), trial.number * len(space.seeds))
+    trial.runs = [os.path.relpath(job.directory.path, planner.root) for job in jobs]
+    if any(set(trial.runs) & set(each.runs) for each in record.trials if each is not trial):
+        raise LongreinError("hydra.sweep.subdir gives two trials one directory. Put ${hydra.job.num} into it.")
+    return jobs

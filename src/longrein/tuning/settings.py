@@ -10,6 +10,7 @@ from longrein.assembly import schema
 from longrein.assembly.problems import Refusal
 from longrein.config.compose import plain
 from longrein.core.ranges import Count, Fraction, Natural
+from longrein.errors import ConfigError
 
 _ONE = BeforeValidator(lambda given: given[0] if isinstance(given, list) and len(given) == 1 else given)
 
@@ -33,6 +34,8 @@ class Settings:
 
     @classmethod
     def of(cls, master: DictConfig) -> "Settings":
+        if master.hydra.runtime.choices["hydra/sweeper"] == "basic":
+            raise ConfigError("hydra.sweeper._target_ alone does not start a study. Add: hydra/sweeper=optuna")
         given = {key: value for key, value in plain(master.hydra.sweeper).items() if key not in ("_target_", "params")}
         values, problems = schema.validate(cls, given, "hydra.sweeper.", "hydra/sweeper=optuna")
         if problems:

@@ -1,6 +1,8 @@
 """A study's overrides, sorted into those that are fixed, its seeds, and the ranges that it searches."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
@@ -10,7 +12,6 @@ from longrein.config.compose import plain
 from longrein.config.overrides import count, key_of, require_few, written
 from longrein.errors import ConfigError
 from longrein.launch.planning import Planner
-from longrein.store.differences import text
 from longrein.tuning.settings import Settings
 
 
@@ -30,17 +31,34 @@ class Space:
             raise ConfigError("There is nothing to tune. Give a range, as in 'agent.lr=tag(log,interval(1e-4,1e-2))'.")
         self.typed = {item.get_key_element(): str(item.input_line).partition("=")[2] for item in searched}
         self.distributions = {item.get_key_element(): _distribution(item) for item in searched}
+        self._choices = {
+            item.get_key_element(): dict(_choices(item))
+            for item in searched
+            if isinstance(self.distributions[item.get_key_element()], CategoricalDistribution)
+        }
+        self.for_the_search: list[str] = []  # overrides that the study's runs need, and that are no part of the winner
         self.fixed = [str(item.input_line) for item in parsed if not _is_searched(item) and item.key_or_group != "seed"]
         self.seeds = next((_seeds(item) for item in parsed if item.key_or_group == "seed"), [planner.master.seed])
 
     def overrides(self, params: Mapping[str, Any]) -> list[str]:
         """A fixed key stays so, whatever a custom space suggests."""
         fixed = set(map(key_of, self.fixed))
-        return [f"{key}={text(value)}" for key, value in params.items() if key_of(key) not in fixed]
+        return [f"{key}={self._typed(key, value)}" for key, value in params.items() if key_of(key) not in fixed]
 
     def runs(self, overrides: Sequence[str], seeds: Iterable[int] = ()) -> list[list[str]]:
         """The command line of each seed of a trial."""
-        return [[*self.fixed, *overrides, f"seed={seed}"] for seed in seeds or self.seeds]
+        return [[*self.fixed, *self.for_the_search, *overrides, f"seed={seed}"] for seed in seeds or self.seeds]
+
+    def sets(self, key: str) -> bool:
+        """Whether the command fixes or searches the key."""
+        return key in map(key_of, [*self.fixed, *self.typed])
+
+    def _typed(self, key: str, value: Any) -> str:
+        """A value that Optuna has drawn, in Hydra's grammar."""
+        if key in self._choices:
+            return self._choices[key][value]
+        # Optuna's choices cannot be lists or mappings, so a custom space gives those as text.
+        return value if isinstance(value, str) and value.startswith(("[", "{", "'", '"')) else written(value)
 
 
 def _is_searched(override: Override) -> bool:
@@ -68,10 +86,27 @@ def _distribution(override: Override) -> BaseDistribution:
             kind = IntDistribution if whole else FloatDistribution
             return kind(sweep.start, sweep.stop, step=sweep.step, log="log" in sweep.tags)
         require_few(count(override))
-        choices: Any = list(override.sweep_iterator(Transformer.encode))
-        return CategoricalDistribution(choices)
+        return CategoricalDistribution([label for label, _ in _choices(override)])
     except ValueError as error:
         raise ConfigError(f"{override.input_line} cannot be searched: {error}") from error
+
+
+def _choices(override: Override) -> list[tuple[Any, str]]:
+    """Each choice as Optuna knows it, and as it is typed. Optuna cannot tell 1, 1.0 and true apart, so it knows all but
+    the first of such values by a text like `int(1)`."""
+    sweep: Any = copy.copy(override.value())
+    if getattr(sweep, "shuffle", False):  # Optuna needs the same order after a resume, and draws at random anyway.
+        sweep.shuffle = False
+        override = replace(override, _value=sweep)
+    choices, seen = [], dict[Any, str]()
+    values: Any = override.sweep_iterator()
+    for value in values:
+        label: Any = Transformer.encode(value)
+        typed = written(value) if isinstance(value, (str, bool)) else Transformer.str(value)
+        if seen.setdefault(label, typed) != typed:
+            label = f"{type(value).__name__}({typed})"
+        choices.append((label, typed))
+    return choices
 
 
 def _as_a_range(key: str, spec: Mapping[str, Any]) -> str:

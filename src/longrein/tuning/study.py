@@ -1,8 +1,8 @@
 """A study from start to end: check it, search, and put the winner to the test."""
 
 import shlex
-from collections.abc import Sequence
-from contextlib import chdir
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from hydra.types import RunMode
@@ -19,69 +19,131 @@ from longrein.runs import console
 from longrein.store import locks, study_record
 from longrein.store.differences import text
 from longrein.store.directory import RunDirectory
+from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
-from longrein.tuning import halving, verdict
+from longrein.tuning import command, halving, search, storage, verdict
 from longrein.tuning.proposing import Proposer
-from longrein.tuning.search import Search
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
 
 _SAMPLES = 10
+_STEPS_OF_FORMAT_2 = 20_000  # what `sweep=tune` set
 
 
 @console.notices()
 def start(composer: Composer, master: DictConfig, dry_run: bool) -> None:
-    settings, launcher = Settings.of(master), choosing.from_config(master)
-    if not launcher.wait:
-        raise ConfigError("A study needs each trial's result to choose the next. Leave launcher.wait at true.")
-    planner = Planner(composer, master, launcher)
-    root, space = planner.root, Space(planner, settings)
-    trying = Proposer(settings, space, master)
-    require_few(trying.most_trials * len(space.seeds))
-    config = _sample(planner, space, trying)[0].config
-    ladder = halving.plan(settings, trying.most_trials, config["steps"], _interval(settings, space, config))
-    sample = _sample(planner, space, Proposer(settings, space, master))
-    command = {
-        "overrides": composer.overrides,
-        "config_dirs": list(map(str, composer.config_dirs)),
-        "config_name": composer.config_name,
-        "cwd": str(Path.cwd()),
-    }
-    record = StudyRecord(command, settings.metric, settings.direction, space.seeds, space.typed, ladder)
-    varies = {"steps", "agent", "env", "tuned"} & set(space.typed) and "steps" not in map(key_of, space.fixed)
-    about = _describe(record, trying.most_trials, "their own" if varies else f"{config['steps']:,}")
+    study = _Study(composer, master)
     if dry_run:
-        print(f"{about}\nA trial might be:")
-        return sweep.preview(root, sample, launcher)
-    sweep.require_own_pages(sample)
-    with locks.held(root / ".study.lock"):
-        _take_up(root, record)
-        search = Search(planner, space, settings, record, Proposer(settings, space, master, root), launcher)
-        choosing.record(root, launcher)
-        print(f"{about}\nIt is kept in {root}", flush=True)
-        try:
-            search.run(sample)
-            verdict.conclude(planner, space, settings, record, launcher)
-        except Interrupted as interruption:
-            advice = f"{interruption.detail} Continue with: {shlex.join(['longrein', 'resume', str(root)])}"
-            raise type(interruption)(interruption.signal, advice.strip()) from None
+        print(f"{study.about}\nA trial might be:")
+        sweep.preview(study.root, study.sample, study.launcher)
+    else:
+        study.run()
 
 
 def resume(root: Path, overrides: Sequence[str]) -> None:
-    """Repeat the study's command, where it was typed."""
-    command = StudyRecord.read(root).command
-    replaced = {"hydra.sweep.dir", *map(key_of, overrides)}
-    dropped = ("launcher", "hydra.launcher", "hydra/launcher") if "launcher" in replaced else ()
-    kept = [
-        item for item in command["overrides"] if key_of(item) not in replaced and not key_of(item).startswith(dropped)
-    ]
-    with chdir(command["cwd"] if Path(command["cwd"]).is_dir() else Path.cwd()):
-        folders = list(map(Path, command["config_dirs"]))
-        composer = Composer([*kept, *overrides, f"hydra.sweep.dir={root}"], folders, command["config_name"])
+    """Repeat the study's command, with these overrides."""
+    with _composed_again(root, overrides) as (composer, master), hydra_settings.announced(master, multirun=True):
+        start(composer, master, dry_run=False)
+
+
+def check(root: Path, overrides: Sequence[str]) -> None:
+    """Raise if the study cannot be resumed with these overrides. Nothing is written."""
+    with console.silenced(), _composed_again(root, overrides) as (composer, master), hydra_settings.published(master):
+        _Study(composer, master).take_up()
+
+
+@contextmanager
+def _composed_again(root: Path, overrides: Sequence[str]) -> Iterator[tuple[Composer, DictConfig]]:
+    with command.repeated(StudyRecord.read(root).command, root, overrides) as composer:
         master = composer.compose(RunMode.MULTIRUN)
         master.hydra.mode = RunMode.MULTIRUN
-        with hydra_settings.announced(master, multirun=True):
-            start(composer, master, dry_run=False)
+        yield composer, master
+
+
+class _Study:
+    """A study that has passed the check. Only `run` writes anything."""
+
+    def __init__(self, composer: Composer, master: DictConfig) -> None:
+        with composer.explained():
+            self.settings = settings = Settings.of(master)
+        self.launcher = choosing.from_config(master)
+        if not self.launcher.wait:
+            raise ConfigError("A study needs each trial's result to choose the next. Leave launcher.wait at true.")
+        _keep_storage_from_runs(master)
+        self.planner = planner = Planner(composer, master, self.launcher)
+        self.root, self.space = root, space = planner.root, Space(planner, settings)
+        default_steps = _default_steps(root)
+        if default_steps and not space.sets("steps"):
+            space.fixed.append(f"steps={default_steps}")
+        trying = Proposer(settings, space, master)
+        require_few(trying.most_trials * len(space.seeds))
+        self.sample = _sample(planner, space, trying)
+        config = self.sample[0].config
+        ladder = halving.plan(settings, trying.most_trials, config["steps"], _interval(settings, space, config))
+        if space.for_the_search:
+            self.sample = _sample(planner, space, Proposer(settings, space, master))
+        typed = command.to_record(composer, root)
+        self.record = StudyRecord(
+            typed, settings.metric, settings.direction, space.seeds, space.typed, ladder, default_steps=default_steps
+        )
+        varies = {"steps", "agent", "env", "tuned"} & set(space.typed) and "steps" not in map(key_of, space.fixed)
+        self.about = _describe(self.record, trying.most_trials, "their own" if varies else f"{config['steps']:,}")
+
+    def take_up(self) -> dict[int, list[Job]]:
+        """Go on from the study that is already in the directory, if any. Returns the runs of its trials."""
+        _take_up(self.root, self.record)
+        return search.plan_recorded(self.planner, self.space, self.record)
+
+    def run(self) -> None:
+        root, record, settings, space = self.root, self.record, self.settings, self.space
+        sweep.require_own_pages(self.sample)
+        with _submitting(root):
+            jobs = self.take_up()
+            kept_in = storage.open_for(settings, root, record)
+            proposer = Proposer(settings, space, self.planner.master, kept_in, record.study_name)
+            searching = search.Search(self.planner, space, settings, record, proposer, self.launcher, jobs)
+            choosing.record(root, self.launcher)
+            print(f"{self.about}\nIt is kept in {root}", flush=True)
+            try:
+                searching.run(self.sample)
+                verdict.conclude(self.planner, space, settings, record, self.launcher)
+            except Interrupted as interruption:
+                advice = f"{interruption.detail} Continue with: {shlex.join(['longrein', 'resume', str(root)])}"
+                raise type(interruption)(interruption.signal, advice.strip()) from None
+
+
+@contextmanager
+def _submitting(root: Path) -> Iterator[None]:
+    """Be the study's only submitter. A cancel that was meant for an earlier one does not hold."""
+    if root.is_dir() and not study_record.is_live(root):
+        (root / study_record.CANCEL).unlink(missing_ok=True)
+    with locks.held(root / study_record.LOCK):
+        try:
+            yield
+        finally:
+            (root / study_record.CANCEL).unlink(missing_ok=True)
+
+
+def _keep_storage_from_runs(master: DictConfig) -> None:
+    """Each run records Hydra's own overrides. It has no use for the storage's URL, which may hold a password."""
+    master.hydra.overrides.hydra = [
+        item
+        for item in hydra_settings.typed(master, "hydra")
+        if not (key_of(item).startswith("hydra.sweeper") and redact(item) != item)
+    ]
+
+
+def _default_steps(root: Path) -> int | None:
+    """The `steps` of a stored study that began while `sweep=tune` set them. Its command does not say so."""
+    if not study_record.is_study(root):
+        return None
+    stored = StudyRecord.read(root)
+    if "root" in stored.command:  # since format 3
+        return stored.default_steps
+    runs = [RunDirectory(root / name) for trial in stored.trials for name in trial.runs]
+    if steps := {run.config()["steps"] for run in runs if run.exists()}:
+        return _STEPS_OF_FORMAT_2 if steps == {_STEPS_OF_FORMAT_2} else None
+    return _STEPS_OF_FORMAT_2 if "sweep=tune" in stored.command["overrides"] else None
 
 
 def _sample(planner: Planner, space: Space, proposer: Proposer) -> list[Job]:
@@ -110,7 +172,7 @@ def _interval(settings: Settings, space: Space, config: dict) -> int:
         raise ConfigError("With eval.every=0 nothing is evaluated before the end, so eval.stop_at would stop no trial.")
     if settings.rungs and not every and key not in map(key_of, space.fixed):
         every = -(-config["steps"] // settings.reduction**settings.rungs)
-        space.fixed.append(f"{key}={every}")
+        space.for_the_search.append(f"{key}={every}")
     return every or config["steps"]
 
 
@@ -131,7 +193,8 @@ def _take_up(root: Path, record: StudyRecord) -> None:
     if lines:
         advice = "Repeat its command, use `longrein resume`, or choose another directory."
         raise ConfigError("\n".join([f"{root} holds a different study:", *lines, advice]))
-    record.trials, record.tests = stored.trials, stored.tests
+    record.trials, record.tests, record.written = stored.trials, stored.tests, stored.written
+    record.study_name, record.drawing = stored.study_name, stored.drawing
 
 
 def _describe(record: StudyRecord, trials: int, steps: str) -> str:

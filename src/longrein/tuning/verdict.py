@@ -4,9 +4,11 @@ import logging
 import os
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, LongreinError
@@ -16,10 +18,9 @@ from longrein.launch.planning import Planner
 from longrein.report import intervals
 from longrein.report.rounding import in_words
 from longrein.status import survey
-from longrein.store import files
 from longrein.store.directory import RunDirectory
-from longrein.store.study_record import StudyRecord, Trial
-from longrein.tuning import preset
+from longrein.store.study_record import TESTS, StudyRecord, Trial
+from longrein.tuning import preset, result_files, same_code
 from longrein.tuning.following import Follower
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -31,9 +32,9 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     root, winner = planner.root, record.winner
     if not winner:
         raise LongreinError(f"No trial has finished. `longrein status {shlex.quote(str(root))}` says why.")
-    best = {"name": "optuna", "best_params": winner.params, "best_value": winner.values[-1]}
-    files.write_text(root / "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))
-    command = preset.write(planner, space.runs(winner.overrides)[0])
+    best = {"name": "optuna", "best_params": _values(winner), "best_value": winner.values[-1]}
+    result_files.write(root, record, "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))
+    command = preset.write(planner, space, record, winner)
     seeds = range(max(space.seeds) + 1, max(space.seeds) + 1 + settings.test_seeds)
     arms = _plan(planner, space, winner, seeds) if seeds else {}
     record.tests = {name: [os.path.relpath(job.directory.path, root) for job in jobs] for name, jobs in arms.items()}
@@ -42,13 +43,15 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     if tests:
         print(f"Testing on the fresh seeds {seeds[0]} to {seeds[-1]}.", flush=True)
         sweep.freeze(tests, planner.composer.origin)
-        follower = Follower(launcher.remote)
+        follower = Follower(root, launcher.remote)
         follower.send(tests)
         launcher.serve(root, tests, follower.until_all_arrive)
+        same_code.Witness(root, record).require_same([job.directory for job in tests if job.directory.is_finished()])
     searched = [RunDirectory(root / name) for trial in record.trials for name in trial.runs]
     failed = sum(trial.state == "failed" for trial in record.trials)
+    about = "; ".join([f"{winner.values[-1]:.5g}, in {root / winner.runs[0]}", *winner.notes])
     lines = [
-        ("Best", f"{shlex.join(winner.overrides)} ({winner.values[-1]:.5g}, in {root / winner.runs[0]})"),
+        ("Best", f"{shlex.join(winner.overrides)} ({about})"),
         *(_compare(arms, record.metric) or [("", "The best of many trials is partly luck. Run it on new seeds.")]),
         ("Budget", f"{len(record.trials)} trials{f' ({failed} failed)' * bool(failed)}: {_spent(searched)}"),
         *[("", f"and for the test, {_spent([job.directory for job in tests])}")] * bool(tests),
@@ -58,11 +61,17 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     print("", *(f"  {name:<9}{line}" for name, line in lines), sep="\n")
 
 
+def _values(trial: Trial) -> dict[str, Any]:
+    """The values that its runs were given. Its `params` have null, a list or quoted text as Optuna knows them."""
+    parsed = OverridesParser.create().parse_overrides(trial.overrides)
+    return {item.get_key_element(): item.value() for item in parsed}
+
+
 def _plan(planner: Planner, space: Space, winner: Trial, seeds: range) -> dict[str, list[Job]]:
     """Where the agent or the task was searched too, the untuned preset is that of the winner's."""
     kept = [item for item in winner.overrides if key_of(item) in ("agent", "env", "env.id")]
-    folder = "test/untuned" + f"_like_{winner.number}" * bool(kept)
-    arms = {"winner": planner.jobs(space.runs(winner.overrides, seeds), folder=f"test/trial_{winner.number}")}
+    folder = f"{TESTS}/untuned_like_{winner.number}" if kept else f"{TESTS}/untuned"
+    arms = {"winner": planner.jobs(space.runs(winner.overrides, seeds), folder=f"{TESTS}/trial_{winner.number}")}
     try:
         return arms | {"untuned": planner.jobs(space.runs(kept, seeds), folder=folder)}
     except ConfigError as error:
