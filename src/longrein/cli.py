@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             lifeline.refuse_several_ranks()
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
-        print(secrets.scrub(str(error)), file=sys.stderr)
+        print(secrets.redact(secrets.scrub(str(error))), file=sys.stderr)
         sys.exit(error.exit_code)
     except BrokenPipeError:  # as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

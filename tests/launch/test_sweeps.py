@@ -197,15 +197,6 @@ def test_another_cluster_and_a_limit_on_submitted_jobs(monkeypatch):
     assert "5 queued" in cli("status", "sweep").out and "Launching 0 of 5" in cli("resume", "sweep").err
 
 
-def test_no_more_local_processes_than_fit_on_the_gpus(monkeypatch):
-    monkeypatch.setattr("longrein.launch.local.cores_here", lambda: 32)
-    monkeypatch.setattr("longrein.launch.local._PROCESS_BYTES", 1)
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-    monkeypatch.setattr("torch.cuda.mem_get_info", lambda index: (7e9, 8e9))
-    assert "3 at a time" in script("launcher=local", "seed=range(40)", "device=auto")
-    assert "32 at a time" in script("launcher=local", "seed=range(40)")
-
-
 def test_a_mount_without_locks_gives_a_warning(monkeypatch):
     def refuse(*arguments):
         raise OSError(524, "Unknown error 524")

@@ -7,10 +7,8 @@ if no other value of it changes a weight, an output of the policy or an action.
 import copy
 import hashlib
 import json
-import logging
-import warnings
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +81,7 @@ def _has_effect(config: Mapping[str, Any], key: str, others: list[Any], spaces: 
 def _differs(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces, scale: _Scale) -> bool:
     """A trial that fails shows nothing. If no two work, the setting is given the benefit of the doubt."""
     miniature, compared = _miniature(config, scale), False
-    with _quietly():
+    with quietly(), randomness.isolated(0, "caller"):
         try:
             own = _outcome(miniature, spaces)
         except Exception:
@@ -181,15 +179,3 @@ def _outline(value: Any) -> Any:
 def _described(config: Mapping[str, Any]) -> str:
     groups = config["groups"]
     return f"agent={groups['agent']} with buffer={groups['buffer']}, on this env and with these other settings"
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), randomness.isolated(0, "caller"):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)

@@ -2,14 +2,12 @@
 
 from argparse import Namespace
 from contextlib import nullcontext
-from pathlib import Path
 
 from hydra.types import RunMode
 
 from longrein.config import hydra_settings, introspection, optuna_sweeper
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
-from longrein.store import study_record
 
 
 def main(options: Namespace) -> None:
@@ -38,8 +36,6 @@ def _start(composer: Composer, options: Namespace) -> None:
         raise ConfigError("This is a sweep, so leave out --run and hydra.mode=RUN.")
     if not multirun:
         composed = composer.compose()  # explains any commas
-        if not options.cfg and (study := study_record.owner(Path(composed.hydra.runtime.output_dir))):
-            raise ConfigError(f"That directory is a part of the study in {study}. Resume the study, or choose another.")
     composed.hydra.mode = RunMode.MULTIRUN if multirun else RunMode.RUN
     if options.cfg:
         if multirun and options.cfg != "hydra":

@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from longrein.config import interpolations
-from longrein.config.overrides import key_of
+from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
 from longrein.store import secrets
 
@@ -49,7 +49,7 @@ def require_effect(composed: DictConfig) -> None:
 
 
 def place(composed: DictConfig, directory: Path) -> None:
-    composed.hydra.runtime.output_dir = str(directory).replace("${", "\\${")
+    composed.hydra.runtime.output_dir = literal(str(directory))
 
 
 def of_a_job(composed: DictConfig) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from hydra.errors import MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from longrein.config import catalog, presets
-from longrein.config.overrides import key_of
+from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
 from longrein.store.differences import flatten
 
@@ -47,6 +47,7 @@ class Loader(ConfigLoaderImpl):
             if len(self._loggers) == 1:
                 choices.logger = self._loggers[0]
         note_overrides(composed, typed)
+        composed.hydra.runtime.cwd = literal(str(Path.cwd()))
         if composed.hydra.job.name in (None, "UNKNOWN_NAME"):
             composed.hydra.job.name = "train"
         self._require_headers()

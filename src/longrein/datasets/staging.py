@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from longrein.errors import ConfigError
-from longrein.store import files, folders, locks
+from longrein.store import files, locks
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     The scratch folder has a fixed name, so that the next attempt clears up after a process that was killed."""
     beside, inside = (folder / f".{path.name}.longrein-partial" for folder in (path.parent, path))
     data = path / "data"
-    with folders.made_for(path), files.writing(path):
+    with files.new_folders([path.parent]), files.writing(path):
         for left_over in filter(Path.exists, (beside, inside)):
             with locks.held(left_over / "lock"):
                 _clear(left_over, data)

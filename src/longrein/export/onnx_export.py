@@ -1,9 +1,6 @@
 """A saved policy as an ONNX model, which is checked against the policy before it is written."""
 
 import contextlib
-import io
-import logging
-import warnings
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
@@ -18,8 +15,9 @@ from longrein.core.actions import ContinuousActions
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.export.deployed import Deployed
 from longrein.export.examples import Examples, examples_for
+from longrein.quiet import quietly
 from longrein.runs.saved_policy import SavedPolicy
-from longrein.store import files, folders
+from longrein.store import files
 
 _TRACED_ROWS, _CHECKED_ROWS = 8, (1, 13)
 _TOLERANCE = 1e-3
@@ -36,7 +34,7 @@ def export(policy: SavedPolicy, path: Path) -> str:
         raise ConfigError(f"Hook {next(iter(observers))} transforms observations in Python, which ONNX cannot hold.")
     with _explaining("The policy fails on made-up observations"):
         examples = examples_for(policy, max(_CHECKED_ROWS))
-    with _explaining("PyTorch cannot convert this policy to ONNX"), _quietly():
+    with _explaining("PyTorch cannot convert this policy to ONNX"), quietly():
         content = _convert(policy, examples)
     with _explaining("onnxruntime cannot run the model"):
         options = onnxruntime.SessionOptions()
@@ -44,7 +42,7 @@ def export(policy: SavedPolicy, path: Path) -> str:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         for rows in _CHECKED_ROWS:
             _check(session, policy, examples, rows)
-    with folders.made_for(path), files.atomic(path) as file:
+    with files.new_folders([path.parent]), files.atomic(path) as file:
         file.write(content)
     ends = [*(("Input ", end) for end in session.get_inputs()), *(("Output", end) for end in session.get_outputs())]
     return "\n".join([f"Wrote {path}", *(f"  {role}  {end.name} {end.type} {end.shape}" for role, end in ends)])
@@ -108,16 +106,3 @@ def _explaining(failure: str) -> Iterator[None]:
             f"{failure}, so no model was written ({type(cause).__name__}: {lines:.400}). "
             "A network of your own must use only PyTorch operations that ONNX has, and not branch on a tensor's values."
         ) from error
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the exporter's progress, its warnings, and the graphs that it prints when it fails."""
-    level, unseen = logging.root.manager.disable, io.StringIO()
-    logging.disable()
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(unseen), contextlib.redirect_stderr(unseen):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)

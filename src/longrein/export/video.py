@@ -13,7 +13,7 @@ from longrein.assembly.components import make_env
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.export.interruptions import stoppable
 from longrein.runs.saved_policy import SavedPolicy
-from longrein.store import files, folders
+from longrein.store import files
 
 _MOST_GIF_FRAMES = 1000  # A GIF is held in memory until it is complete.
 _FFMPEG: dict[str, Any] = {"macro_block_size": 2, "ffmpeg_log_level": "error"}
@@ -85,7 +85,7 @@ def _record(policy: SavedPolicy, path: Path) -> str:
             scores = policy.evaluate(1, lambda: env)
         if not is_gif and _frames_in(draft) != env.frames:
             raise _encoder_failure()
-        with folders.made_for(path), files.atomic(path) as file:
+        with files.new_folders([path.parent]), files.atomic(path) as file:
             file.write(gif.getvalue() if is_gif else draft.read_bytes())
     cut = f", of which the first {env.frames:,} frames" if env.frames <= scores.lengths[0] else ""
     return f"{path} (the first episode{cut}; return {scores.returns[0]:.2f})"

@@ -12,6 +12,7 @@ from typing import Any
 import pydantic
 
 from longrein.errors import ConfigError
+from longrein.store import secrets
 
 # Each gives way to its variable.
 _SETTINGS = {"silent": True, "console": "off", "init_timeout": 30, "finish_timeout": 240}
@@ -75,15 +76,26 @@ def start(labels: dict[str, Any], root: Path, config: dict[str, Any], **how: Any
     ours: dict[str, Any] = {
         name: value for name, value in _SETTINGS.items() if f"WANDB_{name.upper()}" not in os.environ
     }
-    return wandb.init(
-        **labels,
-        **how,
-        dir=root,
-        config=config,
-        reinit="create_new" if wandb.run and not wandb.run.disabled else "finish_previous",
-        allow_val_change=True,
-        settings=wandb.Settings(**ours, finish_timeout_raises=True),
-    )
+    with _command_line_without_passwords():
+        return wandb.init(
+            **labels,
+            **how,
+            dir=root,
+            config=config,
+            reinit="create_new" if wandb.run and not wandb.run.disabled else "finish_previous",
+            allow_val_change=True,
+            settings=wandb.Settings(**ours, finish_timeout_raises=True),
+        )
+
+
+@contextmanager
+def _command_line_without_passwords() -> Iterator[None]:
+    """wandb stores `sys.argv` with each run, and has no setting that leaves out only that."""
+    typed, sys.argv = sys.argv, [*map(secrets.redact_argument, sys.argv)]
+    try:
+        yield
+    finally:
+        sys.argv = typed
 
 
 def start_online(labels: dict[str, Any], root: Path, config: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from hydra.core.utils import JobReturn, JobStatus, configure_log, env_override
 from omegaconf import DictConfig, OmegaConf
 
 from longrein.config import hydra_settings
+from longrein.config.overrides import literal
 from longrein.store import secrets
 from longrein.store.directory import RunDirectory
 from longrein.store.ledger import Ledger
@@ -31,7 +32,8 @@ def run(
     """`hydra` is from `hydra_settings.of_a_job`."""
     if hydra is None:
         return task()
-    hydra = hydra | {"runtime": hydra["runtime"] | {"output_dir": str(directory.path)}}
+    paths = {"cwd": literal(hydra["runtime"]["cwd"]), "output_dir": literal(str(directory.path))}
+    hydra = hydra | {"runtime": hydra["runtime"] | paths}
     whole = OmegaConf.create(config | {"hydra": hydra})
     if hydra["output_subdir"] is not None and not directory.has_begun():
         parts = {"config": config, "hydra": {"hydra": hydra}, "overrides": hydra["overrides"]["task"]}

@@ -14,6 +14,7 @@ from longrein.config import hydra_settings, interpolations
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
 from longrein.runs import session
+from longrein.store import study_record
 from longrein.store.directory import Origin, RunDirectory
 
 _ONE_RUN = "longrein.train runs one experiment, here. Start sweeps from the command line."
@@ -24,11 +25,11 @@ def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
     lifeline.refuse_several_ranks()
     if is_sweep(composed) or has_launcher(composed):
         raise ConfigError(_ONE_RUN)
-    config = resolve(composed)
+    config, directory = resolve(composed), _outside_any_study(composed.hydra.runtime.output_dir)
     with composer.explained():
         origin = replace(composer.origin, hydra=hydra_settings.of_a_job(composed))
     with hydra_settings.announced(composed, multirun=False) as result:
-        result.return_value = session.run(RunDirectory(composed.hydra.runtime.output_dir), config, origin)
+        result.return_value = session.run(directory, config, origin)
         return result.return_value
 
 
@@ -39,11 +40,18 @@ def train_composed(given: DictConfig) -> dict[str, Any]:
     if composed.get("launcher") or composed.get("cases"):
         raise ConfigError(_ONE_RUN)
     hydra = composed.get("hydra") or Composer([]).compose().hydra
-    directory = RunDirectory(
+    directory = _outside_any_study(
         hydra.run.dir if OmegaConf.is_missing(hydra.runtime, "output_dir") else hydra.runtime.output_dir
     )
     origin = Origin([*map(interpolations.withheld, hydra_settings.typed(composed))], [hydra.runtime.cwd])
     return session.run(directory, resolve(composed), origin)
+
+
+def _outside_any_study(path: str) -> RunDirectory:
+    directory = RunDirectory(path)
+    if study := study_record.owner(directory.path):
+        raise ConfigError(f"That directory is a part of the study in {study}. Resume the study, or choose another.")
+    return directory
 
 
 def with_hydra(given: DictConfig) -> DictConfig:

@@ -16,7 +16,12 @@ from longrein.errors import ConfigError
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 _TYPED = "LONGREIN_SECRET_"  # begins the name of a variable that holds what was typed
 _HIDDEN = "***"
-_URL_PASSWORD = re.compile(r"(?P<before>\w://[^\s:/@]*:)(?P<password>(?!\$\{)[^\s/]+)(?=@)")
+# Before the host, as in `db://me:PASSWORD@host`, or in the query, as in `db://host?password=PASSWORD`.
+_URL_PASSWORD = re.compile(
+    r"""(?P<before>(?P<user>\w://[^\s:/@]*:)|[?&](?:password|passwd|pwd)=)
+        (?!\$\{)(?P<password>(?(user)[^\s/]+(?=@)|[^\s&'"]+))""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _CREDENTIAL_VARIABLE = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)", re.I)
 # Narrower, since an env may well have an argument such as `key` or `eos_token`.
 _CREDENTIAL_KEY = re.compile(r"(^|[._])(password|passwd|(api|access|auth|client|secret)_?(key|token|secret))$", re.I)
@@ -117,6 +122,12 @@ def fingerprint(variable: str) -> str:
 def redact(text: str) -> str:
     """The text with the password of each URL in it blotted out."""
     return _URL_PASSWORD.sub(lambda found: found["before"] + _HIDDEN, text)
+
+
+def redact_argument(argument: str) -> str:
+    """The same for an argument of a command, which may also be a `key=value` whose whole value is a password."""
+    key, equals, _ = argument.partition("=")
+    return key + equals + _HIDDEN if equals and is_credential(key.lstrip("+-")) else redact(argument)
 
 
 def is_redacted(text: str) -> bool:
