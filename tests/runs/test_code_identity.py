@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import apart, cli, sabotage, train
+from helpers import apart, cli, outcome, sabotage, small, train
 from riddles import PPO
 
 import longrein
@@ -168,3 +168,19 @@ def test_a_clone_in_another_place_uses_its_own_modules(how, module, monkeypatch)
     assert apart("train", "-cd", "elsewhere/runs/a", "-cn", "config", "hydra.run.dir=again") == 0
     for run in ("elsewhere/runs/a", "again"):
         assert RunDirectory(run).summary()["eval_return"] == 1 and RunDirectory(run).summary()["exact"]
+
+
+def test_data_that_moved_with_the_project_is_found(monkeypatch):
+    Path("clone").mkdir()
+    monkeypatch.chdir("clone")
+    train("first", *small("dqn"))
+    assert cli("collect", "first", "--episodes", 5, "--out", "data").code == 0
+    overrides = [*small("dqn"), "buffer.demonstrations=data", "init=first"]
+    whole = outcome(train("whole", *overrides))
+    assert cli("train", *overrides, *sabotage(63), "hydra.run.dir=runs/a").code == 143
+    monkeypatch.chdir("..")
+    shutil.move("clone", "elsewhere")
+    assert cli("resume", "elsewhere/runs/a", "logger=none").code == 0
+    assert outcome(RunDirectory("elsewhere/runs/a")) == whole
+    monkeypatch.chdir("elsewhere")
+    assert "already finished" in cli("train", *overrides, "hydra.run.dir=runs/a").err

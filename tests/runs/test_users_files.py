@@ -5,6 +5,7 @@ import resource
 from pathlib import Path
 
 import pytest
+import wandb
 from helpers import apart, cli, contents, outcome, sabotage, train
 from riddles import PPO, riddle
 
@@ -123,3 +124,14 @@ def test_a_setting_from_a_variable_is_stored_and_other_text_tells_runs_apart():
         config = train(f"runs/{number}", *RUN, *riddle("Guarded"), *settings).config()
         assert (config["seed"], config["agent"]["activation"]) == (number, "relu")
     assert longrein.results("runs")["code.$LEVEL"].nunique() == 2
+
+
+def test_wandb_does_not_get_a_password_with_the_command_line(monkeypatch):
+    typed = [*RUN, *riddle("Guarded", password=SECRET), f"env.kwargs.url='db://localhost/x?password={SECRET}&a=1'"]
+    monkeypatch.setattr("sys.argv", ["longrein", "train", *typed])
+    sent, init = [], wandb.init  # The client writes them later, and a run this short may end first.
+    monkeypatch.setattr(
+        "wandb.init", lambda **how: (sent.extend(how["settings"].to_proto()._args.value), init(**how))[1]
+    )
+    assert cli("train", *typed, "logger=wandb", "logger.mode=offline", "hydra.run.dir=run").code == 0
+    assert "env.kwargs.password=***" in sent and SECRET not in str(sent) and leaks() == []

@@ -21,6 +21,7 @@ from longrein.assembly.stand_ins import StandIn
 from longrein.core import randomness, tree
 from longrein.core.spaces import Spaces
 from longrein.evaluation import Player
+from longrein.quiet import quietly
 from longrein.store import migrations
 
 

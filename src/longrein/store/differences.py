@@ -1,6 +1,6 @@
 """Comparing configs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
@@ -34,3 +34,12 @@ def text(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{text(item)}" for key, item in value.items()) + "}"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def map_text(function: Callable[[str], str], values: Any) -> Any:
+    """Nested plain data, with the function applied to each text in it."""
+    if isinstance(values, dict):
+        return {key: map_text(function, item) for key, item in values.items()}
+    if type(values) in (list, tuple):
+        return type(values)(map_text(function, item) for item in values)
+    return function(values) if isinstance(values, str) else values

@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.store import files, ledger, locks, migrations, secrets, user_code
+from longrein.store import files, ledger, locks, migrations, secrets, user_code, whereabouts
 from longrein.store.ledger import Ledger
 
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -81,28 +81,7 @@ class RunDirectory:
 
     def import_path(self, record: dict[str, Any] | None = None) -> list[str]:
         """The folders that hold the user's modules. If the run was moved or copied with them, the new ones."""
-        record = record or self.record()
-        if not (folders := record["import_path"]):
-            return []
-        project, location = Path(folders[0]), Path(record.get("location") or self.path)
-
-        def under(root: Path) -> list[str]:
-            paths = map(Path, folders)
-            return [str(root / each.relative_to(project) if each.is_relative_to(project) else each) for each in paths]
-
-        def hold_the_code(candidates: list[str]) -> bool:
-            return any(
-                Path(folder, name).is_file() for folder in candidates for name in record.get("code") or ["run.py"]
-            )
-
-        inside = location.relative_to(project).parts if location.is_relative_to(project) else ()
-        if inside and self.path.parts[-len(inside) :] == inside:
-            moved = under(self.path.parents[len(inside) - 1])
-            if hold_the_code(moved) or not project.is_dir():
-                return moved
-        if project.is_dir():
-            return folders
-        return next(filter(hold_the_code, map(under, [*self.path.parents, Path.cwd()])), under(Path.cwd()))
+        return whereabouts.import_path(self.path, record or self.record())
 
     def edits(self, record: dict[str, Any] | None = None) -> list[str]:
         """The user's files, and the variables, that have changed since the run last worked."""
@@ -154,8 +133,10 @@ class RunDirectory:
         files.write_text(self.record_file, files.to_json(self.record() | entries, indent=2))
 
     def config(self) -> dict[str, Any]:
-        """In today's terms, whichever release wrote it."""
-        return migrations.upgrade_config(self._config_as_written(), self.record() if self.exists() else None)
+        """In today's terms, whichever release wrote it. A path to something that moved with the run is the new one."""
+        record = self.record() if self.exists() else None
+        config = migrations.upgrade_config(self._config_as_written(), record)
+        return whereabouts.follow_paths(config, self.path, record) if record else config
 
     def write_config(self, config: dict[str, Any]) -> None:
         if self.exists() and self.has_begun() and (added := self.added_options(config)):

@@ -8,10 +8,10 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 from longrein.errors import ConfigError
+from longrein.store.differences import map_text
 
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 _TYPED = "LONGREIN_SECRET_"  # begins the name of a variable that holds what was typed
@@ -71,7 +71,7 @@ def reveal(values: Any) -> Any:
             _references[whole] = text
         return whole
 
-    return _map_text(revealed, values)
+    return map_text(revealed, values)
 
 
 def forget() -> None:
@@ -81,7 +81,7 @@ def forget() -> None:
 
 def conceal(values: Any) -> Any:
     """Nested plain data, with a reference again in place of each value that was revealed."""
-    return _map_text(lambda text: _references.get(text, text), values)
+    return map_text(lambda text: _references.get(text, text), values)
 
 
 def scrub(text: str) -> str:
@@ -132,11 +132,3 @@ def redact_argument(argument: str) -> str:
 
 def is_redacted(text: str) -> bool:
     return any(found["password"] == _HIDDEN for found in _URL_PASSWORD.finditer(text))
-
-
-def _map_text(function: Callable[[str], str], values: Any) -> Any:
-    if isinstance(values, dict):
-        return {key: _map_text(function, item) for key, item in values.items()}
-    if type(values) in (list, tuple):
-        return type(values)(_map_text(function, item) for item in values)
-    return function(values) if isinstance(values, str) else values
