@@ -1,10 +1,13 @@
 """Small envs and parts, each with a known right answer that is easy to get wrong."""
 
+import io
+
 import gymnasium
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
+from longrein import agents
 from longrein.hooks import Hook
 from longrein.reward_signals import RewardSignal
 
@@ -116,6 +119,12 @@ class Curriculum(Lottery):
 
     def __init__(self, where):
         self.where, self.history, self.level, self.array = where, [], Level(), np.zeros(2)
+        ring = [Level() for _ in range(2000)]  # None of the following may get in the way.
+        for level, following in zip(ring, [*ring[1:], self.level], strict=True):
+            level.history["next"], self.level.history["next"] = following, ring[0]
+        self.log, self.weights = io.TextIOWrapper(io.BytesIO()), torch.zeros(2, dtype=torch.bfloat16)
+        self.tree = {"children": [], "names": {"a", "b", ("c", 1)}}
+        self.tree["children"].append({"parent": self.tree})
 
     def reset(self, **arguments):
         if self.where == "array":
@@ -148,8 +157,8 @@ class Rail(gymnasium.Env):
     observation_space = Dict({key: Box(-1, 4, (1,)) for key in ("achieved_goal", "desired_goal")})
     action_space = Discrete(2)
 
-    def __init__(self, stay=1, dense=False, cliff=False, bonus=0):
-        self.stay, self.dense, self.cliff, self.bonus = stay, dense, cliff, bonus
+    def __init__(self, stay=1, dense=False, cliff=False, bonus=0, pit=None):
+        self.stay, self.dense, self.cliff, self.bonus, self.pit = stay, dense, cliff, bonus, pit
 
     def show(self):
         return {"achieved_goal": F([self.at]), "desired_goal": F([self.goal])}
@@ -166,7 +175,8 @@ class Rail(gymnasium.Env):
         return self.show(), reward, bool(self.visits == self.stay or self.at < 0), False, {}
 
     def compute_reward(self, achieved, desired, info):
-        return -np.abs(achieved - desired).sum(-1) if self.dense else (achieved == desired).all(-1).astype(float)
+        earned = -np.abs(achieved - desired).sum(-1) if self.dense else (achieved == desired).all(-1).astype(float)
+        return np.where(achieved[..., 0] == self.pit, -10.0, earned)  # whatever the goal
 
 
 def rails(num_envs):
@@ -208,6 +218,21 @@ class NeverZero(gymnasium.Wrapper):
         return *self.env.step(action)[:4], {"action_mask": [0, 1, 1, 1]}
 
 
+class Fewer(gymnasium.Wrapper):
+    """Takes the last action away, and gives a mask for the others."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = Discrete(3)
+        self.action_masks = np.array([0, 1, 1])  # an attribute, and not the method
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments)[0], {"action_mask": self.action_masks}
+
+    def step(self, action):
+        return *self.env.step(action)[:4], {"action_mask": self.action_masks}
+
+
 def gates(num_envs):
     return gymnasium.vector.SyncVectorEnv([lambda: Rule(Gate(), [0, 1, 0, 1])] * num_envs)
 
@@ -242,3 +267,17 @@ class Parts(gymnasium.Env):
 
     def step(self, action):
         return self.show(), 2 * float(np.sum(action)) + 1, self.np_random.random() < 0.3, False, {}
+
+
+class Dials(Lottery):
+    def __init__(self, sizes):
+        super().__init__()
+        self.action_space = gymnasium.spaces.MultiDiscrete(sizes)
+
+
+class OwnValues(agents.PPO):
+    """Has a network with a known name, which takes two inputs."""
+
+    def __init__(self, context, **options):
+        super().__init__(context, **options)
+        self.value = torch.nn.Bilinear(2, 2, 1)

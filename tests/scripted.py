@@ -81,7 +81,7 @@ class Rows(gymnasium.vector.VectorEnv):
 class ByIds(Rows):
     """Resets rows as mjlab does."""
 
-    def reset(self, *, seed=None, env_ids=None):
+    def reset(self, *, seed=None, options=None, env_ids=None):
         chosen = None if env_ids is None else {"reset_mask": np.isin(np.arange(self.num_envs), env_ids)}
         return super().reset(seed=seed, options=chosen)
 
@@ -104,6 +104,27 @@ class DoubledRows(gymnasium.vector.VectorObservationWrapper):
     def observations(self, observations):
         observations *= 2
         return observations
+
+
+class Changes(DoubledRows):
+    """Shows how each row has changed since the step before."""
+
+    def observations(self, observations):
+        changes, self.before = observations - getattr(self, "before", 0), observations.copy()
+        return changes
+
+
+class Halved(gymnasium.vector.VectorWrapper):
+    """It works in place, on the entry that is 0 after a reset."""
+
+    def step(self, actions):
+        shown, *rest = self.env.step(actions)
+        shown[:, 1] /= 2
+        return shown, *rest
+
+
+class Unchanged(gymnasium.vector.VectorWrapper):
+    pass
 
 
 class DoubledByHand(gymnasium.vector.VectorWrapper):

@@ -31,6 +31,9 @@ def limited(**kwargs):
         ([*riddle("rails"), "env.batched=true", "env.num_envs=2"], True),
         (limited(stay=99), False),
         (limited(stay=99, cliff=True), False),
+        (limited(stay=99, cliff=True, pit=-1), False),
+        (limited(cliff=True, pit=-1), True),
+        (limited(cliff=True, dense=True, pit=-1), True),
     ],
 )
 def test_a_relabelled_step_ends_where_the_env_would_end_it(env, ends_at_goals):

@@ -53,6 +53,7 @@ def test_an_idle_setting_is_refused_and_the_same_is_taken_where_it_acts(experime
         "agent=td3 agent.policy_delay=50 agent.tau=0.5 agent.lr=0 buffer.warmup=1e6",
         f"agent=dqn {RND} reward_signal.rnd.update_every=99 reward_signal.rnd.lr=1e-9",
         f"agent=dqn {RND} reward_signal.rnd.strength=0 reward_signal.rnd.lr=0.5",
+        f"agent=ppo {RND} reward_signal.rnd.lr='piecewise((5000,0),(6000,1e-3))' reward_signal.rnd.batch_size=64",
         "env=gym env.id=worlds:Depth env.images=channels_last network.encoder=cnn",
         "agent=ppo agent.clip=5 agent.epochs=1 agent.batch_size=64",
     ],

@@ -23,6 +23,7 @@ def rule(mask):
         ([*riddle("Gate"), f"env.wrappers=[{rule([1, 0, 0, 0])},{rule([0, 1, 0, 1])}]"], {1, 3}),
         ([*riddle("Gate"), f"env.wrappers=[{rule([1, 1, 0, 0])},riddles.NeverZero]"], {1}),
         (riddle("Gate", method=[1, 0, 1, 1]), {0, 2}),
+        ([*riddle("Gate", method=[1, 0, 1, 1]), "env.wrappers=[riddles.Fewer]"], {1, 2}),
         ([*riddle("gates"), "env.batched=true"], {1, 3}),
     ],
 )

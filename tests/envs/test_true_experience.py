@@ -33,6 +33,7 @@ FORMS = {
     "unstated": batched(mode="SameStep", stated=False),
     "unstated, tensors": batched(mode="SameStep", stated=False, tensors=True),
     "reset by ids": batched("ByIds", mode="Disabled"),
+    "reset by ids, wrapped": batched("ByIds", mode="Disabled") | {"wrappers": ["scripted.Unchanged"]},
 }
 BUFFERS = {
     "rollout": ["agent=ppo", "buffer.length=8"],
@@ -117,12 +118,22 @@ def test_wrappers_also_transform_an_episodes_last_observation(form, wrappers, co
         assert_true(batch, 2 ** len(wrappers), masked=False)
 
 
+def test_a_wrapper_with_state_sees_each_step_once(configs):
+    env = FORMS["SameStep"] | {"wrappers": ["scripted.Changes"]}
+    experiment = building.build(configs["rollout"] | {"env": configs["rollout"]["env"] | env})
+    steps = [experiment.source.step() for _ in range(30)]
+    assert any(step.done.any() and not step.done.all() for step in steps)
+    for step in steps:  # The key stays and the time moves on by one, also in an episode's last step.
+        assert step.next_observation[:, :2].tolist() == [[0, 1]] * ENVS
+
+
 @pytest.mark.parametrize(
     ("env", "message"),
     [
         (batched(mode="NextStep", stated=False), "does not say when it resets"),
         (batched(mode="Disabled", stated=False), "does not say when it resets"),
         (batched(mode="Disabled", ignores_the_mask=True), "seems to reset them all"),
+        (batched(mode="SameStep") | {"wrappers": ["scripted.Halved"], "num_envs": 1}, "Halved changes observations"),
         (
             batched(mode="SameStep") | {"wrappers": [{"_target_": "scripted.DoubledByHand", "last_too": False}]},
             "DoubledByHand changes observations, but not an episode's last one",

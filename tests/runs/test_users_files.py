@@ -83,6 +83,8 @@ WAYS = {
     "inside a text": (["env.kwargs.token='Bearer ${oc.env:PLAIN}'"], "PLAIN"),
     "through a key": (["+mine.code=${oc.env:PLAIN}", "env.kwargs.token=${mine.code}"], "PLAIN"),
     "a typed password": ([f"env.kwargs.password={SECRET}"], "LONGREIN_SECRET_ENV_KWARGS_PASSWORD"),
+    "a quoted name": (["+mine.code=\"${oc.env:'PLAIN'}\"", "env.kwargs.token=${mine.code}"], "PLAIN"),
+    "in a typed dict": ([f"+env.kwargs={{fails:false,password:'{SECRET}'}}"], "LONGREIN_SECRET_ENV_KWARGS_1_PASSWORD"),
     "a typed URL": ([f"env.kwargs.url='db://me:{SECRET}@localhost/x'"], "LONGREIN_SECRET_ENV_KWARGS_URL"),
 }
 EVERYWHERE = [

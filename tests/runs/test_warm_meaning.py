@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import cli, train
+from helpers import cli, probe, small, train
 from riddles import PPO, SMALL, riddle
 
 import longrein
@@ -101,3 +101,36 @@ def test_what_cannot_be_carried_over_is_left_as_new_and_named(old, change, left)
     fresh, loaded = longrein.build([*old, *STILL, *change]).agent.policy, longrein.load(new).network
     layer = left.removeprefix("policy.")
     torch.testing.assert_close(loaded.get_submodule(layer).weight, fresh.get_submodule(layer).weight)
+
+
+@pytest.fixture(scope="module")
+def offline(experience):
+    env = probe("Noise", action="continuous")
+    return lambda agent: [*small(agent, steps=40), *env, f"dataset={experience(*env)}"]
+
+
+@pytest.mark.parametrize("change", [[], ["agent.target_return=500"], ["buffer.length=5"]])
+def test_a_transformer_keeps_what_a_return_means(change, offline):
+    old = longrein.load(train("old", *offline("dt")).path).network
+    new = longrein.build([*offline("dt"), *change, "init=old"]).agent.policy
+    torch.testing.assert_close(dict(new.named_parameters()), dict(old.named_parameters()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("old", "new"), [("bc", "dt"), ("dt", "bc")])
+def test_networks_of_another_kind_are_refused_or_named(old, new, offline):
+    train("old", *offline(old))
+    result = cli("train", *offline(new), "init=old", "hydra.run.dir=new")
+    assert "No layer of init=" in result.err or "Left as new" in result.err
+
+
+def test_a_users_network_with_inputs_of_its_own_is_taken_by_name():
+    overrides = [*LEARN, "agent._target_=riddles.OwnValues"]
+    train("old", *overrides)
+    assert "value has inputs of its own" in cli("train", *overrides, "init=old", "hydra.run.dir=new").err
+
+
+def test_parts_of_an_action_may_change_their_sizes():
+    overrides = [*PPO, *MEMORY[-3:], "steps=32", "network.memory_inputs=[action]"]
+    train("old", *overrides, *riddle("Dials", sizes=[2, 3]))
+    result = cli("train", *overrides, *riddle("Dials", sizes=[3, 2]), "init=old", "hydra.run.dir=new")
+    assert result.code == 0 and "Left as new" in result.err

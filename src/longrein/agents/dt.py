@@ -36,6 +36,9 @@ class _RollingContext(Memory):
     def reads_rewards(self) -> bool:
         return True
 
+    def aim_at(self, returns: np.ndarray) -> None:
+        self.to_go = returns
+
     def inputs(self, observation: Tree) -> Tree:
         actions, starting = self.context.spaces.actions, self.time == 0
         blank = actions.to_agent(np.zeros((len(starting), *actions.shape), actions.dtype)) * 0

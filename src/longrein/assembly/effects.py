@@ -18,7 +18,7 @@ from longrein import loop
 from longrein.assembly import building, schema
 from longrein.assembly.problems import Problem, override
 from longrein.assembly.stand_ins import StandIn
-from longrein.core import randomness, tree
+from longrein.core import randomness, schedules, tree
 from longrein.core.spaces import Spaces
 from longrein.evaluation import Player
 from longrein.quiet import quietly
@@ -35,7 +35,7 @@ class _Scale(NamedTuple):
 # Nearly every setting shows its effect in the first. The second gives a rare one, such as a tie-break, its chance.
 _QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0), _Scale(144, 32, 0.1, 1)
 _EXTREMES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3, "none", "flat")
-_verdicts: dict[str, bool] = {}  # The runs of a sweep mostly ask the same.
+_verdicts: dict[tuple[Any, ...], bool] = {}  # The runs of a sweep mostly ask the same.
 
 
 def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
@@ -73,7 +73,10 @@ def _other_values(value: Any, option: schema.Option) -> list[Any]:
 
 
 def _has_effect(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces) -> bool:
-    question = json.dumps([key, _outline(_miniature(config, _QUICK)), str(spaces.layout), str(spaces.own_action)])
+    miniature = _miniature(config, _QUICK)
+    targets = filter(None, (section["_target_"] for _, section in migrations.components(miniature)))
+    classes = map(schema.locate, targets)  # One may have been defined again in a notebook.
+    question = (key, json.dumps(_outline(miniature)), str(spaces.layout), str(spaces.own_action), *classes)
     if question not in _verdicts:
         _verdicts[question] = any(_differs(config, key, others, spaces, scale) for scale in (_QUICK, _THOROUGH))
     return _verdicts[question]
@@ -131,8 +134,17 @@ def _miniature(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
     for owner, section in migrations.components(small):
         intervals = [name for name in section if name.endswith(("_every", "_delay")) and type(section[name]) is int]
         sizes = {f"{owner}.{name}": min(section[name], 2) for name in intervals} | sizes
+        sizes = {f"{owner}.{name}": _unscheduled(value) for name, value in section.items()} | sizes
     steps = scale.steps // 6 if config["dataset"] else max(scale.steps, 4 * sizes["buffer.length"])
     return _with(small | {"seed": scale.seed, "steps": steps}, sizes)
+
+
+def _unscheduled(value: Any) -> Any:
+    """A schedule may not leave 0 within the miniature's few steps, so its largest value stands in for it."""
+    with suppress(ValueError):
+        if isinstance(value, str) and value.endswith(")"):
+            return max(schedules.parse(value).corners, key=abs)
+    return value
 
 
 def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ class GoalEndings(Stateful):
     """A step's *gap* is its reward less what it would have earned had it achieved its goal exactly, so at most 0.
 
     The goal explains the terminations whose gap is above that of every step after which the episode went on. Any other
-    is a crash, which a relabelled step keeps.
+    is a crash, which a relabelled step keeps. A step that earns the same for any goal has a gap of minus infinity.
     """
 
     def __init__(self) -> None:
@@ -20,6 +20,13 @@ class GoalEndings(Stateful):
         self.closest_going_on = -np.inf
         self.at_goals = np.zeros(0)  # the gaps of the terminations that the goal explains, in order
         self.terminations = self.terminations_off_goal = 0
+        self.far_apart = np.zeros(0)  # two goals that were seen, of which a step achieves at most one
+
+    def add_goals(self, goals: np.ndarray) -> None:
+        goals = np.concatenate([self.far_apart, goals]) if len(self.far_apart) else goals
+        flat = goals.reshape(len(goals), -1)
+        along = flat @ np.arange(1.0, 1 + flat.shape[1])  # Equal weights would not tell one-hot goals apart.
+        self.far_apart = goals[[along.argmin(), along.argmax()]]
 
     def add(self, gaps: np.ndarray, terminated: np.ndarray) -> None:
         self.closest_going_on = float(gaps[~terminated].max(initial=self.closest_going_on))

@@ -132,7 +132,14 @@ class Hindsight(Replay):
         return self.endings.ends(self._gaps(*steps)) if self.infers_terminations else self._env.endings(*steps)
 
     def _gaps(self, achieved: np.ndarray, goal: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
-        return self._env.rewards(achieved, goal, infos) - self._env.rewards(achieved, achieved, infos)
+        best = self._env.rewards(achieved, achieved, infos)
+        gaps = self._env.rewards(achieved, goal, infos) - best
+        if np.count_nonzero(is_best := gaps == 0):
+            reached, _, own = _rows(is_best, achieved, goal, infos)
+            others = (np.broadcast_to(other, reached.shape).copy() for other in self.endings.far_apart)
+            earned = np.concatenate([self._env.rewards(reached, other, own) for other in others], 1)
+            gaps[is_best] = np.where((earned == best[is_best, None]).all(1), -np.inf, 0)
+        return gaps
 
     def _real(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """What these steps achieved, their real goals and their infos, each step as a window of its own."""
@@ -144,7 +151,13 @@ class Hindsight(Replay):
         storage, endings = self.storage, self.endings
         if endings.seen < storage.added:
             slots = np.arange(max(endings.seen, storage.oldest), storage.added) % storage.capacity
-            endings.add(self._gaps(*self._real(slots))[:, 0], storage.columns["terminated"][slots])
+            (achieved, goal, infos), columns = self._real(slots), storage.columns
+            endings.add_goals(np.concatenate([achieved[:, 0], goal[:, 0]]))
+            # A step at a time limit says nothing, and nor does a close call that rounding has decided the other way.
+            terminated, paid = columns["terminated"][slots], columns["reward"][slots]
+            is_telling = terminated | ~columns["truncated"][slots]
+            is_telling &= np.isclose(self._env.rewards(achieved, goal, infos)[:, 0], paid, atol=1e-4)
+            endings.add(self._gaps(achieved, goal, infos)[is_telling, 0], terminated[is_telling])
             endings.seen = storage.added
 
     def _require_computed_rewards(self, slots: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """What a config's values were made from: environment variables, and the seed."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
@@ -14,13 +15,17 @@ from omegaconf.errors import OmegaConfBaseException
 from longrein.store import secrets
 from longrein.store.differences import flatten, text
 
+_ENTRY_OF_A_DICT = re.compile(
+    r"""(?P<before>[{,]\s*(?P<key>\w+)\s*:\s*)(?P<value>'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,{}\[\]$]+(?=[,}]))"""
+)
+
 
 def with_references(values: Any, node: Any, written: str, key: str = "") -> Any:
     """Resolved `values`, with a reference in place of each password and of text that came from a variable.
 
     `node` is the config that they were resolved from, and `written` the whole config as text.
     """
-    names = [name for name in re.findall(r"oc\.env:\s*(\w+)", written) if name in os.environ]
+    names = [name for name in re.findall(r"oc\.env:[\s'\"\\]*(\w+)", written) if name in os.environ]
     with env_override({name: secrets.reference(name) for name in names}):
         marked = _resolved_again(values, node) if names else values
     return _referring(values, marked, key)
@@ -28,19 +33,30 @@ def with_references(values: Any, node: Any, written: str, key: str = "") -> Any:
 
 def withheld(override: str) -> str:
     """An override with a reference in place of any password. A study looks after that of its own storage."""
-    key, _, value = override.partition("=")
-    if not (secrets.is_credential(name := key.lstrip("+")) or "://" in value) or name.startswith("hydra.sweeper."):
+    key, equals, value = override.partition("=")
+    if (name := key.lstrip("+")).startswith("hydra.sweeper.") or not equals:
         return override
+    places = itertools.count(1)
+
+    def entry(found: re.Match[str]) -> str:
+        inner = f"{name}.{found['key']}"
+        if not secrets.is_credential(inner):
+            return found[0]
+        return found["before"] + _credential(f"{name}.{next(places)}.{found['key']}", found["value"])
+
     if secrets.is_credential(name):
-        try:
-            parsed = OverridesParser.create().parse_override(f"key={value}").value()
-        except HydraException:
-            parsed = value
-        if parsed is None or isinstance(parsed, bool):
-            return override
-        plain = parsed if isinstance(parsed, str) else value
-        return override if (kept := secrets.withhold(name, plain)) == plain else f"{key}={kept}"
-    return f"{key}={secrets.withhold(name, value)}"
+        return f"{key}={_credential(name, value)}"
+    return f"{key}={secrets.withhold(name, _ENTRY_OF_A_DICT.sub(entry, value))}"
+
+
+def _credential(key: str, typed: str) -> str:
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={typed}").value()
+    except HydraException:
+        parsed = typed
+    plain = parsed if isinstance(parsed, str) else typed
+    is_set = plain and parsed is not None and not isinstance(parsed, bool)
+    return secrets.set_aside(key, plain) if is_set and "${" not in plain else typed
 
 
 def following_the_seed(written: Mapping[str, Any]) -> dict[str, str]:

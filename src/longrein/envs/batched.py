@@ -3,7 +3,8 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -141,7 +142,8 @@ class BatchedEnvs:
         if self._mode is AutoresetMode.SAME_STEP:
             last_observations.copy_what_members_return(inner)
             last_observations.pass_through_wrappers(list(self._layers))
-        self._resets_by_ids = "env_ids" in inspect.signature(env.reset).parameters
+        takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
+        self._takes_ids: Any = next(takers, None)  # the layer whose reset takes rows that way, as mjlab's does
         observation = env.single_observation_space
         stack = (
             observation.shape[0]
@@ -223,20 +225,22 @@ class BatchedEnvs:
 
     def _reset_rows(self, after: Tree, ended: np.ndarray) -> Tree:
         upcoming, rows = tree.copy(after), np.flatnonzero(ended)
-        if self._resets_by_ids:  # as in mjlab
+        if self._takes_ids is self._env:
             observation, info = two_values(self._env.reset, env_ids=self._on_its_device(rows))
         else:
-            observation, info = two_values(self._env.reset, options={"reset_mask": ended.copy()})
+            with _resetting_only(self._takes_ids, self._on_its_device(rows)) if self._takes_ids else nullcontext():
+                observation, info = two_values(self._env.reset, options={"reset_mask": ended.copy()})
         if self._is_seeded_once:  # EnvPool returns those rows alone.
             tree.put(upcoming, info["env_id"], self._shown(observation, info, np.zeros(len(rows), bool)))
             return upcoming
         shown = self._shown(observation, info, ~ended)
-        if not (self._resets_by_ids or self._is_a_librarys):
+        if not (self._takes_ids or self._is_a_librarys):
             now, before = (each[OWN] if self._spaces.masked else each for each in (shown, after))
             if not np.array_equal(as_bytes(now, ~ended), as_bytes(before, ~ended)):
                 raise EnvError(
                     "The env's reset() changed the observations of rows that options['reset_mask'] leaves out, so it "
-                    "seems to reset them all. Have it keep to that mask, or take env_ids, or reset in the same step"
+                    "seems to reset them all. Have it return those rows as they were, without new noise, or take "
+                    "env_ids, or reset in the same step"
                 )
         tree.put(upcoming, rows, tree.take(shown, rows))
         return upcoming
@@ -283,6 +287,17 @@ class BatchedEnvs:
             return DIVERGED
         same = self._reward_sum == state["reward_sum"] and np.array_equal(as_bytes(self._current, _ALL), state["shown"])
         return None if same else DIVERGED
+
+
+@contextmanager
+def _resetting_only(layer: Any, ids: Any) -> Iterator[None]:
+    """Gymnasium's wrappers do not pass `env_ids` on, so the layer inside them gets it directly."""
+    reset = layer.reset
+    layer.reset = functools.partial(reset, env_ids=ids)
+    try:
+        yield
+    finally:
+        layer.reset = reset
 
 
 def _is_tensor(observation: Tree) -> bool:

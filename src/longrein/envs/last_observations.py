@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +13,11 @@ from longrein.core import tree
 from longrein.core.tree import Tree
 from longrein.envs.checking import five_values, to_numpy
 from longrein.errors import EnvError
+from longrein.store import user_code
 
 KEYS = ("final_obs", "final_observation")
+_WATCHED_STEPS = 64  # Later, only the steps that end an episode are copied to see whether a wrapper changes them.
+_DATA = (np.ndarray, np.random.Generator, list, tuple, deque, dict)
 
 
 def in_info(info: dict[str, Any]) -> Any:
@@ -52,36 +56,52 @@ class _Tap:
 
     def __init__(self, layer: Any, inner: "_Tap | None") -> None:
         self._layer, self._step, self._inner = layer, layer.step, inner
-        self._changes_observations = False
+        self._changes_observations, self._steps = False, 0
+        self._transformed: Tree = None  # the batch with this step's last observations, as the layer would show it
         self.observation: Tree = None
         self.finals: dict[int, Tree] = {}  # by row, of the episodes that this step ended
+        if inner and hasattr(type(layer), "observations"):  # Gymnasium's VectorObservationWrapper
+            layer.observations = self._observations
 
     def step(self, actions: Any) -> tuple[Any, ...]:
+        self._transformed, self._steps = None, self._steps + 1
         observation, reward, terminated, truncated, info = five_values(self._step, actions)
         ended = np.flatnonzero(np.logical_or(to_numpy(terminated), to_numpy(truncated))).tolist()
         final = in_info(info)
         self.finals = _by_row(final, ended)
         if inner := self._inner:
             self._changes_observations = self._changes_observations or not _same(observation, inner.observation)
-            if self.finals and _same(self.finals, inner.finals):
-                observation = _copy(observation)  # The wrapper may write its next result to the same array.
-                final = self._transformed(final, inner)
-                self.finals, info = _by_row(final, ended), info | {key: final for key in KEYS if key in info}
-        self.observation = _copy(observation) if self.finals else observation  # The next wrapper may work in place.
+            is_untouched = self.finals and _same(self.finals, inner.finals)
+            if is_untouched and self._transformed is not None:
+                self.finals = _by_row(self._transformed, ended)
+                info = info | {key: self._transformed for key in KEYS if key in info}
+            elif is_untouched and self._changes_observations:
+                raise EnvError(
+                    f"The wrapper {type(self._layer).__name__} changes observations, but not an episode's last one, in "
+                    "info['final_obs']. Have it change that too, or make it a VectorObservationWrapper"
+                )
+        is_copied = self.finals or self._steps <= _WATCHED_STEPS  # The next wrapper may work in place.
+        self.observation = _copy(observation) if is_copied else observation
         return observation, reward, terminated, truncated, info
 
-    def _transformed(self, final: Any, inner: "_Tap") -> Any:
-        if hasattr(type(self._layer), "observations"):  # Gymnasium's VectorObservationWrapper
-            batch = _copy(inner.observation)
-            for row, last in inner.finals.items():
+    def _observations(self, observation: Tree) -> Tree:
+        """The last observations go through a twin of the wrapper, so that its own state sees each step once."""
+        transform = type(self._layer).observations
+        if self._inner and self._inner.finals and self._transformed is None:
+            batch = _copy(self._inner.observation)
+            for row, last in self._inner.finals.items():
                 tree.put(batch, row, last)
-            return _copy(self._layer.observations(batch))
-        if self._changes_observations:
-            raise EnvError(
-                f"The wrapper {type(self._layer).__name__} changes observations, but not an episode's last one, in "
-                "info['final_obs']. Have it change that too, or make it a VectorObservationWrapper"
-            )
-        return final
+            self._transformed = _copy(transform(_twin(self._layer), batch))
+        return transform(self._layer, observation)
+
+
+def _twin(wrapper: Any) -> Any:
+    """A copy with data of its own. It shares the env, and anything else that is not data, such as a network."""
+    twin, shared = object.__new__(type(wrapper)), {id(wrapper.env): wrapper.env, id(wrapper): wrapper}
+    for name, value in vars(wrapper).items():
+        is_data = isinstance(value, _DATA) or hasattr(value, "clone") or user_code.defines(type(value))
+        vars(twin)[name] = copy.deepcopy(value, shared) if is_data and not callable(value) else value
+    return twin
 
 
 def _by_row(final: Any, rows: list[int]) -> dict[int, Tree]:

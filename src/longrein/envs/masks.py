@@ -17,6 +17,7 @@ from longrein.envs.checking import five_values, to_numpy, two_values
 from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
+_ACTION_WRAPPERS = (gymnasium.ActionWrapper, gymnasium.vector.VectorActionWrapper)
 WAYS = "in info['action_mask'], from a method action_masks(), or as the observation's 'action_mask'"
 
 
@@ -25,6 +26,7 @@ class Method(NamedTuple):
 
     call: Callable[[], Any]
     overrules: bool  # whether it is the last word, whatever mask the observation or the info holds
+    gives_way: bool = False  # whether such a mask is the last word, since a wrapper further out changes the actions
 
 
 def offered(observation: Any, info: Any, method: Method | None = None) -> list[Any]:
@@ -34,18 +36,21 @@ def offered(observation: Any, info: Any, method: Method | None = None) -> list[A
     given = [
         holder[MASK] for holder in (observation, info) if isinstance(holder, dict) and holder.get(MASK) is not None
     ]
-    return [*given, method.call()] if method else given
+    return [*given, method.call()] if method and not (given and method.gives_way) else given
 
 
 def method_of(env: Any) -> Method | None:
     """A wrapper's method overrules the masks inside it, unless a wrapper of the user's further out may edit those."""
-    is_outermost = True
+    is_outermost, gives_way = True, False
     while not (call := _own_method(env)):
         if not isinstance(env, _WRAPPERS):
             return _method_of_members(env)
         is_outermost &= type(env).__module__.startswith("gymnasium.")
+        gives_way |= isinstance(env, _ACTION_WRAPPERS) or getattr(env, "action_space", None) != getattr(
+            env.env, "action_space", None
+        )
         env = env.env
-    return Method(call, is_outermost and isinstance(env, _WRAPPERS))
+    return Method(call, is_outermost and not gives_way and isinstance(env, _WRAPPERS), gives_way)
 
 
 def combined(given: Sequence[Any], spaces: Spaces, ended: np.ndarray) -> np.ndarray:
@@ -102,7 +107,8 @@ class Masked(gymnasium.Wrapper):
 
 def _own_method(layer: Any) -> Any:
     """Not one that a wrapper's `__getattr__` fetches from inside."""
-    return layer.action_masks if inspect.getattr_static(layer, "action_masks", None) else None
+    is_own = inspect.getattr_static(layer, "action_masks", None) is not None
+    return layer.action_masks if is_own and callable(layer.action_masks) else None
 
 
 def _method_of_members(env: Any) -> Method | None:
@@ -111,7 +117,7 @@ def _method_of_members(env: Any) -> Method | None:
         return None
     with closing(env.env_fns[0]()) if isinstance(env, AsyncVectorEnv) else nullcontext(env.envs[0]) as member:
         method = method_of(member)
-    return Method(lambda: np.fromiter(env.call("action_masks"), object), bool(method and method.overrules))
+    return method and method._replace(call=lambda: np.fromiter(env.call("action_masks"), object))
 
 
 def _of_rows(mask: Any, spaces: Spaces, ended: np.ndarray) -> np.ndarray:

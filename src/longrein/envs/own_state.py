@@ -1,23 +1,19 @@
 """Saving an env through the `state_dict` methods that it, or a wrapper of it, has."""
 
 import copy
-import enum
 import inspect
-import itertools
-import random
-import zlib
 from collections import deque
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from longrein.envs.checksums import checksum
 from longrein.store import user_code
 
 _PLAIN = (type(None), bool, int, float, str, np.generic, np.ndarray, np.random.Generator)
 _NO_STATE = (gymnasium.Space, gymnasium.envs.registration.EnvSpec, np.dtype, type)
 _SPACES = ("action_space", "observation_space", "single_action_space", "single_observation_space")
-_MOST_SUMMED = 10_000  # entries of an array or a list; of a longer one, an even sample
 _OF_EVERY_WRAPPER = ("env", "_metadata", "_cached_spec", "_saved_kwargs")
 
 
@@ -70,9 +66,8 @@ class Layers:
     def checksums(self) -> dict[str, int]:
         """A number for each attribute of the user's own layers that only a replay can restore."""
         own = [layer for layer in self._layers if user_code.defines(type(layer)) and not _saves_itself(layer)]
-        layers = set(map(id, self._layers))
         return {
-            f"{type(layer).__name__}.{name}": value if type(value) is int else _checksum(value, set(layers))
+            f"{type(layer).__name__}.{name}": value if type(value) is int else checksum(value, self._layers)
             for layer in ([] if self.complete else own)
             for name, value in vars(layer).items()
             if name not in _OF_EVERY_WRAPPER
@@ -115,31 +110,6 @@ def _own_its_spaces(env: Any) -> None:
 
 def _spaces_of(layer: Any) -> list[gymnasium.Space]:
     return [space for name in _SPACES if isinstance(space := getattr(layer, name, None), gymnasium.Space)]
-
-
-def _checksum(value: Any, seen: set[int]) -> int:
-    """Of the data in a value, also inside the user's own objects. Others, such as a simulator, count as equal."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu().numpy()
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return zlib.crc32(value.flat[:: max(value.size // _MOST_SUMMED, 1)].tobytes())
-    if isinstance(value, np.random.Generator):
-        value = value.bit_generator.state
-    elif isinstance(value, (random.Random, np.random.RandomState)):
-        value = value.getstate() if isinstance(value, random.Random) else value.get_state()
-    if isinstance(value, (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)):
-        return zlib.crc32(repr(value).encode())
-    if id(value) in seen:
-        return 0
-    if user_code.defines(type(value)) and hasattr(value, "__dict__"):
-        seen.add(id(value))  # Objects often refer to each other.
-        value = vars(value)
-    if isinstance(value, (dict, set, frozenset)):  # whose order is no part of their value
-        return sum(_checksum(item, seen) for item in (value.items() if isinstance(value, dict) else value)) % 2**32
-    if isinstance(value, (list, tuple, deque)):
-        items = itertools.islice(value, 0, None, max(len(value) // _MOST_SUMMED, 1))
-        return zlib.crc32(repr([len(value), *(_checksum(item, seen) for item in items)]).encode())
-    return 0
 
 
 def _is_plain(value: Any) -> bool:

@@ -34,6 +34,9 @@ class Memory(Stateful):
         """Whether the policy's actions depend on the rewards that `record` is given."""
         return False
 
+    def aim_at(self, returns: np.ndarray) -> None:
+        """For a policy that is told what return to earn: ask for these, one for each env."""
+
     def inputs(self, observation: Tree) -> Tree:
         """The policy's input tensors, given each env's newest observation."""
         return self.context.tensors(observation)

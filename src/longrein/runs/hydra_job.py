@@ -16,14 +16,14 @@ from longrein.store import secrets
 from longrein.store.directory import RunDirectory
 from longrein.store.ledger import Ledger
 
+_COPIES = ("config.yaml", "hydra.yaml", "overrides.yaml")
 _ELSEWHERE = "Choose another directory, or set hydra.output_subdir=null."
 
 
 def require_room(directory: RunDirectory, hydra: dict[str, Any] | None) -> None:
     """Raise if the copies of the config would replace those of another Hydra app."""
     if hydra and hydra["output_subdir"] is not None:
-        names = ["config.yaml", "hydra.yaml", "overrides.yaml"]
-        Ledger(directory.path / hydra["output_subdir"]).require_free(names, _ELSEWHERE)
+        Ledger(directory.path / hydra["output_subdir"]).require_free(_COPIES, _ELSEWHERE)
 
 
 def run(
@@ -40,7 +40,8 @@ def run(
         texts = {
             f"{name}.yaml": yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for name, part in parts.items()
         }
-        Ledger(directory.path / hydra["output_subdir"]).write(
+        folder, is_older = directory.path / hydra["output_subdir"], directory.record()["format_version"] < 3
+        Ledger(folder, [name for name in _COPIES if is_older and (folder / name).is_file()]).write(
             {name: text.encode() for name, text in texts.items()}, _ELSEWHERE
         )
     with (

@@ -104,7 +104,7 @@ def unrecorded_files(run: Path, config: Data) -> list[str]:
     snapshots = [found for name in names if (found := re.fullmatch(r"snapshots/([1-9]\d*)\.pt", name))]
     logged = r"media/(agent|buffer|exploration|hook|reward_signal)/.+/(0|[1-9]\d*)\.(json|png)"
     media = [name for name in names if re.fullmatch(logged, name)]
-    return media + [found[0] for found in snapshots if not int(found[1]) % (every or 1)]
+    return media + [found[0] for found in snapshots if every and not int(found[1]) % every]
 
 
 def components(config: Data) -> Iterator[tuple[str, Data]]:
@@ -194,7 +194,7 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     for state in filter(None, (buffer, buffer.get("_shown"))):
         if {"strategy", "goals", "first", "last"} <= state.keys():
             nothing_seen = {"seen": 0, "closest_going_on": -math.inf, "terminations": 0, "terminations_off_goal": 0}
-            state["endings"] = nothing_seen | {"at_goals": state["first"][:0].astype(float)}
+            state["endings"] = nothing_seen | dict.fromkeys(("at_goals", "far_apart"), state["first"][:0].astype(float))
 
 
 _POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2, 2: lambda policy: None}

@@ -98,7 +98,10 @@ class WarmStart:
             alike = by_name.STATE_VALUES if name in by_name.STATE_VALUES else [name]
             is_known = name in ("policy", *by_name.STATE_VALUES) or isinstance(network, (Critics, Ensemble))
             if is_known and (before := next((each for each in alike if each in theirs.networks), None)):
-                by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
+                if name == "policy" or (theirs.can_run(before) and ours.can_run(name)):
+                    by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
+                else:
+                    self.notes.append(f"The network {name} has inputs of its own, so its layers were matched by name.")
         self._rescale_spread()
 
     def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:

@@ -62,6 +62,8 @@ def _rewrite(old: Call, new: Call, is_taken: bool) -> bool:
     assert old.weight is not None and new.weight is not None and old.inputs is not None and new.inputs is not None
     if old.bias is None or new.bias is None or max(old.weight.shape[1], new.weight.shape[1]) > _WIDEST:
         return False
+    if len(old.inputs) != len(new.inputs):
+        return False
     if not is_taken and (len(old.weight) != len(new.weight) or old.weight.shape == new.weight.shape):
         return False  # It was left for another reason than its inputs.
     theirs, ours = old.inputs.cpu().double(), new.inputs.cpu().double()

@@ -105,7 +105,8 @@ def _holds(new: Any, old: Any) -> bool:
 def _actions(old: Any, new: Any, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The same for both, within the bounds of both, if they are of one kind and size."""
     theirs, ours = (each.to_env(each.to_stored(each.uniform(rng, count))) for each in (old, new))
-    if (old.kind, old.shape, old.size) != (new.kind, new.shape, new.size):
+    before, now = ((each.kind, each.shape, each.size, *getattr(each, "first_columns", ())) for each in (old, new))
+    if before != now:
         return theirs, ours
     if old.kind != "continuous":
         return theirs, new.to_env(new.to_stored(old.to_agent(theirs)))

@@ -20,6 +20,8 @@ from longrein.networks.action_features import ActionFeatures
 from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.modes import evaluating
 
+_STEPS = 3  # that a policy with memory has seen when it is watched
+
 
 class Call(NamedTuple):
     """A layer at work. If it is linear, `weight` is `[outputs, inputs]`, and `inputs` are `[rows, inputs]`."""
@@ -56,6 +58,13 @@ class Watched:
             outputs = module(features, encode(self.context.tensors(spaces.actions.to_agent(self._probe.action))))
             return (self._value_head.mean(outputs) if self._value_head else outputs).transpose(0, 1)
 
+    def can_run(self, network: str) -> bool:
+        """A user's own agent may give a network a known name, and other inputs."""
+        try:
+            return isinstance(self.meaning(network), Tensor)
+        except (TypeError, RuntimeError):
+            return False
+
     @property
     def has_action_values(self) -> bool:
         return type(self.policy).values is not Policy.values
@@ -81,9 +90,9 @@ class Watched:
         return {chain: list(by_name.values()) for chain, by_name in calls.items()}
 
     def _inputs(self) -> Tree:
-        """A policy with memory has taken two steps before."""
         memory = self.policy.memory(self.context, len(self._probe.reward))
-        for shift in (2, 1):
+        memory.aim_at(100 * self._probe.reward[::-1])
+        for shift in range(_STEPS - 1, 0, -1):
             memory.inputs(tree.apply(lambda leaf, shift=shift: np.roll(leaf, shift, 0), self.observation))
             memory.record(*(np.roll(each, shift, 0) for each in self._probe[1:]))
         return memory.inputs(self.observation)
@@ -113,6 +122,8 @@ def _calls(name: str, module: Any, inputs: Tensor) -> dict[str, Call]:
     chain = member[1] if member else "memory" if name.startswith("encoder") else "0"
     if not isinstance(module, nn.Linear):
         return {chain: Call(tensors)}
+    if rows.ndim == 3:  # a window of steps, of which the earlier ones are padding
+        rows = rows[:, -_STEPS:]
     return {
         chain: Call(tensors, weight.detach(), None if bias is None else bias.detach(), rows.flatten(0, -2), is_first)
     }

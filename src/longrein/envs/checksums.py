@@ -1,0 +1,66 @@
+"""A number for the data in an env's attribute, which shows whether a replay has restored it."""
+
+import enum
+import itertools
+import pickle
+import random
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from longrein.store import user_code
+
+_SCALARS = (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)
+_MOST_SUMMED = 10_000  # entries of an array or a list; of a longer one, an even sample
+
+
+def checksum(root: Any, layers: Sequence[Any]) -> int:
+    """Of the data in a value, also inside the user's own objects. Others, such as a simulator, count as equal."""
+    total, seen = 0, {id(layer): layer for layer in layers}  # Objects often refer to each other.
+    waiting = [(0, root)]  # each value with a number for its place
+    for place, value in itertools.islice(waiting, 10 * _MOST_SUMMED):  # which grows
+        if (content := _content(value)) is None and id(value) not in seen:
+            if not isinstance(value, tuple):
+                seen[id(value)] = value
+            waiting += [(zlib.crc32(key, place), part) for key, part in _parts(value)]
+        total += zlib.crc32(content or b"", place)
+    return total % 2**32
+
+
+def _content(value: Any) -> bytes | None:
+    """None unless the value is a number, a text, an array or a generator."""
+    if isinstance(value, _SCALARS):
+        return repr(value).encode()
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state).encode()
+    if isinstance(value, (random.Random, np.random.RandomState)):
+        return pickle.dumps(value.getstate() if isinstance(value, random.Random) else value.get_state())
+    if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):  # A worker may never import PyTorch.
+        entries = value.detach().to_dense().flatten()
+        return repr(entries[:: max(len(entries) // _MOST_SUMMED, 1)].tolist()).encode()
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.flat[:: max(value.size // _MOST_SUMMED, 1)].tobytes()
+    return None
+
+
+def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
+    """What a container or an object of the user's holds, each with a key that is the same in every process."""
+    if isinstance(value, (dict, list, tuple, deque, set, frozenset)):
+        yield b"length", len(value)
+    elif user_code.defines(type(value)):
+        value = getattr(value, "__dict__", None)
+    if isinstance(value, dict):
+        yield from ((repr(key).encode() if _is_literal(key) else b"", part) for key, part in value.items())
+    elif isinstance(value, (set, frozenset)):  # whose order differs from one process to the next
+        yield from ((b"", part) for part in value if len(value) <= _MOST_SUMMED and _is_literal(part))
+    elif isinstance(value, (list, tuple, deque)):
+        sample = itertools.islice(value, 0, None, max(len(value) // _MOST_SUMMED, 1))
+        yield from ((str(index).encode(), part) for index, part in enumerate(sample))
+
+
+def _is_literal(value: Any) -> bool:
+    return all(map(_is_literal, value)) if isinstance(value, tuple) else isinstance(value, _SCALARS)
