@@ -46,9 +46,8 @@ def method_of(env: Any) -> Method | None:
         if not isinstance(env, _WRAPPERS):
             return _method_of_members(env)
         is_outermost &= type(env).__module__.startswith("gymnasium.")
-        gives_way |= isinstance(env, _ACTION_WRAPPERS) or getattr(env, "action_space", None) != getattr(
-            env.env, "action_space", None
-        )
+        outer, inner = (getattr(layer, "action_space", None) for layer in (env, env.env))
+        gives_way |= isinstance(env, _ACTION_WRAPPERS) or outer != inner
         env = env.env
     return Method(call, is_outermost and not gives_way and isinstance(env, _WRAPPERS), gives_way)
 
