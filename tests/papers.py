@@ -499,10 +499,6 @@ def assert_follows_its_paper(name):
         agent, rng = made(cls, kind, **shared | options), np.random.default_rng(0)
         if cls is agents.IQL:  # so that its advantages have both signs
             agent.value.layers[-1].bias.data -= 0.5
-        for key, weight in (
-            [*agent.critics.named_parameters(), *agent.policy.named_parameters()] if "bootstrap_mode" in options else ()
-        ):
-            weight.requires_grad_(not key.endswith("module.0.0.module.bias"))  # The next norm cancels it.
         paper = Paper(agent, options)
         for paper.updates in range(1, 7):
             batch = random_batch(rng, kind, layouts.get(name, "transitions"))
@@ -512,6 +508,5 @@ def assert_follows_its_paper(name):
                 assert metrics[key].item() == pytest.approx(value.item(), rel=2e-4, abs=2e-5), key
         found = agent.learned_tensors()
         for key, weight in paper.w.items():
-            # A key's bias has only rounding error for a gradient, and a target's count of batches is a copy.
-            if not key.endswith("attention_in.1.bias") and not (key.startswith("target") and key.endswith("tracked")):
+            if not (key.startswith("target") and key.endswith("tracked")):  # A target's count of batches is a copy.
                 torch.testing.assert_close(found[key].double(), weight, atol=5e-5, rtol=1e-4, msg=key)

@@ -18,7 +18,7 @@ from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.encoder import Encoder, width_of
 from longrein.networks.mlp import ACTIVATIONS, MLP, orthogonal
 from longrein.networks.modes import WhileLearning
-from longrein.networks.norms import BatchRenorm, with_unit_rows
+from longrein.networks.norms import BatchRenorm, cancels_biases, freeze_bias, with_unit_rows
 from longrein.networks.recurrent import Recurrent
 
 _MEMORY: dict[str, Any] = {"memory_size": 64, "memory_inputs": ("action",), "memory_span": 16, "burn_in": 8}
@@ -168,10 +168,12 @@ class Network(Component):
         self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, layer: LayerFactory, gain: float | None
     ) -> nn.Module:
         def regularized(rows: int, columns: int, is_hidden: bool) -> nn.Module:
-            after = self.regularizer(columns) if is_hidden else ()
+            after = self.regularizer(columns) if is_hidden else nn.Sequential()
             made = layer(
                 rows, columns, is_hidden and not (self.norm != "none" and self._norming)
             )  # An exploration adds no second norm.
+            if cancels_biases(after):
+                freeze_bias(made)
             return nn.Sequential(made, *after) if after else made
 
         if not self._has_own_torso:
@@ -217,6 +219,8 @@ def _with_layers(module: nn.Module, layer: LayerFactory) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             special = layer(module.in_features, module.out_features, False)
         special.load_state_dict(module.state_dict(), strict=False)
+        if not module.bias.requires_grad:
+            freeze_bias(special)
         return module if type(special) is nn.Linear else special
     for name, child in module.named_children():
         setattr(module, name, _with_layers(child, layer))

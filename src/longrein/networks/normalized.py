@@ -6,6 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from longrein.networks.network import Network
+from longrein.networks.norms import cancels_biases, freeze_bias
 
 
 class Normalized(Network):
@@ -17,11 +18,14 @@ class Normalized(Network):
             _Layer(nn.Linear(before, width, bias=not first), self.regularizer(width), activation)
             for before, width in pairwise([inputs, *hidden])
         ]
+        if blocks and cancels_biases(blocks[0].regularizer):  # The bias of the first norm only shifts that layer.
+            for norm in first.modules():
+                freeze_bias(norm)
         return nn.Sequential(first, *blocks)
 
 
 class _Layer(nn.Module):
-    def __init__(self, linear: nn.Module, regularizer: nn.Module, activation: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, linear: nn.Module, regularizer: nn.Sequential, activation: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self.linear, self.regularizer, self._activation = linear, regularizer, activation
 

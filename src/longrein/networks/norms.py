@@ -1,9 +1,11 @@
-"""Norms that PyTorch lacks."""
+"""Norms that PyTorch lacks, and the biases that a batch norm cancels."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+
+from longrein.networks.modes import WhileLearning
 
 _UNIT = "has_unit_rows"
 
@@ -25,6 +27,23 @@ class BatchRenorm(nn.BatchNorm1d):
             shift = ((x.mean(0) - self.running_mean) / spread).clamp(-self.most_shift, self.most_shift)
             scale, shift = torch.where(is_warm, scale, 1.0), shift * is_warm
         return (super().forward(x) - self.bias) * scale + shift * self.weight + self.bias
+
+
+def cancels_biases(regularizer: nn.Sequential) -> bool:
+    """Whether a regularizer begins with a batch norm, which removes whatever is added to every sample alike.
+    Dropout before the norm makes a bias differ between samples, so that it has an effect."""
+    first = next(iter(regularizer), None)
+    return isinstance(first, WhileLearning) and isinstance(first.module, nn.BatchNorm1d)
+
+
+def freeze_bias(layer: nn.Module) -> None:
+    """Stop training a bias that a batch norm cancels, along with its spread in a noisy layer.
+
+    Its gradient is rounding error alone, which Adam would scale up to full steps. It stays a parameter, because the
+    running mean of a stored network includes it."""
+    for name, weight in layer.named_parameters(recurse=False):
+        if name in ("bias", "bias_sigma"):
+            weight.requires_grad_(False)
 
 
 def with_unit_rows(network: nn.Module) -> nn.Module:

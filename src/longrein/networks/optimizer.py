@@ -26,6 +26,7 @@ class Optimizer(Stateful):
     transient = (
         "layout",
         "_runs",
+        "_at_rest",
         "_parameters",
         "_rates",
         "_rate_of",
@@ -63,6 +64,8 @@ class Optimizer(Stateful):
         self._parameters: tuple[Tensor, ...] = ()
         self._bounds = [0]
         self._runs: list[tuple[int, int]] = []  # of parameters that take a step together
+        # Frozen parameters whose moments are zero. Without decay, a step leaves them as they are at no cost.
+        self._at_rest: frozenset[int] = frozenset()
         self.layout: list[Any] = []  # A compiled step is traced again when this changes.
         self.hold([weights for weights, _ in groups])
 
@@ -74,9 +77,13 @@ class Optimizer(Stateful):
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         found = gradients(loss, self._parameters, self._kernels)
+        idle = [index for index, gradient in enumerate(found) if gradient is None]
+        if not self._at_rest.issubset(idle):  # One of them is no longer frozen.
+            self._at_rest = self.layout[-1] = self._at_rest.intersection(idle)
         kept = []
-        if idle := [index for index, gradient in enumerate(found) if gradient is None]:
-            kept = [(part, part.clone()) for index in idle for part in self._state_of(index, index + 1)]
+        if idle:
+            drifting = [index for index in idle if self.weight_decay or index not in self._at_rest]
+            kept = [(part, part.clone()) for index in drifting for part in self._state_of(index, index + 1)]
             found = [torch.zeros_like(self._parameters[n]) if n in idle else each for n, each in enumerate(found)]
         gradient = self._kernels.flatten(found)
         excess = None
@@ -138,7 +145,13 @@ class Optimizer(Stateful):
         runs = itertools.groupby(zip(map(id, self._rate_of), births, strict=True))
         ends = [0, *itertools.accumulate(len(list(run)) for _, run in runs)]
         self._runs = list(itertools.pairwise(ends))
-        self.layout[:] = [self._runs, id(self.births), id(self.mean)]
+        frozen = [index for index, weight in enumerate(self._parameters) if not weight.requires_grad]
+        self._at_rest = frozenset(index for index in frozen if not self._has_moments(index))
+        self.layout[:] = [self._runs, id(self.births), id(self.mean), self._at_rest]
+
+    def _has_moments(self, index: int) -> bool:
+        """A tensor on the meta device has no values, so it counts as having them."""
+        return any(moment.is_meta or moment.any() for moment in self._state_of(index, index + 1)[1:])
 
     def _state_of(self, first: int, last: int) -> tuple[Tensor, Tensor, Tensor]:
         return (

@@ -6,6 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from longrein.networks.network import Network
+from longrein.networks.norms import cancels_biases, freeze_bias
 
 
 class Residual(Network):
@@ -18,7 +19,11 @@ class Residual(Network):
             if before != width or not layers:
                 layers.append(nn.Linear(before, width))
             layers.append(_Block(width, activation, self.regularizer(width)))
-        return nn.Sequential(*layers, *(self.regularizer(hidden[-1]) if hidden else ()))
+        last = self.regularizer(hidden[-1]) if hidden else nn.Sequential()
+        if cancels_biases(last):  # What these layers add to the running sum is read only through a regularizer.
+            for layer in layers:
+                freeze_bias(layer.second if isinstance(layer, _Block) else layer)
+        return nn.Sequential(*layers, *last)
 
 
 class _Block(nn.Module):
