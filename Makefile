@@ -9,17 +9,20 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.13
+VERSION_ENVS ?= $(VENV)
+# The slow tests that depend most on versions: other people's envs, wandb, and Inductor.
+VERSION_TESTS := tests/envs tests/loggers tests/compiler/test_compiled.py
 
-.PHONY: run test test-all lint gpu-check test-versions test-oldest test-newest
+.PHONY: run test test-slow lint gpu-check test-versions test-oldest test-newest install-oldest install-newest
 
 run: $(VENV)/.core
 	$(BIN)/python run.py $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --sample $(PYTEST_ARGS)
+	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
 
-test-all: $(VENV)/.dev
-	$(BIN)/pytest $(PYTEST_ARGS)
+test-slow: $(VENV)/.slow
+	$(BIN)/pytest -m slow $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -34,15 +37,19 @@ gpu-check: $(VENV)/.core
 	$(BIN)/pytest --quiet tests/test_devices.py -k "wait_for_the_gpu"
 
 # The tests on both ends of what pyproject.toml allows, each in an environment of its own.
+# With UV_TORCH_BACKEND=cpu, uv takes the CPU build of PyTorch, which saves 3 GB of downloads for each.
 test-versions: test-oldest test-newest
-test-oldest: CHOICE := --python $(OLDEST_PYTHON)
-test-oldest: RESOLUTION := lowest-direct
-test-newest: CHOICE := --python $(NEWEST_PYTHON)
-test-newest: RESOLUTION := highest
-test-oldest test-newest: test-%: $(VENV)/.dev
-	$(BIN)/uv venv --clear $(CHOICE) $(VENV)/$*
-	$(BIN)/uv pip install --python $(VENV)/$* --resolution $(RESOLUTION) --editable '.[all,test]'
-	$(VENV)/$*/bin/pytest $(PYTEST_ARGS)
+test-oldest test-newest: test-%: install-%
+	$(VERSION_ENVS)/$*/bin/pytest -m "not slow" $(PYTEST_ARGS)
+	$(VERSION_ENVS)/$*/bin/pytest -m slow $(VERSION_TESTS) $(PYTEST_ARGS)
+
+install-oldest: INTERPRETER := $(OLDEST_PYTHON)
+install-oldest: RESOLUTION := lowest-direct
+install-newest: INTERPRETER := $(NEWEST_PYTHON)
+install-newest: RESOLUTION := highest
+install-oldest install-newest: install-%: $(VENV)/.dev
+	$(BIN)/uv venv --allow-existing --python $(INTERPRETER) $(VERSION_ENVS)/$*
+	$(BIN)/uv pip install --python $(VERSION_ENVS)/$* --exact --upgrade --resolution $(RESOLUTION) --editable '.[all,test-slow]'
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -54,3 +61,7 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/.core
+
+$(VENV)/.slow: $(VENV)/.dev
+	$(INSTALL) --editable '.[test-slow]'
+	touch $@

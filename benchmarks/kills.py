@@ -77,7 +77,11 @@ def main(kills):
         if process.exitcode != -signal.SIGKILL or run.is_finished():
             continue  # It was too quick, and does not count.
         start(agent, run.path).join()
-        killed, same = killed + 1, same + (outcome(run.path) == outcome(agent) and run.is_finished())
+        killed += 1
+        if outcome(run.path) == outcome(agent) and run.is_finished():
+            same += 1
+        else:
+            print(f"{agent} ended differently after a kill.")
     print(f"{killed} kills, {same} identical results")
     return killed == same
 

@@ -12,34 +12,39 @@ os.environ |= {
 
 import functools
 import gc
-import math
-import random
+import pickle
 
 import pytest
 import torch
 from helpers import OFFLINE, kind_for, listening, probe, small, train
+from hydra._internal.config_repository import ConfigRepository
+from hydra.core.object_type import ObjectType
 
 from longrein.compiler import compiled, inductor
-
-
-def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help="run a quarter of the cases of each test marked `sampled`")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Always the same cases, but others for each test."""
-    tables, left_out = {}, set()
-    for item in items if config.getoption("sample") else ():
-        if item.get_closest_marker("sampled"):
-            tables.setdefault(item.originalname, []).append(item)
-    for name, cases in tables.items():
-        left_out.update(random.Random(name).sample(cases, len(cases) - math.ceil(len(cases) / 4)))
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+from longrein.config import catalog
 
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection walks all of PyTorch.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stock_configs_are_parsed_once():
+    """Parsing them takes a third of each composition. A user's files are still read every time."""
+    load, parsed = ConfigRepository.load_config, {}
+
+    def load_once(repository, config_path):
+        source = repository._find_object_source(config_path, ObjectType.CONFIG)
+        if source is None or source.path not in ("hydra.conf", str(catalog.CONF)):
+            return load(repository, config_path)
+        key = source.provider, source.path, config_path
+        if key not in parsed:
+            parsed[key] = pickle.dumps(load(repository, config_path))
+        return pickle.loads(parsed[key])  # Hydra changes what it is given, and this is the quickest deep copy.
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ConfigRepository, "load_config", load_once)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -14,12 +14,18 @@ from gymnasium.spaces import Box, Discrete
 
 import longrein
 from longrein import loop
+from longrein.assembly.authorship import trusting_stock_parts
+from longrein.assembly.building import build
+from longrein.assembly.components import make_env
 from longrein.assembly.configs import resolve
+from longrein.assembly.stretches import takes_stretches
 from longrein.cli import main
 from longrein.config.compose import Composer
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.spaces import Spaces
+from longrein.evaluation import Evaluation
+from longrein.store import tensor_files
 from longrein.store.directory import RunDirectory
 
 ON_POLICY, OFFLINE = ("reinforce", "vpg", "a2c", "ppo"), ("bc", "td3_bc", "iql", "dt")
@@ -206,8 +212,62 @@ def world(name, **kwargs):
 
 
 def assert_resumes_exactly(*overrides, stop=63):
-    """Returns what the first process said."""
+    """Through a run directory, with its rows and summary. Returns what the first process said."""
     first = cli("train", *overrides, *sabotage(stop), "hydra.run.dir=run")
     assert first.code == 143, first.err
     assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
     return first.err
+
+
+def assert_resumes_in_memory(*overrides, stop=63):
+    """Save an experiment at step `stop` and let it go on. A new build that loads the file must end on the same bits,
+    and evaluate the same. Only the first is evaluated on the way, which must leave no trace. Returns the second."""
+    config, checkpoint = checked(overrides), Path("halfway.pt")
+    with contextlib.closing((first := build(config)).source):
+        advance(first, stop)
+        assert first.clock.step < first.clock.total
+        tensor_files.save(checkpoint, {"experiment": first.state_dict()})
+        evaluate(first, config)
+        advance(first, first.clock.total)
+        expected = stored_bits(first), evaluate(first, config)
+    with contextlib.closing((second := build(config, resuming=True)).source):
+        second.load_state_dict(tensor_files.load(checkpoint)["experiment"])
+        assert not second.source.losses
+        advance(second, second.clock.total)
+        found = stored_bits(second), evaluate(second, config)
+    different = [place for place in found[0] | expected[0] if found[0].get(place) != expected[0].get(place)]
+    assert not different, f"the state differs at {different}"
+    assert found[1] == expected[1]
+    return second
+
+
+def advance(experiment, step):
+    """Train up to a step, with the shortcuts that a run takes."""
+
+    def is_early():
+        return experiment.clock.step < step
+
+    if takes_stretches(experiment):
+        experiment.source.may_go_on = is_early
+    with trusting_stock_parts(experiment):
+        loop.train(experiment, is_early)
+
+
+def evaluate(experiment, config):
+    agent = experiment.agent
+    return Evaluation(agent.context, agent.policy, experiment.hooks, config["eval"]).on(make_env(config)).metrics()
+
+
+def stored_bits(experiment):
+    """Each entry that a checkpoint of the experiment has, by its place."""
+
+    def bits(value):
+        if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
+            array = value.numpy() if isinstance(value, torch.Tensor) else value
+            return array.dtype, array.shape, array.tobytes()
+        return value if isinstance(value, set) else repr(value)
+
+    tensor_files.save(Path("state.pt"), experiment.state_dict())
+    entries = leaves(tensor_files.load(Path("state.pt")))
+    # `reward_sum` only checks a replay. An env that saves itself is never replayed, and starts that sum anew.
+    return {place: bits(value) for place, value in entries.items() if place[-1] != "reward_sum"}

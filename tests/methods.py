@@ -40,18 +40,25 @@ class Counting(Dense):
         return super().forward(x) * (1 + self.calls / 100)
 
 
-class Joined(nn.Module):
-    """Takes any observation, and keeps the last."""
-
-    transient = ("seen",)
+class Concatenating(nn.Module):
+    """Takes any observation."""
 
     def __init__(self, space):
         super().__init__()
         self.space, self.layer = space, nn.LazyLinear(4)
 
     def forward(self, x):
-        self.seen = x
         return self.layer(torch.cat([leaf.reshape(len(leaf), -1) for leaf in tree.leaves(x)], 1))
+
+
+class Joined(Concatenating):
+    """Keeps the last observation."""
+
+    transient = ("seen",)
+
+    def forward(self, x):
+        self.seen = x
+        return super().forward(x)
 
 
 class Unflat(nn.Module):
@@ -207,3 +214,17 @@ class Halving(Hook):
 
     def __call__(self, step, buffer):
         return {"reward": step.reward + step.observation[:, 0]}
+
+
+class Dimming(Hook):
+    """Shrinks the floats of any observation, more and more as the run goes on."""
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.factor = 1.0
+
+    def observation(self, observation):
+        return tree.apply(lambda leaf: leaf * self.factor if leaf.dtype.kind == "f" else leaf, observation)
+
+    def __call__(self, step, buffer):
+        self.factor *= 0.99

@@ -21,7 +21,6 @@ ONLINE = ["ppo", "dqn", "td3", "sac"]
 
 
 @pytest.mark.parametrize("agent", [*AGENTS, *COMBINED, "ppo gru", "dqn lstm"])
-@pytest.mark.sampled
 def test_an_update_stays_on_its_device_and_reads_no_value(agent, setting, experience, monkeypatch):
     """A tensor on the meta device has no values, and fake mode refuses to mix it with one on the CPU."""
     agent, *cell = agent.split()
@@ -61,6 +60,7 @@ def test_an_operation_that_is_not_deterministic_makes_a_run_inexact(setting, mon
     assert not summary["exact"] and "scatter_add_cuda" in summary["inexact_because"][0]
 
 
+@pytest.mark.slow
 def test_the_gpu_check_runs_on_the_cpu(capsys):
     assert gpu_check.main("cpu", "td3") == 0
     assert re.search(r"\| td3 \| 0e\+00 \| \de-0\d \| - \| exact \| ok \| [\d.]+x \|", capsys.readouterr().out)

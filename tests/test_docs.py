@@ -43,7 +43,7 @@ def _files(experience):
 def test_commands_compose_and_links_lead_somewhere(page):
     for command in commands(page):
         options = _parser().parse_known_args(command)[0]
-        if options.module == "train" and "init=runs/offline" not in command:  # That one is run below.
+        if options.module == "train" and not {"init=runs/offline", "env=envpool"} & set(command):  # See below.
             result = cli(*command, "--dry-run", "seed=0")
             assert result.code == 0, (command, result.err)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -52,6 +52,13 @@ def test_commands_compose_and_links_lead_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.slow
+def test_commands_that_need_envpool_compose():
+    chosen = [command for page in PAGES for command in commands(page) if "env=envpool" in command]
+    results = [cli(*command, "--dry-run", "seed=0") for command in chosen]
+    assert results and not [result.err for result in results if result.code]
 
 
 @pytest.mark.usefixtures("_files")
@@ -90,7 +97,6 @@ def test_a_method_against_the_baseline():
 
 @pytest.mark.usefixtures("_files")
 @pytest.mark.parametrize("number", range(4))
-@pytest.mark.sampled
 def test_each_change_of_that_page_learns_compiles_or_says_why_and_resumes(number, traces):
     page = commands(ROOT / "docs/your_method.md")
     change = [*page[:2], ["train", "agent=predictive"], ["train", "agent=resets", "agent.reset_every=280"]][number]

@@ -1,4 +1,5 @@
-"""The agents that are files over shared options, and those options. tests/papers.py pins their updates."""
+"""The agents that are files over shared options, and those options. tests/papers.py pins their updates, and
+tests/compiler/test_compiled.py compares them compiled and eager."""
 
 import numpy as np
 import pytest
@@ -6,16 +7,13 @@ import torch
 from gymnasium.spaces import Box
 from helpers import (
     COMBINED,
-    assert_resumes_exactly,
     checked,
     cli,
     context,
     kind_for,
     probe,
-    small,
     train,
     trained,
-    world,
 )
 from torch import nn
 
@@ -24,34 +22,6 @@ from longrein.core.heads import Heads
 from longrein.exploration import Pink
 from longrein.networks.norms import BatchRenorm
 from longrein.networks.value_heads import Categorical, Quantile
-
-BONUS = ["reward_signal=[extrinsic,rnd]", "reward_signal.rnd.hidden=[4]", "network.memory=gru", "network.memory_span=4"]
-
-
-@pytest.mark.parametrize("agent", COMBINED)
-@pytest.mark.sampled
-def test_each_resumes_exactly_with_memory_a_bonus_and_masks_or_priorities(agent):
-    if kind_for(agent) == "discrete":
-        own = [*small(agent), *world("Doors"), "env.action_mask=true"]
-    else:
-        own = [
-            *small(agent, "prioritized"),
-            *probe("Noise", action="continuous"),
-            "buffer.n_step=2",
-            "exploration=pink",
-        ]
-    assert_resumes_exactly(*own, *BONUS, "steps=80", stop=50)
-
-
-@pytest.mark.parametrize("agent", COMBINED)
-def test_each_is_traced_and_learns_what_it_does_eagerly(agent, setting, traces, notices):
-    overrides = [*setting(agent, steps=40), *["network.dropout=0"] * (agent == "droq")]
-    found = [trained(*overrides, f"compile={flag}").agent.policy.head.state_dict() for flag in ("true", "false")]
-    if agent == "crossq":  # The next norm cancels this bias, so Adam moves it by rounding error alone.
-        for weights in found:
-            del weights["torso.module.0.0.module.bias"]
-    torch.testing.assert_close(*found, atol=2e-3, rtol=1e-3)
-    assert traces and not notices
 
 
 @pytest.mark.parametrize("agent", COMBINED)

@@ -6,14 +6,14 @@ import shutil
 import methods
 import pytest
 import torch
+from agreement import assert_compiled_agrees
 from helpers import (
     AGENTS,
-    assert_resumes_exactly,
+    assert_resumes_in_memory,
     checked,
     cli,
     context,
     finish,
-    outcome,
     train,
     trained,
     weights,
@@ -23,24 +23,18 @@ from torch import nn
 import longrein
 from longrein.assembly.building import build
 from longrein.networks import MLP, Optimizer
-from longrein.store.directory import RunDirectory
-
-
-def assert_compiled_agrees(*overrides):
-    found = [trained(*overrides, f"compile={on}").agent.learned_tensors() for on in (True, False)]
-    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("agent", "critic"), [("ppo", "critic"), ("sac", "critics")])
-def test_a_replaced_layer_is_called_trained_and_followed(agent, critic, setting, traces):
+def test_a_replaced_layer_is_called_trained_and_followed(agent, critic, setting, traces, notices):
     overrides = [*setting(agent), f"agent._target_=methods.Normed{agent.upper()}", *["agent.tau=1"] * (agent == "sac")]
-    learner = trained(*overrides).agent
+    learner = assert_resumes_in_memory(*overrides).agent
     norm = getattr(learner, critic).layers[0][1]
     assert (norm.weight != 1).all()
     if agent == "sac":
         assert torch.equal(learner.target_critics.network.layers[0][1].weight, norm.weight)
-    assert "No optimiser" not in assert_resumes_exactly(*overrides)
     assert_compiled_agrees(*overrides)
+    assert not notices
 
 
 @pytest.mark.parametrize("compile", [False, True])
@@ -109,13 +103,13 @@ def test_frozen_and_restarted_weights_are_treated_as_pytorch_would():
 
 
 @pytest.mark.parametrize("how", ["all", "last", "replace", "shrink", "freeze"])
-@pytest.mark.sampled
 def test_work_at_an_interval_resumes_and_compiles(how, setting, traces, notices):
-    overrides = [*setting("sac"), "agent._target_=methods.Resetting", f"agent.how={how}"]
+    stock = setting("sac", steps=80)
+    overrides = [*stock, "agent._target_=methods.Resetting", f"agent.how={how}"]
     assert_compiled_agrees(*overrides)
     assert not notices
-    assert_resumes_exactly(*overrides)
-    assert outcome(RunDirectory("run")) != outcome(train("stock", *setting("sac")))
+    edited = assert_resumes_in_memory(*overrides, stop=56).agent
+    assert not torch.equal(weights(edited.policy), weights(trained(*stock).agent.policy))
 
 
 def test_reinitialize_starts_a_layer_over(setting):
@@ -132,7 +126,6 @@ def test_reinitialize_starts_a_layer_over(setting):
 
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.sampled
 def test_an_added_loss_trains_its_own_network_and_the_stock_ones(agent, compile, setting, traces, notices):
     config = checked([*setting(agent, steps=60), f"compile={compile}", "agent.lr=1e-2"])
     stock = longrein.assembly.schema.locate(config["agent"]["_target_"])
@@ -166,10 +159,10 @@ def test_an_added_loss_trains_its_own_network_and_the_stock_ones(agent, compile,
         ("agent._target_=methods.Annealing", "Annealing.value_weight has changed"),
     ],
 )
-def test_what_cannot_be_compiled_runs_eagerly_and_says_why(change, cause, setting, traces):
+def test_what_cannot_be_compiled_runs_eagerly_and_says_why(change, cause, setting, traces, notices):
     assert_compiled_agrees(*setting("ppo"), change)
-    said = assert_resumes_exactly(*setting("ppo"), change, "compile=true")
-    assert "runs eagerly" in said and cause in said
+    assert any("runs eagerly" in notice and cause in notice for notice in notices)
+    assert_resumes_in_memory(*setting("ppo"), change, "compile=true")
 
 
 def test_a_saved_policy_needs_no_run_that_its_constructor_read(setting):

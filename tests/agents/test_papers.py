@@ -63,6 +63,7 @@ def find(code, name):
     return code if code.co_qualname == name else next(filter(None, (find(each, name) for each in inner)), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "where", "right", "wrong"), MISTAKES)
 def test_one_wrong_line_fails_that_test(agent, where, right, wrong, monkeypatch):
     module, name = f"longrein.{where}".split(":")

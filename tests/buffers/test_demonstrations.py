@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import OFF_POLICY, cli, kind_for, outcome, probe, sabotage, small, train, trained
+from helpers import cli, probe, small, trained
 
 LONG, SHORT = probe("Counter", length=3), probe("Steady")
 
@@ -27,16 +27,6 @@ def test_each_part_keeps_its_own_priorities(experience):
     buffer.reprioritize(batch, torch.tensor([1e6, 0, 0, 0, 0, 0, 0, 1e6]))
     buffer.rounds -= 1
     assert next(buffer.batches()).slot.tolist() == [batch.slot[0]] * 4 + [batch.slot[7]] * 4
-
-
-@pytest.mark.parametrize("agent", OFF_POLICY)
-@pytest.mark.sampled
-def test_every_off_policy_agent_resumes_with_them(agent, setting, experience):
-    shown = experience(*probe("Noise", action=kind_for(agent)))
-    overrides = [*setting(agent, buffer="prioritized"), f"buffer.demonstrations={shown}", "buffer.n_step=3"]
-    overrides += ["agent.normalize_observations=true", "hook=[reward_baseline]"]
-    assert cli("train", *overrides, *sabotage(49), "hydra.run.dir=run").code == 143
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import assert_resumes_exactly, checked, cli, small, train, trained, world
+from helpers import assert_resumes_in_memory, checked, cli, small, train, trained, world
 
 import longrein
 from longrein import ConfigError, datasets
@@ -62,11 +62,11 @@ def test_the_share_of_relabelled_goals_and_their_normalisation():
     assert counts == {"observation": 141, "achieved_goal": 141, "desired_goal": 282}
 
 
-@pytest.mark.parametrize("agent", ["dqn", "ddpg", "td3", "sac"])
-def test_it_resumes_exactly(agent):
-    more = {"dqn": ["env.workers=2"], "sac": ["buffer.n_step=3", "reward_signal=[extrinsic,rnd]"]}.get(agent, [])
+@pytest.mark.parametrize("agent", ["dqn", "sac"])
+def test_it_resumes_exactly_with_entries_of_the_info(agent):
+    more = {"dqn": ["env.workers=2"], "sac": ["buffer.n_step=3", "reward_signal=[extrinsic,rnd]"]}[agent]
     own = [f"env.kwargs.continuous={agent != 'dqn'}", "agent.normalize_observations=true", *more]
-    assert_resumes_exactly(*small(agent, "hindsight"), *TOLL, *own, stop=77)
+    assert_resumes_in_memory(*small(agent, "hindsight"), *TOLL, *own, stop=77)
 
 
 def test_exports_keep_the_real_goals_and_can_be_relabelled_in_turn():

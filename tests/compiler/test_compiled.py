@@ -2,60 +2,75 @@ import math
 
 import pytest
 import torch
-from helpers import AGENTS, apart, cli, finish, outcome, probe, sabotage, small, train, trained, weights
+from agreement import WITHOUT_DROPOUT, Learning, assert_compiled_agrees, assert_same_changes
+from helpers import AGENTS, COMBINED, apart, assert_resumes_exactly, checked, outcome, probe, small, train
 
-import longrein
 from longrein.compiler import rewrites
 from longrein.compiler.compiled import CompiledStep
 from longrein.store.directory import RunDirectory
 
 SCHEDULED = "agent.lr=linear(1e-2,1e-3)"
 ALL_SIGNALS = "reward_signal=[extrinsic,curiosity,rnd,gail]"
+EVERY_AGENT = (*AGENTS, *COMBINED)
 
 
-def assert_agree(first, second):
-    assert first.agent.updates == second.agent.updates > 0
-    tensors = [run.agent.learned_tensors() for run in (first, second)]
-    for found in tensors:  # A key's bias has no gradient but rounding error, which Adam magnifies.
-        found.pop("policy.body.blocks.0.attention_in.1.bias", None)
-    torch.testing.assert_close(*tensors, atol=2e-4, rtol=1e-3)
+@pytest.fixture
+def comparable(setting):
+    """The settings under which an agent's compiled and eager runs are compared."""
+    return lambda agent: [*setting(agent, steps=60), SCHEDULED, *WITHOUT_DROPOUT.get(agent, ())]
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_a_traced_agent_learns_what_an_eager_one_does(agent, setting, traces, notices):
-    overrides = [*setting(agent, steps=60), SCHEDULED, *["agent.dropout=0"] * (agent == "dt")]
+@pytest.mark.parametrize("agent", EVERY_AGENT)
+def test_a_traced_agent_learns_what_an_eager_one_does(agent, comparable, traces, notices):
+    overrides = comparable(agent)
     notices.clear()
-    assert_agree(trained(*overrides, "compile=true"), trained(*overrides))
+    assert_compiled_agrees(*overrides)
     assert traces and not notices
     if agent not in ("reinforce", "vpg"):  # Their batches come in a few lengths.
         assert len(traces) == len(set(traces)), "a step was traced again"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", EVERY_AGENT)
+def test_that_comparison_notices_a_rate_that_is_one_percent_off_and_an_untrained_agent(agent, comparable, traces):
+    config = checked(comparable(agent))
+    eager = Learning(config)
+    mistakes = [{"lr": "linear(1.01e-2, 1.01e-3)"}, {"lr": "linear(0.99e-2, 0.99e-3)"}, {"lr": 0.0}]
+    if "critic_lr" in config["agent"]:
+        mistakes.append({"critic_lr": 1.01 * config["agent"]["baseline_lr"] if agent == "vpg" else mistakes[0]["lr"]})
+    for mistake in mistakes:
+        compiled = Learning(config | {"compile": True, "agent": config["agent"] | mistake})
+        with pytest.raises(AssertionError, match="the change differs"):
+            assert_same_changes(compiled, eager)
+
+
 @pytest.mark.parametrize("extra", ["exploration=noisy_net", "exploration=parameter_noise"])
 def test_traced_steps_see_noisy_layers_and_priorities(extra, traces, notices):
     overrides = [*small("dqn", "prioritized", 60), *probe("Noise"), "buffer.n_step=3", "agent.double=true", extra]
-    assert_agree(trained(*overrides, "compile=true"), trained(*overrides))
+    assert_compiled_agrees(*overrides)
     assert not notices
+
+
+@pytest.mark.parametrize("network", ["network=mlp exploration=noisy_net", "network=residual", "network=normalized"])
+def test_traced_batch_norms_learn_what_eager_ones_do(network, setting, traces):
+    overrides = [*setting("dqn", steps=60), SCHEDULED, "agent.hidden=[8,6]", "agent.activation=tanh"]
+    assert_compiled_agrees(*overrides, *network.split(), "network.norm=batch")
 
 
 def test_traced_signals_learn_what_eager_ones_do(setting, experience, traces, notices):
     demonstrations = experience(*probe("Noise", action="discrete"))
     overrides = [*setting("ppo", steps=40), ALL_SIGNALS, f"reward_signal.gail.dataset={demonstrations}"]
     notices.clear()
-    traced, eager = (trained(*overrides, "reward_signal.gail.bottleneck=true", f"compile={on}") for on in (True, False))
-    assert_agree(traced, eager)
+    assert_compiled_agrees(*overrides, "reward_signal.gail.bottleneck=true")
     assert not notices
-    for name, network in [("rnd", "predictor"), ("curiosity", "forward_model"), ("gail", "body")]:
-        found = [weights(getattr(run.signals.by_name[name], network)) for run in (traced, eager)]
-        torch.testing.assert_close(*found, atol=2e-3, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_compiled_runs_agree_with_eager_ones_and_resume_exactly():
     overrides = [*small("ppo"), *probe("Noise"), SCHEDULED, "compile=true"]
-    assert_agree(finish(longrein.build(overrides)), trained(*overrides, "compile=false"))
-    assert cli("train", *overrides, *sabotage(50), "hydra.run.dir=stopped").code == 143
-    assert RunDirectory("stopped").record()["versions"]["compile"] is True
-    assert outcome(train("stopped", *overrides)) == outcome(train("whole", *overrides))
+    assert_compiled_agrees(*overrides)
+    assert_resumes_exactly(*overrides, stop=50)
+    assert RunDirectory("run").record()["versions"]["compile"] is True
 
 
 def test_without_a_compiler_a_run_says_so_and_goes_on(tmp_path, monkeypatch, setting):
@@ -66,6 +81,7 @@ def test_without_a_compiler_a_run_says_so_and_goes_on(tmp_path, monkeypatch, set
     assert outcome(RunDirectory("run")) == outcome(train("eager", *setting("dqn")))
 
 
+@pytest.mark.slow
 def test_the_quicker_forms_compute_the_same(monkeypatch):
     monkeypatch.setattr(rewrites, "processor", lambda: "AMD")
     generator = torch.Generator().manual_seed(0)
@@ -86,6 +102,7 @@ def test_the_quicker_forms_compute_the_same(monkeypatch):
     torch.testing.assert_close(products, expected, atol=1e-4, rtol=1e-5, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_compiled_batch_norm_is_pytorchs_in_both_modes():
     generator = torch.Generator().manual_seed(0)
     x, slope = (torch.randn(24, 20, generator=generator) for _ in range(2))

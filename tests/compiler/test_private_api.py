@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from helpers import apart, cli, hide, outcome, probe, small, train, trained
+from agreement import Learning, assert_same_changes
+from helpers import apart, checked, cli, hide, outcome, probe, small, train
 
 import longrein
 from longrein.compiler import kernels
@@ -27,11 +27,14 @@ def test_only_the_compiler_names_anything_private_of_pytorch():
     assert not [path for path, text in texts.items() if "unittest" in text]
 
 
+@pytest.fixture(scope="module")
+def with_private_kernels():
+    return Learning(checked(PLAIN))
+
+
 @pytest.mark.parametrize("name", ["_fused_adamw_", "_foreach_lerp_", "_foreach_copy_", "_C._nn.flatten_dense_tensors"])
 @pytest.mark.parametrize("fate", ["gone", "does nothing"])
-@pytest.mark.sampled
-def test_without_a_private_kernel_a_run_says_so_and_learns_the_same(name, fate, monkeypatch):
-    expected = trained(*PLAIN).agent.learned_tensors()
+def test_without_a_private_kernel_a_run_says_so_and_learns_the_same(name, fate, with_private_kernels, monkeypatch):
     kernels._notify.cache_clear()
     if fate == "gone":
         monkeypatch.delattr(f"torch.{name}")
@@ -39,7 +42,7 @@ def test_without_a_private_kernel_a_run_says_so_and_learns_the_same(name, fate, 
         monkeypatch.setattr(f"torch.{name}", lambda *arguments, **options: None)
     assert cli("train", *PLAIN, "hydra.run.dir=run").err.count("Using its public operations") == 1
     assert RunDirectory("run").record()["versions"]["kernels"] == "public"
-    torch.testing.assert_close(trained(*PLAIN).agent.learned_tensors(), expected, atol=1e-4, rtol=1e-3)
+    assert_same_changes(Learning(checked(PLAIN)), with_private_kernels)
 
 
 @pytest.mark.parametrize("module", ["torch._inductor.inductor_prims", "torch._inductor.output_code"])
@@ -50,6 +53,7 @@ def test_without_a_private_module_a_compiled_run_says_so_and_goes_on(module):
     assert outcome(RunDirectory("run")) == outcome(train("eager", *PLAIN))
 
 
+@pytest.mark.slow
 def test_files_that_a_crash_cut_off_in_the_cache_are_built_again(tmp_path):
     code = "import torch; from longrein.compiler.compiled import obstacle; assert not obstacle(torch.device('cpu'))"
 

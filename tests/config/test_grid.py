@@ -83,7 +83,6 @@ def test_the_whole_grid(agent, experience):
 
 
 @pytest.mark.parametrize("preset", catalog.options("tuned"))
-@pytest.mark.sampled
 def test_a_tuned_pair_takes_valid_swaps(preset, experience):
     """An agent's presets share the swaps out among themselves."""
     agent = agent_of(preset)

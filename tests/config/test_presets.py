@@ -23,7 +23,6 @@ def own(*overrides):
 
 
 @pytest.mark.parametrize("preset", {agent_of(preset): preset for preset in catalog.options("tuned")}.values())
-@pytest.mark.sampled
 def test_an_empty_subclass_is_the_stock_agent(preset, experience):
     agent = agent_of(preset)
     env = f"env={preset.removeprefix(f'{agent}_')}"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import worlds
-from helpers import assert_resumes_exactly, cli, small, train, world
+from helpers import assert_resumes_in_memory, cli, small, train, world
 
 import longrein
 from longrein import datasets
@@ -46,10 +46,14 @@ def test_each_mode_gives_the_transitions_of_the_plain_env(form):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("agent", ["dqn", "ppo"])
-@pytest.mark.sampled
-def test_it_resumes_exactly_and_evaluates_one_episode_of_each_row(form, agent):
-    assert_resumes_exactly(*small(agent), *FORMS[form], *BATCHED, "eval.episodes=3", "env.info.speed=mean")
-    row = longrein.store.directory.RunDirectory("run").rows()[-1]
+def test_it_resumes_exactly(form, agent):
+    assert_resumes_in_memory(*small(agent), *FORMS[form], *BATCHED, "env.info.speed=mean")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_evaluates_one_episode_of_each_row(form):
+    overrides = [*small("dqn", steps=30), *FORMS[form], *BATCHED, "eval.episodes=3", "env.info.speed=mean"]
+    row = train("run", *overrides).rows()[-1]
     assert [row[f"eval/{key}"] for key in ("return", "length", "speed", "success")] == pytest.approx(
         [19 / 3, 3, 2, 1 / 3]
     )

@@ -32,7 +32,6 @@ PAIRS += [(agent, "dict", name) for agent in ("td3", "sac") for name in ("matrix
 
 
 @pytest.mark.parametrize(("agent", "observation", "action"), dict.fromkeys(PAIRS))
-@pytest.mark.sampled
 def test_any_spaces_train_and_load(agent, observation, action):
     env = probe("Noise", observation=observation, action=action)  # It asserts that each action is in its space.
     assert train("run", *small(agent, steps=40), *env, "agent.normalize_observations=true").summary()["updates"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_resumes_exactly, cli, outcome, probe, sabotage, small, train, world
+from helpers import assert_resumes_in_memory, cli, outcome, probe, sabotage, small, train, world
 
 import longrein
 from longrein.store.directory import RunDirectory
@@ -64,7 +64,7 @@ def test_other_things_that_an_env_returns(what, code, message, limit):
 
 
 def test_an_env_that_draws_from_its_spaces_is_seeded():
-    assert_resumes_exactly(*small("dqn"), *world("SpaceDraw"))
+    assert_resumes_in_memory(*small("dqn"), *world("SpaceDraw"))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_also_before_it_has_shown():
     ],
 )
 def test_an_env_or_a_wrapper_is_restored_by_its_own_methods(env):
-    assert_resumes_exactly(*CURRICULUM, *env, "log.every=9")
+    assert_resumes_in_memory(*CURRICULUM, *env)
 
 
 def test_which_takes_no_step(monkeypatch):

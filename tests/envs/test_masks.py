@@ -7,7 +7,7 @@ import pytest
 import torch
 import worlds
 from gymnasium.spaces import Box, Discrete
-from helpers import ON_POLICY, assert_resumes_exactly, cli, small, train, trained, window, world
+from helpers import ON_POLICY, cli, small, train, trained, window, world
 
 import longrein
 from longrein import datasets
@@ -17,24 +17,14 @@ from longrein.core.heads import Heads
 from longrein.core.spaces import Spaces
 
 WAYS = ["info", "method", "observation"]
-EXPLORATIONS = ["epsilon_greedy", "noisy_net", "none", "parameter_noise", "per_env_epsilon", "random", "soft_q"]
 
 
 def doors(**kwargs):
     return [*world("Doors", **kwargs), "env.action_mask=true", "eval.epsilon=0.3"]
 
 
-@pytest.mark.parametrize("exploration", EXPLORATIONS)
-@pytest.mark.sampled
-def test_every_exploration(exploration):
-    assert_resumes_exactly(
-        *small("dqn"), *doors(), f"exploration={exploration}", "agent.double=true", "buffer.n_step=2"
-    )
-
-
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("agent", ON_POLICY)
-@pytest.mark.sampled
 def test_every_on_policy_agent_in_every_convention(agent, way):
     overrides = [*small(agent), *doors(way=way, several=agent in ("a2c", "vpg")), "eval.stochastic=true"]
     rows = train("run", *overrides, "reward_signal=[extrinsic,curiosity]", "hook=[reward_scale]").rows()
@@ -43,7 +33,6 @@ def test_every_on_policy_agent_in_every_convention(agent, way):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
-@pytest.mark.sampled
 def test_batched(mode, way):
     result = cli(
         "train", *small("dqn"), *doors(way=way), "env.id=worlds:doors", f"env.kwargs.mode={mode}", "env.batched=true"

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 import torch
 import worlds
-from helpers import ON_POLICY, assert_resumes_exactly, cli, context, small, train, world
+from helpers import assert_resumes_in_memory, cli, context, small, train, world
 from torch import distributions
 
 import longrein
@@ -17,18 +17,10 @@ LEARN += ["reward_signal.extrinsic.gamma=0.3", "eval.episodes=4"]
 
 
 @pytest.mark.parametrize(
-    ("agent", "kind"),
-    [
-        ("dqn", "one"),
-        ("ppo", "discrete"),
-        ("sac", "continuous"),
-        ("td3", "continuous"),
-        *((name, "mixed") for name in ON_POLICY),
-    ],
+    ("agent", "kind"), [("dqn", "one"), ("ppo", "discrete"), ("sac", "continuous"), ("a2c", "mixed")]
 )
-@pytest.mark.sampled
 def test_the_agents_that_take_the_flat_form(agent, kind):
-    assert_resumes_exactly(*small(agent), *world("Controls", kind=kind), "reward_signal=[extrinsic,curiosity]")
+    assert_resumes_in_memory(*small(agent), *world("Controls", kind=kind), "reward_signal=[extrinsic,curiosity]")
 
 
 @pytest.mark.parametrize("kind", ["mixed", "discrete"])

@@ -1,9 +1,15 @@
 """Other people's envs, from their real packages."""
 
+import sys
+from pathlib import Path
+
 import pytest
-from helpers import assert_resumes_exactly, cli, small
+from helpers import apart, assert_resumes_exactly, cli, small
 
 import longrein
+from longrein.store.directory import RunDirectory
+
+pytestmark = pytest.mark.slow
 
 PACKAGES = {
     "highway-env": ("dqn", "env=gym env.id=highway_env:highway-fast-v0 env.max_episode_steps=3"),
@@ -17,10 +23,11 @@ PACKAGES = {
     "ALE's vector env": ("a2c", "env=atari env.batched=true eval.max_steps=5"),
     "Taxi": ("dqn", "env=gym env.id=Taxi-v4 env.action_mask=true env.max_episode_steps=20"),
 }
+if sys.version_info >= (3, 13):  # pyproject.toml says why it cannot be installed there.
+    del PACKAGES["dm-control"]
 
 
 @pytest.mark.parametrize("name", PACKAGES)
-@pytest.mark.sampled
 def test_it_trains_resumes_exactly_and_evaluates(name):
     agent, env = PACKAGES[name]
     assert_resumes_exactly(*small(agent, steps=40), *env.split(), stop=28)
@@ -33,6 +40,18 @@ def test_ales_vector_env_gives_the_games_own_scores():
     while not (step := source.step()).reward.any():
         pass
     assert step.env_reward.max() >= 5 and source.context.spaces.frame_stack == 4
+
+
+@pytest.mark.parametrize("num_envs", [1, 3])
+def test_ales_vector_env_plays_on_past_the_end_of_an_episode(num_envs):
+    """In a process of its own, because older releases of ale-py hang there."""
+    game = ["env=atari", "env.id=ALE/Breakout-v5", "env.batched=true", f"env.num_envs={num_envs}", "eval.episodes=0"]
+    idle = ["exploration.random_steps=1e6", "buffer.warmup=1e6", "steps=1800", "log.every=1800"]
+    assert apart("train", *small("dqn"), *game, *idle, "hydra.run.dir=run", log="log") == 0, Path("log").read_text()
+    row = RunDirectory("run").rows()[-1]
+    assert (
+        row["episode/count"] >= 4 and 100 < row["episode/length"] < 400
+    )  # At random, five lives last about 190 steps.
 
 
 def test_envpool_follows_the_seed():

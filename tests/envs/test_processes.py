@@ -49,7 +49,6 @@ def test_a_worker_that_dies_is_noticed_although_its_fork_lives():
         ("SIGKILL", "env.workers=1 launcher=local"),
     ],
 )
-@pytest.mark.sampled
 def test_an_env_that_hangs(signals, extra):
     overrides = [*small("dqn", steps=40), *world("Simulator", fate="hang"), "eval.every=0", *extra.split()]
     process = start("train", *overrides, "hydra.run.dir=run")

@@ -31,6 +31,7 @@ def has_test_cluster():
 
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not has_test_cluster(), reason="needs the SLURM test cluster that .ci/slurm.sh starts"),
     pytest.mark.xdist_group("slurm"),
 ]

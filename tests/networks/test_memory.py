@@ -2,7 +2,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import ON_POLICY, assert_resumes_exactly, checked, cli, kind_for, probe, small, train, trained, world
+from agreement import assert_compiled_agrees
+from helpers import checked, cli, kind_for, probe, small, train, trained, world
 from torch import nn
 
 import longrein
@@ -10,8 +11,6 @@ from longrein import ConfigError, loop
 from longrein.assembly.components import make_env
 from longrein.networks.cells import GRU, LSTM
 from longrein.networks.recurrent import MEMORY, TRAILING
-
-TAKERS = (*ON_POLICY, "dqn", "ddpg", "td3", "sac", "bc")
 
 
 def memory(cell="gru"):
@@ -100,33 +99,11 @@ def test_a_sequence_is_drawn_by_its_mean_priority_and_weighted_against_that():
     )
 
 
-@pytest.mark.parametrize("agent", TAKERS)
-@pytest.mark.sampled
-def test_every_agent_is_traced_and_resumes_exactly_in_mid_episode(agent, setting, traces, notices):
-    overrides = [*setting(agent, steps=60), *memory("lstm" if agent in ("a2c", "td3") else "gru")]
-    overrides += ["network.burn_in=2", "buffer.n_step=2"] * (agent not in ON_POLICY)
-    assert_resumes_exactly(*overrides, stop=7 if agent == "bc" else 27)
-    if agent in ("ppo", "dqn", "sac"):
-        notices.clear()
-        found = [trained(*overrides, f"compile={flag}").agent.learned_tensors() for flag in ("true", "false")]
-        torch.testing.assert_close(*found, atol=2e-4, rtol=1e-3)
-        assert traces and not notices
-
-
-@pytest.mark.parametrize(
-    ("agent", "more"),
-    [
-        ("ppo", [*world("doors", mode="NextStep"), "env.batched=true", "env.action_mask=true"]),
-        (
-            "ppo",
-            [*probe("Noise", observation="dict"), "reward_signal=[extrinsic,rnd]", "reward_signal.rnd.episodic=false"],
-        ),
-        ("dqn", [*world("Doors"), "env.action_mask=true", "exploration=parameter_noise", "exploration.adapt_every=2"]),
-        ("dqn", [*probe("Noise", observation="image"), "exploration=noisy_net", "agent.double=true"]),
-    ],
-)
-def test_with_masks_batched_envs_images_and_bonuses(agent, more):
-    assert_resumes_exactly(*small(agent, steps=80), *more, *memory(), stop=47)
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "sac"])
+def test_a_traced_memory_learns_what_an_eager_one_does(agent, setting, traces, notices):
+    replayed = [] if agent == "ppo" else ["network.burn_in=2", "buffer.n_step=2"]
+    assert_compiled_agrees(*setting(agent, steps=60), *memory(), *replayed)
+    assert traces and not notices
 
 
 def test_with_demonstrations_and_priorities(experience):

@@ -4,7 +4,18 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import AGENTS, OFFLINE, ON_POLICY, cli, kind_for, outcome, probe, sabotage, small, train, trained, weights
+from helpers import (
+    AGENTS,
+    ON_POLICY,
+    assert_resumes_in_memory,
+    cli,
+    kind_for,
+    probe,
+    small,
+    train,
+    trained,
+    weights,
+)
 
 import longrein
 from longrein.store.directory import RunDirectory
@@ -13,30 +24,28 @@ EVERYTHING = ["network=residual", "network.norm=layer", "network.dropout=0.1", "
 ADAM = "agent.optimizer={_target_:torch.optim.AdamW,weight_decay:0}"
 
 
-def assert_resumes_and_loads(overrides, stop=75):
-    result = cli("train", *overrides, *sabotage(stop), "hydra.run.dir=run")
-    assert result.code == 143 and "No optimiser" not in result.err, result.err
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
+def assert_trains_and_loads(overrides):
+    result = cli("train", *overrides, "hydra.run.dir=run")
+    assert result.code == 0 and "No optimiser" not in result.err, result.err
     assert longrein.load("run").evaluate().returns.mean() == RunDirectory("run").summary()["eval_return"]
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.sampled
-def test_every_agent_takes_the_group_and_resumes(agent, setting):
+def test_every_agent_takes_the_group_and_loads(agent, setting):
     own = ["network.dropout=0"] if agent == "reinforce" else ["network.norm=batch"] * (agent not in ON_POLICY)
     critics = ["agent.critic_hidden=[5,6]", "agent.critic_lr=1e-2"] * (agent not in ("reinforce", "dqn", "bc", "dt"))
-    overrides = [*setting(agent), *EVERYTHING, *own, *critics, "agent.optimizer=torch.optim.RMSprop"]
-    assert_resumes_and_loads(overrides, 14 if agent in OFFLINE else 75)
+    overrides = [*setting(agent, steps=48), *EVERYTHING, *own, *critics, "agent.optimizer=torch.optim.RMSprop"]
+    assert_trains_and_loads(overrides)
 
 
 @pytest.mark.parametrize("exploration", ["noisy_net", "parameter_noise"])
 @pytest.mark.parametrize("agent", ["dqn", "td3"])
 @pytest.mark.parametrize("network", ["network.norm=batch", "network._target_=methods.Gated network.dropout=0.1"])
-@pytest.mark.sampled
 def test_noise_in_the_weights_works_with_any_network(agent, exploration, network, setting):
-    overrides = [*setting(agent), *network.split(), "network.encoder=methods.Noisy", f"exploration={exploration}"]
-    assert_resumes_and_loads(overrides)
-    run, shown = trained(*overrides), torch.ones(2, 3)
+    overrides = [*setting(agent, steps=48), *network.split(), "network.encoder=methods.Noisy"]
+    overrides.append(f"exploration={exploration}")
+    assert_trains_and_loads(overrides)
+    run, shown = assert_resumes_in_memory(*overrides, stop=30), torch.ones(2, 3)
     policy = run.agent.policy
     if exploration == "noisy_net":
         hidden = next(layer for layer in policy.head.modules() if isinstance(layer, torch.nn.Linear))
@@ -91,7 +100,6 @@ def test_a_users_encoder_gets_floats_in_the_shape_of_the_observation():
 
 @pytest.mark.parametrize("agent", ["a2c", "vpg", "ppo", "td3", "sac", "iql"])
 @pytest.mark.parametrize("optimizer", [[], [ADAM]])
-@pytest.mark.sampled
 def test_actor_and_critic_each_have_their_own_rate(agent, optimizer, setting):
     overrides = [*setting(agent, steps=48), "agent.critic_hidden=[3]", *optimizer]
 

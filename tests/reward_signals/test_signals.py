@@ -27,7 +27,6 @@ LEARNERS = (*ON_POLICY, *OFF_POLICY, "td3_bc", "iql")
 
 
 @pytest.mark.parametrize("agent", LEARNERS)
-@pytest.mark.sampled
 def test_a_bonus_reaches_the_policy_and_strength_zero_leaves_no_trace(agent, setting, experience):
     demonstrations = experience(*probe("Noise", action=kind_for(agent)))
 
@@ -50,7 +49,6 @@ def test_a_bonus_reaches_the_policy_and_strength_zero_leaves_no_trace(agent, set
 
 @pytest.mark.parametrize("observation", ["image", "dict", "discrete"])
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
-@pytest.mark.sampled
 def test_signals_take_any_observation_and_log_what_they_pay(agent, observation, setting, experience):
     env = probe("Noise", observation=observation, action=kind_for(agent))
     gail = [f"dataset={experience(*env)}", f"use_actions={agent == 'ppo'}", f"bottleneck={observation == 'dict'}"]

@@ -29,6 +29,7 @@ def test_a_hook_sees_each_row_and_logs_histograms_and_images():
     assert events.Histograms("hook/watch/weights")[-1].step == events.Images("hook/watch/signs")[-1].step == 120
 
 
+@pytest.mark.slow
 def test_wandb_gets_them_too():
     result = cli("train", *WATCHED, "steps=14", "logger=wandb", "hydra.run.dir=run")
     assert "failed" not in result.err and list(Path("run/wandb").glob("offline-run-*/files/media/images/**/*.png"))

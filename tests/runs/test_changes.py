@@ -145,7 +145,6 @@ def test_any_steps_from_the_current_one_on(steps):
 
 
 @pytest.mark.parametrize(("before", "after", "draws"), [(2, 0, False), (1, 2, False), (0, 1, True)])
-@pytest.mark.sampled
 def test_the_workers_may_change(before, after, draws):
     overrides = [*small("dqn"), *probe("Counter"), "env.reseed_every=1", *["env.wrappers=[probes.Lottery]"] * draws]
     cli("train", *overrides, f"env.workers={before}", *sabotage(28), "hydra.run.dir=run")

@@ -31,8 +31,8 @@ def stopped():
     return RunDirectory("run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS[::3])
-@pytest.mark.sampled
 def test_kills_at_random_moments_most_of_them_during_a_checkpoint(agent, setting):
     run, rng = RunDirectory("run"), random.Random(agent)
     for _ in range(3):

@@ -1,12 +1,15 @@
-"""A run that was stopped ends with the same bits as one that was not."""
+"""A run that was stopped ends with the same rows, summary and weights as one that was not.
+
+These go through a run directory, signals and new processes. tests/test_contract.py resumes every pair of features.
+"""
 
 import signal
 
 import pytest
 from helpers import (
-    AGENTS,
     OFFLINE,
     apart,
+    assert_resumes_in_memory,
     cli,
     contents,
     kind_for,
@@ -28,8 +31,10 @@ DISCRETE_MUJOCO = ["env=gym", "env.id=InvertedPendulum-v5", "env.wrappers=[probe
 NORMALIZED = ["agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true", "agent.lr=linear(1e-2,0)"]
 
 
-@pytest.mark.parametrize(("agent", "physics"), list(zip(AGENTS, ["mujoco", "classic"] * 6, strict=True)))
-@pytest.mark.sampled
+@pytest.mark.parametrize(
+    ("agent", "physics"),
+    [("reinforce", "classic"), ("ppo", "mujoco"), ("dqn", "mujoco"), ("sac", "classic"), ("dt", "classic")],
+)
 def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setting):
     env = CLASSIC[kind_for(agent)] if physics == "classic" else DISCRETE_MUJOCO if agent == "dqn" else MUJOCO
     overrides = [*setting(agent, env), *NORMALIZED, "env.reseed_every=30"]
@@ -41,47 +46,10 @@ def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setti
     assert outcome(RunDirectory("run")) == outcome(train("whole", *overrides))
 
 
-@pytest.mark.parametrize(
-    ("agent", "buffer", "extra"),
-    [
-        *(("dqn", "replay", f"exploration={name}") for name in ("random", "none", "per_env_epsilon", "soft_q")),
-        *(
-            (agent, "replay", f"exploration={name}")
-            for agent in ("dqn", "sac")
-            for name in ("noisy_net", "parameter_noise")
-        ),
-        ("ddpg", "replay", "exploration=ou"),
-        ("dqn", "prioritized", "buffer.n_step=3 agent.double=true agent.dueling=true env.kwargs.observation=dict"),
-        ("td3", "prioritized", "hook=[reward_scale,reward_clip,reward_baseline]"),
-        ("iql", "prioritized", "hook=[reward_baseline] reward_signal=[extrinsic,rnd]"),
-        ("a2c", "episodes", "env.workers=2"),
-        ("ppo", "rollout", "SIGNALS reward_signal.rnd.episodic=false"),
-        ("sac", "prioritized", "SIGNALS buffer.n_step=2 reward_signal.gail.bottleneck=true"),
-        ("ppo", "rollout", "SIGNALS reward_signal.rnd.scaling=returns reward_signal.gail.scaling=returns"),
-        ("dqn", "replay", "SIGNALS reward_signal.gail.use_actions=false"),
-    ],
-)
-def test_each_component_resumes(agent, buffer, extra, setting, experience):
-    demonstrations = experience(*probe("Noise", action=kind_for(agent)))
-    signals = f"reward_signal=[extrinsic,curiosity,rnd,gail] reward_signal.gail.dataset={demonstrations}"
-    overrides = [*setting(agent, buffer=buffer), *extra.replace("SIGNALS", signals).split()]
-    assert cli("train", *overrides, *sabotage(14 if agent in OFFLINE else 75), "hydra.run.dir=run").code == 143
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
-
-
 @pytest.mark.parametrize("workers", [0, 1])
 def test_global_generators_go_on_where_they_were(workers):
     overrides = [*small("dqn"), *probe("Counter"), "env.wrappers=[probes.Lottery]", "env.reseed_every=1"]
-    overrides.append(f"env.workers={workers}")
-    cli("train", *overrides, *sabotage(28), "hydra.run.dir=run")
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
-
-
-def test_dagger_resumes(experience):
-    env = probe("Noise", action="continuous")
-    overrides = [*small("bc", offline=False), *env, "hook=[teacher]", f"hook.teacher.run={experience(*env)}"]
-    assert cli("train", *overrides, *sabotage(45), "hydra.run.dir=run").code == 143
-    assert outcome(train("run", *overrides)) == outcome(train("whole", *overrides))
+    assert_resumes_in_memory(*overrides, f"env.workers={workers}", stop=28)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR2"])

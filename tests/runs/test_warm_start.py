@@ -11,7 +11,6 @@ SHOWN = torch.linspace(-1, 1, 12).view(4, 3)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.sampled
 def test_an_agent_takes_its_own_weights_and_nothing_else(agent, setting):
     overrides = [*setting(agent), "agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true"]
     train("old", *overrides)

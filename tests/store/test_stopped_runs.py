@@ -30,8 +30,9 @@ EXPECTED = {
     for name, expected in json.loads(path.read_text()).items()
 }
 RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expected]
-# A bias before a batch norm has no gradient but rounding error, which differs by processor. Optimisers magnify it.
-ROUNDING_MATTERS = ("sac_networks", "crossq")
+# The releases that stored these runs let rounding error move a bias that a batch norm cancels. Now it is frozen.
+BATCH_NORMED = [run for run in RESUMABLE if run[1] in ("sac_networks", "crossq", "xqc")]
+ROWS_WITH_FROZEN_BIASES = json.loads((FIXTURES / "frozen_biases.json").read_text())
 STOCK = [run for run in RESUMABLE if not run[1].startswith("own")]
 
 
@@ -79,14 +80,32 @@ def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
     result = cli("resume", name)
     assert result.code == 0 and "could not be restored" not in result.err, result.err
     assert run.rows()[: len(before)] == before
-    for row, expected in zip(outcome(run)[1][len(before) :], EXPECTED[folder, name]["next_rows"], strict=True):
-        if name in ROUNDING_MATTERS:
-            expected = {key: value for key, value in expected.items() if not key.startswith("eval/")}
-        tolerance = 3e-2 if name in ROUNDING_MATTERS else 1e-3
-        assert {key: row[key] for key in expected} == pytest.approx(expected, rel=tolerance, abs=1e-5)
+    next_rows = ROWS_WITH_FROZEN_BIASES.get(f"{folder}/{name}", EXPECTED[folder, name]["next_rows"])
+    for row, expected in zip(outcome(run)[1][len(before) :], next_rows, strict=True):
+        assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
     assert longrein.load(name, best=True).evaluate().returns.mean() == pytest.approx(
         run.summary()["best_eval_return"], abs=1e-4
     )
+
+
+@pytest.mark.parametrize(("folder", "name"), BATCH_NORMED)
+def test_freezing_the_biases_of_a_stored_run_changes_nothing_else_in_an_update(folder, name, stored):
+    run = stored(folder, name)
+
+    def updated(frozen):
+        config = amend(config_of(run), [])
+        with closing((experiment := build(config, resuming=True)).source):
+            Checkpoint.find(run).restore(experiment, config)
+            critics = experiment.agent.critics
+            biases = {key: weight.clone() for key, weight in critics.named_parameters() if not weight.requires_grad}
+            if not frozen:
+                critics.requires_grad_(True)
+            result = experiment.agent.update(experiment.signals.label(experiment.buffer.sample()))
+        return result.metrics["critic_loss"], critics.state_dict(), biases
+
+    (loss, state, biases), (old_loss, old_state, _) = updated(frozen=True), updated(frozen=False)
+    assert biases and loss == old_loss
+    torch.testing.assert_close(state, old_state | biases, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("folder", "name"), RESUMABLE)
@@ -119,7 +138,6 @@ def entries(state, place=()):
 
 
 @pytest.mark.parametrize(("folder", "name"), STOCK)
-@pytest.mark.sampled
 def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
     run = stored(folder, name)
     config = amend(config_of(run), ["env.workers=0"])
