@@ -31,6 +31,11 @@ def test_exactly_the_weights_without_a_true_gradient_are_frozen(network, norm, d
     assert bool(frozen) == (norm in ("batch", "renorm") and not dropout)
 
 
+def test_a_batch_norm_takes_each_step_of_a_sequence_for_a_sample():
+    actor, steps = Network(context(), norm="batch").actor(3, (4,), 2, "tanh", plain_layer), torch.randn(5, 4, 3)
+    torch.testing.assert_close(actor(steps), actor(steps.flatten(0, 1)).view(5, 4, 2))
+
+
 def test_the_logged_spread_of_a_noisy_net_includes_layers_whose_bias_is_frozen(setting):
     run = longrein.build([*setting("dqn"), "exploration=noisy_net", "network.norm=batch"])
     spreads = [weight.flatten() for name, weight in run.agent.policy.named_parameters() if "weight_sigma" in name]

@@ -42,6 +42,8 @@ class MLP(nn.Module):
         self._orthogonalize()
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.ndim > 2:  # A batch norm would take the second axis for the features.
+            return through(self.layers, self._activation, x.flatten(0, -2)).unflatten(0, x.shape[:-1])
         return through(self.layers, self._activation, x)
 
     def reset_parameters(self) -> None:
