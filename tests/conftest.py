@@ -12,16 +12,13 @@ os.environ |= {
 
 import functools
 import gc
-import pickle
 
+import hydra_cache
 import pytest
 import torch
 from helpers import OFFLINE, kind_for, listening, probe, small, train
-from hydra._internal.config_repository import ConfigRepository
-from hydra.core.object_type import ObjectType
 
 from longrein.compiler import compiled, inductor
-from longrein.config import catalog
 
 
 def pytest_collection_finish():
@@ -29,21 +26,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _stock_configs_are_parsed_once():
-    """Parsing them takes a third of each composition. A user's files are still read every time."""
-    load, parsed = ConfigRepository.load_config, {}
-
-    def load_once(repository, config_path):
-        source = repository._find_object_source(config_path, ObjectType.CONFIG)
-        if source is None or source.path not in ("hydra.conf", str(catalog.CONF)):
-            return load(repository, config_path)
-        key = source.provider, source.path, config_path
-        if key not in parsed:
-            parsed[key] = pickle.dumps(load(repository, config_path))
-        return pickle.loads(parsed[key])  # Hydra changes what it is given, and this is the quickest deep copy.
-
+def _shared_composition():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ConfigRepository, "load_config", load_once)
+        hydra_cache.install(patch)
         yield
 
 

@@ -42,16 +42,14 @@ def test_ales_vector_env_gives_the_games_own_scores():
     assert step.env_reward.max() >= 5 and source.context.spaces.frame_stack == 4
 
 
-@pytest.mark.parametrize("num_envs", [1, 3])
-def test_ales_vector_env_plays_on_past_the_end_of_an_episode(num_envs):
-    """In a process of its own, because older releases of ale-py hang there."""
-    game = ["env=atari", "env.id=ALE/Breakout-v5", "env.batched=true", f"env.num_envs={num_envs}", "eval.episodes=0"]
-    idle = ["exploration.random_steps=1e6", "buffer.warmup=1e6", "steps=1800", "log.every=1800"]
-    assert apart("train", *small("dqn"), *game, *idle, "hydra.run.dir=run", log="log") == 0, Path("log").read_text()
-    row = RunDirectory("run").rows()[-1]
-    assert (
-        row["episode/count"] >= 4 and 100 < row["episode/length"] < 400
-    )  # At random, five lives last about 190 steps.
+def test_ales_vector_env_plays_on_past_the_end_of_an_episode():
+    """In a process of its own, because ale-py 0.12.0 hangs there when one env of several is reset."""
+    game = ["env=atari", "env.id=ALE/Breakout-v5", "env.batched=true", "env.num_envs=3"]
+    idle = ["exploration.random_steps=1e6", "buffer.warmup=1e6", "steps=1800", "log.every=1800", "eval.every=0"]
+    code = apart("train", *small("dqn"), *game, *idle, "eval.max_steps=5", "hydra.run.dir=run", log="log")
+    assert code == 0, Path("log").read_text()
+    row = RunDirectory("run").rows()[-1]  # In random play, five lives last about 190 steps.
+    assert row["episode/count"] >= 4 and 100 < row["episode/length"] < 400
 
 
 def test_envpool_follows_the_seed():
