@@ -12,9 +12,8 @@ os.environ |= {
 
 import functools
 import gc
-import math
-import random
 
+import hydra_cache
 import pytest
 import torch
 from helpers import OFFLINE, kind_for, listening, probe, small, train
@@ -22,24 +21,15 @@ from helpers import OFFLINE, kind_for, listening, probe, small, train
 from longrein.compiler import compiled, inductor
 
 
-def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help="run a quarter of the cases of each test marked `sampled`")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Always the same cases, but others for each test."""
-    tables, left_out = {}, set()
-    for item in items if config.getoption("sample") else ():
-        if item.get_closest_marker("sampled"):
-            tables.setdefault(item.originalname, []).append(item)
-    for name, cases in tables.items():
-        left_out.update(random.Random(name).sample(cases, len(cases) - math.ceil(len(cases) / 4)))
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
-
-
 def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection walks all of PyTorch.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_composition():
+    with pytest.MonkeyPatch.context() as patch:
+        hydra_cache.install(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)
