@@ -4,6 +4,7 @@ import copy
 import csv
 import functools
 import json
+import re
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -33,6 +34,8 @@ RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expecte
 # The releases that stored these runs let rounding error move a bias that a batch norm cancels. Now it is frozen.
 BATCH_NORMED = [run for run in RESUMABLE if run[1] in ("sac_networks", "crossq", "xqc")]
 ROWS_WITH_FROZEN_BIASES = json.loads((FIXTURES / "frozen_biases.json").read_text())
+# Those releases logged these for the last batch of a log entry alone.
+ONCE_OF_ONE_BATCH = re.compile(r"reward_signal/\w+/(scaled_)?reward|agent/value")
 STOCK = [run for run in RESUMABLE if not run[1].startswith("own")]
 
 
@@ -50,10 +53,9 @@ def stored(monkeypatch):
     return copied
 
 
-def test_the_fixtures_cover_every_format_and_component():
-    assert {Path(folder).parent.name for folder, _ in EXPECTED} == {
-        f"format_{number + 1}" for number in range(files.FORMAT_VERSION)
-    }
+def test_the_fixtures_cover_every_released_format_and_component():
+    assert {Path(folder).parent.name for folder, _ in EXPECTED} == {f"format_{number}" for number in (1, 2)}
+    assert files.FORMAT_VERSION == 3
     configs = [RunDirectory(FIXTURES / folder / name).config() for folder, name in RESUMABLE]
     assert set(catalog.options("agent")) <= {config["groups"]["agent"] for config in configs}
     for group in ("exploration", "buffer", "reward_signal", "hook"):
@@ -82,7 +84,9 @@ def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
     assert run.rows()[: len(before)] == before
     next_rows = ROWS_WITH_FROZEN_BIASES.get(f"{folder}/{name}", EXPECTED[folder, name]["next_rows"])
     for row, expected in zip(outcome(run)[1][len(before) :], next_rows, strict=True):
+        expected = {key: value for key, value in expected.items() if not ONCE_OF_ONE_BATCH.fullmatch(key)}
         assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
+    assert ("no longer trained" in str(run.summary()["inexact_because"])) == ((folder, name) in BATCH_NORMED)
     assert longrein.load(name, best=True).evaluate().returns.mean() == pytest.approx(
         run.summary()["best_eval_return"], abs=1e-4
     )

@@ -54,7 +54,8 @@ class BatchedEnvs:
         return self._offers_a_mask
 
     def habits(self) -> Habits:
-        return Habits(has_time_limit=bool(self._limit), may_start_midway=not self._is_a_librarys)
+        transforms = self._mode is AutoresetMode.SAME_STEP and any(map(last_observations.transforms, self._layers))
+        return Habits(bool(self._limit), not self._is_a_librarys, transforms)
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         seed = self._own_seed(self._seedings) if seeds is None else seeds[0] % 2**30

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorObservationWrapper
 
 from longrein.core import tree
 from longrein.core.tree import Tree
@@ -27,6 +27,10 @@ def in_info(info: dict[str, Any]) -> Any:
 def has_holes(final: Any) -> bool:
     """Whether it has an entry for each env, which is None where no episode ended, and is not one batch."""
     return isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object)
+
+
+def transforms(layer: Any) -> bool:
+    return isinstance(layer, VectorObservationWrapper)
 
 
 def pass_through_wrappers(layers: Sequence[Any]) -> None:
@@ -60,7 +64,7 @@ class _Tap:
         self._transformed: Tree = None  # the batch with this step's last observations, as the layer would show it
         self.observation: Tree = None
         self.finals: dict[int, Tree] = {}  # by row, of the episodes that this step ended
-        if inner and hasattr(type(layer), "observations"):  # Gymnasium's VectorObservationWrapper
+        if inner and transforms(layer):
             layer.observations = self._observations
 
     def step(self, actions: Any) -> tuple[Any, ...]:

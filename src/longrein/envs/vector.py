@@ -44,11 +44,12 @@ class Restored(NamedTuple):
 
 
 class Habits(NamedTuple):
-    """What an evaluation must know of an env."""
+    """What others must know of how an env behaves."""
 
     has_time_limit: bool
     # Simulators often set their episode clocks at random in a full reset, so that the first episodes are short.
     may_start_midway: bool = False
+    transforms_last_observations: bool = False  # whether Longrein passes them through the env's wrappers
 
 
 class VectorEnv(Protocol):

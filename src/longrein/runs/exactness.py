@@ -18,6 +18,8 @@ from longrein.compiler.processor import processor
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
 from longrein.loop import Experiment
+from longrein.networks.norms import has_frozen_biases
+from longrein.sources import EnvSource
 from longrein.store import loaded_code, secrets, user_code
 from longrein.store.differences import flatten, text
 
@@ -73,10 +75,16 @@ def history(recorded: Mapping[str, str], now: Mapping[str, str]) -> dict[str, st
     return {**now, **recorded} | {name: f"{recorded[name]}+{now[name]}" for name in edits(recorded, now)}
 
 
-def corrections(version: int, experiment: Experiment, config: Mapping[str, Any]) -> Iterator[str]:
+def corrections(version: int, experiment: Experiment) -> Iterator[str]:
     """The learning rules that were wrong when a checkpoint of this format version was written."""
-    if version < 3 and isinstance(experiment.buffer, Hindsight) and experiment.buffer.infers_terminations:
+    if version >= 3:
+        return
+    if isinstance(experiment.buffer, Hindsight) and experiment.buffer.infers_terminations:
         yield "hindsight now works out whether a relabelled goal ends its episode"
+    if any(isinstance(part, torch.nn.Module) and has_frozen_biases(part) for part in vars(experiment.agent).values()):
+        yield "a bias that a batch norm cancels is no longer trained"
+    if isinstance(experiment.source, EnvSource) and experiment.source.envs.habits().transforms_last_observations:
+        yield "the env's wrappers now also transform an episode's last observation"
 
 
 def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:

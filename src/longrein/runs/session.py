@@ -138,7 +138,7 @@ class _Session:
         log.info(f"Resuming {self._title()} at step {self.clock.step:,} in {self.directory.path}")
         self.inexact, self._seconds_before = content["inexact"], content["seconds"]
         changes = [*exactness.breaks(content, self.circumstances, self.config)]
-        changes += exactness.corrections(checkpoint.version, self.experiment, self.config)
+        changes += exactness.corrections(checkpoint.version, self.experiment)
         for cause in [*changes, *self.experiment.source.losses] if self.clock.step else ():
             log.warning(f"This resume is not bit-exact: {cause}.")
             self.inexact.append(f"step {self.clock.step}: {cause}")
