@@ -9,7 +9,7 @@ import pytest
 from helpers import (
     OFFLINE,
     apart,
-    assert_resumes_in_memory,
+    assert_resumes_exactly,
     cli,
     contents,
     kind_for,
@@ -49,7 +49,7 @@ def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setti
 @pytest.mark.parametrize("workers", [0, 1])
 def test_global_generators_go_on_where_they_were(workers):
     overrides = [*small("dqn"), *probe("Counter"), "env.wrappers=[probes.Lottery]", "env.reseed_every=1"]
-    assert_resumes_in_memory(*overrides, f"env.workers={workers}", stop=28)
+    assert_resumes_exactly(*overrides, f"env.workers={workers}", stop=28)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR2"])
