@@ -10,7 +10,6 @@ import numpy as np
 
 from longrein.core import randomness, tree
 from longrein.core.component import Context
-from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.envs import GymEnv
@@ -138,7 +137,7 @@ class Evaluation:
             chosen = player.act(observation, sampling)
             for row, rng in enumerate(streams):
                 if rng.random() < settings["epsilon"]:
-                    chosen[row] = random_action(spaces, rng, tree.take(observation, slice(row, row + 1)))[0]
+                    chosen[row] = spaces.random_action(rng, tree.take(observation, slice(row, row + 1)))[0]
             outcome = envs.step(chosen)
             moved = running if outcome.resetting is None else running & ~outcome.resetting
             lengths += moved
@@ -158,8 +157,3 @@ class Evaluation:
             running &= ~(ended | cut)
             observation = outcome.next_observation if outcome.upcoming is None else outcome.upcoming
         return returns, lengths, cut
-
-
-def random_action(spaces: Spaces, rng: np.random.Generator, observation: Tree) -> np.ndarray:
-    """A legal one for a batch of one observation, as the env accepts it."""
-    return spaces.actions.to_env(spaces.actions.to_stored(spaces.actions.uniform(rng, 1, spaces.legal(observation))))

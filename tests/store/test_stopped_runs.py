@@ -54,8 +54,9 @@ def stored(monkeypatch):
 
 
 def test_the_fixtures_cover_every_released_format_and_component():
-    assert {Path(folder).parent.name for folder, _ in EXPECTED} == {f"format_{number}" for number in (1, 2)}
-    assert files.FORMAT_VERSION == 3
+    assert {Path(folder).parent.name for folder, _ in EXPECTED} == {
+        f"format_{number}" for number in range(1, files.FORMAT_VERSION)
+    }
     configs = [RunDirectory(FIXTURES / folder / name).config() for folder, name in RESUMABLE]
     assert set(catalog.options("agent")) <= {config["groups"]["agent"] for config in configs}
     for group in ("exploration", "buffer", "reward_signal", "hook"):
@@ -82,11 +83,12 @@ def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
     result = cli("resume", name)
     assert result.code == 0 and "could not be restored" not in result.err, result.err
     assert run.rows()[: len(before)] == before
+    has_frozen_biases = (folder, name) in BATCH_NORMED or run.config()["groups"]["agent"] == "dt"
     next_rows = ROWS_WITH_FROZEN_BIASES.get(f"{folder}/{name}", EXPECTED[folder, name]["next_rows"])
     for row, expected in zip(outcome(run)[1][len(before) :], next_rows, strict=True):
         expected = {key: value for key, value in expected.items() if not ONCE_OF_ONE_BATCH.fullmatch(key)}
         assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
-    assert ("no longer trained" in str(run.summary()["inexact_because"])) == ((folder, name) in BATCH_NORMED)
+    assert ("no longer trained" in str(run.summary()["inexact_because"])) == has_frozen_biases
     assert longrein.load(name, best=True).evaluate().returns.mean() == pytest.approx(
         run.summary()["best_eval_return"], abs=1e-4
     )

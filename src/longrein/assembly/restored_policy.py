@@ -20,7 +20,7 @@ from longrein.errors import ConfigError, LongreinError
 from longrein.evaluation import Player
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
-from longrein.networks import Policy
+from longrein.networks import MLP, Policy
 from longrein.store import files, secrets, tensor_files
 from longrein.store.directory import RunDirectory
 
@@ -78,6 +78,8 @@ class RestoredPolicy:
                 load_module(self.network, saved["policy"])
         except MisfitError as error:
             raise LongreinError(f"{path} does not fit this code: {error}.") from error
+        for mlp in (module for module in self.network.modules() if isinstance(module, MLP)):
+            mlp.flattens_windows = saved.get("flattens_windows", True)
 
     def player(self, count: int) -> Player:
         return Player(self.context, self.network, self.hooks, count)

@@ -16,7 +16,7 @@ from longrein.envs import specs
 from longrein.envs.checking import Inspector, require_finite
 from longrein.envs.vector import VectorEnv
 from longrein.errors import ConfigError
-from longrein.evaluation import random_action, step_limit
+from longrein.evaluation import step_limit
 from longrein.export.interruptions import stoppable, until_stopped
 from longrein.runs.saved_policy import SavedPolicy
 
@@ -51,7 +51,7 @@ def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[
         while not ended:
             action = player.act(shown[-1])
             if rng.random() < options.epsilon:
-                action = random_action(spaces, rng, shown[-1])
+                action = spaces.random_action(rng, shown[-1])
             elif options.noise:
                 noise = rng.normal(0, options.noise, (1, actions.size))
                 action = actions.to_env(actions.to_stored(actions.to_agent(action) + noise))

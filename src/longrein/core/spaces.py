@@ -62,6 +62,10 @@ class Spaces:
         """Without the mask."""
         return self.showing(self.observation[OWN]) if self.masked else self  # type: ignore[index]
 
+    def random_action(self, rng: np.random.Generator, observation: Tree) -> np.ndarray:
+        """A legal one for a batch of one observation, as the env accepts it."""
+        return self.actions.to_env(self.actions.to_stored(self.actions.uniform(rng, 1, self.legal(observation))))
+
     def legal(self, observation: Tree) -> Any:
         return observation[MASK] if self.masked else None
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from longrein.core.spaces import ACHIEVED, DESIRED
 from longrein.envs.checking import two_values
@@ -16,12 +15,14 @@ _FUNCTIONS = ("compute_reward", "compute_terminated")
 
 
 class Goals:
-    """`env` is an instance of its own, which is stepped once. `info` has an example of each of `keys`.
+    """`env` is an instance of its own, and `observation` and `info` are those of one step.
 
     A vector env that only holds plain ones has no functions of goals, so it comes with one `member`, which has.
     """
 
-    def __init__(self, env: Any, keys: Sequence[str], batched: bool, member: Any = None) -> None:
+    def __init__(
+        self, env: Any, keys: Sequence[str], observation: Any, info: Mapping[str, Any], member: Any = None
+    ) -> None:
         self._functions = {name: _method(env, name) or _method(member, name) for name in _FUNCTIONS}
         self.tells_terminations = self._functions["compute_terminated"] is not None
         spaces = getattr(env, "single_observation_space", None) or env.observation_space
@@ -32,17 +33,11 @@ class Goals:
                 "arrays of one shape, and a compute_reward method. For any other env, write buffer=replay."
             )
         self._takes_batches: dict[str, bool] = {}
-        two_values(env.reset, seed=0)
-        actions: Space = env.action_space
-        actions.seed(0)
-        observation, *_, info = env.step(actions.sample())
-        first: Any = 0 if batched else ...
+        two_values(env.reset, seed=0)  # Its functions may read what a reset sets.
         if missing := [key for key in keys if key not in info or np.asarray(info[key]).dtype.kind not in "biuf"]:
             raise ConfigError(f"buffer.info names {missing[0]}, but a step's info has no such number or array.")
-        self.info: dict[str, np.ndarray] = {
-            key: np.asarray(np.asarray(info[key])[first], _widest(info[key])) for key in keys
-        }
-        goal, row = np.asarray(observation[ACHIEVED])[first], _Row(self.info)
+        self.info: dict[str, np.ndarray] = {key: np.asarray(info[key], _widest(info[key])) for key in keys}
+        goal, row = observation[ACHIEVED], _Row(self.info)
         for name, function in self._functions.items():
             if function:
                 _explained(name, function, goal, goal, row)

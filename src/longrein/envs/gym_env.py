@@ -15,9 +15,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from pydantic import Field
 
+from longrein.core import tree
 from longrein.core.images import ImageRule
 from longrein.core.ranges import Count, Natural, from_recipe
-from longrein.core.spaces import Spaces
+from longrein.core.spaces import OWN, Spaces
 from longrein.envs import atari, finding
 from longrein.envs.batched import BatchedEnvs
 from longrein.envs.goals import Goals
@@ -137,13 +138,17 @@ class GymEnv:
 
     def goals(self, keys: Sequence[str]) -> Goals:
         """For relabelling. `keys` are the entries of the info that the env's functions read."""
+        with closing(self._here([0], 0)) as envs:
+            trial = envs.step(envs.spaces().random_action(np.random.default_rng(0), envs.reset()))
+            observation = tree.take(trial.next_observation, 0)
+            example = observation[OWN] if self.action_mask else observation, trial.infos[0]
         plain = copy.copy(self)
         plain.action_mask = False
         with closing(self.make_batched(1, 0) if self.batched else plain.make()) as env:
             if isinstance(inner := getattr(env, "unwrapped", env), (SyncVectorEnv, AsyncVectorEnv)):
                 with closing(inner.env_fns[0]()) as member:
-                    return Goals(env, keys, self.batched, member)
-            return Goals(env, keys, self.batched)
+                    return Goals(env, keys, *example, member)
+            return Goals(env, keys, *example)
 
     def spec(self) -> EnvSpec:
         self._spec = self._spec or finding.find(self.id)

@@ -75,7 +75,7 @@ class NoisyNet(Exploration):
         self._resample()
 
     def state(self) -> dict[str, float]:
-        spreads = [layer.weight_sigma.detach().flatten() for layer in self._layers if layer.bias.requires_grad]
+        spreads = [layer.weight_sigma.detach().flatten() for layer in self._layers if layer.weight.requires_grad]
         return {"sigma": float(torch.cat(spreads).abs().mean())}
 
     def _resample(self) -> None:

@@ -24,6 +24,8 @@ class MLP(nn.Module):
     """`layers` are called in turn, with the activation in between. With `output_gain`, weights start orthogonal,
     as is usual for policy gradients."""
 
+    flattens_windows = True
+
     def __init__(
         self,
         inputs: int,
@@ -42,7 +44,7 @@ class MLP(nn.Module):
         self._orthogonalize()
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim > 2:  # A batch norm would take the second axis for the features.
+        if x.ndim > 2 and self.flattens_windows:  # A batch norm would take the second axis for the features.
             return through(self.layers, self._activation, x.flatten(0, -2)).unflatten(0, x.shape[:-1])
         return through(self.layers, self._activation, x)
 

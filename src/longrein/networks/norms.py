@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from longrein.networks.modes import WhileLearning
 
-_UNIT, _CANCELLED = "has_unit_rows", "has_a_cancelled_bias"
+_UNIT = "has_unit_rows"
 
 
 class BatchRenorm(nn.BatchNorm1d):
@@ -44,11 +44,11 @@ def freeze_bias(layer: nn.Module) -> None:
     for name, weight in layer.named_parameters(recurse=False):
         if name in ("bias", "bias_sigma"):
             weight.requires_grad_(False)
-            setattr(layer, _CANCELLED, True)
+            vars(layer)["has_a_frozen_bias"] = True
 
 
 def has_frozen_biases(network: nn.Module) -> bool:
-    return any(hasattr(layer, _CANCELLED) for layer in network.modules())
+    return any(hasattr(layer, "has_a_frozen_bias") for layer in network.modules())
 
 
 def with_unit_rows(network: nn.Module) -> nn.Module:

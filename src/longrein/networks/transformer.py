@@ -26,11 +26,22 @@ class CausalTransformer(nn.Module):
         return self.norm(tokens)
 
 
+class _QueryKeyValue(nn.Linear):
+    """The softmax cancels the bias of the keys, so that part gets no gradient. It would be rounding error alone, which
+    Adam scales up to full steps."""
+
+    has_a_frozen_bias = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.bias.chunk(3)
+        return functional.linear(x, self.weight, torch.cat([query, key.detach(), value]))
+
+
 class _Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self._heads = heads
-        self.attention_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.attention_in = nn.Sequential(nn.LayerNorm(width), _QueryKeyValue(width, 3 * width))
         self.attention_out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)

@@ -82,7 +82,7 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
     if isinstance(experiment.buffer, Hindsight) and experiment.buffer.infers_terminations:
         yield "hindsight now works out whether a relabelled goal ends its episode"
     if any(isinstance(part, torch.nn.Module) and has_frozen_biases(part) for part in vars(experiment.agent).values()):
-        yield "a bias that a batch norm cancels is no longer trained"
+        yield "a bias that a batch norm or a softmax cancels is no longer trained"
     if isinstance(experiment.source, EnvSource) and experiment.source.envs.habits().transforms_last_observations:
         yield "the env's wrappers now also transform an episode's last observation"
 

@@ -186,6 +186,11 @@ def _policy_1_to_2(policy: Data) -> None:
     policy["spaces"] |= {"images": "by_shape", "masked": False}
 
 
+def _policy_2_to_3(policy: Data) -> None:
+    """A Decision Transformer's batch norm ran along time, which worked only with a window as long as its width."""
+    policy["flattens_windows"] = False
+
+
 def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
@@ -197,5 +202,5 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
             state["endings"] = nothing_seen | dict.fromkeys(("at_goals", "far_apart"), state["first"][:0].astype(float))
 
 
-_POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2, 2: lambda policy: None}
+_POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2, 2: _policy_2_to_3}
 _CHECKPOINT_STEPS: dict[int, Callable[[Data, Data], None]] = {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3}
