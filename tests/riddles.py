@@ -1,6 +1,7 @@
 """Small envs and parts, each with a known right answer that is easy to get wrong."""
 
 import io
+import itertools
 
 import gymnasium
 import numpy as np
@@ -117,8 +118,11 @@ class Level:
 class Curriculum(Lottery):
     """Counts its episodes where no observation or reward shows it yet."""
 
+    episodes = 0
+
     def __init__(self, where):
         self.where, self.history, self.level, self.array = where, [], Level(), np.zeros(2)
+        self.levels = {"cycle": itertools.cycle(range(999)), "generator": (level for level in itertools.count())}
         ring = [Level() for _ in range(2000)]  # None of the following may get in the way.
         for level, following in zip(ring, [*ring[1:], self.level], strict=True):
             level.history["next"], self.level.history["next"] = following, ring[0]
@@ -129,6 +133,10 @@ class Curriculum(Lottery):
     def reset(self, **arguments):
         if self.where == "array":
             self.array += 1
+        elif self.where in ("cycle", "generator"):
+            next(self.levels[self.where])
+        elif self.where == "class":
+            Curriculum.episodes += 1
         elif self.where != "nowhere":
             (self.history if self.where == "list" else self.level.history["episodes"]).append(1)
         return super().reset(**arguments)
@@ -233,6 +241,16 @@ class Fewer(gymnasium.Wrapper):
         return *self.env.step(action)[:4], {"action_mask": self.action_masks}
 
 
+class Reversed(gymnasium.ActionWrapper):
+    def action(self, action):
+        return 3 - action
+
+
+class AsInt(gymnasium.ActionWrapper):
+    def action(self, action):
+        return int(action)
+
+
 def gates(num_envs):
     return gymnasium.vector.SyncVectorEnv([lambda: Rule(Gate(), [0, 1, 0, 1])] * num_envs)
 
@@ -270,9 +288,9 @@ class Parts(gymnasium.Env):
 
 
 class Dials(Lottery):
-    def __init__(self, sizes):
+    def __init__(self, sizes=None, start=0):
         super().__init__()
-        self.action_space = gymnasium.spaces.MultiDiscrete(sizes)
+        self.action_space = gymnasium.spaces.MultiDiscrete(sizes) if sizes else Discrete(3, start=start)
 
 
 class OwnValues(agents.PPO):

@@ -8,6 +8,7 @@ from helpers import checked, cli, small
 import longrein
 from longrein.assembly.configs import amend
 from longrein.assembly.problems import Refusal
+from longrein.store.directory import RunDirectory
 
 RND, GAIL = "reward_signal=[extrinsic,rnd]", "reward_signal=[gail] reward_signal.gail.dataset=DATA"
 # The experiment, a setting that is idle in it, and the change that gives that setting an effect.
@@ -90,3 +91,11 @@ def test_a_size_that_cannot_fit_is_refused_by_its_key(settings, key, monkeypatch
     with pytest.raises(Refusal, match=f"{key}=") as caught:
         checked(settings.split())
     assert "buffer.length=0" not in str(caught.value)
+
+
+def test_a_value_that_a_sweep_shares_need_only_act_on_some_runs():
+    sweep = ["train", "-m", *small("ppo", steps=20), "eval.episodes=0", "env=cartpole,pendulum"]
+    assert "no effect" in cli(*sweep, "agent.initial_log_std=-1,-2").err
+    assert "no effect" in cli(*sweep, "env=cartpole", "seed=0,1", "agent.initial_log_std=-1").err
+    assert cli(*sweep, "agent.initial_log_std=-1", "hydra.sweep.dir=sweep").code == 0
+    assert [RunDirectory(f"sweep/{run}").config()["agent"]["initial_log_std"] for run in (0, 1)] == [0, -1]

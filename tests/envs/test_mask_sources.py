@@ -24,11 +24,19 @@ def rule(mask):
         ([*riddle("Gate"), f"env.wrappers=[{rule([1, 1, 0, 0])},riddles.NeverZero]"], {1}),
         (riddle("Gate", method=[1, 0, 1, 1]), {0, 2}),
         ([*riddle("Gate", method=[1, 0, 1, 1]), "env.wrappers=[riddles.Fewer]"], {1, 2}),
+        ([*riddle("Gate", method=[1, 0, 1, 1]), "env.wrappers=[riddles.AsInt]"], {0, 2}),
+        ([*riddle("Gate"), f"env.wrappers=[riddles.Reversed,{rule([0, 0, 0, 1])}]"], {0}),
         ([*riddle("gates"), "env.batched=true"], {1, 3}),
     ],
 )
 def test_the_outermost_mask_holds(settings, actions):
     assert played(*settings) == actions
+
+
+@pytest.mark.parametrize("kwargs", [{}, {"method": [1, 0, 1, 1]}])
+def test_a_wrapper_that_reorders_the_actions_must_give_its_own_mask(kwargs):
+    with pytest.raises(longrein.LongreinError, match="Reversed changes the actions, but not the env's action mask"):
+        played(*riddle("Gate", **kwargs), "env.wrappers=[riddles.Reversed]")
 
 
 def test_a_flat_mask_for_a_dict_must_have_one_possible_order():

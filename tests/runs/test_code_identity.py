@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import apart, cli, outcome, sabotage, small, train
 from riddles import PPO
@@ -184,3 +186,31 @@ def test_data_that_moved_with_the_project_is_found(monkeypatch):
     assert outcome(RunDirectory("elsewhere/runs/a")) == whole
     monkeypatch.chdir("elsewhere")
     assert "already finished" in cli("train", *overrides, "hydra.run.dir=runs/a").err
+
+
+@pytest.mark.parametrize("name", ["'pay_rules'", "f'pay_{KIND}'", "'pay_' + KIND"])
+def test_a_module_that_is_imported_by_name_counts(name, module):
+    Path("pay_rules.py").write_text("PAY = 1")
+    module.write_text(f"import importlib\nKIND = 'rules'\nPAY = importlib.import_module({name}).PAY{SOURCE}")
+    run = train("run", *MINE)
+    del sys.modules["pay_rules"]
+    Path("pay_rules.py").write_text("PAY = 100")
+    assert run.edits() == ["pay_rules.py"]
+
+
+@pytest.mark.parametrize(("holder", "name"), [(lambda module: module, "BASE"), (lambda module: module.Mine, "more")])
+def test_a_constant_that_a_script_sets_in_a_module_makes_other_code(holder, name):
+    train("runs/plain", *MINE)
+    setattr(holder(sys.modules["own_env"]), name, 49)
+    assert train("runs/set", *MINE, "seed=1").edits() == []
+    assert sorted(row["mean"] for row in results("runs")) == ["1.0", "50.0"]
+
+
+@pytest.mark.parametrize("kind", [lambda pay: SimpleNamespace(pay=pay), np.atleast_1d, lambda pay: {"all": [pay]}])
+def test_a_notebooks_settings_count_in_any_container(kind):
+    exec("def pay(): return SETTINGS", vars(notebook := ModuleType("notebook")))
+    digests = []
+    for pay in (1.0, 1.0, 100.0):
+        notebook.SETTINGS = kind(pay)
+        digests.append(loaded_code.digest_of_objects(notebook, [notebook.pay]))
+    assert digests[0] == digests[1] != digests[2]

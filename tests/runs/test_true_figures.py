@@ -25,10 +25,10 @@ def test_evaluation_walks_through_an_envs_list(days, expected):
     assert train("run", *PPO, *riddle("Days", days=days), "eval.episodes=30").summary()["eval_return"] == expected
 
 
-def test_evaluation_plays_whole_episodes_of_a_simulator_that_staggers_its_clocks():
-    assert (
-        train("run", *PPO, *riddle("Staggered"), "env.batched=true", "eval.episodes=40").rows()[-1]["eval/length"] == 50
-    )
+def test_evaluation_and_collect_play_whole_episodes_of_a_simulator_that_staggers_its_clocks():
+    run = train("run", *PPO, *riddle("Staggered"), "env.batched=true", "eval.episodes=40")
+    assert run.rows()[-1]["eval/length"] == 50
+    assert "4 episodes (200 steps)" in cli("collect", "run", "--episodes", 4, "--out", "data").out
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_run_that_waited_for_a_return_is_measured_again():
     assert (summary["steps"], summary["eval_return"]) == (32, lottery("held-out evaluation"))
 
 
-@pytest.mark.parametrize("where", ["list", "object", "array", "nowhere"])
+@pytest.mark.parametrize("where", ["list", "object", "array", "cycle", "generator", "class", "nowhere"])
 def test_state_that_a_replay_does_not_bring_back_makes_a_resume_inexact(where):
     overrides = [*PPO, *riddle("Curriculum", where=where), "env.reseed_every=4", "steps=64", "log.every=32"]
     assert cli("train", *overrides, *sabotage(32), "hydra.run.dir=run").code == 143

@@ -10,7 +10,9 @@ from helpers import apart, cli, contents, outcome, sabotage, train
 from riddles import PPO, riddle
 
 import longrein
+from longrein.config.interpolations import withheld
 from longrein.runs import keepsakes
+from longrein.store import secrets
 from longrein.store.directory import RunDirectory
 
 RUN = [*PPO, *riddle("Lottery"), "steps=64", "log.every=32"]
@@ -84,7 +86,8 @@ WAYS = {
     "through a key": (["+mine.code=${oc.env:PLAIN}", "env.kwargs.token=${mine.code}"], "PLAIN"),
     "a typed password": ([f"env.kwargs.password={SECRET}"], "LONGREIN_SECRET_ENV_KWARGS_PASSWORD"),
     "a quoted name": (["+mine.code=\"${oc.env:'PLAIN'}\"", "env.kwargs.token=${mine.code}"], "PLAIN"),
-    "in a typed dict": ([f"+env.kwargs={{fails:false,password:'{SECRET}'}}"], "LONGREIN_SECRET_ENV_KWARGS_1_PASSWORD"),
+    "in a typed dict": ([f"+env.kwargs={{fails:false,password:'{SECRET}'}}"], "LONGREIN_SECRET_ENV_KWARGS_PASSWORD"),
+    "a typed token": ([f"env.kwargs.token={SECRET}"], "LONGREIN_SECRET_ENV_KWARGS_TOKEN"),
     "a typed URL": ([f"env.kwargs.url='db://me:{SECRET}@localhost/x'"], "LONGREIN_SECRET_ENV_KWARGS_URL"),
 }
 EVERYWHERE = [
@@ -137,3 +140,35 @@ def test_wandb_does_not_get_a_password_with_the_command_line(monkeypatch):
     )
     assert cli("train", *typed, "logger=wandb", "logger.mode=offline", "hydra.run.dir=run").code == 0
     assert "env.kwargs.password=***" in sent and SECRET not in str(sent) and leaks() == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "secret"),
+    [
+        ("dbPassword=letmein", "letmein"),
+        ("hf_token=hf_Ab12Cd34", "hf_Ab12Cd34"),
+        ("url='https://localhost/x?api_key=abc&n=1'", "abc"),
+        ("url='db://me:ab/c1@localhost/x'", "ab/c1"),
+        ("url='http://localhost:80/by/me@home'", None),
+        ("eos_token='<|endoftext|>'", None),
+        ("token=crosses", None),
+        ("secret=12345678", None),
+    ],
+)
+def test_which_typed_values_are_withheld(typed, secret):
+    kept = withheld(typed := f"env.kwargs.{typed}")
+    assert secrets.reveal(kept) == typed and (secret not in kept if secret else kept == typed)
+
+
+def test_a_secret_is_scrubbed_as_python_and_urls_escape_it():
+    os.environ["MY_TOKEN"] = secret = "back\\slash/1"
+    secrets.reveal(reference := "${oc.env:MY_TOKEN}")
+    assert secrets.scrub(f"{[secret]} back%5Cslash%2F1") == f"['{reference}'] {reference}"
+
+
+def test_the_cases_of_a_sweep_cannot_type_a_password_each():
+    cases = "cases: [{env.kwargs.password: first}, {env.kwargs.password: second}]"
+    Path("lab/sweep").mkdir(parents=True)
+    Path("lab/sweep/two.yaml").write_text(f"# @package _global_\n{cases}")
+    result = cli("train", "-cd", "lab", "sweep=two", *RUN, "hydra.sweep.dir=sweep")
+    assert result.code == 2 and "different passwords" in result.err

@@ -134,3 +134,10 @@ def test_parts_of_an_action_may_change_their_sizes():
     train("old", *overrides, *riddle("Dials", sizes=[2, 3]))
     result = cli("train", *overrides, *riddle("Dials", sizes=[3, 2]), "init=old", "hydra.run.dir=new")
     assert result.code == 0 and "Left as new" in result.err
+
+
+def test_action_values_are_not_taken_for_other_actions():
+    overrides = [*SMALL, "agent=dqn", "steps=32", "buffer.warmup=16", "buffer.batch_size=8"]
+    train("old", *overrides, *riddle("Dials"))
+    result = cli("train", *overrides, *riddle("Dials", start=-1), "init=old", "hydra.run.dir=new")
+    assert result.code == 0 and "Left as new: policy.head" in result.err

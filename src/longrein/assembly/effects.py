@@ -49,7 +49,7 @@ def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: S
             is_in_question = key in changed and key not in sizes and _is_a_changed_scalar(value, option.default)
             if is_in_question and not _has_effect(config, key, _other_values(value, option), spaces):
                 cause = f"{override(key, value)} would have no effect on {_described(config)}."
-                yield Problem(f"{cause} Leave it out.", (override(key, option.default),))
+                yield Problem(f"{cause} Leave it out.", (override(key, option.default),), is_idle=True)
 
 
 def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:

@@ -13,6 +13,7 @@ from longrein.store.differences import text
 class Problem:
     cause: str
     fix: tuple[str, ...] = ()  # overrides to add
+    is_idle: bool = False  # whether it is only that a setting has no effect
 
     def __str__(self) -> str:
         return self.cause + (f"  Fix: {shlex.join(self.fix)}" if self.fix else "")

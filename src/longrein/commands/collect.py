@@ -1,5 +1,6 @@
 """`longrein collect`."""
 
+import itertools
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from longrein.assembly.components import make_env
 from longrein.core import randomness, tree
+from longrein.core.tree import Tree
 from longrein.datasets import Episode
 from longrein.datasets.minari_writing import write
 from longrein.envs import specs
@@ -40,13 +42,30 @@ def main(options: Namespace) -> None:
     print(written)
 
 
+def _first_observation(policy: SavedPolicy, envs: VectorEnv, seed: int, limit: float) -> Tree:
+    """Of a whole episode. If the first after a reset may start midway, that one is played to its end and dropped."""
+    observation = envs.reset([seed])
+    if not envs.habits().may_start_midway:
+        return observation
+    player = policy.player(1)
+    for _ in itertools.takewhile(lambda step: step <= limit, itertools.count()):
+        outcome = envs.step(action := player.act(observation))
+        player.record(action, outcome.reward)
+        if outcome.upcoming is not None:
+            return outcome.upcoming
+        observation = outcome.next_observation
+        if outcome.resetting is not None and outcome.resetting[0]:
+            return observation
+    return envs.reset([seed])  # Its episodes do not end, so there is no second.
+
+
 def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[Episode]:
     spaces, actions = policy.spaces, policy.spaces.actions
     rng, limit = randomness.stream(options.seed, "collect noise"), step_limit(policy.config["eval"], envs)
     inspect = Inspector(spaces, policy.context.outbox.warn_once)
     seeds = randomness.seeds(options.seed, "collect", options.episodes)
     for seed in tqdm(seeds, unit="episode", leave=False, disable=None):
-        player, shown, steps, ended = policy.player(1), [envs.reset([seed])], [], False
+        player, shown, steps, ended = policy.player(1), [_first_observation(policy, envs, seed, limit)], [], False
         inspect(shown[0], np.zeros(1))
         while not ended:
             action = player.act(shown[-1])

@@ -1,8 +1,8 @@
 """What a config's values were made from: environment variables, and the seed."""
 
-import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,15 +36,16 @@ def withheld(override: str) -> str:
     key, equals, value = override.partition("=")
     if (name := key.lstrip("+")).startswith("hydra.sweeper.") or not equals:
         return override
-    places = itertools.count(1)
+    seen = Counter[str]()
 
     def entry(found: re.Match[str]) -> str:
         inner = f"{name}.{found['key']}"
-        if not secrets.is_credential(inner):
+        if not secrets.is_credential(inner, found["value"]):
             return found[0]
-        return found["before"] + _credential(f"{name}.{next(places)}.{found['key']}", found["value"])
+        seen[inner] += 1
+        return found["before"] + _credential(inner if seen[inner] == 1 else f"{inner}.{seen[inner]}", found["value"])
 
-    if secrets.is_credential(name):
+    if secrets.is_credential(name, value):
         return f"{key}={_credential(name, value)}"
     return f"{key}={secrets.withhold(name, _ENTRY_OF_A_DICT.sub(entry, value))}"
 

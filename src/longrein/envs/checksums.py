@@ -1,13 +1,18 @@
 """A number for the data in an env's attribute, which shows whether a replay has restored it."""
 
 import enum
+import io
 import itertools
+import os
 import pickle
 import random
 import sys
+import warnings
 import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -31,6 +36,16 @@ def checksum(root: Any, layers: Sequence[Any]) -> int:
     return total % 2**32
 
 
+def shared_numbers(cls: type) -> dict[str, Any]:
+    """The numbers that the user's class keeps outside its instances: in the class, or in globals that it uses."""
+    found = {}
+    for base in filter(user_code.defines, reversed(cls.__mro__)):
+        found |= vars(base)
+        for method in (each for each in vars(base).values() if isinstance(each, FunctionType)):
+            found |= {name: method.__globals__.get(name) for name in method.__code__.co_names if name not in found}
+    return {name: value for name, value in found.items() if type(value) in (bool, int, float)}
+
+
 def _content(value: Any) -> bytes | None:
     """None unless the value is a number, a text, an array or a generator."""
     if isinstance(value, _SCALARS):
@@ -42,6 +57,8 @@ def _content(value: Any) -> bytes | None:
     if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):  # A worker may never import PyTorch.
         entries = value.detach().to_dense().flatten()
         return repr(entries[:: max(len(entries) // _MOST_SUMMED, 1)].tolist()).encode()
+    if isinstance(value, Iterator) and not (isinstance(value, (GeneratorType, io.IOBase)) or _is_own(value)):
+        return _position(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.flat[:: max(value.size // _MOST_SUMMED, 1)].tobytes()
     return None
@@ -51,7 +68,9 @@ def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
     """What a container or an object of the user's holds, each with a key that is the same in every process."""
     if isinstance(value, (dict, list, tuple, deque, set, frozenset)):
         yield b"length", len(value)
-    elif user_code.defines(type(value)):
+    elif isinstance(value, GeneratorType):
+        value = value.gi_frame and {**value.gi_frame.f_locals, 0: value.gi_frame.f_lasti}
+    elif _is_own(value):
         value = getattr(value, "__dict__", None)
     if isinstance(value, dict):
         yield from ((repr(key).encode() if _is_literal(key) else b"", part) for key, part in value.items())
@@ -60,6 +79,18 @@ def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
     elif isinstance(value, (list, tuple, deque)):
         sample = itertools.islice(value, 0, None, max(len(value) // _MOST_SUMMED, 1))
         yield from ((str(index).encode(), part) for index, part in enumerate(sample))
+
+
+def _position(iterator: Iterator[Any]) -> bytes:
+    """How far a library's iterator has got. If it does not tell, it never counts as the same."""
+    with warnings.catch_warnings(), suppress(TypeError, NotImplementedError):
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return checksum(iterator.__reduce__()[1:], ()).to_bytes(4)
+    return os.urandom(4)
+
+
+def _is_own(value: Any) -> bool:
+    return user_code.defines(type(value))
 
 
 def _is_literal(value: Any) -> bool:

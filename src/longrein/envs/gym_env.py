@@ -141,7 +141,7 @@ class GymEnv:
         with closing(self._here([0], 0)) as envs:
             trial = envs.step(envs.spaces().random_action(np.random.default_rng(0), envs.reset()))
             observation = tree.take(trial.next_observation, 0)
-            example = observation[OWN] if self.action_mask else observation, trial.infos[0]
+            example = observation[OWN] if self.action_mask else observation, trial.info[0]
         plain = copy.copy(self)
         plain.action_mask = False
         with closing(self.make_batched(1, 0) if self.batched else plain.make()) as env:

@@ -1,5 +1,6 @@
 """Action masks, in the three ways that envs give them."""
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import flatdim, flatten
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from longrein.core import tree
@@ -18,6 +20,7 @@ from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _ACTION_WRAPPERS = (gymnasium.ActionWrapper, gymnasium.vector.VectorActionWrapper)
+_TRIED_ACTIONS = 64
 WAYS = "in info['action_mask'], from a method action_masks(), or as the observation's 'action_mask'"
 
 
@@ -90,6 +93,7 @@ class Masked(gymnasium.Wrapper):
         super().__init__(env)
         self._spaces, self._method = Spaces.of(env).showing(env.observation_space, masked=True), method_of(env)
         self.observation_space = self._spaces.observation
+        _require_the_masks_order(env)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = two_values(self.env.reset, **arguments)
@@ -102,6 +106,45 @@ class Masked(gymnasium.Wrapper):
     def _shown(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
         legal = combined(offered(observation, info, self._method), self._spaces, np.array([ended]))
         return {OWN: observation, MASK: legal[0]}
+
+
+def _require_the_masks_order(env: Any) -> None:
+    """A mask from inside a wrapper that reorders the actions would forbid the wrong ones."""
+    while isinstance(env, gymnasium.Wrapper) and not _own_method(env):
+        is_passive = type(env).step is gymnasium.ActionWrapper.step
+        if isinstance(env, gymnasium.ActionWrapper) and is_passive and _reorders(env):
+            raise EnvError(
+                f"The wrapper {type(env).__name__} changes the actions, but not the env's action mask. Give it a "
+                "method action_masks() for its own actions"
+            )
+        if not (is_passive or type(env).__module__.startswith("gymnasium.")):
+            return  # It may give a mask of its own in the info or the observation.
+        env = env.env
+
+
+def _reorders(wrapper: Any) -> bool:
+    """With another number of choices, the mask's size shows whose it is."""
+    outer, inner = copy.deepcopy(wrapper.action_space), wrapper.env.action_space
+    if not (outer.is_np_flattenable and inner.is_np_flattenable) or flatdim(outer) != flatdim(inner):
+        return False
+    outer.seed(0)
+    for action in (outer.sample() for _ in range(_TRIED_ACTIONS)):
+        try:
+            passed_on = wrapper.action(action)
+        except (AttributeError, TypeError):  # It reads what a reset sets, so the order depends on the state.
+            return True
+        before, after = (_chosen(*pair) for pair in ((outer, action), (inner, passed_on)))
+        if not np.array_equal(before, after):
+            return True
+    return False
+
+
+def _chosen(space: Any, action: Any) -> np.ndarray:
+    """The places of an action's choices in a flat mask. A continuous part may be rescaled freely."""
+    if isinstance(space, (gymnasium.spaces.Dict, gymnasium.spaces.Tuple)):
+        keys = space.keys() if isinstance(space, gymnasium.spaces.Dict) else range(len(space))
+        return np.concatenate([_chosen(space[key], action[key]) for key in keys])
+    return np.zeros(0) if isinstance(space, gymnasium.spaces.Box) else np.asarray(flatten(space, action))
 
 
 def _own_method(layer: Any) -> Any:

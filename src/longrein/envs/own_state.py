@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from longrein.envs.checksums import checksum
+from longrein.envs.checksums import checksum, shared_numbers
 from longrein.store import user_code
 
 _PLAIN = (type(None), bool, int, float, str, np.generic, np.ndarray, np.random.Generator)
@@ -69,7 +69,7 @@ class Layers:
         return {
             f"{type(layer).__name__}.{name}": value if type(value) is int else checksum(value, self._layers)
             for layer in ([] if self.complete else own)
-            for name, value in vars(layer).items()
+            for name, value in (shared_numbers(type(layer)) | vars(layer)).items()
             if name not in _OF_EVERY_WRAPPER
         }
 

@@ -4,7 +4,8 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tqdm import tqdm
 from longrein import agents, buffers, envs, exploration, hooks, networks, reward_signals
 from longrein.assembly import env_check, schema, settings
 from longrein.assembly.configs import resolve
+from longrein.assembly.problems import Refusal
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer, plain
 from longrein.config.interpolations import withheld
@@ -72,20 +74,30 @@ class Planner:
         """Raises with the refusals of all runs, if there are any."""
         if not runs:
             raise ConfigError("This sweep has no runs: one of its ranges is empty.")
-        jobs, refusals = [], dict[str, list[str]]()
-        named = list(zip(itertools.count(first), runs, survey.varying(runs), strict=False))
-        tidied = {item: tidy([withheld(item)]) for item in {item for run in runs for item in run}}
+        found: dict[int, Job | ConfigError] = {}
+        tidied = _without_passwords({item for run in runs for item in run})
+        numbered = {first + index: [each for item in run for each in tidied[item]] for index, run in enumerate(runs)}
         with env_check.remembering_spaces(), parsing_once():
-            for number, overrides, name in tqdm(named, "Checking", unit="run", leave=False, disable=None, delay=1):
-                try:
-                    jobs.append(self._job(number, [each for item in overrides for each in tidied[item]], folder))
-                except ConfigError as error:
-                    refusals.setdefault(str(error), []).append(name)
+            for number in tqdm(numbered, "Checking", unit="run", leave=False, disable=None, delay=1):
+                found[number] = self._job_or_refusal(number, numbered[number], folder)
+            for number, overrides in _without_idle_settings(numbered, found):
+                found[number] = self._job_or_refusal(number, overrides, folder)
+        refusals = dict[str, list[str]]()
+        for name, each in zip(survey.varying(runs), found.values(), strict=True):
+            if isinstance(each, ConfigError):
+                refusals.setdefault(str(each), []).append(name)
         if refusals:
             raise ConfigError(_explain(refusals, len(runs)))
+        jobs = [each for each in found.values() if isinstance(each, Job)]
         if len({job.directory.path for job in jobs}) < len(jobs):
             raise ConfigError("hydra.sweep.subdir gives two runs one directory. Put ${hydra.job.num} into it.")
         return jobs
+
+    def _job_or_refusal(self, number: int, overrides: list[str], folder: str) -> Job | ConfigError:
+        try:
+            return self._job(number, overrides, folder)
+        except ConfigError as error:
+            return error
 
     def _job(self, number: int, overrides: list[str], folder: str) -> Job:
         with self.composer.explained():
@@ -112,6 +124,34 @@ class Planner:
 def cause_of(refusal: ConfigError) -> str:
     """On one line, for a caller that goes on without those runs."""
     return " ".join(str(refusal).removesuffix(_NOTHING).split())
+
+
+def _without_passwords(items: set[str]) -> dict[str, list[str]]:
+    """A typed password travels in one variable for each key, so the runs cannot each have their own."""
+    references = {item: withheld(item) for item in items}
+    if shared := [item for item, times in Counter(references.values()).items() if times > 1]:
+        raise ConfigError(
+            f"The runs give {key_of(shared[0])} different passwords. Put each into an environment variable, and "
+            "write ${oc.env:NAME} in its place."
+        )
+    return {item: tidy([reference]) for item, reference in references.items()}
+
+
+def _without_idle_settings(
+    runs: Mapping[int, list[str]], found: Mapping[int, Job | ConfigError]
+) -> Iterator[tuple[int, list[str]]]:
+    """A value that all the runs share, and that has an effect on some, goes back to its default in the others."""
+    shared = set.intersection(*map(set, runs.values()))
+    varied = {key_of(item) for run in runs.values() for item in run if item not in shared}
+    idle = {
+        number: [problem.fix[0] for problem in each.problems]
+        for number, each in found.items()
+        if isinstance(each, Refusal) and all(problem.is_idle for problem in each.problems)
+    }
+    times = Counter(key_of(fix) for fixes in idle.values() for fix in fixes)
+    for number, fixes in idle.items():
+        if all(key not in varied and times[key] < len(runs) for key in map(key_of, fixes)):
+            yield number, [*(item for item in runs[number] if key_of(item) not in map(key_of, fixes)), *fixes]
 
 
 @functools.cache

@@ -1,17 +1,21 @@
 """The code that this process really runs, which an edit of its file does not change."""
 
+import argparse
 import ast
+import dataclasses
 import dis
+import functools
 import hashlib
 import inspect
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
+_DEEPEST = 6  # levels of a collection, which may hold itself
 
 
 def is_outdated(module: ModuleType, source: bytes) -> bool:
@@ -27,6 +31,32 @@ def is_outdated(module: ModuleType, source: bytes) -> bool:
         return True
     stores = Counter(_stored_name(node) for node in ast.walk(parsed))
     return any(_differs(module, node, stores) for node in parsed.body)
+
+
+class Constants(NamedTuple):
+    """What a module's source says about values that other code could set."""
+
+    written: dict[tuple[str, ...], Any]  # each constant of the module or of its classes that is assigned only once
+    attributes_set: set[str]  # the names of the attributes that it assigns to, on any object
+
+    @classmethod
+    def of(cls, source: bytes) -> "Constants":
+        try:
+            parsed = ast.parse(source)
+        except (SyntaxError, ValueError):
+            return cls({}, set())
+        stores = Counter(_stored_name(node) for node in ast.walk(parsed))
+        written = {path: value for path, value in _literals(parsed.body, ()) if stores[path[-1]] == 1}
+        return cls(written, {_stored_name(node) or "" for node in ast.walk(parsed) if isinstance(node, ast.Attribute)})
+
+    def patches(self, module: ModuleType, variables: Collection[str]) -> str:
+        """A digest of the constants that have other values now, as after `module.NAME = 2` in a script. Or nothing."""
+        changed = []
+        for path, written in self.written.items():
+            value = functools.reduce(lambda holder, name: getattr(holder, name, None), path, module)
+            if path[-1] not in variables and value is not None and _is_constant(value) and value != written:
+                changed.append((".".join(path), value))
+        return _digest(changed) if changed else ""
 
 
 def digest_of_module(module: ModuleType) -> str:
@@ -62,8 +92,8 @@ def _digest(members: Iterable[tuple[str, Any]]) -> str:
         if isinstance(value, FunctionType):
             defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             described.append((name, repr([_signature(value.__code__), *filter(_is_constant, defaults)])))
-        elif _is_data(value) and not name.endswith("__firstlineno__"):
-            described.append((name, repr(value)))
+        elif (data := _data(value)) and not name.endswith("__firstlineno__"):
+            described.append((name, data))
     return hashlib.sha256(repr(sorted(described)).encode()).hexdigest()[:16]
 
 
@@ -98,11 +128,27 @@ def _is_constant(value: Any) -> bool:
     return type(value) in _SCALARS or (type(value) is tuple and all(map(_is_constant, value)))
 
 
-def _is_data(value: Any) -> bool:
-    """Constants, and the lists and dicts of them in which a notebook keeps its settings."""
-    if type(value) in (list, dict):
-        return all(map(_is_constant, value.items() if isinstance(value, dict) else value))
-    return _is_constant(value)
+def _data(value: Any, depth: int = 0) -> str | None:
+    """A text for a constant, or for an array or a collection of them, in which a notebook keeps its settings."""
+    if _is_constant(value):
+        return repr(value)
+    if type(value).__module__ in ("numpy", "torch") and hasattr(value, "tolist"):
+        return hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
+    if isinstance(value, (SimpleNamespace, argparse.Namespace)) or dataclasses.is_dataclass(type(value)):
+        value = getattr(value, "__dict__", None)
+    if depth < _DEEPEST and isinstance(value, (list, tuple, dict)):
+        return repr([_data(item, depth + 1) for item in (value.items() if isinstance(value, dict) else value)])
+    return None
+
+
+def _literals(body: list[ast.stmt], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for node in body:
+        match node:
+            case ast.ClassDef(name, body=inner):
+                yield from _literals(inner, (*path, name))
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value) if value:
+                with suppress(ValueError, TypeError):
+                    yield (*path, name), ast.literal_eval(value)
 
 
 def _stored_name(node: ast.AST) -> str | None:

@@ -6,9 +6,11 @@ that needs it is built.
 
 import hashlib
 import itertools
+import json
 import os
 import re
 from typing import Any
+from urllib.parse import quote
 
 from longrein.errors import ConfigError
 from longrein.store.differences import map_text
@@ -18,13 +20,15 @@ _TYPED = "LONGREIN_SECRET_"  # begins the name of a variable that holds what was
 _HIDDEN = "***"
 # Before the host, as in `db://me:PASSWORD@host`, or in the query, as in `db://host?password=PASSWORD`.
 _URL_PASSWORD = re.compile(
-    r"""(?P<before>(?P<user>\w://[^\s:/@]*:)|[?&](?:password|passwd|pwd)=)
-        (?!\$\{)(?P<password>(?(user)[^\s/]+(?=@)|[^\s&'"]+))""",
+    r"""(?P<before>(?P<user>\w://[^\s:/@]*:)|[?&]\w*(?:password|passwd|pwd|token|secret|api_?key)=)
+        (?!\$\{)(?P<password>(?(user)(?:[^\s/]+|(?!\d*/)[^\s@'",]+)(?=@)|[^\s&'"]+))""",
     re.IGNORECASE | re.VERBOSE,
 )
 _CREDENTIAL_VARIABLE = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)", re.I)
-# Narrower, since an env may well have an argument such as `key` or `eos_token`.
-_CREDENTIAL_KEY = re.compile(r"(^|[._])(password|passwd|(api|access|auth|client|secret)_?(key|token|secret))$", re.I)
+_CREDENTIAL_KEY = re.compile(r"(password|passwd|(api|access|auth|client|secret)_?(key|token|secret))$", re.I)
+# An env may well have an argument such as `eos_token`, so under these names the value must look like a credential too.
+_DOUBTFUL_KEY = re.compile(r"(token|secret|pwd)$", re.I)
+_LIKE_A_CREDENTIAL = re.compile(r"(?=.*\d)(?=.*[a-z]{2})[\w.+/=~:-]{8,}", re.I)
 _SHORTEST_SCRUBBED = 6
 
 _references: dict[str, str] = {}  # for each value that this process has revealed
@@ -34,16 +38,17 @@ def reference(variable: str) -> str:
     return f"${{oc.env:{variable}}}"
 
 
-def is_credential(key: str) -> bool:
-    """Whether the name of a config key says that it holds a password or the like."""
+def is_credential(key: str, value: str) -> bool:
+    """Whether a config key holds a password or the like."""
     if key.startswith("hydra.job.env_set."):
         return bool(_CREDENTIAL_VARIABLE.search(key.rpartition(".")[2]))
-    return bool(_CREDENTIAL_KEY.search(key))
+    is_likely = _DOUBTFUL_KEY.search(key) and _LIKE_A_CREDENTIAL.fullmatch(value.strip("'\" "))
+    return bool(_CREDENTIAL_KEY.search(key) or is_likely)
 
 
 def withhold(key: str, value: str) -> str:
     """Text that was typed or written in a file, with any password in it replaced by a reference."""
-    if value and is_credential(key) and "${" not in value:
+    if value and is_credential(key, value) and "${" not in value:
         return set_aside(key, value)
     suffixes = itertools.chain([""], map("_{}".format, itertools.count(2)))
     return _URL_PASSWORD.sub(lambda found: found["before"] + set_aside(key + next(suffixes), found["password"]), value)
@@ -87,8 +92,9 @@ def conceal(values: Any) -> Any:
 def scrub(text: str) -> str:
     """Text such as a traceback, without the values that were revealed. Very short ones would match by chance."""
     for value, stand_in in _references.items():
-        if len(value) >= _SHORTEST_SCRUBBED:
-            text = text.replace(value, stand_in)
+        for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe="")):
+            if len(value) >= _SHORTEST_SCRUBBED:
+                text = text.replace(form, stand_in)
     return text
 
 
@@ -126,8 +132,8 @@ def redact(text: str) -> str:
 
 def redact_argument(argument: str) -> str:
     """The same for an argument of a command, which may also be a `key=value` whose whole value is a password."""
-    key, equals, _ = argument.partition("=")
-    return key + equals + _HIDDEN if equals and is_credential(key.lstrip("+-")) else redact(argument)
+    key, equals, value = argument.partition("=")
+    return key + equals + _HIDDEN if equals and is_credential(key.lstrip("+-"), value) else redact(argument)
 
 
 def is_redacted(text: str) -> bool:

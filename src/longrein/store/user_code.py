@@ -17,14 +17,17 @@ from typing import Any, NamedTuple
 from longrein.store import loaded_code, secrets
 
 SESSION = "__main__"  # stands for what a notebook or a script defines
+_PATCHED = "~"  # joins the digest of a file and that of the constants which other code has set in its module
 _OURS = Path(__file__).parents[1]
 _LIBRARIES: tuple[Any, ...] = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _OURS)
+_IMPORTING = ("import_module", "__import__")
 _VERSIONED = ("longrein", "gymnasium", "torch", "minigrid", "ale_py", "minatar")  # A run records their versions.
 
 
 class _Version(NamedTuple):
     digest: str
     imports: list[str]
+    constants: loaded_code.Constants
     spec: Any = None  # Reloading a module gives it a new one.
 
 
@@ -44,16 +47,20 @@ def digests(named: Iterable[str]) -> dict[str, str]:
     installed package that is named also has one digest of all its files, under `PACKAGE/`.
     """
     waiting = [name for name in dict.fromkeys(named) if name.partition(".")[0] not in _VERSIONED]
-    roots, found = set(waiting), {}
+    roots, found, modules = set(waiting), {}, {}
     for name in waiting:  # which grows
         if (file := _file(name)) and (name in roots or _is_own(file)):
             path, version = Path(file), _version(name, file)
             parts = path.parts[-1 - name.count(".") - (path.stem == "__init__") :]
             if name != SESSION:
-                found["/".join(parts)] = version.digest
+                found["/".join(parts)], modules["/".join(parts)] = version.digest, (name, version.constants)
             if len(parts) > 1 and not _is_own(file):
                 found[f"{parts[0]}/"] = _digest_of_package(path.parents[len(parts) - 2])
             waiting += [other for other in version.imports if other not in waiting]
+    variables = {name for _, constants in modules.values() for name in constants.attributes_set}
+    for file, (name, constants) in modules.items():
+        if name in sys.modules and (patches := constants.patches(sys.modules[name], variables)):
+            found[file] += f"{_PATCHED}{patches[:8]}"
     return dict(sorted(found.items()))
 
 
@@ -72,7 +79,7 @@ def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
         else:
             path = next(filter(Path.is_file, (Path(folder, name) for folder in folders)), None)
             now = _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size) if path else None
-        if now and now != history.rpartition("+")[2]:
+        if now and now != history.rpartition("+")[2].partition(_PATCHED)[0]:
             changed.append(name)
     return changed
 
@@ -97,11 +104,12 @@ def _version(name: str, file: str) -> _Version:
         return _loaded[file]
     source, parent = path.read_bytes(), name.rpartition(".")[0]
     digest, imports = hashlib.sha256(source).hexdigest()[:16], [parent]
+    constants = loaded_code.Constants.of(source if path.suffix == ".py" else b"")
     if path.suffix == ".py":
         imports += _imports(source, name if path.stem == "__init__" else parent)
         if module and path.stat().st_mtime > _process_start() and loaded_code.is_outdated(module, source):
-            digest = loaded_code.digest_of_module(module)
-    version = _Version(digest, list(dict.fromkeys(filter(None, imports))), spec)
+            digest, constants = loaded_code.digest_of_module(module), constants._replace(written={})
+    version = _Version(digest, list(dict.fromkeys(filter(None, imports))), constants, spec)
     if module:
         _loaded[file] = version
     return version
@@ -135,6 +143,21 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
             elif isinstance(node, ast.ImportFrom):
                 module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
                 yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+            elif isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith(_IMPORTING):
+                yield from _imported_by_name(node.args[0], package)
+
+
+def _imported_by_name(argument: ast.expr, package: str) -> Iterator[str]:
+    """If only the start of the name is written out, as in `f"levels.{name}"`, each module that starts so counts."""
+    match argument:
+        case ast.Constant(str(name)):
+            yield importlib.util.resolve_name(name, package)
+        case ast.JoinedStr([ast.Constant(str(start)), *_]) | ast.BinOp(ast.Constant(str(start))):
+            parent, _, stem = importlib.util.resolve_name(f"{start}*", package).rpartition(".")
+            for folder in sys.path:
+                if _is_own(folder or "."):
+                    paths = sorted(Path(folder, *parent.split(".")).glob(f"{stem}.py"))
+                    yield from (f"{parent}.{path.stem}".lstrip(".") for path in paths)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from longrein.assembly.warm_start.old_run import OldRun
-from longrein.assembly.warm_start.probes import matching_leaves
+from longrein.assembly.warm_start.probes import matching_leaves, outline_of
 from longrein.loop import Experiment
 
 STATE_VALUES = ("critic", "baseline", "value")  # what different agents call the same network
@@ -22,7 +22,7 @@ def proposal(old: OldRun, experiment: Experiment, config: Mapping[str, Any], our
     for name, option in _STARTS_FROM.items():  # A setting that was changed wins over the weight that it starts.
         if old.config["agent"].get(option, config["agent"].get(option)) != config["agent"].get(option):
             theirs.pop(name, None)
-    if (old.spaces.actions.kind, old.spaces.actions.size) != (spaces.actions.kind, spaces.actions.size):
+    if outline_of(old.spaces.actions) != outline_of(spaces.actions):
         _drop_output(theirs, "policy.head")
     if list(old.state["signals"]["by_name"]) != list(experiment.signals.by_name):
         for network in ("critics", "policy.head.mlp", *STATE_VALUES):

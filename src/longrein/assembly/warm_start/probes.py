@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from longrein.assembly import stand_ins
 from longrein.assembly.warm_start.old_run import OldRun
 from longrein.core import tree
-from longrein.core.actions import choices
+from longrein.core.actions import DiscreteActions, choices
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 
@@ -92,6 +92,13 @@ def matching_leaves(old: Spaces, new: Spaces) -> dict[int, int]:
     }
 
 
+def outline_of(actions: Any) -> tuple[Any, ...]:
+    """What must be equal for two networks' outputs to stand for the same actions, bounds aside."""
+    if not isinstance(actions, DiscreteActions):
+        return actions.kind, actions.size, *getattr(actions, "first_columns", ())
+    return actions.kind, *actions.counts.flat, *np.ravel(actions.to_stored(np.zeros_like(actions.counts)))
+
+
 def _holds(new: Any, old: Any) -> bool:
     """Whether each value of the old space is one of the new, bounds aside."""
     if new.shape != old.shape or isinstance(new, Box) != isinstance(old, Box):
@@ -105,8 +112,7 @@ def _holds(new: Any, old: Any) -> bool:
 def _actions(old: Any, new: Any, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The same for both, within the bounds of both, if they are of one kind and size."""
     theirs, ours = (each.to_env(each.to_stored(each.uniform(rng, count))) for each in (old, new))
-    before, now = ((each.kind, each.shape, each.size, *getattr(each, "first_columns", ())) for each in (old, new))
-    if before != now:
+    if (old.shape, outline_of(old)) != (new.shape, outline_of(new)):
         return theirs, ours
     if old.kind != "continuous":
         return theirs, new.to_env(new.to_stored(old.to_agent(theirs)))
