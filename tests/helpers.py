@@ -66,6 +66,12 @@ def small(agent, buffer=None, steps=120, offline=None):
     return [*shared, *own, *timing]
 
 
+def normalizing(observation):
+    """For the kinds of the probes' observations on which that has an effect."""
+    is_left_alone = observation in ("discrete", "multi-discrete", "binary", "image", "photo")
+    return [] if is_left_alone else ["agent.normalize_observations=true"]
+
+
 def sabotage(step, signal="SIGTERM"):
     return ["logger._target_=probes.Saboteur", f"logger.step={step}", f"logger.signal={signal}"]
 

@@ -73,7 +73,7 @@ class Counter(gymnasium.Env):
 
     def step(self, action):
         self.shown += 1
-        self.steps += 1
+        self.steps += bool(self.fault)  # A count over all episodes would make a resume inexact.
         reward, over, fault = float(self.shown[0]), self.shown[0] >= self.length, self.steps == self.at and self.fault
         if fault == "raise":
             raise RuntimeError("the motor burnt out")

@@ -12,6 +12,12 @@ from longrein.config import catalog
 from longrein.exploration import OrnsteinUhlenbeck
 
 
+@pytest.fixture(autouse=True)
+def _any_setting_is_taken(monkeypatch):
+    """A row sets each feature, even one that another makes idle. `config/test_effects.py` tests that refusal."""
+    monkeypatch.setattr("longrein.assembly.effects.idle_settings", lambda *arguments: ())
+
+
 @pytest.fixture(scope="session")
 def recording(tmp_path_factory):
     @functools.cache

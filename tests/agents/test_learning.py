@@ -26,7 +26,8 @@ def score(action, *overrides):
 @pytest.mark.parametrize("action", ["discrete", "continuous"])
 @pytest.mark.parametrize("agent", ONLINE)
 def test_policy_gradients(agent, action):
-    assert score(action, f"agent={agent}", *ONLINE[agent], "agent.initial_log_std=-1") > 0.95
+    spread = ["agent.initial_log_std=-1"] if action == "continuous" else []
+    assert score(action, f"agent={agent}", *ONLINE[agent], *spread) > 0.95
 
 
 @pytest.mark.parametrize("action", ["multi-discrete", "binary"])

@@ -161,7 +161,7 @@ def test_an_on_policy_run_points_to_collect():
 def test_pooled_datasets_are_learned_without_stepping_an_env(experience):
     env = probe("Counter", action="discrete")
     assert cli("export", experience(*env), "--dataset", "out").code == 0
-    faulty = ["env.kwargs.fault=raise", "env.kwargs.at=4"]  # An evaluation episode takes three steps.
+    faulty = ["env.kwargs.fault=raise", "env.kwargs.at=7"]  # An evaluation takes six steps.
     run = train("run", *small("dqn", offline=True), *env, *faulty, f"dataset=[{experience(*env)},out]")
     assert (run.rows()[-1]["buffer/size"], run.summary()["steps"], run.summary()["updates"]) == (240, 30, 30)
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import checked, cli, outcome, probe, small, train
+from helpers import checked, cli, normalizing, outcome, probe, small, train
 from probes import ACTIONS, OBSERVATIONS, Noise
 
 import longrein
@@ -34,7 +34,7 @@ PAIRS += [(agent, "dict", name) for agent in ("td3", "sac") for name in ("matrix
 @pytest.mark.parametrize(("agent", "observation", "action"), dict.fromkeys(PAIRS))
 def test_any_spaces_train_and_load(agent, observation, action):
     env = probe("Noise", observation=observation, action=action)  # It asserts that each action is in its space.
-    assert train("run", *small(agent, steps=40), *env, "agent.normalize_observations=true").summary()["updates"]
+    assert train("run", *small(agent, steps=40), *env, *normalizing(observation)).summary()["updates"]
     env = Noise(observation, action)
     assert env.action_space.contains(longrein.load("run").act(env.reset(seed=0)[0]))
 

@@ -35,7 +35,9 @@ def store(finals, *overrides, status="finished", first_seed=0):
                 }
             )
         error = "it <b>broke</b>" if status == "failed" else None
-        run.write_summary(BLANK_SUMMARY | {"status": status, "steps": 200, "eval_return": final, "error": error})
+        run.write_summary(
+            BLANK_SUMMARY | {"status": status, "steps": 200, "updates": 1, "eval_return": final, "error": error}
+        )
 
 
 def report(name="results", *options):

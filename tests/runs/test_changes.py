@@ -68,11 +68,11 @@ def test_an_edit_to_a_module_of_the_run_is_named(name):
 
 
 @pytest.mark.usefixtures("_lab")
-def test_an_edit_between_two_seeds_is_noted_in_the_report():
+def test_an_edit_between_two_seeds_makes_two_groups():
     assert apart("resume", "runs/0", "logger=none") == 0
     edit("lab_tools/sizes.py", "1", "20")
     assert apart("train", *OWN, "seed=1", "hydra.run.dir=runs/1") == 0
-    assert "version 2 of 2 of lab_tools/sizes.py" in report()[0]
+    assert [row["group"].partition("=")[0] for row in report()[1]] == ["code.lab_tools/sizes.py"] * 2
 
 
 @pytest.mark.usefixtures("_lab")
@@ -85,14 +85,14 @@ def test_a_new_option_neither_stops_a_run_nor_splits_its_group():
     assert apart("train", *OWN, "hook.bonus.limit=1", "hydra.run.dir=runs/0") == 2
     assert apart("train", *OWN, "hydra.run.dir=runs/0") == 0
     assert outcome(RunDirectory("runs/0"))[1] == outcome(RunDirectory("unchanged"))[1]
-    assert apart("report", "runs") == 0
+    assert apart("report", "runs", "--pool-code") == 0
     assert [row["seeds"] for row in csv.DictReader(Path("runs/report/results.csv").read_text().splitlines())] == ["2"]
 
 
 @pytest.mark.usefixtures("_lab")
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("calls", "count", "bonus.calls is stored, but nothing takes it"), ("= 0", "= 1 / 0", "ZeroDivisionError")],
+    [("calls", "counted", "bonus.calls is stored, but nothing takes it"), ("= 0", "= 1 / 0", "ZeroDivisionError")],
 )
 def test_a_resume_into_code_that_does_not_fit_changes_nothing(old, new, message):
     edit("lab_hook.py", old, new)

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from export_parts import Namesakes
-from helpers import cli, probe, small, train
+from helpers import cli, normalizing, probe, small, train
 from probes import Noise
 
 import longrein
@@ -24,7 +24,7 @@ from longrein.core import tree
 def test_onnxruntime_gives_the_policys_actions(agent, observation, action):
     noisy = ["exploration=noisy_net"] * (agent != "ppo")
     overrides = [*small(agent), *probe("Noise", observation=observation, action=action), *noisy, "agent.lr=0.03"]
-    train("run", *overrides, "agent.normalize_observations=true")
+    train("run", *overrides, *normalizing(observation))
     assert cli("export", "run", "--onnx", "policy.onnx").code == 0
     session, policy, env = onnxruntime.InferenceSession("policy.onnx"), longrein.load("run"), Noise(observation, action)
     for seed in range(20):

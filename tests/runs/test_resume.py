@@ -28,7 +28,7 @@ from longrein.store.directory import RunDirectory
 CLASSIC = {"discrete": ["env=cartpole"], "continuous": ["env=pendulum", "env.max_episode_steps=25"]}
 MUJOCO = ["env=ant", "env.max_episode_steps=25"]
 DISCRETE_MUJOCO = ["env=gym", "env.id=InvertedPendulum-v5", "env.wrappers=[probes.ThreeForces]"]
-NORMALIZED = ["agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true", "agent.lr=linear(1e-2,0)"]
+NORMALIZED = ["agent.normalize_observations=true", "agent.lr=linear(1e-2,0)"]
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,7 @@ NORMALIZED = ["agent.normalize_observations=true", "reward_signal.extrinsic.norm
 def test_stopped_then_killed_then_resumed_in_new_processes(agent, physics, setting):
     env = CLASSIC[kind_for(agent)] if physics == "classic" else DISCRETE_MUJOCO if agent == "dqn" else MUJOCO
     overrides = [*setting(agent, env), *NORMALIZED, "env.reseed_every=30"]
+    overrides += [] if agent == "dt" else ["reward_signal.extrinsic.normalize=true"]
     stop, kill = (7, 21) if agent in OFFLINE else (45, 87)
     assert cli("train", *overrides, *sabotage(stop), "hydra.run.dir=run").code == 128 + signal.SIGTERM
     assert apart("resume", "run", *sabotage(kill, "SIGKILL")) == -signal.SIGKILL

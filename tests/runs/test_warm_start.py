@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -12,7 +13,8 @@ SHOWN = torch.linspace(-1, 1, 12).view(4, 3)
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_agent_takes_its_own_weights_and_nothing_else(agent, setting):
-    overrides = [*setting(agent), "agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true"]
+    overrides = [*setting(agent), "agent.normalize_observations=true"]
+    overrides += ["reward_signal.extrinsic.normalize=true"] if (reads_rewards := agent not in ("bc", "dt")) else []
     train("old", *overrides)
     old = longrein.store.tensor_files.load(longrein.store.directory.RunDirectory("old").checkpoint_file)["experiment"]
     run, fresh = (longrein.build([*overrides, "seed=5", *own]) for own in (["init=old"], []))
@@ -22,7 +24,7 @@ def test_an_agent_takes_its_own_weights_and_nothing_else(agent, setting):
             assert torch.equal(value, old["agent"][attribute][key] if key else old["agent"][attribute]), name
     if hasattr(run.agent, "target_critics"):
         assert torch.equal(weights(run.agent.target_critics), weights(run.agent.critics))
-    assert run.signals.by_name["extrinsic"].scale.moments.count > 0
+    assert not reads_rewards or run.signals.by_name["extrinsic"].scale.moments.count > 0
     assert (run.clock.step, run.agent.updates, run.agent.rng.random()) == (0, 0, fresh.agent.rng.random())
     assert not any(part.count for part in vars(run.agent).values() if isinstance(part, longrein.networks.Optimizer))
 
@@ -40,11 +42,14 @@ def test_an_agent_takes_its_own_weights_and_nothing_else(agent, setting):
 def test_between_agents_it_takes_what_fits_and_acts_the_same(old, new, listed, setting):
     train("old", *setting(old, CONTINUOUS), "agent.lr=1e-2")
     overrides = [*setting(new, CONTINUOUS), "init=old", "agent.activation=relu"]
-    assert listed in cli("train", *overrides, "steps=20").err
+    assert listed in re.sub(r"  Adapted.*\n", "", cli("train", *overrides, "steps=20").err)
     teacher, student = longrein.load("old").network, longrein.build(overrides).agent
-    torch.testing.assert_close(
-        student.policy.head(student.policy.encoder(SHOWN))[:, :1], teacher.head(teacher.encoder(SHOWN))[:, :1]
-    )
+    with torch.no_grad():
+        taught, learned = (policy(SHOWN).clamp(-1, 1) for policy in (teacher, student.policy))
+    if {old, new} <= {"td3_bc", "td3", "sac"}:
+        torch.testing.assert_close(learned, taught)
+    else:  # Only one of the two squashes its actions, so the last layer is fitted.
+        assert (learned - taught).norm() <= 0.05 * taught.norm()
     if old in ("td3_bc", "iql"):  # Its normalisation is folded into the critics too.
         same = longrein.build([*overrides, "agent.normalize_observations=true"]).agent
         torch.testing.assert_close(
@@ -60,7 +65,7 @@ def test_between_agents_it_takes_what_fits_and_acts_the_same(old, new, listed, s
         ("reward_signal=[rnd]", "Left as new: critic.layers.1."),
         ("agent.initial_log_std=-2", "Left as new: policy.distribution."),
         ("agent.activation=relu", "Set agent.activation=tanh"),
-        ("agent.normalize_observations=true", "Set agent.normalize_observations=false"),
+        ("agent.normalize_observations=true", "Adapted, so that they mean the same: policy.head.layers.0"),
     ],
 )
 def test_this_runs_env_and_settings_hold(change, said, setting):

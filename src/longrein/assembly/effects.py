@@ -30,10 +30,11 @@ class _Scale(NamedTuple):
     batch_size: int
     lr: float
     seed: int
+    hurries_own_work: bool  # whether an interval of the user's own class is shortened, as the stock ones are
 
 
 # Nearly every setting shows its effect in the first. The second gives a rare one, such as a tie-break, its chance.
-_QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0), _Scale(144, 32, 0.1, 1)
+_QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0, True), _Scale(144, 32, 0.1, 1, False)
 _EXTREMES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3, "none", "flat")
 _verdicts: dict[tuple[Any, ...], bool] = {}  # The runs of a sweep mostly ask the same.
 
@@ -133,6 +134,8 @@ def _miniature(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
     sizes = _sizes(config, scale)
     for owner, section in migrations.components(small):
         intervals = [name for name in section if name.endswith(("_every", "_delay")) and type(section[name]) is int]
+        if intervals and not scale.hurries_own_work:  # Frequent resets, say, would hide what other settings do.
+            intervals = [name for name in intervals if name in _stock_options(owner, section["_target_"])]
         sizes = {f"{owner}.{name}": min(section[name], 2) for name in intervals} | sizes
         sizes = {f"{owner}.{name}": _unscheduled(value) for name, value in section.items()} | sizes
     steps = scale.steps // 6 if config["dataset"] else max(scale.steps, 4 * sizes["buffer.length"])

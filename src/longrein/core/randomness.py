@@ -28,7 +28,9 @@ class GlobalGenerators:
         (value,) = seeds(seed, name, 1)
         random.seed(value)
         np.random.seed(value)
-        torch.manual_seed(value)
+        torch.default_generator.manual_seed(value)  # `torch.manual_seed` takes long over kinds of device that we lack.
+        if torch.backends.cuda.is_built():
+            torch.cuda.manual_seed_all(value)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -19,7 +19,6 @@ from longrein.envs.checking import five_values, to_numpy, two_values
 from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
-_ACTION_WRAPPERS = (gymnasium.ActionWrapper, gymnasium.vector.VectorActionWrapper)
 _TRIED_ACTIONS = 64
 WAYS = "in info['action_mask'], from a method action_masks(), or as the observation's 'action_mask'"
 
@@ -50,7 +49,7 @@ def method_of(env: Any) -> Method | None:
             return _method_of_members(env)
         is_outermost &= type(env).__module__.startswith("gymnasium.")
         outer, inner = (getattr(layer, "action_space", None) for layer in (env, env.env))
-        gives_way |= isinstance(env, _ACTION_WRAPPERS) or outer != inner
+        gives_way |= outer != inner or (isinstance(env, gymnasium.ActionWrapper) and not _is_passive(env))
         env = env.env
     return Method(call, is_outermost and not gives_way and isinstance(env, _WRAPPERS), gives_way)
 
@@ -111,15 +110,19 @@ class Masked(gymnasium.Wrapper):
 def _require_the_masks_order(env: Any) -> None:
     """A mask from inside a wrapper that reorders the actions would forbid the wrong ones."""
     while isinstance(env, gymnasium.Wrapper) and not _own_method(env):
-        is_passive = type(env).step is gymnasium.ActionWrapper.step
-        if isinstance(env, gymnasium.ActionWrapper) and is_passive and _reorders(env):
+        if _is_passive(env) and _reorders(env):
             raise EnvError(
                 f"The wrapper {type(env).__name__} changes the actions, but not the env's action mask. Give it a "
                 "method action_masks() for its own actions"
             )
-        if not (is_passive or type(env).__module__.startswith("gymnasium.")):
+        if not (_is_passive(env) or type(env).__module__.startswith("gymnasium.")):
             return  # It may give a mask of its own in the info or the observation.
         env = env.env
+
+
+def _is_passive(wrapper: Any) -> bool:
+    """Whether it changes the actions and nothing else."""
+    return type(wrapper).step is gymnasium.ActionWrapper.step
 
 
 def _reorders(wrapper: Any) -> bool:

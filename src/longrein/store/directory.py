@@ -104,6 +104,7 @@ class RunDirectory:
     def require_room(self) -> None:
         """Raise if making a run here would replace a file."""
         ours = [path for name, path in vars(self).items() if name.endswith("_file") and name[0] != "_"]
+        ours.remove(self.output_file)  # A launcher takes another name if this one is in use.
         if (self.path / ".hydra").is_dir():  # A user's own Hydra app has made it, and may log to a file of that name.
             ours.remove(self.log_file)
         if (taken := [path.name for path in ours if path.exists()]) and not self._creating.exists():

@@ -75,7 +75,7 @@ class Watched:
 
         def note(name: str) -> Callable[..., None]:
             def hook(module: Any, arguments: tuple[Any, ...]) -> None:
-                for chain, call in _calls(name, module, arguments[0]).items():
+                for chain, call in _calls(name, module, arguments[0], len(self._probe.reward)).items():
                     calls[chain][name] = call  # A memory runs several times, and the last counts.
 
             return hook
@@ -107,7 +107,7 @@ class Watched:
         return action.clamp(low, high) * scale + centre
 
 
-def _calls(name: str, module: Any, inputs: Tensor) -> dict[str, Call]:
+def _calls(name: str, module: Any, inputs: Tensor, probes: int) -> dict[str, Call]:
     weight, bias = module.weight, getattr(module, "bias", None)
     tensors = [
         *filter(torch.is_tensor, (weight, bias)),
@@ -122,8 +122,8 @@ def _calls(name: str, module: Any, inputs: Tensor) -> dict[str, Call]:
     chain = member[1] if member else "memory" if name.startswith("encoder") else "0"
     if not isinstance(module, nn.Linear):
         return {chain: Call(tensors)}
-    if rows.ndim == 3:  # a window of steps, of which the earlier ones are padding
-        rows = rows[:, -_STEPS:]
+    if not len(rows := rows.flatten(0, -2)) % probes:  # Of a window of steps, the earlier ones are padding.
+        rows = rows.unflatten(0, (probes, -1))[:, -_STEPS:]
     return {
         chain: Call(tensors, weight.detach(), None if bias is None else bias.detach(), rows.flatten(0, -2), is_first)
     }
