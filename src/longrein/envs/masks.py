@@ -1,6 +1,5 @@
 """Action masks, in the three ways that envs give them."""
 
-import copy
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
@@ -8,18 +7,14 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import flatdim, flatten
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from longrein.core import tree
-from longrein.core.nested_actions import sorted_by_key
 from longrein.core.spaces import MASK, OWN, Spaces
-from longrein.core.tree import Tree
 from longrein.envs.checking import five_values, to_numpy, two_values
+from longrein.envs.mask_order import is_passive, reorders, require_one_order
 from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
-_TRIED_ACTIONS = 64
 WAYS = "in info['action_mask'], from a method action_masks(), or as the observation's 'action_mask'"
 
 
@@ -49,7 +44,7 @@ def method_of(env: Any) -> Method | None:
             return _method_of_members(env)
         is_outermost &= type(env).__module__.startswith("gymnasium.")
         outer, inner = (getattr(layer, "action_space", None) for layer in (env, env.env))
-        gives_way |= outer != inner or (isinstance(env, gymnasium.ActionWrapper) and not _is_passive(env))
+        gives_way |= outer != inner or (isinstance(env, gymnasium.ActionWrapper) and not is_passive(env))
         env = env.env
     return Method(call, is_outermost and not gives_way and isinstance(env, _WRAPPERS), gives_way)
 
@@ -110,44 +105,14 @@ class Masked(gymnasium.Wrapper):
 def _require_the_masks_order(env: Any) -> None:
     """A mask from inside a wrapper that reorders the actions would forbid the wrong ones."""
     while isinstance(env, gymnasium.Wrapper) and not _own_method(env):
-        if _is_passive(env) and _reorders(env):
+        if is_passive(env) and reorders(env):
             raise EnvError(
                 f"The wrapper {type(env).__name__} changes the actions, but not the env's action mask. Give it a "
                 "method action_masks() for its own actions"
             )
-        if not (_is_passive(env) or type(env).__module__.startswith("gymnasium.")):
+        if not (is_passive(env) or type(env).__module__.startswith("gymnasium.")):
             return  # It may give a mask of its own in the info or the observation.
         env = env.env
-
-
-def _is_passive(wrapper: Any) -> bool:
-    """Whether it changes the actions and nothing else."""
-    return type(wrapper).step is gymnasium.ActionWrapper.step
-
-
-def _reorders(wrapper: Any) -> bool:
-    """With another number of choices, the mask's size shows whose it is."""
-    outer, inner = copy.deepcopy(wrapper.action_space), wrapper.env.action_space
-    if not (outer.is_np_flattenable and inner.is_np_flattenable) or flatdim(outer) != flatdim(inner):
-        return False
-    outer.seed(0)
-    for action in (outer.sample() for _ in range(_TRIED_ACTIONS)):
-        try:
-            passed_on = wrapper.action(action)
-        except (AttributeError, TypeError):  # It reads what a reset sets, so the order depends on the state.
-            return True
-        before, after = (_chosen(*pair) for pair in ((outer, action), (inner, passed_on)))
-        if not np.array_equal(before, after):
-            return True
-    return False
-
-
-def _chosen(space: Any, action: Any) -> np.ndarray:
-    """The places of an action's choices in a flat mask. A continuous part may be rescaled freely."""
-    if isinstance(space, (gymnasium.spaces.Dict, gymnasium.spaces.Tuple)):
-        keys = space.keys() if isinstance(space, gymnasium.spaces.Dict) else range(len(space))
-        return np.concatenate([_chosen(space[key], action[key]) for key in keys])
-    return np.zeros(0) if isinstance(space, gymnasium.spaces.Box) else np.asarray(flatten(space, action))
 
 
 def _own_method(layer: Any) -> Any:
@@ -169,28 +134,8 @@ def _of_rows(mask: Any, spaces: Spaces, ended: np.ndarray) -> np.ndarray:
     if getattr(mask, "dtype", None) == np.dtype(object):  # Gymnasium keeps each env's list or tuple as one object.
         return np.concatenate([_of_rows(each, spaces, ended[row, None]) for row, each in enumerate(mask)])
     if spaces.nested:
-        _require_one_order(mask, spaces.action_layout)
+        require_one_order(mask, spaces.action_layout)
     return checked(mask, spaces.actions, ended)
-
-
-def _require_one_order(mask: Any, layout: Tree) -> None:
-    """Some libraries flatten a Dict in its own order, and others by sorted key."""
-    if isinstance(mask, dict) and isinstance(layout, dict):
-        for key in mask.keys() & layout.keys():
-            _require_one_order(mask[key], layout[key])
-    elif isinstance(mask, (tuple, list)) and isinstance(layout, tuple) and len(mask) == len(layout):
-        for part, inner in zip(mask, layout, strict=True):
-            _require_one_order(part, inner)
-    elif mask is not None and (own := _choices(layout)) != _choices(sorted_by_key(layout)):
-        raise EnvError(
-            f"The env's action mask is flat, and could follow the order of its Dict ({', '.join(own)}) or that of the "
-            "sorted keys. Give the mask as a dict with the same keys, or put the Dict's keys in alphabetical order"
-        )
-
-
-def _choices(layout: Tree) -> list[str]:
-    leaves = zip(tree.names(layout), tree.leaves(layout), strict=True)
-    return [name for name, leaf in leaves if not isinstance(leaf, gymnasium.spaces.Box)]
 
 
 def _flat(mask: Any, rows: int) -> np.ndarray:
