@@ -10,8 +10,8 @@ PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.13
 VERSION_ENVS ?= $(VENV)
-# The slow tests that depend most on versions: other people's envs, wandb, and Inductor.
-VERSION_TESTS := tests/envs tests/loggers tests/compiler/test_compiled.py
+# The slow tests that depend most on versions: other people's envs, wandb, ONNX and Inductor.
+VERSION_TESTS := tests/envs/test_packages.py tests/loggers tests/runs/test_exports.py tests/compiler/test_compiled.py
 
 .PHONY: run test test-slow lint gpu-check test-versions test-oldest test-newest install-oldest install-newest
 

@@ -23,6 +23,7 @@ from longrein.compiler import compiled, inductor
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection walks all of PyTorch.
+    gc.set_threshold(50_000)  # Composing a config makes and drops many thousands of objects.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ import functools
 import pickle
 
 import omegaconf.base
+from hydra._internal import defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra.core.object_type import ObjectType
@@ -14,12 +15,14 @@ from hydra.core.object_type import ObjectType
 from longrein.config import catalog
 
 _load, _merge = ConfigRepository.load_config, ConfigLoaderImpl._compose_config_from_defaults_list
+_known_choices = defaults_list._create_interpolation_map
 _pickled = {}
 
 
 def install(monkeypatch):
     monkeypatch.setattr(ConfigRepository, "load_config", _load_once)
     monkeypatch.setattr(ConfigLoaderImpl, "_compose_config_from_defaults_list", _merge_once)
+    monkeypatch.setattr(defaults_list, "_create_interpolation_map", _known_choices_if_needed)
     monkeypatch.setattr(omegaconf.base, "parse", functools.cache(omegaconf.base.parse))
 
 
@@ -36,6 +39,11 @@ def _merge_once(loader, defaults, repo):
         return _merge(loader, defaults, repo)
     key = tuple((entry.config_path, entry.package) for entry in defaults)
     return _copy_of(key, lambda: _merge(loader, defaults, repo))
+
+
+def _known_choices_if_needed(overrides, defaults, self_added):
+    is_needed = any(entry.is_interpolation() for entry in defaults)
+    return _known_choices(overrides, defaults, self_added) if is_needed else None
 
 
 def _copy_of(key, make):

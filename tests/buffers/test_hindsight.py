@@ -97,11 +97,10 @@ def test_bits_are_learned_with_hindsight_alone():
     assert found[0] >= 0.9 and found[1] <= 0.2
 
 
-def test_rewards_that_compute_reward_does_not_explain_are_pointed_out(notices):
-    filled(
-        "env=bit_flipping", "env.wrappers=[{_target_: gymnasium.wrappers.ClipReward, min_reward: -0.5}]"
-    ).buffer.sample()
-    assert "differ from its compute_reward" in notices[-1]
+def test_rewards_that_compute_reward_does_not_explain_are_an_error():
+    run = filled("env=bit_flipping", "env.wrappers=[{_target_: gymnasium.wrappers.ClipReward, min_reward: -0.5}]")
+    with pytest.raises(longrein.LongreinError, match="compute_reward gives"):
+        run.buffer.sample()
 
 
 @pytest.mark.parametrize(

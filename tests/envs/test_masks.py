@@ -53,6 +53,7 @@ def test_the_target_takes_the_best_legal_action(double):
     assert agent.step(batch._replace(observation=shown, next_observation=shown))[2].item() == 1 + 0.5 * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "way"), [("dqn", "info"), ("ppo", "observation")])
 def test_the_loaded_policy_and_onnx(agent, way):
     train("run", *small(agent), *doors(way=way))

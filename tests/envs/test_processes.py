@@ -39,6 +39,7 @@ def test_a_worker_that_dies_is_noticed_although_its_fork_lives():
     wait_until(lambda: not alive(), 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("signals", "extra"),
     [

@@ -112,6 +112,7 @@ def test_with_demonstrations_and_priorities(experience):
     assert run.agent.updates and run.buffer._shown.largest != 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env"), [("sac", probe("Noise", action="continuous")), ("dqn", [*world("Doors"), "env.action_mask=true"])]
 )

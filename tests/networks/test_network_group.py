@@ -56,6 +56,7 @@ def test_noise_in_the_weights_works_with_any_network(agent, exploration, network
     torch.testing.assert_close(run.agent.learned_tensors(), before, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "observation", "extra"),
     [("sac", "vector", " ".join([*EVERYTHING, "network.norm=batch"])), ("dqn", "dict", "network.encoder=impala")],

@@ -12,6 +12,7 @@ import longrein
 from longrein.core import tree
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "observation", "action"),
     [
@@ -38,6 +39,7 @@ def test_onnxruntime_gives_the_policys_actions(agent, observation, action):
     assert "--overwrite" in cli("export", "run", "--onnx", "policy.onnx").err
 
 
+@pytest.mark.slow
 def test_a_transformer_is_exported_with_its_window(setting):
     train("run", *setting("dt", probe("Noise", action="continuous")), "agent.lr=0.01", "agent.target_return=2")
     assert cli("export", "run", "--onnx", "policy.onnx").code == 0
@@ -82,6 +84,7 @@ def own_encoder(how):
     return [f"network.encoder={{_target_:export_parts.Encoder,how:{how}}}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "more"),
     [
@@ -97,6 +100,7 @@ def test_the_model_takes_a_batch_of_any_size(agent, more):
         assert session.run(None, {"observation": shown[:rows]})[0].tolist() == [*map(policy.act, shown[:rows])]
 
 
+@pytest.mark.slow
 def test_parts_of_an_observation_may_be_named_like_the_models_own_inputs():
     env = ["env=gym", "env.id=export_parts:Namesakes", "env.max_episode_steps=5", "env.action_mask=true"]
     memory = ["network.memory=lstm", "network.memory_size=4", "network.memory_span=4"]
@@ -114,6 +118,7 @@ def test_parts_of_an_observation_may_be_named_like_the_models_own_inputs():
         shown, reward, *_, info = env.step(action[0])
 
 
+@pytest.mark.slow
 def test_bounds_that_stand_for_none_do_not_stop_an_export():
     env = "env.id=export_parts:Boundless"
     session, policy = exported(*small("sac", steps=24), "agent.hidden=[256,256]", "env=gym", env)
@@ -121,6 +126,7 @@ def test_bounds_that_stand_for_none_do_not_stop_an_export():
     np.testing.assert_allclose(session.run(None, {"observation": shown})[0], [*map(policy.act, shown)], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "words"), [("branch", "cannot convert"), ("across", "for a batch of 1")])
 def test_a_network_that_onnx_cannot_hold_gets_a_message(how, words):
     train("run", *small("ppo", steps=20), *probe("Noise", action="continuous"), *own_encoder(how))

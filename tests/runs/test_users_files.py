@@ -44,7 +44,7 @@ def test_a_run_keeps_the_users_media_and_snapshots_and_makes_its_own_again():
 
 
 @pytest.mark.parametrize("sweep", [False, True])
-@pytest.mark.parametrize("name", ["snapshots/64.pt", ".hydra/config.yaml", "output.log", "checkpoint.damaged.pt"])
+@pytest.mark.parametrize("name", ["snapshots/64.pt", ".hydra/config.yaml", "train.log", "checkpoint.damaged.pt"])
 def test_a_file_that_a_run_would_replace_is_refused(name, sweep):
     plant(f"out/{'0/' * sweep}{name}")
     place = ["-m", "hydra.sweep.dir=out"] if sweep else ["hydra.run.dir=out"]

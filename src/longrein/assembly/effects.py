@@ -41,14 +41,14 @@ _verdicts: dict[tuple[Any, ...], bool] = {}  # The runs of a sweep mostly ask th
 
 def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
     """A problem for each of the `changed` keys that has left its default and has no effect. `config` is checked."""
-    sizes = _sizes(config, _QUICK)
+    sizes, trials = _sizes(config, _QUICK), _Trials(config, spaces)
     for owner, section in migrations.components(dict(config)):
         if owner.startswith("logger") or section.get("strength") == 0:  # The user has switched that one off.
             continue
         for name, option in _stock_options(owner, section["_target_"]).items():
             key, value = f"{owner}.{name}", section[name]
             is_in_question = key in changed and key not in sizes and _is_a_changed_scalar(value, option.default)
-            if is_in_question and not _has_effect(config, key, _other_values(value, option), spaces):
+            if is_in_question and not trials.has_effect(key, _other_values(value, option)):
                 cause = f"{override(key, value)} would have no effect on {_described(config)}."
                 yield Problem(f"{cause} Leave it out.", (override(key, option.default),), is_idle=True)
 
@@ -73,30 +73,37 @@ def _other_values(value: Any, option: schema.Option) -> list[Any]:
     return [not value] if isinstance(value, bool) else [each for each in others if each != value]
 
 
-def _has_effect(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces) -> bool:
-    miniature = _miniature(config, _QUICK)
-    targets = filter(None, (section["_target_"] for _, section in migrations.components(miniature)))
-    classes = map(schema.locate, targets)  # One may have been defined again in a notebook.
-    question = (key, json.dumps(_outline(miniature)), str(spaces.layout), str(spaces.own_action), *classes)
-    if question not in _verdicts:
-        _verdicts[question] = any(_differs(config, key, others, spaces, scale) for scale in (_QUICK, _THOROUGH))
-    return _verdicts[question]
+class _Trials:
+    """The miniatures of one experiment. Their own outcomes serve for all of its settings."""
 
+    def __init__(self, config: Mapping[str, Any], spaces: Spaces) -> None:
+        self._config, self._spaces = config, spaces
+        self._own: dict[_Scale, str] = {}
 
-def _differs(config: Mapping[str, Any], key: str, others: list[Any], spaces: Spaces, scale: _Scale) -> bool:
-    """A trial that fails shows nothing. If no two work, the setting is given the benefit of the doubt."""
-    miniature, compared = _miniature(config, scale), False
-    with quietly(), randomness.isolated(0, "caller"):
-        try:
-            own = _outcome(miniature, spaces)
-        except Exception:
-            return True
-        for value in others:
-            with suppress(Exception):
-                if _outcome(_with(miniature, {key: value}), spaces) != own:
-                    return True
-                compared = True
-    return not compared
+    def has_effect(self, key: str, others: list[Any]) -> bool:
+        miniature, spaces = _miniature(self._config, _QUICK), self._spaces
+        targets = filter(None, (section["_target_"] for _, section in migrations.components(miniature)))
+        classes = map(schema.locate, targets)  # One may have been defined again in a notebook.
+        question = (key, json.dumps(_outline(miniature)), str(spaces.layout), str(spaces.own_action), *classes)
+        if question not in _verdicts:
+            with quietly():
+                _verdicts[question] = any(self._differs(key, others, scale) for scale in (_QUICK, _THOROUGH))
+        return _verdicts[question]
+
+    def _differs(self, key: str, others: list[Any], scale: _Scale) -> bool:
+        """A trial that fails shows nothing. If no two work, the setting is given the benefit of the doubt."""
+        miniature, compared = _miniature(self._config, scale), False
+        with randomness.isolated(0, "caller"):
+            try:
+                self._own[scale] = self._own.get(scale) or _outcome(miniature, self._spaces)
+            except Exception:
+                return True
+            for value in others:
+                with suppress(Exception):
+                    if _outcome(_with(miniature, {key: value}), self._spaces) != self._own[scale]:
+                        return True
+                    compared = True
+        return not compared
 
 
 def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:

@@ -43,10 +43,11 @@ def describe(config: dict[str, Any]) -> str:
     groups = config["groups"]
     taken = groups.get("tuned")
     line = f"Preset: {taken} (tuned=null takes none)." if taken else "Preset: none."
+    presets = catalog.options("tuned")
     for env in catalog.options("env"):
         for agent in (groups["agent"], *groups.get("agent_builds_on", ())):
             name = f"{agent}_{env}"
-            if env != groups["env"] and name != taken and name in catalog.options("tuned"):
+            if env != groups["env"] and name != taken and name in presets:
                 values = catalog.read("env", env)
                 own = values.get("env", values)
                 if own.get("id") == config["env"]["id"].rpartition(":")[2] and _same_view(own, config["env"]):

@@ -1,5 +1,6 @@
 """What must stay the same between two processes of one run, for a resume to be exact."""
 
+import functools
 import importlib.metadata
 import platform
 import sys
@@ -25,6 +26,7 @@ from longrein.store.differences import flatten, text
 
 _PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
 _PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}
+_version = functools.cache(importlib.metadata.version)  # An upgrade does not change what this process has loaded.
 
 
 def name_of(device: torch.device) -> str:
@@ -40,7 +42,7 @@ def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     for module, package in _PACKAGES.items():
         if module in sys.modules:
             try:
-                found[package] = importlib.metadata.version(package)
+                found[package] = _version(package)
             except importlib.metadata.PackageNotFoundError:
                 continue
     return found
