@@ -54,5 +54,18 @@ def completed(stored: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
+def own_defaults(config: dict[str, Any]) -> list[str]:
+    """The keys of those options of the user's components that are at their defaults.
+
+    A report imports no class, so only this tells it what an older run had in place of a new option.
+    """
+    found = []
+    for key, section in migrations.components(config):
+        if not section["_target_"].startswith("longrein.") and not key.startswith("logger"):
+            defaults = validate(locate(section["_target_"]), {}, "", "")[0]
+            found += [f"{key}.{name}" for name, value in defaults.items() if section.get(name) == value]
+    return found
+
+
 def _add_defaults(section: dict[str, Any], cls: type) -> None:
     section |= {name: value for name, value in validate(cls, {}, "", "")[0].items() if name not in section}

@@ -117,11 +117,17 @@ def load(standings: Sequence[Standing]) -> list[Run]:
     Nothing that a run names is imported: it may be a stranger's.
     """
     configs = [_config(standing) for standing in standings]
-    sections = [pair for config in filter(None, configs) for pair in migrations.components(config)]
-    for alike in split(sections, lambda pair: (pair[0], str(pair[1]["_target_"]))):
-        known = {name for _, section in alike for name in section}
-        added = {name: old for name, old in migrations.stock_options_added(alike[0][0]).items() if name in known}
-        for _, section in alike:  # of a user's subclass, which has gained the options of its stock base
+    sections = [
+        (key, section, standing.at_defaults)
+        for standing, config in zip(standings, configs, strict=True)
+        for key, section in migrations.components(config)
+    ]
+    for alike in split(sections, lambda each: (each[0], str(each[1]["_target_"]))):
+        known = {name for _, section, _ in alike for name in section}
+        added = {name: values[name] for key, values, keys in alike for name in values if f"{key}.{name}" in keys}
+        # A user's subclass has also gained the options of its stock base.
+        added |= {name: old for name, old in migrations.stock_options_added(alike[0][0]).items() if name in known}
+        for _, section, _ in alike:
             section |= {name: old for name, old in added.items() if name not in section}
     if len({config["env"].get("images") == "by_shape" for config in configs if "env" in config}) > 1:
         from longrein.assembly.stored import with_todays_images  # It imports PyTorch.

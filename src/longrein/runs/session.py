@@ -16,6 +16,7 @@ from longrein import lifeline, loop
 from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
+from longrein.assembly.stored import own_defaults
 from longrein.assembly.stretches import takes_stretches
 from longrein.config import presets
 from longrein.core import randomness
@@ -243,6 +244,7 @@ class _Session:
         directory, code = self.directory, self.circumstances["code"]
         directory.update_record(
             versions=self.circumstances["conditions"],
+            at_defaults=own_defaults(self.config),
             code=exactness.history(directory.record().get("code", {}), code) if self.clock.step else code,
             keeps_experience=Trait.LASTING_STORE in self.experiment.buffer.offers,
         )

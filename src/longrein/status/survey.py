@@ -32,6 +32,7 @@ class Standing:
     error: str | None = None
     code: dict[str, str] = field(default_factory=dict)  # digests of the user's own modules
     device: str | None = None  # the name of the last one that it ran on
+    at_defaults: list[str] = field(default_factory=list)  # keys of the user's own components
 
     @property
     def in_hand(self) -> bool:
@@ -124,7 +125,8 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
         elif state == "died":
             cause = "Its process ended without a word."
     device = record.get("versions", {}).get("device")
-    return Standing(directory, state, summary, record["overrides"], cause, record.get("code", {}), device)
+    code, at_defaults = record.get("code", {}), record.get("at_defaults", [])
+    return Standing(directory, state, summary, record["overrides"], cause, code, device, at_defaults)
 
 
 def has_failed(directory: RunDirectory) -> bool:
