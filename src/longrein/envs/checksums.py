@@ -38,7 +38,7 @@ def checksum(root: Any, layers: Sequence[Any]) -> int:
 
 def shared_numbers(cls: type) -> dict[str, Any]:
     """The numbers that the user's class keeps outside its instances: in the class, or in globals that it uses."""
-    found = {}
+    found: dict[str, Any] = {}
     for base in filter(user_code.defines, reversed(cls.__mro__)):
         found |= vars(base)
         for method in (each for each in vars(base).values() if isinstance(each, FunctionType)):

@@ -60,6 +60,6 @@ def reorders(wrapper: Any) -> bool:
 def _chosen(space: Any, action: Any) -> np.ndarray:
     """The places of an action's choices in a flat mask. A continuous part may be rescaled freely."""
     if isinstance(space, (gymnasium.spaces.Dict, gymnasium.spaces.Tuple)):
-        keys = space.keys() if isinstance(space, gymnasium.spaces.Dict) else range(len(space))
+        keys: Any = space.keys() if isinstance(space, gymnasium.spaces.Dict) else range(len(space))
         return np.concatenate([_chosen(space[key], action[key]) for key in keys])
     return np.zeros(0) if isinstance(space, gymnasium.spaces.Box) else np.asarray(flatten(space, action))

@@ -4,7 +4,6 @@ import argparse
 import ast
 import dataclasses
 import dis
-import functools
 import hashlib
 import inspect
 from collections import Counter
@@ -53,7 +52,9 @@ class Constants(NamedTuple):
         """A digest of the constants that have other values now, as after `module.NAME = 2` in a script. Or nothing."""
         changed = []
         for path, written in self.written.items():
-            value = functools.reduce(lambda holder, name: getattr(holder, name, None), path, module)
+            value: Any = module
+            for name in path:
+                value = getattr(value, name, None)
             if path[-1] not in variables and value is not None and _is_constant(value) and value != written:
                 changed.append((".".join(path), value))
         return _digest(changed) if changed else ""
