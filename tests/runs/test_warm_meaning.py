@@ -7,6 +7,7 @@ from helpers import cli, probe, small, train
 from riddles import PPO, SMALL, riddle
 
 import longrein
+from longrein.store import tensor_files
 
 LEARN = [*PPO, *riddle("Parts"), "steps=128", "agent.lr=3e-3", "agent.epochs=4"]
 REPLAY = [*SMALL, *riddle("Parts"), "steps=200", "buffer.warmup=64", "buffer.batch_size=16", "buffer.train_every=2"]
@@ -141,3 +142,19 @@ def test_action_values_are_not_taken_for_other_actions():
     train("old", *overrides, *riddle("Dials"))
     result = cli("train", *overrides, *riddle("Dials", start=-1), "init=old", "hydra.run.dir=new")
     assert result.code == 0 and "Left as new: policy.head" in result.err
+
+
+def test_a_clipped_policy_is_kept_under_a_tanh_and_the_difference_is_said(offline):
+    run = train("old", *offline("iql"))
+    network = longrein.load("old").network
+    with torch.no_grad():
+        outputs = network.head(network.encoder(torch.randn(500, 3, generator=torch.Generator().manual_seed(0))))
+    for path in (run.policy_file, run.checkpoint_file):
+        saved = tensor_files.load(path)
+        policy = saved["policy"] if "policy" in saved else saved["experiment"]["agent"]["policy"]
+        policy["head.layers.1.weight"] /= outputs.std()  # A third of its actions are then clipped.
+        policy["head.layers.1.bias"] = (policy["head.layers.1.bias"] - outputs.mean()) / outputs.std()
+        tensor_files.save(path, saved)
+    overrides = [*small("sac", steps=20), *probe("Noise", action="continuous"), "agent.activation=relu", "init=old"]
+    said = cli("train", *overrides).err
+    assert "its actions differ from the old ones by" in said and "policy.head" not in said.partition("Left as new")[2]

@@ -1,5 +1,6 @@
 """Making the new networks mean what the old ones did, as far as comparing them on probes allows."""
 
+import math
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -10,11 +11,14 @@ from longrein.assembly.warm_start.watching import Call, Watched
 from longrein.networks import norms
 
 _SAME, _NEAR = 1e-3, 0.05  # relative errors: of rounding, and of a layer that was fitted
+_NEAR_ACTIONS = 0.15  # No tanh comes much closer than a tenth to a clipped action.
 _WIDEST = 8192  # inputs of a layer, each of which is compared with each
 
 
 class Layers(Protocol):
     """Keeps track of which layers have the old run's weights."""
+
+    notes: list[str]
 
     def is_taken(self, call: Call) -> bool: ...
 
@@ -93,15 +97,19 @@ def _match_outputs(old: Watched, new: Watched, names: tuple[str, str], last: lis
         target = target[:, : found.shape[1]]
     if _error(found, target) <= _SAME:
         return
-    if target.shape == found.shape and _fit(new, names[1], last, target):
-        for call in last:
-            layers.adapt(call)
-    else:
+    miss = _fit(new, names[1], last, target) if target.shape == found.shape else math.inf
+    gives_actions = names[1] == "policy" and new.context.spaces.actions.kind == "continuous"
+    if not miss <= (_NEAR_ACTIONS if gives_actions else _NEAR):
         layers.leave_new(last)
+        return
+    for call in last:
+        layers.adapt(call)
+    if miss > _NEAR:
+        layers.notes.append(f"Even so, its actions differ from the old ones by {miss:.0%}.")
 
 
-def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> bool:
-    """Fit the last layers to the old outputs on three quarters of the probes, and judge them on the others."""
+def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> float:
+    """Fit the last layers to the old outputs on three quarters of the probes, and return the error on the others."""
     weights = list({id(each): each for call in last for each in call.tensors if each.requires_grad}.values())
     is_held_out = torch.arange(len(target), device=target.device) % 4 == 0
     optimizer = torch.optim.LBFGS(
@@ -116,7 +124,7 @@ def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> bool:
 
     with torch.enable_grad():
         if not (weights and new.meaning(network).requires_grad):
-            return False
+            return math.inf
     optimizer.step(closure)
     optimizer.zero_grad()
     norms.constrain(weights)
@@ -124,7 +132,7 @@ def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> bool:
         found, target = new.meaning(network)[is_held_out], target[is_held_out]
     chooses_alike = (found.argmax(-1) == target.argmax(-1)).float().mean() >= 1 - _NEAR
     is_greedy = network == "policy" and new.has_action_values
-    return _error(found, target) <= _NEAR and (bool(chooses_alike) or not is_greedy)
+    return _error(found, target) if chooses_alike or not is_greedy else math.inf
 
 
 def _linear(calls: list[Call]) -> list[Call]:
@@ -133,5 +141,5 @@ def _linear(calls: list[Call]) -> list[Call]:
 
 def _error(found: Tensor | None, expected: Tensor | None) -> float:
     if found is None or expected is None or found.shape != expected.shape:
-        return float("inf")
+        return math.inf
     return float((found.cpu() - expected.cpu()).norm() / expected.norm().clamp_min(1e-12).cpu())
