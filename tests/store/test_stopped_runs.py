@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import cli, contents, leaves, outcome
+from helpers import cli, contents, leaves, outcome, train
 
 import longrein
 from longrein import LongreinError, datasets
@@ -237,3 +237,12 @@ def test_an_added_option_takes_its_old_behaviour_and_not_the_default(stored, mon
     run.config_file.write_text(run.config_file.read_text().replace("  epochs: 2\n", ""))
     monkeypatch.setitem(migrations.ADDED_OPTIONS, "longrein.agents.PPO", {"epochs": 2})
     assert cli("resume", "own_subclass").code == 0 and run.config()["agent"]["epochs"] == 2
+
+
+def test_an_older_transformer_keeps_its_batch_norm_along_time(setting):
+    run = train("run", *setting("dt"), "buffer.length=8", "network.norm=batch")
+    tensor_files.save(run.best_policy_file, tensor_files.load(run.policy_file))
+    torch.save(torch.load(run.best_policy_file) | {"format_version": 2}, run.best_policy_file)
+    windows = torch.randn(1, 1, 3).expand(1, 8, 3)  # Only a norm along time tells equal steps apart.
+    new, old = (longrein.load("run", best=best).network.embeddings[1](windows)[0] for best in (False, True))
+    assert torch.allclose(new, new[0].expand(8, 8)) and not torch.allclose(old, old[0].expand(8, 8))
