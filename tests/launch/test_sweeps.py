@@ -183,6 +183,7 @@ def test_another_cluster_and_a_limit_on_submitted_jobs(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_CLUSTERS", "far")
     stand_in("scontrol", "exit 1")
+    stand_in("srun", "exit 1")  # submitit only looks for it
     stand_in("squeue", "[ $1 = --clusters=far ] && printf 'CLUSTER: far\\n7_0|PENDING|None\\n7_1|PENDING|None'")
     stand_in(
         "sbatch",
