@@ -9,6 +9,16 @@ from workloads import CAPACITY, EPSILON, LR, SIGMA, TARGET_EVERY, WARMUP
 import longrein
 from longrein.loggers import Logger
 
+_RAW = ["agent.normalize_observations=false", "reward_signal.extrinsic.normalize=false"]
+_TEXTBOOK = {  # what the peers do, and for xqc what its paper does
+    "ppo": [*_RAW, "agent.initial_log_std=0"],
+    "dqn": [*_RAW, "buffer.n_step=1"],
+    "td3": _RAW,
+    "sac": [*_RAW, "agent.initial_temperature=1"],
+    "xqc": ["agent.normalize_observations=false", "agent.policy_delay=3", "network.regularize=all"],
+    "dt": [],
+}
+
 
 class Stopwatch(Logger):
     def log(self, row):
@@ -24,6 +34,7 @@ def longrein_overrides(work, scratch):
     hidden = [work.width] * (3 if work.agent == "dt" else 2) if work.width else []
     shared = [f"agent={work.agent}", *env_overrides(work), f"env.num_envs={work.num_envs}", f"device={DEVICE}"]
     shared += [f"agent.hidden={hidden}", f"agent.lr={LR}", "eval.every=0", "eval.episodes=1", f"seed={SEED}"]
+    shared += _TEXTBOOK[work.agent]
     if work.batched:
         shared += ["env.batched=true", f"env={work.batched}"]
     if work.memory:

@@ -23,6 +23,8 @@ def main(overrides):
     name, agent, buffer = config["groups"]["agent"], config["agent"], config["buffer"]
     if name not in ("td3", "sac"):
         sys.exit("This compares agent=td3 and agent=sac.")
+    if agent["normalize_observations"] or config["reward_signal"]["extrinsic"]["normalize"]:
+        sys.exit("Add agent.normalize_observations=false reward_signal.extrinsic.normalize=false, as the peer has it.")
     torch.set_num_threads(config["threads"])
     env = gymnasium.make(config["env"]["id"])
     settings = {
@@ -39,6 +41,8 @@ def main(overrides):
     if name == "td3":
         sigma = np.full(env.action_space.shape, config["exploration"]["sigma"])
         settings["action_noise"] = NormalActionNoise(0 * sigma, sigma)
+    else:
+        settings["ent_coef"] = f"auto_{agent['initial_temperature']}"
     model = getattr(stable_baselines3, name.upper())("MlpPolicy", env, seed=config["seed"], device="cpu", **settings)
     began = time.perf_counter()
     model.learn(config["steps"])

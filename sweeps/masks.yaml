@@ -15,6 +15,8 @@ cases:
     env.num_envs: 8
     buffer.batch_size: 256
     buffer.train_every: 8
+    buffer.n_step: 1
+    reward_signal.extrinsic.normalize: false
     reward_signal.extrinsic.gamma: 0.95
     steps: 30000
     eval.every: 2000

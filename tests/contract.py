@@ -222,6 +222,8 @@ def _agent(row):
         options.append("baseline_steps=2")
     if agent in DQNS:
         options.append("target_every=3")
+    if agent in ("rainbow", "xqc") and not row["normalize"]:
+        options.append("support=[-10,10]")
     if row["optimizer"] == "rmsprop":
         options.append("optimizer=torch.optim.RMSprop")
         if agent == "crossq":

@@ -301,7 +301,7 @@ def soft_critics(p, batch):
     def descend(loss, prefix):
         p.descend(loss, prefix, betas=(o.get("beta1", 0.9), 0.999))
         for name, weight in p.w.items() if o["network"].get("weight_norm") else ():
-            if name.startswith(prefix) and weight.ndim == 2:
+            if name.startswith(prefix) and weight.ndim == 2 and ".output." not in name:
                 weight.data /= weight.data.norm(dim=1, keepdim=True)
 
     chosen = p.rng.permutation(count)[: o["critic_subset"]].tolist() if "critic_subset" in o else list(range(count))

@@ -35,11 +35,11 @@ def test_an_update_stays_on_its_device_and_reads_no_value(agent, setting, experi
         batch = next(source.buffer.batches(), None)
 
     meta, config = torch.device("meta"), checked(overrides)
-    context = replace(source.agent.context, device=meta, heads=source.signals.heads(meta))
+    context = replace(source.agent.context, device=meta)
     signals = Signals(
         {name: components.instantiate(values, context) for name, values in config["reward_signal"].items()}
     )
-    learner = components.make_agent(config, context)[0]
+    learner = components.make_agent(config, replace(context, heads=signals.heads()))[0]
     mask = batch.mask  # Minibatches are drawn on the host, once for each rollout.
     batch = tree_map_only(torch.Tensor, lambda leaf: leaf.to(meta), batch)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda self: mask if self is batch.mask and batch.fresh else self.item())

@@ -10,7 +10,7 @@ agent:
   lr: 7.0e-4
   hidden: [64, 64]
   activation: tanh
-  normalize_observations: false
+  normalize_observations: true
   gae_lambda: 1.0
   entropy_bonus: 0.01
   value_weight: 0.5
@@ -23,6 +23,7 @@ agent:
 preset:
   num_envs: 16
   rollout: {length: "${when:network.memory,[gru,lstm],16,8}"}
+  extrinsic: {normalize: true}
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 1e-2))
     agent.entropy_bonus: tag(log, interval(1e-4, 1e-1))

@@ -10,7 +10,7 @@ agent:
   lr: 1.0e-3
   hidden: [256, 256]
   activation: relu
-  normalize_observations: false
+  normalize_observations: true
   tau: 0.005
   critics: 1
   policy_delay: 1
@@ -21,6 +21,7 @@ agent:
 
 preset:
   random_steps: 1000
+  extrinsic: {normalize: true}
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 3e-3))
     agent.tau: tag(log, interval(2e-3, 5e-2))

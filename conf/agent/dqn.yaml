@@ -7,21 +7,22 @@ defaults:
 
 agent:
   _target_: longrein.agents.DQN
-  lr: 5.0e-4
-  hidden: [256, 256]
+  lr: linear(${on_large_images:'2.5e-4','2.0e-3'}, 0)
+  hidden: [128, 128]
   activation: relu
-  normalize_observations: false
+  normalize_observations: true
   double: false
   dueling: false
-  target_every: 250  # gradient steps
+  target_every: 100  # gradient steps
   max_grad_norm: 10.0
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
   # value_head: scalar  # or categorical, quantile
   # atoms: 51
-  # support: [-10, 10]
+  # support: null  # it follows the returns; or [lowest, highest]
 
 preset:
-  replay: {capacity: 100_000, batch_size: "${when:network.memory,[gru,lstm],128,64}", train_every: 4}
+  replay: {capacity: 100_000, batch_size: 128, train_every: "${grows_with_envs:4,64}", n_step: 3}
+  extrinsic: {normalize: "${when:agent.support,[null],true,false}"}  # A support is in the env's units.
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 5e-3))
     agent.target_every: choice(50, 100, 250, 1000)

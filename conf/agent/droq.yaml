@@ -9,6 +9,8 @@ agent:
   _target_: longrein.agents.SAC
   lr: 1.0e-3
   hidden: [64, 64]
+  normalize_observations: true
+  initial_temperature: 0.01
   policy_delay: ${oc.select:buffer.updates,5}
   actor_value: mean
   bootstrap_mode: train
@@ -22,6 +24,7 @@ preset:
   random_steps: 1000
   replay: {batch_size: 128, updates: 5}
   pink: {sigma: null}
+  extrinsic: {normalize: "${when:agent.support,[null],true,false}"}  # A support is in the env's units.
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 3e-3))
     agent.tau: tag(log, interval(2e-3, 5e-2))

@@ -7,24 +7,27 @@ defaults:
 
 agent:
   _target_: longrein.agents.PPO
-  lr: 3.0e-4
+  lr: linear(${on_large_images:'2.5e-4','1.0e-3'}, 0)
   hidden: [64, 64]
   activation: tanh
-  normalize_observations: false
+  normalize_observations: true
   epochs: 10
-  batch_size: 256
+  batch_size: ${grows_with_envs:256,256}
   clip: 0.2
   gae_lambda: 0.95
   entropy_bonus: 0.0
   value_weight: 0.5
   max_grad_norm: 0.5
-  initial_log_std: 0.0  # of continuous actions, in half-ranges
+  initial_log_std: -0.5  # of continuous actions, in half-ranges
   # critic_hidden: null  # the actor's
   # critic_lr: null  # the actor's
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
+  # target_kl: null  # end a rollout's epochs once the KL divergence is 1.5 times this
+  # desired_kl: null  # adapt the learning rate to keep the KL divergence near this
 
 preset:
   num_envs: 8
+  extrinsic: {normalize: true}
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 1e-2))
     agent.epochs: choice(4, 10, 20)

@@ -7,7 +7,7 @@ defaults:
 
 agent:
   _target_: longrein.agents.DQN
-  lr: linear(2.0e-3, 0)
+  lr: linear(${on_large_images:'2.5e-4','2.0e-3'}, 0)
   hidden: [64, 64]
   normalize_observations: true
   target_every: 100
@@ -15,7 +15,8 @@ agent:
   atoms: ${when:agent.value_head,[scalar],51,16}
 
 preset:
-  replay: {capacity: 100_000, batch_size: 128, train_every: 4}
+  replay: {capacity: 100_000, batch_size: 128, train_every: "${grows_with_envs:4,64}"}
+  extrinsic: {normalize: "${when:agent.support,[null],true,false}"}  # A support is in the env's units.
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 5e-3))
     agent.target_every: choice(50, 100, 250, 1000)

@@ -10,7 +10,7 @@ agent:
   lr: 3.0e-3
   hidden: [64, 64]
   activation: tanh
-  normalize_observations: false
+  normalize_observations: true
   standardize_returns: true
   initial_log_std: 0.0
   # optimizer: null  # Adam; or an import path, or a mapping with _target_

@@ -10,9 +10,9 @@ agent:
   lr: 3.0e-4
   hidden: [256, 256]
   activation: relu
-  normalize_observations: false
+  normalize_observations: true
   tau: 0.005  # null: no target network
-  initial_temperature: 1.0
+  initial_temperature: 0.01
   target_entropy: null  # minus the number of action dimensions
   # critic_hidden: null  # the actor's
   # critic_lr: null  # the actor's
@@ -22,7 +22,7 @@ agent:
   # policy_delay: 1  # critic updates for each of the actor's
   # value_head: scalar  # or categorical, quantile
   # atoms: 51
-  # support: [-10, 10]
+  # support: null  # it follows the returns; or [lowest, highest]
   # critics: 2
   # critic_subset: null  # a target is the lowest of so many, drawn at random
   # dropped_quantiles: null  # pool the critics' quantiles, less so many of each
@@ -32,6 +32,7 @@ agent:
 preset:
   random_steps: 1000
   pink: {sigma: null}
+  extrinsic: {normalize: "${when:agent.support,[null],true,false}"}  # A support is in the env's units.
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 3e-3))
     agent.tau: tag(log, interval(2e-3, 5e-2))

@@ -10,7 +10,7 @@ agent:
   lr: 3.0e-3
   hidden: [64, 64]
   activation: tanh
-  normalize_observations: false
+  normalize_observations: true
   baseline_lr: 3.0e-3
   baseline_steps: 10
   gae_lambda: 1.0
@@ -21,6 +21,7 @@ agent:
   # optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
+  extrinsic: {normalize: true}
   search:  # for sweep=tune
     agent.lr: tag(log, interval(3e-4, 3e-2))
     agent.baseline_lr: tag(log, interval(3e-4, 3e-2))

@@ -10,23 +10,25 @@ agent:
   _target_: longrein.agents.SAC
   lr: linear(1.0e-3, 3.0e-4)
   hidden: [128, 128]
+  normalize_observations: true
   tau: 0.01
   initial_temperature: 0.01
   target_entropy_scale: 0.5
-  policy_delay: 3
+  policy_delay: 1  # With one update a step, the actor lags behind at the paper's 3.
   value_head: categorical
-  support: ${when:agent.value_head,[categorical],[-5,5],[-10,10]}
+  support: null  # it follows the returns; or [lowest, highest]
   bootstrap_mode: joint
 
 network:
+  regularize: critics  # A batch norm in the actor has no variance to go by where observations are alike.
   norm_momentum: ${when:network.norm,[batch,renorm],0.01,0.1}
   weight_norm: true
 
 preset:
   random_steps: 1000
   replay: {batch_size: 128}
-  extrinsic: {normalize: true}
   pink: {sigma: null}
+  extrinsic: {normalize: "${when:agent.support,[null],true,false}"}  # A support is in the env's units.
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 3e-3))
     agent.tau: tag(log, interval(2e-3, 5e-2))

@@ -4,6 +4,6 @@ defaults:
   - _self_
 
 _target_: longrein.buffers.Prioritized
-alpha: 0.6
+alpha: ${oc.select:preset.prioritized.alpha,0.6}
 beta: linear(0.4, 1.0)
 epsilon: 1.0e-6

@@ -6,6 +6,7 @@ encoder: auto  # auto, flat, cnn, impala, an import path, or a mapping with _tar
 # norm_momentum: 0.1  # of a batch norm
 # weight_norm: false  # keep each unit's incoming weights at length 1
 # regularize: all  # or critics: where the norm and dropout go
+# encoder_norm: false  # layer norms in the stock encoders of images
 # memory: none  # or gru, lstm
 # memory_size: 64
 # memory_inputs: [action]  # the previous action and reward: any of the two

@@ -7,7 +7,7 @@ gail:
   dataset: null  # in any form that dataset= takes
   use_actions: true
   hidden: [64, 64]
-  gradient_penalty: 10.0
+  gradient_penalty: 1.0
   bottleneck: false
   kl_target: 0.5
   lr: 1.0e-3

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 499_968
 eval: {every: 25_000}
 log: {every: 5000}

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 100_000
 compile: true
 eval: {every: 20_000, episodes: 100}
@@ -10,6 +11,6 @@ agent:
   target_every: 100
 preset:
   num_envs: 8
-  replay: {batch_size: 128, train_every: 4}
+  replay: {batch_size: 128, train_every: 4, n_step: 1}
   epsilon_greedy: {epsilon: "linear(1.0, 0.1, fraction=0.1)"}
   extrinsic: {gamma: 0.9}

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 5000
 compile: true
 eval: {every: 1000}

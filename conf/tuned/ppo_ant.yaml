@@ -4,9 +4,9 @@ compile: true
 eval: {every: 100_000, episodes: 10}
 log: {every: 10_000}
 agent:
-  lr: linear(1.0e-3, 0)
-  normalize_observations: true
-  initial_log_std: -0.5
+  lr: linear(3.0e-4, 0)
+  gae_lambda: 0.9
+  initial_log_std: -1.5  # More noise would cost more than staying up pays, so that falling is the quickest gain.
 preset:
   rollout: {length: 256}
-  extrinsic: {normalize: true}
+  extrinsic: {gamma: 0.98}

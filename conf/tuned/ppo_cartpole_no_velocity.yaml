@@ -4,8 +4,7 @@ compile: true
 network: {memory: gru}
 agent:
   lr: linear(2.0e-3, 0)
-  normalize_observations: true
   gae_lambda: 0.9
 preset:
   rollout: {length: 64}
-  extrinsic: {gamma: 0.98, normalize: true}
+  extrinsic: {gamma: 0.98}

@@ -7,8 +7,7 @@ agent:
   lr: linear(6.0e-4, 0)
   activation: relu
   gae_lambda: 0.92
-  normalize_observations: true
   initial_log_std: -1.0
 preset:
   rollout: {length: 256}
-  extrinsic: {gamma: 0.98, normalize: true}
+  extrinsic: {gamma: 0.98}

@@ -4,12 +4,10 @@ compile: true
 eval: {every: 100_000}
 log: {every: 10_000}
 agent:
-  lr: linear(1.0e-3, 0)
-  normalize_observations: true
   epochs: 4
   gae_lambda: 0.98
   entropy_bonus: 0.01
 preset:
   num_envs: 16
   rollout: {length: 256}
-  extrinsic: {gamma: 0.999, normalize: true}
+  extrinsic: {gamma: 0.999}

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 199_680  # 195 rollouts
 agent:
   lr: linear(1.0e-3, 0)

@@ -8,4 +8,4 @@ agent:
   epochs: 4
   entropy_bonus: 0.01
 preset:
-  extrinsic: {gamma: 0.5, normalize: true}
+  extrinsic: {gamma: 0.5}

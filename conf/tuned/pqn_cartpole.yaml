@@ -6,5 +6,3 @@ log: {every: 10_000}
 agent:
   hidden: [64, 64]
   q_lambda: 0.95
-preset:
-  extrinsic: {normalize: true}

@@ -1,7 +1,6 @@
 # @package _global_
 steps: 100_000
 network: {memory: gru}
-agent: {normalize_observations: true}
 preset:
   num_envs: 4
   episodes: {episodes: 16}

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 6000
 network: {memory: gru}
 agent: {lr: 2.0e-3, hidden: [64, 64], tau: 0.05, initial_temperature: 0.02}

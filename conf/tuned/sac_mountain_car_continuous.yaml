@@ -4,7 +4,6 @@ eval: {every: 2000, episodes: 5}
 agent:
   lr: 1.0e-3
   hidden: [64, 64]
-  normalize_observations: true
   tau: 0.02
   initial_temperature: 0.05
 preset:

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 60_000
 compile: true
 eval: {every: 20_000, episodes: 50}

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 1_000_000
 compile: true
 eval: {every: 25_000, episodes: 10}

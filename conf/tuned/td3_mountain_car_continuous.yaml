@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [_raw, _self_]
 steps: 50_000
 agent:
   hidden: [64, 64]

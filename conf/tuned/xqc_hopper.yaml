@@ -3,4 +3,3 @@ steps: 100_000
 compile: true
 eval: {every: 10_000, episodes: 10}
 log: {every: 5000}
-agent: {policy_delay: 1}  # With one update a step, the actor lags behind at the published 3.

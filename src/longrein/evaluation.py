@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from longrein.core import randomness, tree
 from longrein.core.component import Context
+from longrein.core.heads import Heads
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.envs import GymEnv
@@ -25,7 +27,8 @@ _MOST_STEPS = 30_000  # of an episode of an env that has no time limit
 class Player(Stateful):
     """Plays `count` envs: raw observations in, actions that the envs accept out."""
 
-    transient = ("_actions",)
+    transient = ("_actions", "inputs")
+    inputs: Tree = None  # what the policy was last given
 
     def __init__(self, context: Context, policy: Policy, hooks: Hooks, count: int) -> None:
         self._actions, self._policy, self._hooks = context.spaces.actions, policy, hooks
@@ -39,10 +42,46 @@ class Player(Stateful):
     def act(self, observation: Tree, rng: np.random.Generator | None = None) -> np.ndarray:
         """The deterministic action or, with `rng`, a sampled one. Follow each call with one of `record`."""
         require_finite(observation, "observation")
-        inputs = self._memory.inputs(self._hooks.observation(observation))
+        inputs = self.inputs = self._memory.inputs(self._hooks.observation(observation))
         action = self._policy.act(inputs) if rng is None else self._policy.sample(inputs, rng)
         require_finite(action, "action")
         return self._actions.to_env(self._actions.to_stored(action))
+
+
+class Forecast:
+    """Sets what the critic expects at the start of each episode beside the discounted return that then comes.
+
+    An episode that is cut short lacks the rest of its return. So its last step is left out, and the critic's value of
+    that step is taken off the prediction.
+    """
+
+    def __init__(self, state_values: Callable[[Tree], Tensor | None], heads: Heads) -> None:
+        self._state_values, self._heads, self._gamma = state_values, heads, float(heads.gamma[0])
+        self._has_critic = True
+        self._waves: list[np.ndarray] = []  # [2, envs] each: predicted and real
+
+    def start(self, count: int) -> None:
+        self._waves.append(np.zeros((2, count)))
+
+    def add(self, inputs: Tree, reward: np.ndarray, lengths: np.ndarray, first: np.ndarray, cut: np.ndarray) -> None:
+        """Take a step of all envs. `lengths` includes it. It is the `first` of some episodes, and others are `cut`."""
+        if not self._has_critic:
+            return
+        predicted, real = self._waves[-1]
+        discount = self._gamma ** np.maximum(lengths - 1, 0)
+        if first.any() or cut.any():
+            values = self._state_values(inputs)
+            if values is None:
+                self._has_critic = False
+                return
+            value = (self._heads.offset + self._heads.unit * values)[:, 0].cpu().numpy()
+            predicted[first], real[first] = value[first], 0
+            predicted -= cut * discount * value
+        real += ~cut * discount * reward
+
+    def metrics(self) -> dict[str, float]:
+        predicted, real = np.concatenate(self._waves, 1).mean(1)
+        return {"predicted_return": predicted, "discounted_return": real} if self._has_critic else {}
 
 
 def manner(settings: Mapping[str, Any]) -> str:
@@ -98,7 +137,7 @@ class Evaluation:
         self._settings, self._each_step = settings, each_step
         self._stream = "held-out evaluation" if held_out else "evaluation"
 
-    def on(self, recipe: GymEnv) -> Scores:
+    def on(self, recipe: GymEnv, forecast: Forecast | None = None) -> Scores:
         seeds = randomness.seeds(self._context.seed, self._stream, self._settings["episodes"])
         width = self._settings["num_envs"] or recipe.evaluation_width()
         waves, folded, seen = [], [], set[str]()
@@ -113,15 +152,17 @@ class Evaluation:
                     stack.close()
                     envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
                 tally = Tally(recipe.info, len(wave))
-                waves.append(self._play(envs, wave, tally))
+                waves.append(self._play(envs, wave, tally, forecast))
                 folded.append(tally.take(np.arange(len(wave))))
                 seen |= tally.values.keys()
         returns, lengths, running = (np.concatenate(column) for column in zip(*waves, strict=True))
         found = {key: np.concatenate([each[key] for each in folded if key in each]) for key in sorted(seen)}
         measures = {key: values.mean() for key, values in found.items() if len(values)}
-        return Scores(returns, lengths, int(running.sum()), measures)
+        return Scores(returns, lengths, int(running.sum()), measures | (forecast.metrics() if forecast else {}))
 
-    def _play(self, envs: VectorEnv, seeds: list[int], tally: Tally) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _play(
+        self, envs: VectorEnv, seeds: list[int], tally: Tally, forecast: Forecast | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The return and the length of an episode in each row, and whether it was cut."""
         settings, spaces, count = self._settings, envs.spaces(), len(seeds)
         player = Player(self._context, self._policy, self._hooks.detached(), count)
@@ -132,6 +173,8 @@ class Evaluation:
         running, cut = np.ones(count, bool), np.zeros(count, bool)
         warming_up = np.full(count, envs.habits().may_start_midway)  # These rows play their next episode instead.
         inspect(observation := envs.reset(seeds), lengths)
+        if forecast:
+            forecast.start(count)
         while running.any():
             self._each_step()
             chosen = player.act(observation, sampling)
@@ -148,6 +191,9 @@ class Evaluation:
             player.record(chosen, reward)
             returns += reward
             ended = moved & (outcome.terminated | outcome.truncated)
+            if forecast:
+                is_cut = moved & ~outcome.terminated & (outcome.truncated | (lengths >= limit))
+                forecast.add(player.inputs, reward, lengths, moved & (lengths == 1), is_cut)
             if np.count_nonzero(again := ended & warming_up):
                 returns[again], lengths[again], warming_up[again], ended[again] = 0, 0, False, False
                 tally.take(np.flatnonzero(again))

@@ -61,7 +61,8 @@ def test_forward_hooks_are_called(compile, setting, traces, notices):
     for name, layer in layers.items():
         layer.register_forward_hook(lambda *_, name=name: calls.append(name))
     finish(run)
-    assert calls.count("critics") == 2 * run.agent.updates and min(map(calls.count, layers)) >= 2 * run.agent.updates
+    assert calls.count("critics") == 2 * run.agent.updates + 1  # One more call counts the dormant units.
+    assert min(map(calls.count, layers)) >= 2 * run.agent.updates
     assert any("has a hook" in notice for notice in notices) == compile
 
 
@@ -198,7 +199,7 @@ def test_a_subclass_with_a_fixed_signature_and_its_target(setting):
 def test_a_learning_rate_that_is_set_by_hand_takes_effect_or_raises(setting):
     with pytest.raises(TypeError):
         longrein.build(setting("ppo")).agent.optimizer.param_groups[0]["lr"] = 0
-    run = longrein.build([*setting("ppo"), "agent.optimizer=torch.optim.SGD"])
+    run = longrein.build([*setting("ppo"), "agent.optimizer=torch.optim.SGD", "agent.lr=0.1"])
     before, run.agent.optimizer.param_groups[0]["lr"] = weights(run.agent.policy), 0
     assert torch.equal(weights(finish(run).agent.policy), before)
 

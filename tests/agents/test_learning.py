@@ -94,15 +94,8 @@ def test_imitation_from_a_teacher_and_from_its_episodes(action):
 @pytest.mark.parametrize(("ending", "value"), [("truncated", 2), ("terminated", 1)])
 @pytest.mark.parametrize("agent", ["ppo", "dqn", "td3"])
 def test_a_time_limit_is_no_ending(agent, ending, value):
-    own = {"ppo": ONLINE["ppo"], "dqn": [*DQN, "steps=300"], "td3": [*REPLAY, "steps=300", "agent.tau=0.5"]}[agent]
+    own = {"ppo": ONLINE["ppo"], "dqn": [*DQN, "steps=300"], "td3": [*REPLAY, "steps=400", "agent.tau=0.5"]}[agent]
     env = probe("Steady", length=1, ending=ending, action="continuous" if agent == "td3" else "discrete")
-    learner, shown = (
-        trained(*BASE, f"agent={agent}", *own, *env, "reward_signal.extrinsic.gamma=0.5").agent,
-        torch.ones(1, 1),
-    )
-    critics = {
-        "ppo": lambda: learner.critic(shown),
-        "dqn": lambda: learner.policy.values(shown),
-        "td3": lambda: learner.critics(shown, 0 * shown),
-    }
-    assert critics[agent]().mean().item() == pytest.approx(value, abs=0.1)
+    learner = trained(*BASE, f"agent={agent}", *own, *env, "reward_signal.extrinsic.gamma=0.5").agent
+    found = learner.context.heads.in_env_units(learner.state_values(torch.ones(1, 1)))
+    assert found.item() == pytest.approx(value, abs=0.1)

@@ -11,7 +11,7 @@ from papers import CASES, assert_follows_its_paper
 # The agent, the function, and one line's change.
 MISTAKES = [
     ("reinforce", "agents.reinforce:Reinforce._step", "heads.gamma.expand_as(rewards)", "rewards * 0 + 1"),
-    ("reinforce", "agents.reinforce:Reinforce._step", "batch.signals * batch.mask.unsqueeze(-1)", "batch.signals"),
+    ("reinforce", "agents.reinforce:Reinforce._step", "rewards * batch.mask.unsqueeze(-1)", "rewards"),
     ("vpg", "agents.vpg:VPG._policy_step", "- self.entropy_bonus", "+ self.entropy_bonus"),
     ("vpg", "agents.vpg:VPG.learn", "range(self.baseline_steps)", "range(1)"),
     ("a2c", "agents.a2c:A2C._step", "standardize=False", "standardize=True"),

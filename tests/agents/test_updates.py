@@ -73,7 +73,7 @@ def test_minibatches_cover_each_real_step_once_whatever_their_size():
 def test_ppo_updates_on_the_inputs_that_it_acted_on():
     run = trained(*small("ppo"), *probe("Counter"), "agent.normalize_observations=true", "agent.lr=0")
     assert run.agent.metrics()["approx_kl"] == pytest.approx(0, abs=1e-7)
-    assert run.agent.policy.encoder.parts[0].normalizer.mean.item() == 1
+    assert run.agent.policy.encoder.parts[0].normalizer.mean.item() == pytest.approx(1, rel=1e-12)
 
 
 @pytest.mark.parametrize("action", ["discrete", "continuous"])
@@ -120,5 +120,5 @@ def test_the_transformers_loss_counts_real_steps_alone(setting):
     segment = run.buffer.segments(np.array([0]), np.array([1]))
     logits = run.agent.policy.outputs(segment._asdict())[0, 1:]
     torch.testing.assert_close(
-        run.agent.step(segment), torch.nn.functional.cross_entropy(logits, segment.action[0, 1:])
+        run.agent.step(segment)["loss"], torch.nn.functional.cross_entropy(logits, segment.action[0, 1:])
     )

@@ -60,7 +60,7 @@ def test_own_values_win_over_the_preset_and_typed_ones_over_those():
 def test_no_preset_and_a_wrong_one():
     agent_file("ppo")
     for config in (checked(["tuned=null"]), own("agent=mine", "tuned=null")):
-        assert (config["agent"]["lr"], config["groups"]["tuned"]) == (3e-4, None)
+        assert (config["agent"]["lr"], config["groups"]["tuned"]) == ("linear(1.0e-3, 0)", None)
     assert "Did you mean tuned=ppo_cartpole" in cli("train", "tuned=ppo_cartpol").err
     assert "2 checked runs" in cli("train", "-m", "tuned=null,ppo_cartpole", "--dry-run").out
 

@@ -102,6 +102,7 @@ def test_past_its_limit_a_batched_env_is_not_replayed():
         "exploration.epsilon=0.5",
         "buffer.warmup=1e6",
         "log.every=600",
+        "agent.lr=1e-3",
     ]
     cli("train", *overrides, "steps=1100", "hydra.run.dir=run")
     assert "replayed only up to 1,000 steps" in train("run", *overrides).summary()["inexact_because"][0]

@@ -125,6 +125,7 @@ def test_with_one_licence_no_two_instances_exist_at_once():
         "env.num_envs=1",
         "eval.every=0",
         "exploration.epsilon=0.5",
+        "agent.lr=1e-3",
     ]
     assert cli("train", *overrides, "steps=63", "hydra.run.dir=run").code == cli("resume", "run", "steps=120").code == 0
     plain = train("plain", *overrides, "env.id=worlds:Quiz", "env.exclusive=false")

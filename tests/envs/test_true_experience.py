@@ -79,7 +79,7 @@ def assert_true(batch, factor, masked):
             assert torch.equal(now[row, time], after[row, time - 1])
 
 
-@pytest.mark.parametrize(("form", "buffer"), itertools.product(FORMS, BUFFERS))
+@pytest.mark.parametrize(("form", "buffer"), list(itertools.product(FORMS, BUFFERS)))
 def test_each_buffer_gives_the_true_steps_and_the_same_after_a_checkpoint(form, buffer, configs):
     rng, env = random.Random(f"{form} {buffer}"), dict(FORMS[form])
     wrappers = ["Doubled"] if "batched" not in env else ["DoubledRows", *["DoubledByHand"] * ("Gym" not in form)]

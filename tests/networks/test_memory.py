@@ -56,7 +56,7 @@ def test_ppos_first_ratio_is_one_for_every_step_also_in_mid_episode(env, monkeyp
     samples, old = agent.prepare(batch)
     assert any(step.memory.any() for step in steps[:1] + steps[4:5])
     torch.testing.assert_close(old, torch.stack(acted, 1).flatten())
-    kl, clipped = agent.step(samples, old, torch.tensor([16, 17, 18, 19, 8, 9, 10, 11]), torch.full((8,), 1 / 8))[3:]
+    kl, clipped = agent.step(samples, old, torch.tensor([16, 17, 18, 19, 8, 9, 10, 11]), torch.full((8,), 1 / 8))[3:5]
     assert abs(kl) < 1e-7 and clipped == 0
 
 
@@ -109,7 +109,7 @@ def test_a_traced_memory_learns_what_an_eager_one_does(agent, setting, traces, n
 def test_with_demonstrations_and_priorities(experience):
     env = probe("Noise", action="continuous")
     run = trained(*small("sac", "prioritized", 40), *env, *memory(), f"buffer.demonstrations={experience(*env)}")
-    assert run.agent.updates and run.buffer._shown.largest != 1
+    assert run.agent.updates and len(set(run.buffer._shown.tree.weights[:100].tolist())) > 1
 
 
 @pytest.mark.slow

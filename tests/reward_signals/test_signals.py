@@ -21,7 +21,7 @@ import longrein
 from longrein.assembly.building import build
 from longrein.buffers import Replay
 from longrein.datasets.run_buffer import RunBuffer
-from longrein.reward_signals import RND, Curiosity, Extrinsic
+from longrein.reward_signals import RND, Curiosity, Extrinsic, Signals
 
 LEARNERS = (*ON_POLICY, *OFF_POLICY, "td3_bc", "iql")
 
@@ -58,7 +58,7 @@ def test_signals_take_any_observation_and_log_what_they_pay(agent, observation, 
         strength = strength or longrein.load("run").config["reward_signal"][name]["strength"]
         prefix = f"reward_signal/{name}/"
         assert row[prefix + "scaled_reward"] == pytest.approx(strength * row[prefix + "reward"])
-        assert row[prefix + "reward"] > 0 and row[prefix + loss] > 0
+        assert row[prefix + "raw_reward"] > 0 and row[prefix + loss] > 0
 
 
 def test_a_signal_does_not_change_the_agents_first_policy_or_the_envs(setting):
@@ -98,10 +98,9 @@ def test_a_bonus_is_about_one_on_any_scale(scale):
 
 
 def test_extrinsic_clips_and_then_scales():
-    signal, steps = Extrinsic(context(), clip=4, normalize=True, gamma=0.5), episode([9, -2])
-    signal.observe(steps)  # discounted returns of 4 and 0, whose deviation is 2
-    storage = filled(Replay(context(), capacity=2), steps).storage
-    assert signal.reward(storage.batch(*storage.windows(np.array([0]), 2))).tolist() == [[2, -1]]
+    signals = Signals({"extrinsic": Extrinsic(context(), clip=2, normalize=True, gamma=0.5)})
+    storage = filled(Replay(context(), capacity=2), episode([0, -9])).storage  # The return lies between -2 and 0.
+    assert signals.label(storage.batch(*storage.windows(np.array([0]), 2))).signals.tolist() == [[[0], [-4]]]
 
 
 def test_images_are_whitened_pixel_by_pixel():

@@ -160,6 +160,7 @@ def test_a_newer_format_is_refused_and_left_alone(name, stopped):
 )
 def test_a_fault_in_the_env_is_named_and_the_checkpoint_stays_sound(fault, workers, message):
     env = probe("Counter", action="continuous", fault=fault, at=12)
+    env += ["reward_signal.extrinsic.normalize=false"]
     result = cli(
         "train", *small("td3"), *env, f"env.workers={workers}", "checkpoint.every_seconds=0", "hydra.run.dir=run"
     )

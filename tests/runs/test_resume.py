@@ -89,7 +89,11 @@ def test_any_other_change_is_refused_with_the_difference(setting):
     run = train("run", *setting("dqn"))
     before = contents(run.path)
     result = cli("train", *setting("dqn"), "agent.lr=0.5", "steps=10", "hydra.run.dir=run")
-    assert result.code == 2 and "agent.lr: 0.0005 in the run, 0.5 now" in result.err and "steps: 120" in result.err
+    assert (
+        result.code == 2
+        and "agent.lr: linear(2.0e-3, 0) in the run, 0.5 now" in result.err
+        and "steps: 120" in result.err
+    )
     assert before == contents(run.path)
 
 

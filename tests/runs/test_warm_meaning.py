@@ -9,8 +9,17 @@ from riddles import PPO, SMALL, riddle
 import longrein
 from longrein.store import tensor_files
 
-LEARN = [*PPO, *riddle("Parts"), "steps=128", "agent.lr=3e-3", "agent.epochs=4"]
-REPLAY = [*SMALL, *riddle("Parts"), "steps=200", "buffer.warmup=64", "buffer.batch_size=16", "buffer.train_every=2"]
+RAW = "agent.normalize_observations=false"  # Statistics would move on in the new run.
+LEARN = [*PPO, *riddle("Parts"), "steps=128", "agent.lr=3e-3", "agent.epochs=4", RAW]
+REPLAY = [
+    *SMALL,
+    *riddle("Parts"),
+    "steps=200",
+    "buffer.warmup=64",
+    "buffer.batch_size=16",
+    "buffer.train_every=2",
+    RAW,
+]
 DQN = [*REPLAY, "agent=dqn", "agent.lr=1e-2"]
 C51 = [*DQN, "agent.value_head=categorical"]
 MEMORY = [*LEARN, "network.memory=gru", "network.memory_size=4", "network.memory_span=4"]

@@ -24,7 +24,7 @@ def test_an_agent_takes_its_own_weights_and_nothing_else(agent, setting):
             assert torch.equal(value, old["agent"][attribute][key] if key else old["agent"][attribute]), name
     if hasattr(run.agent, "target_critics"):
         assert torch.equal(weights(run.agent.target_critics), weights(run.agent.critics))
-    assert not reads_rewards or run.signals.by_name["extrinsic"].scale.moments.count > 0
+    assert not reads_rewards or torch.equal(run.signals.normalizer.high, old["signals"]["normalizer"]["high"])
     assert (run.clock.step, run.agent.updates, run.agent.rng.random()) == (0, 0, fresh.agent.rng.random())
     assert not any(part.count for part in vars(run.agent).values() if isinstance(part, longrein.networks.Optimizer))
 
@@ -65,7 +65,7 @@ def test_between_agents_it_takes_what_fits_and_acts_the_same(old, new, listed, s
         ("reward_signal=[rnd]", "Left as new: critic.layers.1."),
         ("agent.initial_log_std=-2", "Left as new: policy.distribution."),
         ("agent.activation=relu", "Set agent.activation=tanh"),
-        ("agent.normalize_observations=true", "Adapted, so that they mean the same: policy.head.layers.0"),
+        ("agent.normalize_observations=false", "Adapted, so that they mean the same: policy.head.layers.0"),
     ],
 )
 def test_this_runs_env_and_settings_hold(change, said, setting):

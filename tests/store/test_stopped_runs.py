@@ -33,7 +33,7 @@ EXPECTED = {
 RESUMABLE = [run for run, expected in EXPECTED.items() if "next_rows" in expected]
 # The releases that stored these runs let rounding error move a bias that a batch norm cancels. Now it is frozen.
 BATCH_NORMED = [run for run in RESUMABLE if run[1] in ("sac_networks", "crossq", "xqc")]
-ROWS_WITH_FROZEN_BIASES = json.loads((FIXTURES / "frozen_biases.json").read_text())
+CORRECTED_ROWS = json.loads((FIXTURES / "corrected_rules.json").read_text())
 # Those releases logged these for the last batch of a log entry alone.
 ONCE_OF_ONE_BATCH = re.compile(r"reward_signal/\w+/(scaled_)?reward|agent/value")
 STOCK = [run for run in RESUMABLE if not run[1].startswith("own")]
@@ -84,10 +84,11 @@ def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
     assert result.code == 0 and "could not be restored" not in result.err, result.err
     assert run.rows()[: len(before)] == before
     has_frozen_biases = (folder, name) in BATCH_NORMED or run.config()["groups"]["agent"] == "dt"
-    next_rows = ROWS_WITH_FROZEN_BIASES.get(f"{folder}/{name}", EXPECTED[folder, name]["next_rows"])
+    next_rows = CORRECTED_ROWS.get(f"{folder}/{name}", EXPECTED[folder, name]["next_rows"])
     for row, expected in zip(outcome(run)[1][len(before) :], next_rows, strict=True):
         expected = {key: value for key, value in expected.items() if not ONCE_OF_ONE_BATCH.fullmatch(key)}
         assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
+    assert not (f"{folder}/{name}" in CORRECTED_ROWS and run.summary()["exact"])
     assert ("no longer trained" in str(run.summary()["inexact_because"])) == has_frozen_biases
     assert longrein.load(name, best=True).evaluate().returns.mean() == pytest.approx(
         run.summary()["best_eval_return"], abs=1e-4
@@ -226,7 +227,8 @@ def test_a_change_to_an_agent_is_an_error_until_it_has_a_migration(folder, chang
 def test_an_old_run_is_a_dataset_and_groups_with_a_new_seed(stored):
     run = stored("format_1/stopped", "td3")
     assert len(datasets.load(["td3"], longrein.load("td3").spaces)) == 32
-    longrein.train([*run.record()["overrides"], "logger.step=-1", "seed=1", "hydra.run.dir=new"])
+    raw = ["agent.normalize_observations=false", "reward_signal.extrinsic.normalize=false"]
+    longrein.train([*raw, *run.record()["overrides"], "logger.step=-1", "seed=1", "hydra.run.dir=new"])
     assert cli("resume", "td3").code == cli("report", "td3", "new", "--out", "report").code == 0
     (row,) = csv.DictReader(Path("report/results.csv").read_text().splitlines())
     assert row["seeds"] == "2"

@@ -255,7 +255,7 @@ def test_a_study_that_began_when_tuning_took_20_000_steps_keeps_them():
     study(*command, "steps=20000")
     stored = json.loads(Path("study/study.json").read_text())
     stored["command"]["overrides"].remove("steps=20000")
-    del stored["command"]["root"], stored["default_steps"]
+    del stored["command"]["root"], stored["default_steps"], stored["earlier_defaults"]
     Path("study/study.json").write_text(json.dumps(stored))
     resume("study")
     assert preset_of(resume("study", SECOND))["steps"] == RunDirectory("study/1").config()["steps"] == 20_000

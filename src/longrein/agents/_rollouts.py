@@ -18,6 +18,7 @@ class Samples(NamedTuple):
     observation: Tree
     action: Tensor
     advantage: Tensor  # [N], combined over heads
+    value: Tensor  # [N, S]: the critic's, before the update
     target: Tensor  # [N, S], for the critic
     share: Tensor  # [N]: sums to 1, and is 0 for padding
 
@@ -38,6 +39,7 @@ def estimate(
         observation=flatten(batch.observation),
         action=flatten(batch.action),
         advantage=returns.standardize(advantage, mask) if standardize else advantage,
+        value=values.flatten(0, 1),
         target=advantages + values.flatten(0, 1),
         share=mask / mask.sum(),
     )

@@ -75,6 +75,11 @@ class Upkeep:
         for target in self._own(Target):
             target.catch_up(tensors)
 
+    def learning_rate(self) -> float | None:
+        """The present rate of the agent's first optimiser."""
+        ours, others = self._own(Optimizer, TorchOptimizer), self._own(torch.optim.Optimizer)
+        return ours[0].lr if ours else float(others[0].param_groups[0]["lr"]) if others else None
+
     def do_what_is_due(self, before: int, after: int) -> None:
         for interval, work in self.intervals:
             if before // interval != after // interval:

@@ -8,6 +8,7 @@ from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
 
@@ -16,7 +17,7 @@ class A2C(Agent):
     """One joint step of actor and critic on each short rollout."""
 
     action_kinds = Component.action_kinds
-    takes_masks = True
+    takes_masks = logs_dormant_units = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
@@ -50,21 +51,23 @@ class A2C(Agent):
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
-        return Update(self.step(batch))
+        metrics, fit = self.step(batch)
+        self.log_value_fit(*fit)
+        return Update(metrics)
 
-    def _step(self, batch: Batch) -> dict[str, Tensor]:
-        encoder = self.policy.encoder
-        samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=False)
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.critic(self.policy.encoder(observation))
+
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor, Tensor]]:
+        heads, encoder = self.context.heads, self.policy.encoder
+        samples = estimate(batch, heads, encoder, self.critic, self.gae_lambda, standardize=False)
         features = encoder(samples.observation)
         log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
 
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
-        value_loss = ((self.critic(features) - samples.target).square().sum(-1) * samples.share).sum()
+        value_loss = (heads.weigh((self.critic(features) - samples.target).square()).sum(-1) * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         loss = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropy
-        self.optimizer.minimize(self._with_added(loss, batch, features, samples.share))
-        return {
-            "policy_loss": policy_loss.detach(),
-            "value_loss": value_loss.detach(),
-            "entropy": entropy.detach(),
-        }
+        norm = self.optimizer.minimize(self._with_added(loss, batch, features, samples.share))
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "grad_norm": norm}
+        return {name: value.detach() for name, value in metrics.items()}, (samples.value, samples.target, samples.share)

@@ -1,5 +1,6 @@
 """The interface of an agent."""
 
+import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
+from longrein.agents import diagnostics
 from longrein.agents._upkeep import Upkeep
 from longrein.core import tree
 from longrein.core.actions import ActionKind
@@ -18,11 +20,15 @@ from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError
 from longrein.networks import Optimizer, Target
 from longrein.networks.encoder import flatten
+from longrein.networks.modes import evaluating
 from longrein.networks.policy import Policy
 from longrein.networks.recurrent import TRAILING, Recurrent
 from longrein.networks.torch_optimizer import TorchOptimizer
 
+# Dormant units are counted on so many observations, after every so many rollouts or replayed updates.
+_DORMANCY_SAMPLE, _DORMANCY_ROLLOUTS, _DORMANCY_UPDATES = 128, 4, 250
 Module = TypeVar("Module", bound=nn.Module)
+Result = TypeVar("Result")
 
 
 class Rows(NamedTuple):
@@ -42,7 +48,10 @@ class Agent(Component, ABC):
     policy: Policy
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
     takes_masks: ClassVar[bool] = False  # whether it passes its logits or action values through `Encoder.restrict`
+    logs_dormant_units: ClassVar[bool] = False  # whether its policy can be called on a batch's observations
+    _values_use_the_actor: ClassVar[bool] = False  # whether `state_values` runs the policy's network too
     transient: ClassVar[tuple[str, ...]] = ("_upkeep", "_last_added_loss", "on_update")
+    dormant_share: Tensor | float | None = None  # as last counted
     # In a loop of the user's own, this hands each update's TD errors to the buffer.
     on_update: Callable[[Batch, Tensor | None], None] | None = None
 
@@ -64,6 +73,10 @@ class Agent(Component, ABC):
         """A further term for a stock agent's loss: a scalar, or one for each row. It is part of a pure step, and
         each of the agent's optimisers follows its gradient."""
         raise NotImplementedError
+
+    def state_values(self, observation: Tree) -> Tensor | None:
+        """What the critic expects from these observations on, `[B, S]`. An agent that has none returns None."""
+        return None
 
     def trained(self, module: Module) -> Module:
         """A network of your own, put on the device, and trained by the optimiser that trains the encoder."""
@@ -90,9 +103,19 @@ class Agent(Component, ABC):
             self.policy.encoder.accumulate(observation)
 
     def update(self, batch: Batch) -> Update:
-        """Learn, and only then let the observation normalisation move."""
+        """Learn, and only then let the observation normalisation move.
+
+        The first update is the exception, since it would otherwise learn from observations in their own units. A new
+        actor's last layer is close to 0, so it has acted almost as it would have on normalised ones.
+        """
         self._upkeep.follow_edits()
-        result = self.learn(self._recalled(batch) if self.context.sequences else batch)
+        if not self.policy.encoder.has_published():
+            self.policy.encoder.publish()
+        recalled = self._recalled(batch) if self.context.sequences else batch
+        result = self.learn(recalled)
+        interval = _DORMANCY_ROLLOUTS * result.gradient_steps if batch.fresh else _DORMANCY_UPDATES
+        if self.logs_dormant_units and self.updates % max(interval, 1) < result.gradient_steps:
+            self._count_dormant_units(recalled)
         self.updates += result.gradient_steps
         self.logged.add(result.metrics)
         if self._last_added_loss is not None:
@@ -108,13 +131,41 @@ class Agent(Component, ABC):
         return result
 
     def td_error(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor | None:
-        """`[B]`, if the batch is prioritised, from `values` of `[B, S]` or `[critics, B, S]`. Their mean is
-        logged."""
+        """`[B]`, if the batch is prioritised, from `values` of `[B, S]` or `[critics, B, S]`. Their mean and
+        their fit are logged."""
         combine = self.context.heads.combine
-        self.log(value=combine(values))
+        self.log(value=self.context.heads.in_env_units(combine(values)))
+        self.log_value_fit(values, target)
         if batch.weight is None:
             return None
         return combine(target - values).abs().view(-1, len(target)).mean(0)
+
+    def log_value_fit(self, values: Tensor, target: Tensor, share: Tensor | None = None) -> None:
+        """Log the explained variance and each signal's value loss, for the first batch of each log entry."""
+        if "explained_variance" not in self.logged:
+            fit = diagnostics.value_fit(values, target, share, self.context.heads)
+            self.logged.add({name: value.nan_to_num() for name, value in fit.items()})  # It is for a loss to end a run.
+
+    def metrics(self) -> dict[str, float]:
+        if not (metrics := super().metrics()):
+            return {}
+        present = {"lr": self._upkeep.learning_rate(), "dormant": self.dormant_share}
+        return {name: float(value) for name, value in present.items() if value is not None} | metrics
+
+    def measure(self, metric: str, function: Callable[[], Result]) -> Result | None:
+        """Call networks for the sake of a metric, which must neither change them nor end the run.
+
+        A subclass may have given a network other inputs than the stock agent's. The metric is then left out.
+        """
+        networks = nn.ModuleList(part for part in vars(self).values() if isinstance(part, nn.Module))
+        with torch.no_grad(), evaluating(networks):
+            try:
+                return function()
+            except (TypeError, ValueError, AttributeError, RuntimeError) as error:
+                self.context.outbox.warn_once(
+                    f"{metric} is not logged, since the agent's state_values or policy fails: {error}", metric
+                )
+                return None
 
     def learned_tensors(self) -> dict[str, Tensor]:
         """The weights and normalisation of all the agent's networks, by name."""
@@ -129,6 +180,19 @@ class Agent(Component, ABC):
 
     def _after_constructor(self) -> None:
         self._upkeep.finish_building()
+
+    def _count_dormant_units(self, batch: Batch) -> None:
+        rows, length = batch.mask.shape
+        strides = -(-rows // _DORMANCY_SAMPLE), -(-length // max(_DORMANCY_SAMPLE // rows, 1))
+        spread_out = tuple(slice(None, None, stride) for stride in strides)
+        observation = flatten(tree.take(batch.observation, spread_out))
+        count = functools.partial(diagnostics.dormant_share, lambda: self._run_networks(observation))
+        self.dormant_share = self.measure("agent/dormant", count)
+
+    def _run_networks(self, observation: Tree) -> None:
+        """Pass observations once through each network that learns."""
+        if self.state_values(observation) is None or not self._values_use_the_actor:
+            self.policy(observation)
 
     def _recalled(self, batch: Batch) -> Batch:
         """Observations come with the memory that they meet, so an update treats them as it would without."""

@@ -31,7 +31,7 @@ class BC(Agent):
     """Predicts the stored action: by cross-entropy if it is discrete, else by squared error."""
 
     action_kinds = Component.action_kinds
-    takes_masks = True
+    takes_masks = logs_dormant_units = True
     offers = (Trait.OFF_POLICY, Trait.IMITATION, Trait.MEMORY)
     needs = (Trait.TRANSITIONS, Trait.DEMONSTRATIONS)
 
@@ -51,12 +51,12 @@ class BC(Agent):
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
-        return Update({"loss": self.step(batch)})
+        return Update(self.step(batch))
 
-    def _step(self, batch: Batch) -> Tensor:
+    def _step(self, batch: Batch) -> dict[str, Tensor]:
         observation, action = tree.take((batch.observation, batch.action), (slice(None), 0))
         features = self.policy.encoder(observation)
         output = self.policy.encoder.restrict(self.policy.head(features), observation)
         loss = self.policy.actions.loss(output, action).mean()
-        self.optimizer.minimize(self._with_added(loss, batch, features))
-        return loss.detach()
+        norm = self.optimizer.minimize(self._with_added(loss, batch, features))
+        return {"loss": loss.detach(), "grad_norm": norm}

@@ -20,7 +20,6 @@ from longrein.networks import Encoder, Network, Policy
 from longrein.networks.recurrent import for_the_target
 from longrein.networks.value_heads import (
     ATOMS,
-    SUPPORT,
     Atoms,
     Kind,
     Support,
@@ -61,18 +60,26 @@ class _QPolicy(Policy):
         """From the head's output to each action's combined value, `[B, actions]`."""
         return self.encoder.restrict(self._heads.per_action(self._value_head.mean(output)), observation)
 
-    def values(self, inputs: Tree) -> Tensor:
+    def learned_values(self, inputs: Tree) -> Tensor:
         return self.scores(self.head(self.encoder(inputs)), inputs)
 
+    def values(self, inputs: Tree) -> Tensor:
+        return self.encoder.restrict(self._heads.in_env_units(self.learned_values(inputs)), inputs)
+
+    def greedy_values(self, observation: Tree) -> Tensor:
+        """Each head's value of the best action, `[B, S]`."""
+        output = self.head(self.encoder(observation))
+        return self._heads.at_action(self._value_head.mean(output), self.scores(output, observation).argmax(-1))
+
     def forward(self, observation: Tree) -> Tensor:
-        return self.values(observation).argmax(-1)
+        return self.learned_values(observation).argmax(-1)
 
 
 class DQN(Agent):
     """Regresses the value of the action taken on a target network's value of the best next one."""
 
     action_kinds = ("discrete",)
-    takes_masks = True
+    takes_masks = logs_dormant_units = _values_use_the_actor = True
     offers = (
         Trait.OFF_POLICY,
         Trait.ACTION_VALUES,
@@ -99,7 +106,7 @@ class DQN(Agent):
         optimizer: Recipe | None = None,
         value_head: Kind = "scalar",
         atoms: Atoms = ATOMS,
-        support: Support = SUPPORT,
+        support: Support | None = None,
     ) -> None:
         super().__init__(context)
         self.double, self.target_every = double, target_every
@@ -123,17 +130,22 @@ class DQN(Agent):
             self.target_head.follow(1.0)
         return Update(metrics, self.td_error(batch, value, target))
 
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.policy.greedy_values(observation)
+
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         values, policy = self._values, self.policy
         observation, action, reward, discount, next_observation = returns.n_step(batch, self.context.heads)
         with torch.no_grad():
             next_output = self.target_head(self.target_encoder(for_the_target(next_observation)))
-            ranking = policy.values(next_observation) if self.double else policy.scores(next_output, next_observation)
+            ranking = (
+                policy.learned_values(next_observation) if self.double else policy.scores(next_output, next_observation)
+            )
             target = values.target(values.at_action(next_output, ranking.argmax(-1)), reward, discount)
 
         features = policy.encoder(observation)
         output = values.at_action(policy.head(features), action)  # [B, S * atoms]
         loss = values.loss(output, target, batch.weight)
-        self.optimizer.minimize(self._with_added(loss, batch, features))
-        metrics = {"loss": loss.detach(), **values.metrics(target)}
+        norm = self.optimizer.minimize(self._with_added(loss, batch, features))
+        metrics = {"loss": loss.detach(), "grad_norm": norm, **values.metrics(target)}
         return metrics, values.mean(output.detach()), values.mean_of_target(target)

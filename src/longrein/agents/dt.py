@@ -147,14 +147,13 @@ class DecisionTransformer(Agent):
         self.policy.best_return.fill_(float(best))
 
     def learn(self, batch: Batch) -> Update:
-        return Update({"loss": self.step(batch)})
+        return Update(self.step(batch))
 
-    def _step(self, batch: Batch) -> Tensor:
+    def _step(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self.policy.outputs({name: getattr(batch, name) for name in _FIELDS}, self.dropout)
         losses, mask = self.policy.actions.loss(flatten(outputs), flatten(batch.action)), batch.mask.flatten()
         loss = (losses * mask).sum() / mask.sum()
         total = loss
         if self._for_added_loss(batch):
             total = self._with_added(loss, batch, self.policy.encoder(flatten(batch.observation)), mask / mask.sum())
-        self.optimizer.minimize(total)
-        return loss.detach()
+        return {"loss": loss.detach(), "grad_norm": self.optimizer.minimize(total)}

@@ -10,6 +10,7 @@ from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Fraction, NonNegative, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.action_features import ActionFeatures
 from longrein.networks.actors import StochasticActor
@@ -20,7 +21,7 @@ _LARGEST_WEIGHT = 100.0
 class IQL(Agent):
     """Values only the dataset's own actions, and clones them in proportion to `exp(beta * advantage)`."""
 
-    takes_masks = True
+    takes_masks = logs_dormant_units = True
     offers = (Trait.OFF_POLICY, Trait.TD_ERRORS, Trait.VALUE_HEADS)
     needs = (Trait.TRANSITIONS, Trait.DATASET)
 
@@ -55,6 +56,9 @@ class IQL(Agent):
         metrics, values, target = self.step(batch)
         return Update(metrics, self.td_error(batch, values, target))
 
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.value(self.policy.encoder(observation))
+
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
@@ -64,19 +68,21 @@ class IQL(Agent):
             action_value = heads.pessimistic(self.target_critics(features, action_features))
 
         values = self.critics(features, action_features)  # [critics, B, S]
-        critic_loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
+        critic_loss = returns.regression_loss(
+            functional.mse_loss, values, target.expand_as(values), batch.weight, heads
+        )
 
         # Which side of the expectile an action is on is decided once, on the combined advantage.
         advantages = action_value - self.value(features.detach())
         advantage = heads.combine(advantages.detach())
         side = torch.where(advantage > 0, self.expectile, 1 - self.expectile)
         importance = 1.0 if batch.weight is None else batch.weight
-        value_loss = (importance * side * advantages.square().mean(-1)).mean()
+        value_loss = (importance * side * heads.weigh(advantages.square()).mean(-1)).mean()
 
         log_prob, _ = self.policy.evaluate(features.detach(), action, observation)
         actor_loss = -(importance * (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT) * log_prob).mean()
 
-        self.optimizer.minimize(self._with_added(critic_loss + value_loss + actor_loss, batch, features))
+        norm = self.optimizer.minimize(self._with_added(critic_loss + value_loss + actor_loss, batch, features))
         self.target_critics.follow(self.tau)
-        losses = {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss}
+        losses = {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss, "grad_norm": norm}
         return {name: loss.detach() for name, loss in losses.items()}, values.detach(), target

@@ -8,26 +8,34 @@ from torch import Tensor
 
 from longrein.agents._rollouts import Samples, estimate
 from longrein.agents.base import Agent
-from longrein.core import tree
+from longrein.core import schedules, tree
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.minibatches import batch_size_conflicts, minibatches
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
 
-_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
+_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
+_KL = _METRICS.index("approx_kl")
+_RATES, _RATE_STEP = (1e-5, 1e-2), 1.5  # under `desired_kl`
 
 
 class PPO(Agent):
-    """Several epochs of clipped policy-gradient steps on each rollout."""
+    """Several epochs of clipped policy-gradient steps on each rollout.
+
+    With `target_kl`, a rollout's epochs end after the first minibatch whose KL divergence from the policy that acted is
+    above 1.5 times that. With `desired_kl`, the learning rate falls after each minibatch whose divergence is above
+    twice that, and rises after each that is below half of it.
+    """
 
     action_kinds = Component.action_kinds
-    takes_masks = True
+    takes_masks = logs_dormant_units = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)
-    transient = ("clip", "entropy_bonus")
+    transient = ("clip", "entropy_bonus", "_factor_limits")
 
     def __init__(
         self,
@@ -48,6 +56,8 @@ class PPO(Agent):
         critic_hidden: Widths | None = None,
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
+        target_kl: Positive | None = None,
+        desired_kl: Positive | None = None,
     ) -> None:
         super().__init__(context)
         self.epochs, self.batch_size = epochs, batch_size
@@ -59,6 +69,11 @@ class PPO(Agent):
         widths = hidden if critic_hidden is None else critic_hidden
         self.critic = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
         self.optimizer = self._optimizing({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
+        self.target_kl, self.desired_kl = target_kl, desired_kl
+        if desired_kl is not None:
+            highest = max(schedules.parse(lr).corners) or 1.0
+            self._factor_limits = min(_RATES[0] / highest, 1.0), max(_RATES[1] / highest, 1.0)
+            self.rate_factor = self.optimizer.rate_factor = torch.ones((), device=context.device)
         self.prepare, self.step = context.pure(self._prepare), context.pure(self._step)
 
     @classmethod
@@ -68,12 +83,23 @@ class PPO(Agent):
     def learn(self, batch: Batch) -> Update:
         samples, old_log_prob = self.prepare(batch)
         span = self.context.sequences.span if self.context.sequences else 1
-        results = [
-            self.step(samples, old_log_prob, rows, share, *self._for_added_loss(batch))
-            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span)
-        ]
+        self.log_value_fit(samples.value, samples.target, samples.share)
+        results = []
+        for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span):
+            results.append(self.step(samples, old_log_prob, rows, share, *self._for_added_loss(batch)))
+            if self.desired_kl is not None and len(results) > 1:  # The first minibatch meets the policy that acted.
+                self._adapt_rate(results[-1][_KL] / self.desired_kl)
+            if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
+                break
         metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
         return Update(metrics, gradient_steps=len(results))
+
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.critic(self.policy.encoder(observation))
+
+    def _adapt_rate(self, excess: Tensor) -> None:
+        change = torch.where(excess > 2, 1 / _RATE_STEP, torch.where(excess < 0.5, _RATE_STEP, 1.0))
+        self.rate_factor.mul_(change).clamp_(*self._factor_limits)
 
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:
@@ -96,10 +122,10 @@ class PPO(Agent):
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
 
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
-        value_loss = (self.critic(features) - pick(samples.target)).square().sum(-1)
+        value_loss = self.context.heads.weigh((self.critic(features) - pick(samples.target)).square()).sum(-1)
         losses = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies
-        self.optimizer.minimize(self._with_added((losses * share).sum(), batch, features, share, rows))
+        norm = self.optimizer.minimize(self._with_added((losses * share).sum(), batch, features, share, rows))
 
         with torch.no_grad():
             columns = [policy_loss, value_loss, entropies, ratio - 1 - log_ratio, (ratio != clipped).float()]
-            return (torch.stack(columns) * share).sum(1)
+            return torch.cat([(torch.stack(columns) * share).sum(1), norm.unsqueeze(0)])

@@ -25,7 +25,7 @@ class PQN(Agent):
     """Several epochs of regression on each rollout's lambda-returns, which bootstrap from the greedy action."""
 
     action_kinds = ("discrete",)
-    takes_masks = True
+    takes_masks = logs_dormant_units = _values_use_the_actor = True
     offers = (Trait.OFF_POLICY, Trait.ACTION_VALUES, Trait.PLAIN_LAYERS, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM)
 
@@ -57,34 +57,37 @@ class PQN(Agent):
         return batch_size_conflicts(options, context)
 
     def learn(self, batch: Batch) -> Update:
-        target, span = self.targets(batch), self.context.sequences.span if self.context.sequences else 1
-        losses = [
-            self.step(batch, target, rows, share)
-            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span)
-        ]
-        metrics = {"loss": torch.stack(losses).mean(), "value": self.context.heads.combine(target).mean()}
-        return Update(metrics, gradient_steps=len(losses))
+        heads, span = self.context.heads, self.context.sequences.span if self.context.sequences else 1
+        target, results = self.targets(batch), list[Tensor]()
+        for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span):
+            result, value = self.step(batch, target, rows, share)
+            if not results:
+                self.log_value_fit(value, target[rows], share)
+            results.append(result)
+        loss, norm = torch.stack(results).mean(0)
+        metrics = {"loss": loss, "grad_norm": norm, "value": heads.in_env_units(heads.combine(target).mean())}
+        return Update(metrics, gradient_steps=len(results))
+
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.policy.greedy_values(observation)
 
     @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:
         """`[B * T, S]`. A lambda-return is any baseline plus the advantage estimate over it, so the first is 0."""
         heads = self.context.heads
-        next_values = self._greedy_value(flatten(batch.next_observation)).view_as(batch.signals)
+        next_values = self.state_values(flatten(batch.next_observation)).view_as(batch.signals)
         if not heads.all_episodic:
-            shown = self._greedy_value(flatten(batch.observation)).view_as(batch.signals)
-            onward = torch.cat([shown[:, 1:], self._greedy_value(batch.upcoming).unsqueeze(1)], 1)
+            shown = self.state_values(flatten(batch.observation)).view_as(batch.signals)
+            onward = torch.cat([shown[:, 1:], self.state_values(batch.upcoming).unsqueeze(1)], 1)
             next_values = torch.where(heads.episodic, next_values, onward)
         values = torch.cat([torch.zeros_like(next_values[:, :1]), next_values[:, :-1]], 1)
         return (values + returns.advantages(batch, heads, values, next_values, self.q_lambda)).flatten(0, 1)
 
-    def _greedy_value(self, observation: Tree) -> Tensor:
-        output = self.policy.head(self.policy.encoder(observation))
-        return self.context.heads.at_action(output, self.policy.scores(output, observation).argmax(-1))
-
-    def _step(self, batch: Batch, target: Tensor, rows: Tensor, share: Tensor) -> Tensor:
+    def _step(self, batch: Batch, target: Tensor, rows: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        heads = self.context.heads
         observation, action = tree.take(flatten((batch.observation, batch.action)), rows)
         features = self.policy.encoder(observation)
-        value = self.context.heads.at_action(self.policy.head(features), action)
-        loss = ((value - target[rows]).square().mean(-1) * share).sum() / 2
-        self.optimizer.minimize(self._with_added(loss, batch, features, share, rows))
-        return loss.detach()
+        value = heads.at_action(self.policy.head(features), action)
+        loss = (heads.weigh((value - target[rows]).square()).mean(-1) * share).sum() / 2
+        norm = self.optimizer.minimize(self._with_added(loss, batch, features, share, rows))
+        return torch.stack([loss.detach(), norm]), value.detach()

@@ -1,5 +1,6 @@
 """REINFORCE (Williams, 1992)."""
 
+import torch
 from torch import Tensor
 
 from longrein.agents.base import Agent
@@ -17,7 +18,7 @@ class Reinforce(Agent):
     critic, so nothing is added for the rest of an episode that a time limit cut short."""
 
     action_kinds = Component.action_kinds
-    takes_masks = True
+    takes_masks = logs_dormant_units = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)
 
@@ -46,7 +47,11 @@ class Reinforce(Agent):
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
         heads, mask = self.context.heads, batch.mask.flatten()
-        rewards = batch.signals * batch.mask.unsqueeze(-1)  # [B, T, S], an episode in each row
+        rewards = batch.signals  # [B, T, S], an episode in each row
+        if heads.normalized:  # Nothing follows a time limit, and a return of nothing is not 0 once it has an offset.
+            nothing = torch.where(heads.unit > 0, -heads.offset / heads.unit, 0)
+            rewards = rewards + (batch.truncated & ~batch.terminated).unsqueeze(-1) * heads.gamma * nothing
+        rewards = rewards * batch.mask.unsqueeze(-1)
         weight = heads.combine(returns.discounted_sum(rewards, heads.gamma.expand_as(rewards))).flatten()
         if self.standardize_returns:
             weight = returns.standardize(weight, mask)
@@ -56,5 +61,5 @@ class Reinforce(Agent):
         log_prob, entropies = self.policy.evaluate(features, flatten(batch.action), observation)
         share = mask / mask.sum()
         loss = -(log_prob * weight * share).sum()
-        self.optimizer.minimize(self._with_added(loss, batch, features, share))
-        return {"policy_loss": loss.detach(), "entropy": (entropies.detach() * share).sum()}
+        norm = self.optimizer.minimize(self._with_added(loss, batch, features, share))
+        return {"policy_loss": loss.detach(), "entropy": (entropies.detach() * share).sum(), "grad_norm": norm}

@@ -35,7 +35,7 @@ from longrein.core.tree import Tree
 from longrein.networks import Network, Policy
 from longrein.networks.critics import judged
 from longrein.networks.distributions import HALF_LOG_2PI, Bounds
-from longrein.networks.value_heads import ATOMS, SUPPORT, Atoms, Kind, Support, value_head_conflicts, value_head_of
+from longrein.networks.value_heads import ATOMS, Atoms, Kind, Support, value_head_conflicts, value_head_of
 
 
 class _SquashedGaussian(Policy):
@@ -73,10 +73,11 @@ class _SquashedGaussian(Policy):
 
 
 class SAC(Agent):
-    """The entropy term counts once, whatever the reward signals' strengths. It rides on the first head.
+    """The entropy term counts once, whatever the reward signals' strengths.
     Without a `tau` there is no target network. `Ensembling` explains how the critics are used."""
 
     action_kinds = ("continuous",)
+    logs_dormant_units = _values_use_the_actor = True
     offers = (
         Trait.OFF_POLICY,
         Trait.STOCHASTIC_POLICY,
@@ -107,7 +108,7 @@ class SAC(Agent):
         policy_delay: Count = 1,
         value_head: Kind = "scalar",
         atoms: Atoms = ATOMS,
-        support: Support = SUPPORT,
+        support: Support | None = None,
         critics: Count = 2,
         critic_subset: Count | None = None,
         dropped_quantiles: Natural | None = None,
@@ -145,6 +146,10 @@ class SAC(Agent):
             metrics |= self.actor_step(features, self.noise(*shape), *self._for_added_loss(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
+    def state_values(self, observation: Tree) -> Tensor:
+        outputs = self.critics(self.policy.encoder(observation), self.policy(observation))
+        return self._values.mean(outputs).mean(0)
+
     def _critic_step(
         self, batch: Batch, noise: Tensor, subset: Tensor | None = None
     ) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
@@ -160,10 +165,10 @@ class SAC(Agent):
         outputs, next_outputs = self._ensemble.outputs(self.critics, self.target_critics, *pairs)  # [critics, B, ...]
         target = values.target(self._ensemble.pessimistic(next_outputs, subset), reward, discount, entropy_term)
         loss = values.loss(outputs, target, batch.weight)
-        self.critic_optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.critic_optimizer.minimize(self._with_added(loss, batch, features))
         if self.target_critics is not None and self.tau is not None:
             self.target_critics.follow(self.tau)
-        metrics = {"critic_loss": loss.detach(), **values.metrics(target)}
+        metrics = {"critic_loss": loss.detach(), "grad_norm": norm, **values.metrics(target)}
         return metrics, values.mean(outputs.detach()), values.mean_of_target(target), features.detach()
 
     def _actor_step(self, features: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
@@ -173,5 +178,10 @@ class SAC(Agent):
         actor_loss = (temperature * log_prob - value).mean()
         entropy = -log_prob.detach().mean()
         loss = actor_loss + self.log_temperature * (entropy - self.target_entropy)
-        self.actor_optimizer.minimize(self._with_added(loss, batch, features))
-        return {"actor_loss": actor_loss.detach(), "entropy": entropy, "temperature": temperature}
+        norm = self.actor_optimizer.minimize(self._with_added(loss, batch, features))
+        return {
+            "actor_loss": actor_loss.detach(),
+            "actor_grad_norm": norm,
+            "entropy": entropy,
+            "temperature": temperature,
+        }

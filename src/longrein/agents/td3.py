@@ -17,6 +17,7 @@ from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.actors import DeterministicActor
 
@@ -25,6 +26,7 @@ class TD3(Agent):
     """Noise is measured in half-ranges of the action. An image encoder learns from the critics alone."""
 
     action_kinds = ("continuous",)
+    logs_dormant_units = _values_use_the_actor = True
     offers = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.TRANSITIONS,)
 
@@ -68,8 +70,11 @@ class TD3(Agent):
         noise = self.noise(len(batch.mask), self.context.spaces.actions.size)
         metrics, values, target, features = self.critic_step(batch, noise)
         if (self.updates + 1) % self.policy_delay == 0:
-            metrics["actor_loss"] = self.actor_step(features, batch.action, *self._for_added_loss(batch))
+            metrics |= self.actor_step(features, batch.action, *self._for_added_loss(batch))
         return Update(metrics, self.td_error(batch, values, target))
+
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.critics(self.policy.encoder(observation), self.policy(observation)).mean(0)
 
     def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
         """The target actor's action, smoothed."""
@@ -87,18 +92,18 @@ class TD3(Agent):
 
         features = encoder(observation)
         values = self.critics(features, action)  # [critics, B, S]
-        loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight)
-        self.critic_optimizer.minimize(self._with_added(loss, batch, features))
-        return {"critic_loss": loss.detach()}, values.detach(), target, features.detach()
+        loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight, heads)
+        norm = self.critic_optimizer.minimize(self._with_added(loss, batch, features))
+        return {"critic_loss": loss.detach(), "grad_norm": norm}, values.detach(), target, features.detach()
 
-    def _actor_step(self, features: Tensor, actions: Tensor, batch: Batch | None = None) -> Tensor:
+    def _actor_step(self, features: Tensor, actions: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
         action = self.policy.bounds.squash(self.policy.head(features))
         value = self.context.heads.combine(self.critics.first(features, action))
         loss = -value.mean()
         if self.bc_alpha is not None:
             cloning_loss = (action - actions[:, 0]).square().mean()
             loss = self.bc_alpha * loss / (value.detach().abs().mean() + 1e-8) + cloning_loss
-        self.actor_optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.actor_optimizer.minimize(self._with_added(loss, batch, features))
         self.target_actor.follow(self.tau)
         self.target_critics.follow(self.tau)
-        return loss.detach()
+        return {"actor_loss": loss.detach(), "actor_grad_norm": norm}

@@ -11,6 +11,7 @@ from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Count, Fraction, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
 
@@ -21,7 +22,7 @@ class VPG(Agent):
     """One policy step on each batch of trajectories, then a regression of the baseline on their returns."""
 
     action_kinds = Component.action_kinds
-    takes_masks = True
+    takes_masks = logs_dormant_units = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
@@ -65,12 +66,16 @@ class VPG(Agent):
         return []
 
     def learn(self, batch: Batch) -> Update:
-        metrics, features, target, share = self.policy_step(batch)
+        metrics, features, value, target, share = self.policy_step(batch)
+        self.log_value_fit(value, target, share)
         for _ in range(self.baseline_steps):
             value_loss = self.baseline_step(features, target, share, *self._for_added_loss(batch))
         return Update({**metrics, "value_loss": value_loss})
 
-    def _policy_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
+    def state_values(self, observation: Tree) -> Tensor:
+        return self.baseline(self.policy.encoder(observation))
+
+    def _policy_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
         samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
         features = encoder(samples.observation)
@@ -78,11 +83,11 @@ class VPG(Agent):
         policy_loss = -(log_prob * samples.advantage * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         loss = policy_loss - self.entropy_bonus * entropy
-        self.policy_optimizer.minimize(self._with_added(loss, batch, features, samples.share))
-        metrics = {"policy_loss": policy_loss.detach(), "entropy": entropy.detach()}
-        return metrics, features.detach(), samples.target, samples.share
+        norm = self.policy_optimizer.minimize(self._with_added(loss, batch, features, samples.share))
+        metrics = {"policy_loss": policy_loss.detach(), "entropy": entropy.detach(), "grad_norm": norm}
+        return metrics, features.detach(), samples.value, samples.target, samples.share
 
     def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor, batch: Batch | None = None) -> Tensor:
-        loss = ((self.baseline(features) - target).square().sum(-1) * share).sum()
+        loss = (self.context.heads.weigh((self.baseline(features) - target).square()).sum(-1) * share).sum()
         self.baseline_optimizer.minimize(self._with_added(loss, batch, features, share))
         return loss.detach()

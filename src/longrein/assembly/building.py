@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from longrein import datasets
+from longrein.agents import Agent
 from longrein.assembly import schema
 from longrein.assembly.audit import audit
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
@@ -29,6 +30,8 @@ from longrein.envs import GymEnv
 from longrein.hooks import Hook
 from longrein.loop import Experiment
 from longrein.networks import Encoder, Network
+from longrein.networks.normalizer import Normalizer
+from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
 from longrein.sources.base import Source
@@ -69,10 +72,10 @@ def build(
     entries = sorted(config["reward_signal"].items(), key=lambda entry: entry[0] != "extrinsic")
     plain = replace(context, spaces=context.spaces.plain)
     made = {name: make_component(values, plain, name) for name, values in entries if values.get("strength") != 0}
-    signals = Signals(made, context.spaces.masked)
-    agent, exploration = make_agent(config, replace(context, heads=signals.heads(device)))
+    signals = Signals(made, context.spaces.masked, needs_normalized_rewards(config["agent"]))
+    agent, exploration = make_agent(config, replace(context, heads=signals.heads()))
 
-    for line in _readings(context.spaces, config):
+    for line in filter(None, [*_readings(context.spaces, config), _normalized(agent, signals), buffer.describe()]):
         log.info(line)
 
     generators = randomness.GlobalGenerators()
@@ -132,6 +135,8 @@ def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], conte
 
 def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
     """How each part of the observation that could be an image was taken, which is a guess."""
+    if spaces.has_large_images() and "lr" in config["agent"]:
+        yield f"The defaults for large images apply. The learning rate is {config['agent']['lr']}."
     layout = spaces.plain.layout
     for name, leaf in zip(tree.names(layout, "observation"), tree.leaves(layout), strict=True):
         if (image := spaces.image(leaf)) and config["network"]["encoder"] != "flat":
@@ -146,6 +151,12 @@ def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
         else:
             continue
         yield f"The {name} {leaf.shape} is read as {taken}." + " env.images overrides that." * (spaces.images == "auto")
+
+
+def _normalized(agent: Agent, signals: Signals) -> str:
+    observations = any(isinstance(module, Normalizer) for module in agent.policy.modules())
+    chosen = [name for name, is_so in (("observations", observations), ("rewards", signals.normalizer)) if is_so]
+    return f"Normalised: {' and '.join(chosen) or 'neither observations nor rewards'}."
 
 
 def _can_compile(config: Mapping[str, Any], device: torch.device) -> bool:

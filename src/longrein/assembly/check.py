@@ -29,6 +29,7 @@ from longrein.hooks import Hook
 from longrein.loggers import Logger
 from longrein.networks import Network
 from longrein.networks.network import BATCH_NORMS
+from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import RewardSignal
 from longrein.store import secrets
 
@@ -50,9 +51,11 @@ def check(
     memory: float | None = None,
     problems: Sequence[Problem] = (),
     in_own_files: Collection[str] = (),
+    is_new: bool = False,
 ) -> dict[str, Any]:
     """`typed` are the keys of the command line, and `in_own_files` those that the user's files set. A `remote` run is
-    for another machine, with `memory` bytes. `problems` are those that were found before."""
+    for another machine, with `memory` bytes. `problems` are those that were found before. A run that `is_new` has not
+    been stored yet."""
     checker = _Checker(secrets.reveal(config))
     checker.problems += problems
     checker.settings()
@@ -63,6 +66,7 @@ def check(
     checker.loggers()
     listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
     checker.signals_present()
+    checker.support_fits_the_rewards()
     active = [part for part in (network, *listed) if part and part.options.get("strength") != 0]
     if env and "id" in env.options:
         with checker.noting():
@@ -73,6 +77,7 @@ def check(
         kind = context.spaces.actions.kind if context else None
         checker.problems += conflicts(Selection(agent, exploration, buffer, tuple(active), kind, offline))
     if context:
+        checker.problems += env_check.action_problems(checker.result, context.spaces, is_new)
         for part in filter(None, (agent, exploration, buffer, *active)):
             checker.options_together(part, context)
         for names in (checker.result["dataset"], buffer and buffer.options.get("demonstrations")):
@@ -186,6 +191,12 @@ class _Checker:
         elif signals and all(options.get("strength") == 0 for options in signals.values()):
             fix = override(f"reward_signal.{next(iter(signals))}.strength", 1)
             self.problems.append(Problem("There is no reward signal: every strength is 0.", (fix,)))
+
+    def support_fits_the_rewards(self) -> None:
+        is_raw = self.result["reward_signal"].get("extrinsic", {}).get("normalize") is False
+        if is_raw and needs_normalized_rewards(self.result.get("agent", {})):
+            cause = "A categorical head needs normalised rewards, or else agent.support=[LOWEST,HIGHEST]."
+            self.problems.append(Problem(cause, ("reward_signal.extrinsic.normalize=true",)))
 
     def drop_what_acts(self, typed: Collection[str]) -> None:
         """With a dataset nothing acts and nothing arrives, so keys about either would silently do nothing."""

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from longrein.assembly import own_keys
+from longrein.assembly import env_check, own_keys
 from longrein.assembly.check import check
 from longrein.assembly.problems import Problem
 from longrein.assembly.stored import completed
@@ -21,9 +21,13 @@ from longrein.store import migrations
 def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
     """A composed config as plain, checked data. `machine` is passed on to the check."""
     config, problems = _unchecked(composed)
-    typed = set(map(key_of, hydra_settings.typed(composed)))
+    typed, is_new = set(map(key_of, hydra_settings.typed(composed))), "groups" not in composed
     in_own_files = composed.hydra.runtime.choices.get(IN_OWN_FILES, ()) if "hydra" in composed else ()
-    return check(config, typed, problems=problems, in_own_files=in_own_files, **machine)
+    with env_check.remembering_spaces():
+        if is_new and env_check.shows_large_images(config.get("env")):
+            OmegaConf.update(composed, "preset.large_images", True, force_add=True)  # Some defaults follow this.
+            config, problems = _unchecked(composed)
+        return check(config, typed, problems=problems, in_own_files=in_own_files, is_new=is_new, **machine)
 
 
 def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:

@@ -7,18 +7,23 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from gymnasium.spaces import Box
+
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
 from longrein.assembly.components import evaluation_envs, make_env
 from longrein.assembly.problems import Problem, override
 from longrein.core import tree
+from longrein.core.actions import HUGE
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv, probing
 from longrein.errors import ConfigError, LongreinError
+from longrein.store import secrets
 
 _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
+_WIDE = 50  # Simulators often give actions of about unit size bounds such as plus and minus 100.
 _OWN_METRICS = ("return", "return_std", "length", "count", "unfinished")
 _IDLE_WITHOUT_EPISODES: dict[str, Any] = {
     "stop_at": None,
@@ -57,6 +62,23 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
         values, problems = schema.validate(schema.locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
         changes |= {key: values[key] for key in changes if key in values}
         yield from problems
+
+
+def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> Iterator[Problem]:
+    """Exploration is measured in half-ranges, so bounds that are only a safety limit would make it far too wide."""
+    boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+    if config["env"].get("action_limit"):
+        if not boxes:
+            yield Problem("env.action_limit needs continuous actions.", ("env.action_limit=null",))
+    elif is_new and not config["dataset"]:
+        bounds = [float(high) for box in boxes for high in box.high[box.low == -box.high] if _WIDE <= high < HUGE]
+        if bounds:
+            cause = (
+                f"The env's actions range over plus and minus {max(bounds):g}, and exploration would use all of that. "
+                f"If that range is meant, set env.action_limit={max(bounds):g}. If it is only a safety limit, give the "
+                "size of a large action."
+            )
+            yield Problem(cause, ("env.action_limit=1",))
 
 
 def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Problem]:
@@ -105,10 +127,21 @@ def spaces_of(env: Mapping[str, Any]) -> Spaces:
     return known[key]
 
 
+def shows_large_images(section: Any) -> bool:
+    """For an `env` section that has not been checked. Whatever is wrong with it is left for the check to say."""
+    try:
+        options = secrets.reveal(dict(section))
+        target = options.pop("_target_")
+        values, problems = schema.validate(schema.locate(target), options, "env.", "the env")
+        return not problems and spaces_of({"_target_": target, **values}).has_large_images()
+    except (LongreinError, ImportError, AttributeError, LookupError, TypeError, ValueError):
+        return False
+
+
 @contextmanager
 def remembering_spaces() -> Iterator[None]:
-    """For the checks of a sweep, whose runs mostly share their env."""
-    token = _KNOWN_SPACES.set({})
+    """Within the block, each env is made only once for its spaces. The runs of a sweep mostly share theirs."""
+    token = _KNOWN_SPACES.set(_KNOWN_SPACES.get({}))
     try:
         yield
     finally:

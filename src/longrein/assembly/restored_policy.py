@@ -21,17 +21,17 @@ from longrein.evaluation import Player
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.networks import MLP, Policy
+from longrein.networks.normalizer import Normalizer
 from longrein.store import files, secrets, tensor_files
 from longrein.store.directory import RunDirectory
 
 
 def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
     """All that `RestoredPolicy` needs beside the config. `spaces` are the env's own."""
-    heads = experiment.agent.context.heads
     return {
         "step": experiment.clock.step,
         "spaces": spaces.describe(),
-        "heads": {name: getattr(heads, name).tolist() for name in ("gamma", "strength", "episodic")},
+        "heads": experiment.agent.context.heads.describe(),
         "window": experiment.agent.context.window,
         "policy": experiment.agent.policy.state_dict(),
         "hooks": experiment.hooks.observers().state_dict(),
@@ -56,7 +56,8 @@ class RestoredPolicy:
         self.was_chosen = best and saved.get("was_chosen", True)  # by its return on the run's evaluation seeds
         self.edits = directory.edits()
         self.spaces = Spaces.from_description(saved["spaces"])
-        context = Context(self.spaces, seed=self.config["seed"], heads=Heads(**saved["heads"]), window=saved["window"])
+        heads = Heads.from_description(saved["heads"])
+        context = Context(self.spaces, seed=self.config["seed"], heads=heads, window=saved["window"])
         context.clock.total = self.config["steps"]
         context.clock.advance(self.step)
         observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
@@ -78,8 +79,11 @@ class RestoredPolicy:
                 load_module(self.network, saved["policy"])
         except MisfitError as error:
             raise LongreinError(f"{path} does not fit this code: {error}.") from error
-        for mlp in (module for module in self.network.modules() if isinstance(module, MLP)):
-            mlp.flattens_windows = saved.get("flattens_windows", True)
+        for module in self.network.modules():
+            if isinstance(module, MLP):
+                module.flattens_windows = saved.get("flattens_windows", True)
+            elif isinstance(module, Normalizer):
+                module.centres_in_float64 = saved.get("centres_in_float64", True)
 
     def player(self, count: int) -> Player:
         return Player(self.context, self.network, self.hooks, count)
@@ -102,6 +106,11 @@ def _load_structure(directory: RunDirectory, context: Context) -> tuple[Policy, 
     policy, hooks = torch.load(directory.structure_file, map_location="cpu", weights_only=False)
     for hook in hooks.by_name.values():
         hook.context = replace(context, spaces=hook.context.spaces, name=hook.context.name)
+    for module in policy.modules():
+        if isinstance(module, Normalizer):
+            module.mean = module.mean.double()  # It was float32 before format 3.
+        for heads in (each for each in vars(module).values() if isinstance(each, Heads)):
+            vars(heads).update(vars(context.heads))  # They change while rewards are normalised.
     return policy.eval(), hooks
 
 

@@ -39,6 +39,10 @@ class Buffer(Component, ABC):
         """How many steps may arrive in one `add`, because no batch comes due before the last of them."""
         return self.context.num_envs
 
+    def describe(self) -> str | None:
+        """A sentence on how often the agent learns, which a run prints."""
+        return None
+
     @property
     def granularity(self) -> int:
         """A run's steps are rounded up to a multiple of this."""

@@ -51,6 +51,11 @@ class Rollout(_Fresh):
     def granularity(self) -> int:
         return self.storage.capacity
 
+    def describe(self) -> str:
+        envs = self.context.num_envs
+        whose = f"each of {envs:,} envs" if envs > 1 else "one env"
+        return f"A rollout has {self.storage.capacity // envs:,} steps of {whose}."
+
     def add(self, step: Step) -> None:
         super().add(step)
         is_full = not self.storage.added % self.storage.capacity

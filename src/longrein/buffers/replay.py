@@ -85,6 +85,14 @@ class Replay(Buffer):
             else:
                 yield _joined([part.sample() for part in (self, self._shown) if part.batch_size])
 
+    def describe(self) -> str | None:
+        if self.context.dataset_steps:
+            return None
+        envs = self.context.num_envs
+        step = f"step of all {envs:,} envs" if envs > 1 else "step"
+        settings = f"buffer.updates={self.updates}, buffer.train_every={self.train_every}"
+        return f"Updates for each {step}: {envs * self.updates / self.train_every:g} ({settings})."
+
     def steps_to_go(self) -> int:
         return self.train_every - self.storage.added % self.train_every
 

@@ -52,6 +52,9 @@ def register() -> None:
     if not importlib.util.find_spec("hydra_plugins.hydra_joblib_launcher"):  # Our local launcher does its work.
         store.store("joblib", {"n_jobs": -1}, group="hydra/launcher")
     OmegaConf.register_new_resolver("when", _when, replace=True)
+    OmegaConf.register_new_resolver("on_large_images", _on_large_images, replace=True)
+    OmegaConf.register_new_resolver("grows_with_envs", _grows_with_envs, replace=True)
+    OmegaConf.register_new_resolver("shared_by_envs", _shared_by_envs, replace=True)
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(3), use_cache=True, replace=True)
 
 
@@ -64,3 +67,24 @@ def register_for_other_apps() -> None:
 def _when(key: str, choices: Any, value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     """`${when:KEY,[CHOICES],VALUE,OTHERWISE}`: a default that follows another key."""
     return value if OmegaConf.select(_root_, key, default=None) in choices else otherwise
+
+
+def _on_large_images(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """`${on_large_images:VALUE,OTHERWISE}`: a default that follows the env's observations, once those are known."""
+    return _when("preset.large_images", [True], value, otherwise, _root_=_root_)
+
+
+def _grows_with_envs(base: Any, envs: int, *, _root_: DictConfig) -> Any:
+    """`${grows_with_envs:BASE,ENVS}`: BASE for every ENVS envs, rounded up."""
+    return base * -(-_num_envs(_root_) // envs) if isinstance(base, int) else base
+
+
+def _shared_by_envs(total: int, least: int, most: int, *, _root_: DictConfig) -> int:
+    """`${shared_by_envs:TOTAL,LEAST,MOST}`: each env's share of TOTAL, as a multiple of LEAST up to MOST."""
+    return min(max(total // _num_envs(_root_) // least, 1) * least, most)
+
+
+def _num_envs(config: DictConfig) -> int:
+    """A value that is no count is left for the check to refuse."""
+    count = OmegaConf.select(config, "env.num_envs", default=1)
+    return int(count) if isinstance(count, (int, float)) and 1 <= count < float("inf") else 1

@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 ActionKind: TypeAlias = Literal["discrete", "continuous", "multi-discrete", "mixed"]
 
-_HUGE = 1e30  # Envs often write "unbounded" as the largest float32.
+HUGE = 1e30  # Envs often write "unbounded" as the largest float32.
 
 
 class DiscreteActions:
@@ -63,7 +63,7 @@ class ContinuousActions:
         self.dtype = np.dtype(np.float64 if space.dtype == np.float64 else np.float32)
         self.size = int(np.prod(space.shape))
         low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
-        has_low, has_high = low > -_HUGE, high < _HUGE
+        has_low, has_high = low > -HUGE, high < HUGE
         self.bounded = has_low & has_high
         low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
         centre = np.select([self.bounded, has_low, has_high], [(low + high) / 2, low + 1, high - 1], 0)

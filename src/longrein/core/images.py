@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 # `by_shape` takes every Box of an image's shape for one, and scales none but bytes.
 ImageRule: TypeAlias = Literal["auto", "channels_first", "channels_last", "none", "by_shape"]
 
+LARGE = 36  # Frames with sides of so many pixels get DQN's convolutions, and a lower default learning rate.
 _HUGE = 1e30
 
 

@@ -65,11 +65,18 @@ def advantages(batch: Batch, heads: Heads, values: Tensor, next_values: Tensor, 
     return discounted_sum(errors * mask, heads.gamma * gae_lambda * ~ended)
 
 
-def regression_loss(loss: Callable[..., Tensor], values: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+def regression_loss(
+    loss: Callable[..., Tensor], values: Tensor, target: Tensor, weight: Tensor | None, heads: Heads
+) -> Tensor:
     """The mean of a PyTorch loss over `[..., B, S]` values, with an importance weight for each of the B."""
-    if weight is None:
+    if weight is None and heads.count == 1:
         return loss(values, target)
-    return (loss(values, target, reduction="none") * weight.unsqueeze(-1)).mean()
+    return weighted_mean(loss(values, target, reduction="none"), weight, heads)
+
+
+def weighted_mean(losses: Tensor, weight: Tensor | None, heads: Heads) -> Tensor:
+    """The mean of `[..., B, S]` losses, with an importance weight for each of the B and the weights of the heads."""
+    return heads.weigh(losses if weight is None else losses * weight.unsqueeze(-1)).mean()
 
 
 def standardize(values: Tensor, mask: Tensor) -> Tensor:

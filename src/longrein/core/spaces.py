@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from longrein.core import tree
 from longrein.core.actions import ContinuousActions, DiscreteActions, choices
-from longrein.core.images import ImageRule, Reading, reading
+from longrein.core.images import LARGE, ImageRule, Reading, reading
 from longrein.core.nested_actions import NestedActions
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
@@ -71,6 +71,10 @@ class Spaces:
 
     def image(self, leaf: gymnasium.Space) -> Reading | None:
         return reading(leaf, self.images)
+
+    def has_large_images(self) -> bool:
+        images = [(leaf, image) for leaf in tree.leaves(self.layout) if (image := self.image(leaf))]
+        return any(min(leaf.shape[axis] for axis in image.axes[-2:]) >= LARGE for leaf, image in images)
 
     def new_observations(self, count: int) -> Tree:
         return tree.apply(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self.layout)

@@ -17,9 +17,10 @@ from pydantic import Field
 
 from longrein.core import tree
 from longrein.core.images import ImageRule
-from longrein.core.ranges import Count, Natural, from_recipe
+from longrein.core.ranges import Count, Natural, Positive, from_recipe
 from longrein.core.spaces import OWN, Spaces
 from longrein.envs import atari, finding
+from longrein.envs.action_limit import with_action_limit
 from longrein.envs.batched import BatchedEnvs
 from longrein.envs.goals import Goals
 from longrein.envs.masks import Masked
@@ -37,7 +38,8 @@ class GymEnv:
     """`id` also takes the forms `module:Name-v0` and `module:ClassOrFactory`. A wrapper is an import path, or a
     mapping with the path under `_target_` beside its arguments. `workers` subprocesses share the envs; with 0 they
     run in this process, and with `exclusive` each has its own. A resume replays each env's actions since it was last
-    seeded, which happens at its first reset after `reseed_every` steps."""
+    seeded, which happens at its first reset after `reseed_every` steps. `action_limit` narrows the bounds of continuous
+    actions to plus and minus that."""
 
     group = "env"
 
@@ -56,8 +58,9 @@ class GymEnv:
         action_mask: bool = False,
         images: ImageRule = "auto",
         info: dict[str, Literal["last", "sum", "mean", "max"]] | None = None,
+        action_limit: Positive | None = None,
     ) -> None:
-        self.id, self.kwargs, self.wrappers = id, kwargs or {}, wrappers
+        self.id, self.kwargs, self.wrappers = id, kwargs or {}, with_action_limit(wrappers, action_limit)
         self.max_episode_steps, self.num_envs = max_episode_steps, num_envs
         self.workers, self.reseed_every = workers, reseed_every
         self.batched, self.exclusive, self.action_mask = batched, exclusive, action_mask

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from longrein.core.ranges import from_recipe
 from longrein.envs import finding
+from longrein.envs.action_limit import with_action_limit
 from longrein.envs.gym_env import GymEnv
 from longrein.store import secrets
 from longrein.store.differences import text
@@ -89,7 +90,8 @@ def overrides_for(settings: Mapping[str, Any], kept: list[str] | None) -> list[s
 def _effective(settings: Mapping[str, Any], registered: EnvSpec) -> dict[str, str]:
     kwargs = registered.kwargs | (settings.get("kwargs") or {})
     values = {f"env.kwargs.{key}": text(value) for key, value in kwargs.items() if key != "render_mode"}
-    names = [each["_target_"].rpartition(".")[2] for each in _dotted(settings.get("wrappers", ()))]
+    wrappers = with_action_limit(settings.get("wrappers", ()), settings.get("action_limit"))
+    names = [each["_target_"].rpartition(".")[2] for each in _dotted(wrappers)]
     limit = settings.get("max_episode_steps") or registered.max_episode_steps
     return values | {"env.max_episode_steps": text(limit), "env.wrappers": text(names)}
 

@@ -88,7 +88,7 @@ class ParameterNoise(Exploration):
         if self.context.spaces.actions.kind == "continuous":
             distance = (probe(observation) - policy(observation)).square().mean().sqrt()
         else:
-            clean, perturbed = (network.values(observation).log_softmax(-1) for network in (policy, probe))
+            clean, perturbed = (network.learned_values(observation).log_softmax(-1) for network in (policy, probe))
             distance = functional.kl_div(perturbed, clean, reduction="batchmean", log_target=True)
         self.distance = float(distance)
         self.sigma *= _ADAPTATION if self.distance < self._target() else 1 / _ADAPTATION

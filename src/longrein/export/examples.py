@@ -108,7 +108,7 @@ def _values(space: Any, encoder: nn.Module | None, rng: np.random.Generator, cou
     noise, layers = rng.normal(size=shape), encoder.modules() if encoder else ()
     if normalizer := next((layer for layer in layers if isinstance(layer, Normalizer)), None):
         mean, scale = (each.numpy().reshape(space.shape) for each in (normalizer.mean, normalizer.scale))
-        values = mean + noise / scale
+        values = mean + np.divide(noise, scale, out=np.zeros(shape), where=scale > 0)
     else:
         narrow = high <= low + _WIDEST_RANGE
         start, end = np.where(narrow, low, 0), np.where(narrow, high, 0)

@@ -27,7 +27,8 @@ class Encoder(nn.Module):
     """Maps `[B, ...]` observations to `[B, size]`. By default only images give it weights.
 
     `kind` is `auto`, `flat`, `cnn` or `impala`, or else a function from a space to the user's own module, which is
-    given float batches: images channel-first in [0, 1], choices one-hot, and a Dict as a dict.
+    given float batches: images channel-first in [0, 1], choices one-hot, and a Dict as a dict. `layer_norm` puts
+    layer norms into the stock encoders of images.
     """
 
     _relabelled: tuple[int, int] | None = None  # the parts that hold the desired and the achieved goal
@@ -38,11 +39,12 @@ class Encoder(nn.Module):
         normalize: bool = False,
         kind: str | Callable[[gymnasium.Space], nn.Module] = "auto",
         whiten_images: bool | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         name = kind if isinstance(kind, str) else "own"
         self._masked, plain = spaces.masked, spaces.plain
-        parts = [_part(spaces, leaf, normalize, name, whiten_images) for leaf in tree.leaves(plain.layout)]
+        parts = [_part(spaces, leaf, normalize, name, whiten_images, layer_norm) for leaf in tree.leaves(plain.layout)]
         self.parts = nn.ModuleList(parts)
         self._normalizers = {
             index: module
@@ -103,6 +105,9 @@ class Encoder(nn.Module):
         names = tree.names(spaces.plain.layout)
         self._relabelled = names.index(DESIRED), names.index(ACHIEVED)
 
+    def has_published(self) -> bool:
+        return all(normalizer.has_published for normalizer in self._normalizers.values())
+
     def publish(self) -> None:
         """Put the accumulated normalisation into effect."""
         for normalizer in self._normalizers.values():
@@ -158,10 +163,10 @@ class _Vector(nn.Module):
         self.unit = _byte_scale(space)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.float() if x.ndim == 2 else x.reshape(-1, self.size).float()
+        x = x if x.ndim == 2 else x.reshape(-1, self.size)
         if self.normalizer is not None:
             return self.normalizer(x)
-        return x if self.unit == 1 else x * self.unit
+        return x.float() if self.unit == 1 else x.float() * self.unit
 
 
 class _Given(nn.Module):
@@ -175,10 +180,12 @@ class _Given(nn.Module):
         return self.vector(x).reshape(-1, *self._shape)
 
 
-def _part(spaces: Spaces, space: Any, normalize: bool, kind: str, whiten_images: bool | None) -> Any:
+def _part(spaces: Spaces, space: Any, normalize: bool, kind: str, whiten_images: bool | None, layer_norm: bool) -> Any:
     if kind != "flat" and (image := spaces.image(space)):
         whiten = normalize and image.may_whiten if whiten_images is None else whiten_images
-        return {"own": Pixels, "impala": Impala}.get(kind, Convolutions)(space, image, whiten)
+        if kind == "own":
+            return Pixels(space, image, whiten)
+        return (Impala if kind == "impala" else Convolutions)(space, image, whiten, layer_norm)
     if isinstance(space, (Box, MultiBinary)):
         return (_Given if kind == "own" else _Vector)(space, normalize)
     return OneHot(*choices(space))

@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from longrein.core.images import Reading
+from longrein.core.images import LARGE, Reading
 from longrein.networks.mlp import orthogonal
 from longrein.networks.normalizer import Normalizer
 
@@ -24,7 +24,7 @@ class Pixels(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.normalizer is not None:
-            x = self.normalizer(x.flatten(1).float()).clamp(-5, 5).view(x.shape)
+            x = self.normalizer(x.flatten(1)).clamp(-5, 5).view(x.shape)
         x = x.permute(self._axes).reshape(-1, *self.shape).float()
         return x * self._scale if self.normalizer is None else x
 
@@ -32,18 +32,20 @@ class Pixels(nn.Module):
 class Convolutions(Pixels):
     """DQN's (Mnih et al., 2015) for frames of 36 pixels or more, else two small ones."""
 
-    def __init__(self, space: Box, reading: Reading, whiten: bool) -> None:
+    def __init__(self, space: Box, reading: Reading, whiten: bool, layer_norm: bool) -> None:
         super().__init__(space, reading, whiten)
         channels, height, width = self.shape
-        if min(height, width) >= 36:
+        if min(height, width) >= LARGE:
             plan, self.size = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512
         else:
             plan, self.size = [(16, 3, 2 if min(height, width) > 16 else 1), (32, 3, 1)], 128
         layers: list[nn.Module] = []
         for filters, kernel, stride in plan:
-            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
+            layers.append(nn.Conv2d(channels, filters, kernel, stride))
             channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, self.size), nn.ReLU())
+            layers += _activation(layer_norm, channels, height, width)
+        dense = nn.Linear(channels * height * width, self.size)
+        self.layers = nn.Sequential(*layers, nn.Flatten(), dense, *_activation(layer_norm, self.size))
         self.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -60,7 +62,7 @@ class Impala(Pixels):
 
     size = 256
 
-    def __init__(self, space: Box, reading: Reading, whiten: bool) -> None:
+    def __init__(self, space: Box, reading: Reading, whiten: bool, layer_norm: bool) -> None:
         super().__init__(space, reading, whiten)
         channels, height, width = self.shape
         layers: list[nn.Module] = []
@@ -73,7 +75,13 @@ class Impala(Pixels):
             ]
             channels, height, width = filters, (height + 1) // 2, (width + 1) // 2
         dense = nn.Linear(channels * height * width, self.size)
-        self.layers = nn.Sequential(*layers, nn.ReLU(), nn.Flatten(), dense, nn.ReLU())
+        self.layers = nn.Sequential(
+            *layers,
+            *_activation(layer_norm, channels, height, width),
+            nn.Flatten(),
+            dense,
+            *_activation(layer_norm, self.size),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(super().forward(x))
@@ -86,3 +94,7 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(torch.relu(self.first(torch.relu(x))))
+
+
+def _activation(layer_norm: bool, *shape: int) -> list[nn.Module]:
+    return [nn.LayerNorm(list(shape)), nn.ReLU()] if layer_norm else [nn.ReLU()]

@@ -18,7 +18,7 @@ from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.encoder import Encoder, width_of
 from longrein.networks.mlp import ACTIVATIONS, MLP, orthogonal
 from longrein.networks.modes import WhileLearning
-from longrein.networks.norms import BatchRenorm, cancels_biases, freeze_bias, with_unit_rows
+from longrein.networks.norms import BatchRenorm, cancels_biases, freeze_bias, give_unit_rows
 from longrein.networks.recurrent import Recurrent
 
 _MEMORY: dict[str, Any] = {"memory_size": 64, "memory_inputs": ("action",), "memory_span": 16, "burn_in": 8}
@@ -47,9 +47,10 @@ class Network(Component):
         norm_momentum: Annotated[Fraction, Field(gt=0)] = _MOMENTUM,
         weight_norm: bool = False,
         regularize: Literal["all", "critics"] = "all",
+        encoder_norm: bool = False,
     ) -> None:
         super().__init__(context)
-        self.norm, self.dropout, self._encoder = norm, dropout, encoder
+        self.norm, self.dropout, self._encoder, self._encoder_norm = norm, dropout, encoder, encoder_norm
         self._memory = memory, memory_size, memory_inputs, Sequences(memory_span, burn_in)
         self.on_policy = False  # An on-policy actor must learn as the very function that acted, so without dropout.
         self._momentum, self._weight_norm, self._regularize = norm_momentum, weight_norm, regularize
@@ -124,8 +125,10 @@ class Network(Component):
         self.unused -= {"encoder", "memory"}
         kind = self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
         if self._memory[0] == "none":
-            return Encoder(self.context.spaces, normalize, kind).to(self.context.device)
-        return Recurrent(self.context.spaces, normalize, kind, *self._memory).to(self.context.device)
+            return Encoder(self.context.spaces, normalize, kind, layer_norm=self._encoder_norm).to(self.context.device)
+        return Recurrent(self.context.spaces, normalize, kind, *self._memory, self._encoder_norm).to(
+            self.context.device
+        )
 
     def actor(
         self,
@@ -161,8 +164,11 @@ class Network(Component):
         self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, layer: LayerFactory, gain: float | None
     ) -> nn.Module:
         made = self._layers(inputs, hidden, outputs, activation, layer, gain).to(self.context.device)
-        self.unused.discard("weight_norm")
-        return with_unit_rows(made) if self._weight_norm else made
+        hidden_layers = [layer for layer in made.modules() if isinstance(layer, nn.Linear)][:-1]
+        if self._weight_norm and hidden_layers:
+            give_unit_rows(hidden_layers)
+            self.unused.discard("weight_norm")
+        return made
 
     def _layers(
         self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, layer: LayerFactory, gain: float | None

@@ -7,17 +7,24 @@ from torch import Tensor, nn
 from longrein.core.moments import RunningMoments
 from longrein.core.state.strictly import entry, require_entries
 
+_WIDE = (torch.float64, torch.int64, torch.int32)
+_TINY = 1e-30  # so that the scale is finite in float32
+
 
 class Normalizer(nn.Module):
     """Statistics accumulate as steps arrive, but take effect only at `publish`, after an update. So an
-    on-policy update sees the very inputs that the policy acted on."""
+    on-policy update sees the very inputs that the policy acted on.
+
+    The result depends on neither the unit nor the origin of an entry. One that has never varied is 0.
+    """
 
     mean: Tensor
     scale: Tensor
+    centres_in_float64 = True  # Policies that were stored before format 3 rounded to float32 first.
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(size))
         self._moments = RunningMoments((size,))
         self._published = 0
@@ -26,8 +33,17 @@ class Normalizer(nn.Module):
     def moments(self) -> RunningMoments:
         return self._moments
 
+    @property
+    def has_published(self) -> bool:
+        return self._published > 0
+
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * self.scale).clamp(-10, 10)
+        """Takes any dtype, and gives float32. A timestamp, say, has more digits than that until it is centred."""
+        if x.dtype in _WIDE and self.centres_in_float64:
+            centred = (x.double() - self.mean).float()
+        else:
+            centred = x.float() - self.mean.float()
+        return (centred * self.scale).clamp(-10, 10)
 
     def accumulate(self, rows: np.ndarray) -> None:
         self._moments.add(rows.reshape(len(rows), -1))
@@ -35,7 +51,9 @@ class Normalizer(nn.Module):
     def publish(self) -> None:
         if self._published != self._moments.count:
             self._published = self._moments.count
-            for own, new in ((self.mean, self._moments.mean), (self.scale, (self._moments.variance + 1e-8) ** -0.5)):
+            deviation = np.sqrt(self._moments.variance)
+            scale = (deviation > 0) / np.maximum(deviation, _TINY)
+            for own, new in ((self.mean, self._moments.mean), (self.scale, scale)):
                 own.copy_(torch.from_numpy(new), non_blocking=True)
 
     def get_extra_state(self) -> dict:

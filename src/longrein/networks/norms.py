@@ -51,13 +51,11 @@ def has_frozen_biases(network: nn.Module) -> bool:
     return any(hasattr(layer, "has_a_frozen_bias") for layer in network.modules())
 
 
-def with_unit_rows(network: nn.Module) -> nn.Module:
+def give_unit_rows(layers: Iterable[nn.Linear]) -> None:
     """From now on our optimisers keep each unit's incoming weights at length 1 (Lyle et al., 2024)."""
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear):
-            setattr(layer.weight, _UNIT, True)
-    constrain(network.parameters())
-    return network
+    for layer in layers:
+        setattr(layer.weight, _UNIT, True)
+        constrain([layer.weight])
 
 
 def constrain(weights: Iterable[Tensor]) -> None:

@@ -36,10 +36,12 @@ class Optimizer(Stateful):
         "_max_norm",
         "_kernels",
         "_betas",
+        "rate_factor",
     )
 
     # For each parameter, the count at which it was last restarted. It appears with the first restart.
     births: Tensor | None = None
+    rate_factor: Tensor | None = None  # It multiplies every learning rate. Whoever sets it also saves it.
 
     def __init__(
         self,
@@ -74,8 +76,13 @@ class Optimizer(Stateful):
         """As in `torch.optim`, but only to be read: a learning rate changes by its schedule."""
         return [MappingProxyType({"params": list(self._parameters)})]
 
-    def minimize(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
+    @property
+    def lr(self) -> float:
+        """The present learning rate of the first group."""
+        return float(self._scaled(self._rates[0]))
+
+    def minimize(self, loss: Tensor) -> Tensor:
+        """Take one step down the gradient of `loss`, and return that gradient's norm before clipping."""
         found = gradients(loss, self._parameters, self._kernels)
         idle = [index for index, gradient in enumerate(found) if gradient is None]
         if not self._at_rest.issubset(idle):  # One of them is no longer frozen.
@@ -86,21 +93,20 @@ class Optimizer(Stateful):
             kept = [(part, part.clone()) for index in drifting for part in self._state_of(index, index + 1)]
             found = [torch.zeros_like(self._parameters[n]) if n in idle else each for n, each in enumerate(found)]
         gradient = self._kernels.flatten(found)
-        excess = None
-        if self._max_norm is not None:
-            excess = torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_min_(self._one)
+        norm = torch.linalg.vector_norm(gradient)
+        excess = None if self._max_norm is None else (norm / self._max_norm).clamp_min_(self._one)
         self.count.add_(self._one)
         for first, last in self._runs:
             steps = self.count if self.births is None else self.count - self.births[first]
             weights, mean, square = self._state_of(first, last)
-            adam = kernels.Adam(
-                weights, mean, square, steps, self._rate_of[first], self._betas, self.eps, self.weight_decay
-            )
+            rate = self._scaled(self._rate_of[first])
+            adam = kernels.Adam(weights, mean, square, steps, rate, self._betas, self.eps, self.weight_decay)
             self._kernels.adam(adam, self._part(gradient, first, last), excess)
         if any(map(norms.is_constrained, self._parameters)):
             self._flat.copy_(self._kernels.flatten([*map(norms.constrained, self._parameters)]))
         for part, before in kept:
             part.copy_(before)
+        return norm
 
     def restart(self, parameters: Iterable[Tensor]) -> None:
         """Forget the past gradients of those of `parameters` that are held, as a new optimiser would have."""
@@ -139,6 +145,9 @@ class Optimizer(Stateful):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._lay_out()
+
+    def _scaled(self, rate: Tensor) -> Tensor:
+        return rate if self.rate_factor is None else rate * self.rate_factor
 
     def _lay_out(self) -> None:
         births = [0] * len(self._parameters) if self.births is None else self.births.tolist()

@@ -124,5 +124,9 @@ class Policy(nn.Module):
         raise NotImplementedError
 
     def values(self, inputs: Tree) -> torch.Tensor:
-        """`[B, actions]`, combined over heads. For agents that offer action values."""
+        """`[B, actions]`, combined over heads and in the env's units. For agents that offer action values."""
         raise NotImplementedError
+
+    def learned_values(self, inputs: Tree) -> torch.Tensor:
+        """The same in the units that the agent learns in, which differ where rewards are normalised."""
+        return self.values(inputs)

@@ -36,8 +36,9 @@ class Recurrent(Encoder):
         size: int,
         extras: Collection[str],
         sequences: Sequences,
+        layer_norm: bool = False,
     ) -> None:
-        super().__init__(spaces, normalize, kind)
+        super().__init__(spaces, normalize, kind, layer_norm=layer_norm)
         self.sequences, self.extras = sequences, tuple(extras)
         self.actions = ActionFeatures(spaces)
         inputs = self.size + self.actions.size * ("action" in extras) + ("reward" in extras)

@@ -20,6 +20,8 @@ from longrein.networks.optimizer import as_groups, gradients
 class TorchOptimizer:
     """`recipe` names the class and its arguments. The learning rates follow their schedules."""
 
+    rate_factor: Tensor | None = None
+
     def __init__(
         self,
         context: Context,
@@ -55,19 +57,24 @@ class TorchOptimizer:
     def param_groups(self) -> list[dict[str, Any]]:
         return self.inner.param_groups
 
-    def minimize(self, loss: Tensor) -> None:
+    @property
+    def lr(self) -> float:
+        return self._rate(0)
+
+    def minimize(self, loss: Tensor) -> Tensor:
         refuse_in_a_trace(f"{self._name} keeps its state in Python, and only the default optimiser compiles")
         parameters = [weight for group in self.param_groups for weight in group["params"]]
         for weight, gradient in zip(parameters, gradients(loss, parameters), strict=True):
             weight.grad = None if gradient is None else gradient.clone(memory_format=torch.contiguous_format)
+        norm = nn.utils.get_total_norm([weight.grad for weight in parameters if weight.grad is not None])
         if self._max_norm is not None:
-            nn.utils.clip_grad_norm_(parameters, self._max_norm)
-        for group, rate in zip(self.param_groups, self._rates, strict=True):
-            if not rate.constant:  # Otherwise it is the user's to change.
-                group["lr"] = self._clock.read(rate)
+            nn.utils.clip_grads_with_norm_(parameters, self._max_norm, norm)
+        for index, group in enumerate(self.param_groups[: len(self._rates)]):
+            group["lr"] = self._rate(index)
         self.inner.step()
         self.inner.zero_grad()
         norms.constrain(parameters)
+        return norm
 
     def restart(self, parameters: Iterable[Tensor]) -> None:
         for weight in parameters:
@@ -85,3 +92,9 @@ class TorchOptimizer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         require_entries(state, ["state", "param_groups"])
         self.inner.load_state_dict(copy.deepcopy(state))
+
+    def _rate(self, group: int) -> float:
+        if self.rate_factor is not None:
+            return self._clock.read(self._rates[group]) * float(self.rate_factor)
+        is_constant = self._rates[group].constant  # Then it is the user's to change.
+        return self.param_groups[group]["lr"] if is_constant else self._clock.read(self._rates[group])

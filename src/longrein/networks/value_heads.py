@@ -18,7 +18,8 @@ from longrein.core.heads import Heads
 from longrein.core.ranges import Count, Real
 from longrein.errors import ConfigError
 
-ATOMS, SUPPORT = 51, (-10.0, 10.0)
+ATOMS = 51
+_NORMALIZED_SUPPORT = (-5.0, 5.0)  # a little wider than normalised returns reach
 
 
 def _rising(support: Any) -> Any:
@@ -62,7 +63,7 @@ class ValueHead:
     def loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         """The output may have a leading axis of critics. `weight` is `[B]`."""
         target = target if target.ndim == output.ndim else target.expand_as(output)
-        return returns.regression_loss(self._regression, output, target, weight)
+        return returns.regression_loss(self._regression, output, target, weight, self.heads)
 
     def metrics(self, target: Tensor) -> dict[str, Tensor]:
         return {}
@@ -85,16 +86,13 @@ class _Distribution(ValueHead):
     def _by_signal(self, output: Tensor) -> Tensor:
         return output.unflatten(-1, (-1, self.size))
 
-    def _weighted(self, losses: Tensor, weight: Tensor | None) -> Tensor:
-        return (losses if weight is None else losses * weight.unsqueeze(-1)).mean()
-
 
 class Categorical(_Distribution):
     """Logits over evenly spaced returns, learned by cross-entropy (Bellemare et al., 2017)."""
 
     def __init__(self, heads: Heads, size: int, support: Any) -> None:
         super().__init__(heads, size)
-        ends = torch.tensor(support, dtype=torch.float32, device=heads.gamma.device).view(-1, 2)
+        ends = torch.tensor(support or _NORMALIZED_SUPPORT, dtype=torch.float32, device=heads.gamma.device).view(-1, 2)
         if len(ends) not in (1, heads.count):
             raise ConfigError(
                 f"agent.support has {len(ends)} pairs for {heads.count} reward signals. Give one, or one each."
@@ -121,7 +119,7 @@ class Categorical(_Distribution):
         return (target * self.atoms).sum(-1)
 
     def loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        return self._weighted(-(target * self._by_signal(output).log_softmax(-1)).sum(-1), weight)
+        return returns.weighted_mean(-(target * self._by_signal(output).log_softmax(-1)).sum(-1), weight, self.heads)
 
     def metrics(self, target: Tensor) -> dict[str, Tensor]:
         return {"edge_mass": (target[..., 0] + target[..., -1]).mean()}
@@ -152,9 +150,8 @@ class Quantile(_Distribution):
     def loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
         error = target.unsqueeze(-1) - self._by_signal(output).unsqueeze(-2)  # [..., B, S, targets, size]
         huber = functional.huber_loss(error, torch.zeros_like(error), reduction="none")
-        return self._weighted(
-            (torch.where(error < 0, 1 - self._levels, self._levels) * huber).mean(-2).mean(-1), weight
-        )
+        losses = (torch.where(error < 0, 1 - self._levels, self._levels) * huber).mean(-2).mean(-1)
+        return returns.weighted_mean(losses, weight, self.heads)
 
 
 def value_head_of(
@@ -169,6 +166,10 @@ def value_head_of(
 def value_head_conflicts(options: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     kind = options.get("value_head", "scalar")
     idle = {"atoms": ATOMS} if kind == "scalar" and options.get("atoms", ATOMS) != ATOMS else {}
-    given = kind != "categorical" and tuple(options.get("support", SUPPORT)) != SUPPORT
-    unread = {**idle, **({"support": list(SUPPORT)} if given else {})}
+    unread = idle | ({"support": None} if kind != "categorical" and options.get("support") else {})
     return [(f"value_head={kind} has no use for {' and '.join(unread)}", unread)] if unread else []
+
+
+def needs_normalized_rewards(options: Mapping[str, Any]) -> bool | None:
+    """A categorical head does, unless it is given a support. Any other head takes either, which gives None."""
+    return not options.get("support") if options.get("value_head") == "categorical" else None

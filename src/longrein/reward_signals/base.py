@@ -13,6 +13,7 @@ from longrein.core.heads import Heads
 from longrein.core.ranges import Fraction, NonNegative
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
+from longrein.reward_signals.normalization import RewardNormalizer
 
 
 class RewardSignal(Component, ABC):
@@ -20,6 +21,8 @@ class RewardSignal(Component, ABC):
 
     group = "reward_signal"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
+    transient: ClassVar[tuple[str, ...]] = ("normalize",)
+    normalize: bool | None = None  # whether the run's rewards are to be normalised; None leaves that to others
 
     def __init__(
         self, context: Context, *, strength: NonNegative = 1.0, gamma: Fraction = 0.99, episodic: bool = True
@@ -60,23 +63,39 @@ class RewardSignal(Component, ABC):
 
 
 class Signals(Stateful):
-    """A run's reward signals, in the order of the signal axis. They see observations without the action mask."""
+    """A run's reward signals, in the order of the signal axis. They see observations without the action mask.
 
-    transient = ("_masked",)
+    The env's reward decides whether all are normalised. Without it `normalize` does, and without that any other signal.
+    """
 
-    def __init__(self, signals: Mapping[str, RewardSignal], masked: bool = False) -> None:
+    transient = ("_masked", "_heads")
+
+    normalizer: RewardNormalizer | None = None
+
+    def __init__(
+        self, signals: Mapping[str, RewardSignal], masked: bool = False, normalize: bool | None = None
+    ) -> None:
         self.by_name, self._masked = dict(signals), masked
+        settings = [(each.gamma, each.strength, each.episodic, each.context.device) for each in signals.values()]
+        gamma, strength, episodic, devices = zip(*settings, strict=True)
+        wishes = {name: signal.normalize for name, signal in signals.items()}
+        normalize = next(
+            (wish for wish in (wishes.get("extrinsic"), normalize, *wishes.values()) if wish is not None), False
+        )
+        self._heads = Heads(gamma, strength, episodic, devices[0], list(signals), normalize)
+        if normalize:
+            self.normalizer = RewardNormalizer(self._heads)
 
-    def heads(self, device: torch.device) -> Heads:
-        settings = [(signal.gamma, signal.strength, signal.episodic) for signal in self.by_name.values()]
-        gamma, strength, episodic = zip(*settings, strict=True)
-        return Heads(gamma, strength, episodic, device)
+    def heads(self) -> Heads:
+        """What an agent's context must hold."""
+        return self._heads
 
     def label(self, batch: Batch) -> Batch:
         """The batch with its `signals` filled in, by the signals' networks as they are now."""
         seen = batch.without_masks() if self._masked else batch
-        rewards = [signal.label(seen) for signal in self.by_name.values()]
-        return batch._replace(signals=rewards[0].unsqueeze(-1) if len(rewards) == 1 else torch.stack(rewards, -1))
+        each = [signal.label(seen) for signal in self.by_name.values()]
+        rewards = each[0].unsqueeze(-1) if len(each) == 1 else torch.stack(each, -1)
+        return batch._replace(signals=self.normalizer(rewards, batch) if self.normalizer else rewards)
 
     def observe(self, step: Step) -> None:
         for signal in self.by_name.values():

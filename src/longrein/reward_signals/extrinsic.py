@@ -5,15 +5,14 @@ from typing import Any
 from torch import Tensor
 
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Step
-from longrein.core.moments import ReturnScale
+from longrein.core.experience import Batch
 from longrein.core.ranges import Positive
 from longrein.reward_signals.base import RewardSignal
 
 
 class Extrinsic(RewardSignal):
-    """The stored reward, optionally clipped to `[-clip, clip]` and then divided by the running standard
-    deviation of its discounted return, up to 10. Both change what is learned from, never what is logged or stored.
+    """The stored reward, optionally clipped to `[-clip, clip]`. With `normalize`, the rewards of all the run's signals
+    are normalised. Both change what is learned from, never what is logged or stored.
     """
 
     needs = ()
@@ -22,14 +21,7 @@ class Extrinsic(RewardSignal):
         self, context: Context, *, clip: Positive | None = None, normalize: bool = False, **shared: Any
     ) -> None:
         super().__init__(context, **shared)
-        self.clip = clip
-        self.scale = ReturnScale(context.num_envs, self.gamma) if normalize else None
-
-    def observe(self, step: Step) -> None:
-        if self.scale is not None:
-            reward = step.reward if self.clip is None else step.reward.clip(-self.clip, self.clip)
-            self.scale.add(reward, step.done)
+        self.clip, self.normalize = clip, normalize
 
     def reward(self, batch: Batch) -> Tensor:
-        reward = batch.reward if self.clip is None else batch.reward.clamp(-self.clip, self.clip)
-        return reward if self.scale is None else (reward / self.scale.deviation).clamp(-10, 10)
+        return batch.reward if self.clip is None else batch.reward.clamp(-self.clip, self.clip)

@@ -18,7 +18,6 @@ from longrein.networks.encoder import flatten
 from longrein.reward_signals.base import RewardSignal
 
 _MEMORY = 10_000  # labelled steps over which the scale is averaged
-_LARGEST = 20.0  # in multiples of the mean
 
 
 class Moves(NamedTuple):
@@ -27,12 +26,18 @@ class Moves(NamedTuple):
     observation: Tree
     action: Tensor
     next_observation: Tree
+    terminated: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Moves":
+        """Still `[B, T, ...]`."""
+        return cls(batch.observation, batch.action, batch.next_observation, batch.terminated)
 
 
 class LearnedSignal(RewardSignal):
     """A subclass writes `bonus` and `learn`, and lists its `encoders`.
 
-    By default the bonus is divided by its recent mean, so that on any env a typical step earns about 1 before the
+    By default the bonus is divided by its recent mean size, so that on any env a typical step earns about 1 before the
     strength. With `scaling=returns` it is divided by the spread of its discounted return over the whole run
     (Burda et al., 2019), and so fades as it is learned, as it does with `none`.
 
@@ -41,6 +46,7 @@ class LearnedSignal(RewardSignal):
     """
 
     transient: ClassVar[tuple[str, ...]] = ("encoders", "_labelled_mean")
+    largest: ClassVar[float] = 20.0  # a scaled bonus, in multiples of the mean
 
     def __init__(
         self,
@@ -66,7 +72,7 @@ class LearnedSignal(RewardSignal):
 
     @abstractmethod
     def bonus(self, moves: Moves) -> Tensor:
-        """`[N]`, never negative, on any scale. This is part of a pure step."""
+        """`[N]`, on any scale. This is part of a pure step."""
 
     @abstractmethod
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
@@ -77,14 +83,17 @@ class LearnedSignal(RewardSignal):
         self.encoders.append(Encoder(self.context.spaces, normalize=True, whiten_images=self.whiten_images))
         return self.encoders[-1]
 
+    def moves_of(self, step: Step) -> Moves:
+        action = self.context.spaces.actions.to_agent(step.action)
+        return Moves(*self.context.tensors((step.observation, action, step.next_observation, step.terminated)))
+
     def observe(self, step: Step) -> None:
         for encoder in self.encoders:
             encoder.accumulate(step.next_observation)
         if self.scaling == "returns":
             self._publish()
-            action = self.context.spaces.actions.to_agent(step.action)
             with torch.no_grad():
-                bonus = self.bonus(Moves(*self.context.tensors((step.observation, action, step.next_observation))))
+                bonus = self.bonus(self.moves_of(step))
             self.returns.add(bonus.cpu().numpy(), step.done & self.episodic)
 
     def reward(self, batch: Batch) -> Tensor:
@@ -98,7 +107,7 @@ class LearnedSignal(RewardSignal):
         self.batches, self.steps = self.batches + 1, self.steps + count
         self.mean.lerp_(self._labelled_mean, min(count / min(self.steps, _MEMORY), 1.0))
 
-        moves = Moves(batch.observation, batch.action, batch.next_observation)
+        moves = Moves.of(batch)
         if batch.fresh:
             flat = flatten(moves)
             for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
@@ -113,10 +122,9 @@ class LearnedSignal(RewardSignal):
 
     def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
-            moves = Moves(*flatten((batch.observation, batch.action, batch.next_observation)))
-            bonus = self.bonus(moves).view(batch.mask.shape)
-            mean = (bonus * batch.mask).sum() / batch.mask.sum()
+            bonus = self.bonus(Moves(*flatten(Moves.of(batch)))).view(batch.mask.shape)
+            mean = (bonus.abs() * batch.mask).sum() / batch.mask.sum()
             if self.scaling != "mean":
                 return bonus, mean
             scale = torch.where(self.mean > 0, self.mean, mean)  # The first batch has only itself to go by.
-            return (bonus / (scale + 1e-12)).clamp(max=_LARGEST), mean
+            return (bonus / (scale + 1e-12)).clamp(max=self.largest), mean

@@ -19,7 +19,9 @@ from longrein.compiler.processor import processor
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
 from longrein.loop import Experiment
-from longrein.networks.norms import has_frozen_biases
+from longrein.networks.normalizer import Normalizer
+from longrein.networks.norms import has_frozen_biases, is_constrained
+from longrein.reward_signals import GAIL
 from longrein.sources import EnvSource
 from longrein.store import loaded_code, secrets, user_code
 from longrein.store.differences import flatten, text
@@ -85,6 +87,18 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
         yield "hindsight now works out whether a relabelled goal ends its episode"
     if any(isinstance(part, torch.nn.Module) and has_frozen_biases(part) for part in vars(experiment.agent).values()):
         yield "a bias that a batch norm or a softmax cancels is no longer trained"
+    owners = experiment.components().values()
+    networks = [part for owner in owners for part in vars(owner).values() if isinstance(part, torch.nn.Module)]
+    if any(isinstance(module, Normalizer) for network in networks for module in network.modules()):
+        yield "the normalisation of observations no longer depends on their unit"
+    if any(is_constrained(weight) for network in networks for weight in network.parameters()):
+        yield "weight norm now leaves output layers free"
+    if any(isinstance(signal, GAIL) for signal in experiment.signals.by_name.values()):
+        yield "GAIL no longer pays for staying alive"
+    if experiment.signals.normalizer:
+        yield "normalised rewards now follow the range of returns, and keep their strengths in the env's units"
+    elif len({signal.strength for signal in experiment.signals.by_name.values()}) > 1:
+        yield "each reward signal's value loss now counts by its strength"
     if isinstance(experiment.source, EnvSource) and experiment.source.envs.habits().transforms_last_observations:
         yield "the env's wrappers now also transform an episode's last observation"
 

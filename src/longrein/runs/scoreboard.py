@@ -13,9 +13,10 @@ from longrein.assembly.restored_policy import snapshot
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.errors import NonFiniteError
-from longrein.evaluation import Evaluation
+from longrein.evaluation import Evaluation, Forecast
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
+from longrein.reward_signals import Extrinsic
 from longrein.sources.tally import SUCCESS
 
 log = logging.getLogger(__name__)
@@ -111,19 +112,22 @@ class Scoreboard(Stateful):
             return
         policy, hooks = self._experiment.agent.policy, self._experiment.hooks.detached()
         hooks.load_state_dict(self.best["hooks"])
-        latest = copy.deepcopy(policy.state_dict())
+        heads = self._experiment.agent.context.heads
+        latest, latest_heads = copy.deepcopy(policy.state_dict()), heads.describe()
         try:
             policy.load_state_dict(self.best["policy"])
+            heads.rescale_as(self.best["heads"])
             scores = self._play(each_step, hooks, held_out=True)
         finally:
             policy.load_state_dict(latest)
+            heads.rescale_as(latest_heads)
         self.best = self.best | {"held_out_return": scores["return"]}
         if self.ended_because == self._reached_its_goal():  # The run waited for a lucky evaluation of this policy.
             self.evaluation = scores
 
     def measures(self) -> dict[str, float]:
         """The latest of what the run measures besides its own env's return, by their names in the summary."""
-        plain = ("return_std", "length", "unfinished")
+        plain = ("return_std", "length", "unfinished", "predicted_return", "discounted_return")
         evaluated = {
             name: value
             for name, value in self.evaluation.items()
@@ -177,11 +181,22 @@ class Scoreboard(Stateful):
         agent, metrics = experiment.agent, dict[str, float]()
         evaluation = Evaluation(agent.context, agent.policy, hooks or experiment.hooks, settings, each_step, held_out)
         for prefix, recipe in self._envs.items():
-            scores = evaluation.on(recipe)
+            scores = evaluation.on(recipe, None if prefix or held_out else self._forecast())
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
                 log.warning(scores.warning())
             metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
         return metrics
+
+    def _forecast(self) -> Forecast | None:
+        """None unless the agent's first head learns the very reward that an evaluation is paid, episode by episode."""
+        agent, signal = self._experiment.agent, self._experiment.signals.by_name.get("extrinsic")
+        is_changed = any(hook.changes_rewards for hook in self._experiment.hooks.by_name.values())
+        if type(signal) is not Extrinsic or signal.clip is not None or not signal.episodic or is_changed:
+            return None
+        return Forecast(
+            lambda inputs: agent.measure("eval/predicted_return", lambda: agent.state_values(inputs)),
+            agent.context.heads,
+        )
 
     def _evaluate(self, each_step: Callable[[], None]) -> None:
         agent, settings = self._experiment.agent, self._config["eval"]

@@ -24,8 +24,8 @@ _CRITIC = _ACTOR | {"critic_hidden": None, "critic_lr": None}
 _DEMONSTRATIONS = {"demonstrations": [], "demonstration_share": 0.5}
 _BONUS = {"scaling": "mean", "whiten_images": False}
 _NO_MEMORY = {"memory": "none", "memory_size": 64, "memory_inputs": ["action"], "memory_span": 16, "burn_in": 8}
-_NETWORK = _NO_MEMORY | {"norm_momentum": 0.1, "weight_norm": False, "regularize": "all"}
-_SCALAR = {"value_head": "scalar", "atoms": 51, "support": [-10.0, 10.0]}
+_NETWORK = _NO_MEMORY | {"norm_momentum": 0.1, "weight_norm": False, "regularize": "all", "encoder_norm": False}
+_SCALAR = {"value_head": "scalar", "atoms": 51, "support": None}
 _TWINS = {
     "critics": 2,
     "critic_subset": None,
@@ -42,13 +42,15 @@ ADDED_OPTIONS: dict[str, Data] = {
         "checkpoint": {"snapshot_every": 0},
     },
     **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DecisionTransformer", "Reinforce")},
-    **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "PPO", "TD3", "VPG")},
+    **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "TD3", "VPG")},
+    "longrein.agents.PPO": _CRITIC | {"target_kl": None, "desired_kl": None},
     "longrein.agents.DQN": _ACTOR | _SCALAR,
     "longrein.agents.SAC": _CRITIC | _SCALAR | _TWINS | {"beta1": 0.9, "target_entropy_scale": 1.0, "policy_delay": 1},
     **{f"longrein.buffers.{name}": _DEMONSTRATIONS for name in ("Prioritized", "Replay")},
     **{f"longrein.reward_signals.{name}": _BONUS for name in ("Curiosity", "GAIL", "RND")},
     "longrein.loggers.Wandb": {"notes": None, "job_type": None},
     "longrein.networks.Network": _NETWORK,
+    "longrein.networks.Normalized": _NETWORK,
     "longrein.networks.Residual": _NETWORK,
     "longrein.envs.GymEnv": {
         "batched": False,
@@ -56,6 +58,7 @@ ADDED_OPTIONS: dict[str, Data] = {
         "action_mask": False,
         "images": "by_shape",
         "info": None,
+        "action_limit": None,
     },
     "longrein.exploration.ParameterNoise": {"epsilon": None},
 }
@@ -68,6 +71,9 @@ def upgrade_config(stored: Data, record: Data | None = None) -> Data:
     typed = [item.lstrip("+").partition("=")[0] for item in record["overrides"]] if record else []
     if is_older and "eval.max_steps" not in typed and config.get("eval", {}).get("max_steps") == 30_000:
         config["eval"]["max_steps"] = None  # That was the default, and cut episodes short of the env's own limit.
+    agent = config.get("agent", {})
+    if agent.get("value_head") in ("scalar", "quantile") and agent.get("support") == [-10, 10]:
+        agent["support"] = None  # That was the default, which these heads did not read.
     _fill_in(config, ADDED_OPTIONS[""])
     for _, section in components(config):
         _fill_in(section, ADDED_OPTIONS.get(section["_target_"], {}))
@@ -187,14 +193,46 @@ def _policy_1_to_2(policy: Data) -> None:
 
 
 def _policy_2_to_3(policy: Data) -> None:
-    """A Decision Transformer's batch norm ran along time, which worked only with a window as long as its width."""
-    policy["flattens_windows"] = False
+    """A Decision Transformer's batch norm ran along time, which worked only with a window as long as its width. And
+    observations were rounded to float32 before they were centred."""
+    policy["flattens_windows"] = policy["centres_in_float64"] = False
+    _widen_means(policy)
+
+
+def _widen_means(state: Any) -> None:
+    """The mean of each observation normaliser, wherever it lies, becomes float64."""
+    for key, value in state.items() if isinstance(state, dict) else ():
+        if str(key).endswith("_extra_state") and isinstance(value, dict) and value.keys() == {"moments", "published"}:
+            name = key.removesuffix("_extra_state") + "mean"
+            state[name] = state[name].double()
+    for part in state.values() if isinstance(state, dict) else state if isinstance(state, (list, tuple)) else ():
+        _widen_means(part)
+
+
+def _range_of_returns(signals: Data, config: Data) -> None:
+    """Only the env's reward was normalised, by the spread of its return. Each signal keeps the unit it had."""
+    import torch  # Commands that only read configs do without it.
+
+    scales = [state.pop("scale", None) if "clip" in state else None for state in signals["by_name"].values()]
+    has_gail = any("use_actions" in state for state in signals["by_name"].values())
+    if any(scales) or (has_gail and "extrinsic" not in signals["by_name"] and not config["agent"].get("support")):
+        moments = [scale["moments"] if scale else {"count": 0} for scale in scales]
+        spreads = [math.sqrt(max(each["_squares"], 0) / each["count"]) if each["count"] else 0 for each in moments]
+        high = torch.tensor([4.0 * (spread or 1) for spread in spreads])
+        signals["normalizer"] = {"low": -high, "high": high, "settled": True, "window": [], "seen": 0, "unseen": 0}
 
 
 def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
         state.pop("_labelled", None)
+    _range_of_returns(checkpoint["experiment"]["signals"], config)
+    _widen_means(checkpoint["experiment"])
+    if best := checkpoint["scoreboard"]["best"]:
+        _policy_2_to_3(best)
+        if "normalizer" in checkpoint["experiment"]["signals"]:  # It ranks actions as if nothing were normalised.
+            count = len(best["heads"]["gamma"])
+            best["heads"] |= {"offset": [0.0] * count, "unit": [1.0] * count}
     buffer = checkpoint["experiment"]["buffer"]
     for state in filter(None, (buffer, buffer.get("_shown"))):
         if {"strategy", "goals", "first", "last"} <= state.keys():

@@ -44,6 +44,8 @@ class StudyRecord:
     study_name: str | None = None  # its name in Optuna's storage
     drawing: int | None = None  # the ticket of a trial that is being drawn, and is not yet among `trials`
     default_steps: int | None = None  # for a study that began while `sweep=tune` set `steps`
+    # For a study that began under other defaults: overrides that give those, by the options that a trial chose.
+    earlier_defaults: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, root: Path) -> "StudyRecord":

@@ -30,7 +30,9 @@ def write(planner: Planner, space: Space, record: StudyRecord, winner: Trial) ->
     """Write the winner's preset, and return the command that trains with it. The preset names the winner's options,
     builds on the preset that it had, and holds whatever differs from those, but for what only served the search."""
     composer = planner.composer
-    overrides = [item for item in [*space.fixed, *winner.overrides] if key_of(item) != "launcher"]
+    overrides = [
+        item for item in [*space.kept(winner.overrides), *space.fixed, *winner.overrides] if key_of(item) != "launcher"
+    ]
     won = composer.loader.load_sweep_config(planner.master, overrides)
     chosen = [path.split("/", 1) for path in composer.loader.chosen()]
     groups: dict[str, Any] = {group: name for group, name in chosen if group in _SINGLE}

@@ -8,6 +8,7 @@ from typing import Any
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from longrein.config import catalog
 from longrein.config.compose import plain
 from longrein.config.overrides import count, key_of, require_few, written
 from longrein.errors import ConfigError
@@ -37,6 +38,7 @@ class Space:
             if isinstance(self.distributions[item.get_key_element()], CategoricalDistribution)
         }
         self.for_the_search: list[str] = []  # overrides that the study's runs need, and that are no part of the winner
+        self.earlier_defaults: dict[str, list[str]] = {}
         self.fixed = [str(item.input_line) for item in parsed if not _is_searched(item) and item.key_or_group != "seed"]
         self.seeds = next((_seeds(item) for item in parsed if item.key_or_group == "seed"), [planner.master.seed])
 
@@ -47,7 +49,13 @@ class Space:
 
     def runs(self, overrides: Sequence[str], seeds: Iterable[int] = ()) -> list[list[str]]:
         """The command line of each seed of a trial."""
-        return [[*self.fixed, *self.for_the_search, *overrides, f"seed={seed}"] for seed in seeds or self.seeds]
+        shared = [*self.kept(overrides), *self.fixed, *self.for_the_search, *overrides]
+        return [[*shared, f"seed={seed}"] for seed in seeds or self.seeds]
+
+    def kept(self, overrides: Sequence[str]) -> list[str]:
+        """The earlier defaults that hold for a trial."""
+        given = set(map(key_of, [*self.fixed, *self.for_the_search, *overrides]))
+        return [item for item in self.earlier_defaults.get(options_in(overrides), ()) if key_of(item) not in given]
 
     def sets(self, key: str) -> bool:
         """Whether the command fixes or searches the key."""
@@ -59,6 +67,11 @@ class Space:
             return self._choices[key][value]
         # Optuna's choices cannot be lists or mappings, so a custom space gives those as text.
         return value if isinstance(value, str) and value.startswith(("[", "{", "'", '"')) else written(value)
+
+
+def options_in(overrides: Sequence[str]) -> str:
+    """Those of a trial's overrides that choose an option of a group, as one text."""
+    return " ".join(sorted(item for item in overrides if key_of(item) in catalog.GROUPS))
 
 
 def _is_searched(override: Override) -> bool:

@@ -21,7 +21,7 @@ from longrein.store.differences import text
 from longrein.store.directory import RunDirectory
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
-from longrein.tuning import command, halving, search, storage, verdict
+from longrein.tuning import command, earlier_defaults, halving, search, storage, verdict
 from longrein.tuning.proposing import Proposer
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -75,6 +75,7 @@ class _Study:
         default_steps = _default_steps(root)
         if default_steps and not space.sets("steps"):
             space.fixed.append(f"steps={default_steps}")
+        space.earlier_defaults = earlier_defaults.find(planner, space)
         trying = Proposer(settings, space, master)
         require_few(trying.most_trials * len(space.seeds))
         self.sample = _sample(planner, space, trying)
@@ -86,6 +87,7 @@ class _Study:
         self.record = StudyRecord(
             typed, settings.metric, settings.direction, space.seeds, space.typed, ladder, default_steps=default_steps
         )
+        self.record.earlier_defaults = space.earlier_defaults
         varies = {"steps", "agent", "env", "tuned"} & set(space.typed) and "steps" not in map(key_of, space.fixed)
         self.about = _describe(self.record, trying.most_trials, "their own" if varies else f"{config['steps']:,}")
 
@@ -201,5 +203,7 @@ def _describe(record: StudyRecord, trials: int, steps: str) -> str:
     seeds = f"seed{'s' * (len(record.seeds) > 1)} {', '.join(map(str, record.seeds))}"
     lines = [f"A study of {trials} trials of {steps} steps on {seeds}, to {record.direction} {record.metric}:"]
     lines += [f"  {key}={span}" for key, span in record.space.items()]
+    if kept := dict.fromkeys(item for items in record.earlier_defaults.values() for item in items):
+        lines.append(f"It keeps the defaults that it began with: {shlex.join(kept)}")
     pairs = zip(record.halving["rungs"], record.halving["quotas"], strict=True)
     return "\n".join([*lines, *(f"At step {rung:,}, the best {quota} will go on." for rung, quota in pairs)])

@@ -17,7 +17,6 @@ from longrein.assembly.warm_start.old_run import OldRun
 from longrein.assembly.warm_start.probes import Probes
 from longrein.assembly.warm_start.watching import Call, Watched
 from longrein.core import randomness
-from longrein.core.moments import ReturnScale
 from longrein.core.spaces import OWN
 from longrein.errors import ConfigError
 from longrein.loop import Experiment
@@ -103,6 +102,7 @@ class WarmStart:
                 else:
                     self.notes.append(f"The network {name} has inputs of its own, so its layers were matched by name.")
         self._rescale_spread()
+        self._rescale_temperature()
 
     def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:
         """Statistics that began empty would change the policy's inputs at the first update."""
@@ -121,6 +121,14 @@ class WarmStart:
         if "policy.distribution" in self._taken and before.kind == now.kind == "continuous":
             log_std = self._state["policy.distribution.log_std"].detach()
             log_std += torch.from_numpy(np.log(before.scale / now.scale)).to(log_std)
+
+    def _rescale_temperature(self) -> None:
+        """SAC's is counted in the unit of its values."""
+        before, now = (
+            float(context.heads.combined_unit) for context in (self._old.restored.context, self._agent.context)
+        )
+        if "log_temperature" in self._taken and before and now:
+            self._state["log_temperature"].detach().add_(np.log(before / now))
 
     def _summarize(self) -> None:
         old, layers = self._old, by_name.layers(self._state)
@@ -141,18 +149,11 @@ class WarmStart:
         self.notes[:0] = lines
 
     def _take_other_statistics(self) -> None:
-        for name, signal in self._experiment.signals.by_name.items():
-            ours, theirs = (
-                getattr(signal, "scale", None),
-                self._old.state["signals"]["by_name"].get(name, {}).get("scale"),
-            )
-            if isinstance(ours, ReturnScale) and isinstance(theirs, dict):
-                ours.moments.load_state_dict(theirs["moments"])
-                self.notes.append(f"Also the scale of reward_signal.{name}.")
-            elif name == "extrinsic" and name in self._old.state["signals"]["by_name"] and bool(ours) != bool(theirs):
-                self.notes.append(
-                    f"Its values are on another scale: it had reward_signal.extrinsic.normalize={text(bool(theirs))}."
-                )
+        signals = self._experiment.signals
+        # With other signals, the layers that give values are new.
+        if signals.normalizer and list(self._old.state["signals"]["by_name"]) == list(signals.by_name):
+            signals.normalizer.start_from(*self._old.range_of_returns(signals.heads().gamma.cpu()))
+            self.notes.append("Also the scale of the rewards.")
         observers, saved = self._experiment.hooks.observers().by_name, self._old.saved["hooks"]["by_name"]
         for name in dict.fromkeys([*observers, *saved]):
             if self._config["hook"].get(name) == self._old.config["hook"].get(name):

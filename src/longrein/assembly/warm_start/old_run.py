@@ -4,13 +4,15 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from longrein.assembly.components import make_agent
 from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.buffers.storage import saved_observations
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
+from longrein.reward_signals.normalization import REACH, RewardNormalizer, plausible_returns
 from longrein.store import migrations, tensor_files
 from longrein.store.directory import RunDirectory
 
@@ -32,12 +34,29 @@ class OldRun:
         if run.checkpoint_file.exists():
             checkpoint = tensor_files.load(run.checkpoint_file, mapped=True)
             self.state = migrations.upgrade_checkpoint(checkpoint, self.config)["experiment"]
+            if saved := self.state["signals"].get("normalizer"):  # A policy of an earlier format lacks the unit.
+                self.restored.context.heads.normalized = True
+                RewardNormalizer(self.restored.context.heads).start_from(saved["low"], saved["high"])
             with suppress(Exception):  # A constructor of the user's may have read something that is no longer there.
                 self.agent = make_agent(self.config, self.restored.context)[0]
                 self.networks = {name: part for name, part in vars(self.agent).items() if isinstance(part, nn.Module)}
             self.networks = {name: part for name, part in self.networks.items() if name in self.state["agent"]}
             for name, network in self.networks.items():
                 network.load_state_dict(self.state["agent"][name])
+
+    def range_of_returns(self, gamma: Tensor) -> tuple[Tensor, Tensor]:
+        """For each signal. Of rewards that were not normalised, only the env's can be judged, from the buffer."""
+        if saved := self.state["signals"].get("normalizer"):
+            return saved["low"], saved["high"]
+        low, high = torch.full_like(gamma, -REACH), torch.full_like(gamma, REACH)
+        storage = self.state.get("buffer", {}).get("storage")
+        if storage and storage["added"] and "extrinsic" in self.state["signals"]["by_name"]:
+            reward, terminated = (
+                torch.tensor(np.asarray(storage["columns"][name][: storage["added"], None]))
+                for name in ("reward", "terminated")
+            )
+            low[:1], high[:1] = plausible_returns(reward, terminated, torch.ones_like(terminated), gamma[:1])
+        return low, high
 
     def observations(self, count: int, rng: np.random.Generator) -> Tree:
         """Some of those that its buffer held, as the env showed them. None if there are none."""

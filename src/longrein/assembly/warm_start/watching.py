@@ -44,7 +44,7 @@ class Watched:
         self.observation = hooks.observation(probe.observation)
 
     def meaning(self, network: str) -> Tensor:
-        """`[rows, ...]`: action values, actions in the env's scale, or a critic's values."""
+        """`[rows, ...]`: action values, actions in the env's scale, or a critic's values in the env's units."""
         module = self.networks[network]
         with evaluating(self.policy), evaluating(module):
             inputs = self._inputs()
@@ -52,11 +52,11 @@ class Watched:
                 return self.policy.values(inputs) if self.has_action_values else self._in_env_scale(self.policy(inputs))
             features = self.policy.encoder(inputs)
             if not isinstance(module, (Critics, Ensemble)):
-                return module(features)
+                return self._in_env_units(module(features))
             spaces = self.context.spaces
             encode = ActionFeatures(spaces).to(self.context.device)
             outputs = module(features, encode(self.context.tensors(spaces.actions.to_agent(self._probe.action))))
-            return (self._value_head.mean(outputs) if self._value_head else outputs).transpose(0, 1)
+            return self._in_env_units(self._value_head.mean(outputs) if self._value_head else outputs).transpose(0, 1)
 
     def can_run(self, network: str) -> bool:
         """A user's own agent may give a network a known name, and other inputs."""
@@ -96,6 +96,10 @@ class Watched:
             memory.inputs(tree.apply(lambda leaf, shift=shift: np.roll(leaf, shift, 0), self.observation))
             memory.record(*(np.roll(each, shift, 0) for each in self._probe[1:]))
         return memory.inputs(self.observation)
+
+    def _in_env_units(self, values: Tensor) -> Tensor:
+        heads = self.context.heads
+        return heads.offset + heads.unit * values if heads.normalized else values
 
     def _in_env_scale(self, action: Tensor) -> Tensor:
         actions, tensors = self.context.spaces.actions, self.context.tensors

@@ -1,0 +1,35 @@
+"""A study that an earlier release began goes on under that release's defaults, so that its trials stay comparable."""
+
+from longrein.assembly.stored import config_of
+from longrein.config.overrides import key_of, written
+from longrein.launch.planning import Planner
+from longrein.store import study_record
+from longrein.store.differences import flatten
+from longrein.store.directory import RunDirectory
+from longrein.store.study_record import StudyRecord
+from longrein.tuning.space import Space, options_in
+
+_SECTIONS = ("agent", "network", "exploration", "buffer", "reward_signal", "eval", "log")
+_OTHER_KEYS = ("steps", "env.num_envs")
+
+
+def find(planner: Planner, space: Space) -> dict[str, list[str]]:
+    """The overrides under which today's code gives the stored runs' settings, by the options that a trial chose."""
+    if not study_record.is_study(planner.root):
+        return {}
+    stored = StudyRecord.read(planner.root)
+    if "root" in stored.command:  # since format 3
+        return stored.earlier_defaults
+    first_runs = {
+        options_in(trial.overrides): (trial.overrides, trial.runs) for trial in reversed(stored.trials) if trial.runs
+    }
+    found: dict[str, dict[str, str]] = {}
+    for overrides, names in [*first_runs.values(), ([], stored.tests.get("untuned", []))]:
+        if not names or not (run := RunDirectory(planner.root / names[0])).exists():
+            continue
+        before, now = flatten(config_of(run)), flatten(planner.jobs(space.runs(overrides)[:1])[0].config)
+        typed = set(map(key_of, [*space.fixed, *overrides]))
+        for key in sorted(before.keys() & now.keys() - typed):
+            if before[key] != now[key] and (key.partition(".")[0] in _SECTIONS or key in _OTHER_KEYS):
+                found.setdefault(options_in(overrides), {})[key] = f"{key}={written(before[key])}"
+    return {options: list(by_key.values()) for options, by_key in found.items()}

@@ -1,0 +1,85 @@
+"""Defaults that follow the env's spaces and the number of envs."""
+
+import pytest
+import torch
+from helpers import checked, cli, probe, small, train, trained
+from untuned import untuned
+
+import longrein
+from longrein.core import schedules
+
+
+@pytest.mark.parametrize(
+    ("agent", "envs", "expected"),
+    [("td3", 1, 1), ("td3", 16, 16), ("td3", 256, 16), ("dqn", 4, 1), ("dqn", 1024, 16), ("droq", 64, 80)],
+)
+def test_many_envs_do_not_multiply_the_updates(agent, envs, expected):
+    buffer = checked([f"agent={agent}", "tuned=null", f"env.num_envs={envs}"])["buffer"]
+    assert envs * buffer["updates"] / buffer["train_every"] == expected
+
+
+@pytest.mark.parametrize(("envs", "length", "batch"), [(1, 128, 256), (32, 128, 256), (100, 32, 256), (4096, 16, 4096)])
+def test_many_envs_get_shorter_rollouts_and_larger_batches(envs, length, batch):
+    config = checked(["tuned=null", f"env.num_envs={envs}"])
+    assert (config["buffer"]["length"], config["agent"]["batch_size"]) == (length, batch)
+
+
+def test_a_run_says_what_it_chose():
+    said = cli("train", "agent=td3", "tuned=null", "env.num_envs=32", "steps=32", "eval.episodes=0").err
+    assert "Normalised: observations and rewards." in said and "each step of all 32 envs: 16 (" in said
+
+
+@pytest.mark.parametrize(("observation", "rate", "capacity"), [("image", 2e-3, 10**6), ("photo", 2.5e-4, 10**5)])
+def test_large_images_get_a_lower_rate_and_a_smaller_buffer(observation, rate, capacity):
+    assert (
+        schedules.parse(checked(["agent=dqn", *probe("Noise", observation=observation)])["agent"]["lr"])(0, 1) == rate
+    )
+    continuous = probe("Noise", observation=observation, action="continuous")
+    assert checked(["agent=sac", *continuous])["buffer"]["capacity"] == capacity
+    assert checked(["agent=sac", *continuous, "buffer.capacity=77"])["buffer"]["capacity"] == 77
+
+
+def test_very_wide_bounds_are_refused_until_the_size_of_an_action_is_given():
+    command = ["train", *small("ppo", steps=20), *untuned("Blind", bound=100)]
+    refused = cli(*command)
+    assert refused.code and "env.action_limit=1" in refused.err and "env.action_limit=100" in refused.err
+    assert cli(*command, "env.action_limit=100").code == 0
+    assert "needs continuous actions" in cli("train", "env.action_limit=1").err
+
+
+@pytest.mark.parametrize("bound", [100, "inf"])
+def test_limited_actions_learn_as_if_the_env_had_those_bounds(bound):
+    limited = train("limited", *small("sac", steps=48), *untuned("Blind", bound=bound), "env.action_limit=2")
+    narrow = train("narrow", *small("sac", steps=48), *untuned("Blind", bound=2))
+    assert limited.summary()["weights_sha256"] == narrow.summary()["weights_sha256"]
+    assert cli("collect", "limited", "--episodes", 3, "--out", "data").code == 0
+    cloned = train(
+        "cloned", *small("bc", steps=8), *untuned("Blind", bound=bound), "env.action_limit=2", "dataset=data"
+    )
+    assert not cloned.summary()["caveats"]
+
+
+def test_a_batched_env_takes_the_limit_too():
+    env = ["env=gym", "env.id=untuned:blinds", "env.batched=true", "env.action_limit=0.25"]
+    actions = trained(*small("ppo", steps=40), *env).buffer.storage.columns["env_action"]
+    assert abs(actions).max() == 0.25
+
+
+def test_pqn_has_layer_norms_in_its_encoder_of_images():
+    encoder = longrein.build([*small("pqn"), *probe("Noise", observation="image")]).agent.policy.encoder
+    kinds = [type(layer).__name__ for layer in encoder.parts[0].layers]
+    assert kinds == [*["Conv2d", "LayerNorm", "ReLU"] * 2, "Flatten", "Linear", "LayerNorm", "ReLU"]
+
+
+@pytest.mark.parametrize("network", ["mlp", "residual"])
+def test_weight_norm_leaves_the_output_layer_free(network, setting):
+    head = trained(*setting("dqn", steps=48), f"network={network}", "network.weight_norm=true").agent.policy.head
+    *hidden, output = (layer.weight.norm(dim=1) for layer in head.modules() if isinstance(layer, torch.nn.Linear))
+    assert all(torch.allclose(rows, torch.ones(1)) for rows in hidden) and not torch.allclose(output, torch.ones(1))
+
+
+@pytest.mark.parametrize(("agent", "rate", "atoms", "n_step"), [("rainbow", 6.25e-5, 51, 3), ("qr_dqn", 5e-5, 200, 1)])
+def test_the_atari_presets_have_the_settings_of_their_papers(agent, rate, atoms, n_step):
+    config = checked([f"agent={agent}", "env=atari"])
+    assert [config["agent"][key] for key in ("lr", "hidden", "atoms")] == [rate, [], atoms]
+    assert [config["buffer"][key] for key in ("capacity", "batch_size", "n_step")] == [10**6, 32, n_step]
