@@ -8,6 +8,6 @@ reseed_every: 1000  # a resume replays at most twice this many steps of an env, 
 # batched: false  # one natively batched env
 # exclusive: false  # a process for each instance
 # action_mask: false
-# action_limit: null  # narrows the bounds of continuous actions to plus and minus this
+# action_limit: null  # narrows the bounds of continuous actions to plus and minus this; `bounds` keeps wide ones
 # images: auto  # or channels_first, channels_last, none
 # info: {}  # KEY: last, sum, mean or max

@@ -1,5 +1,5 @@
 # @package _global_
-# For presets that were tuned on the env's own observations and rewards, as in the papers.
+# For presets that were tuned without normalisation, as in the papers. One may turn that of observations on again.
 agent: {normalize_observations: false}
 preset:
   extrinsic: {normalize: false}

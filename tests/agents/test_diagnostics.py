@@ -114,3 +114,8 @@ def test_a_critic_with_other_inputs_costs_only_the_metrics_that_call_it(setting,
     row = train("run", *setting("ppo", steps=20)).rows()[-1]
     assert "agent/explained_variance" in row and not {"agent/dormant", "eval/predicted_return"} & row.keys()
     assert len(notices) == 2 and "state_values" in notices[0]
+
+
+def test_a_limit_on_the_divergence_needs_several_gradient_steps(setting):
+    with pytest.raises(longrein.LongreinError, match="one gradient step"):
+        trained(*setting("ppo"), "agent.epochs=1", "agent.batch_size=20", "agent.desired_kl=0.01")

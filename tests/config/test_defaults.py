@@ -42,8 +42,8 @@ def test_large_images_get_a_lower_rate_and_a_smaller_buffer(observation, rate, c
 def test_very_wide_bounds_are_refused_until_the_size_of_an_action_is_given():
     command = ["train", *small("ppo", steps=20), *untuned("Blind", bound=100)]
     refused = cli(*command)
-    assert refused.code and "env.action_limit=1" in refused.err and "env.action_limit=100" in refused.err
-    assert cli(*command, "env.action_limit=100").code == 0
+    assert refused.code and "env.action_limit=1" in refused.err and "env.action_limit=bounds" in refused.err
+    assert longrein.build([*command[1:], "env.action_limit=bounds"]).env_spaces.action.high == 100
     assert "needs continuous actions" in cli("train", "env.action_limit=1").err
 
 

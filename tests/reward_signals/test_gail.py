@@ -42,3 +42,10 @@ def test_a_terminal_step_is_paid_for_all_the_steps_after_it(demonstrations):
     logit = gail.body(torch.cat([gail.encoder(moves.observation), torch.eye(2)[moves.action]], 1))[:, 0]
     absorbed = gail.body(torch.cat([gail.encoder(moves.next_observation), torch.zeros(2, 2)], 1))[:, 0]
     torch.testing.assert_close(gail.bonus(moves), logit + torch.tensor([0, 0.75 / 0.25]) * absorbed)
+
+
+@pytest.mark.xdist_group("gail")
+def test_the_raw_reward_keeps_its_sign(demonstrations):
+    overrides = [*small("ppo", steps=20), *untuned("Path"), *demonstrations(False), "env.max_episode_steps=20"]
+    row = train("run", *overrides, "reward_signal.gail.scaling=none").rows()[-1]
+    assert row["reward_signal/gail/raw_reward"] == pytest.approx(row["reward_signal/gail/reward"])

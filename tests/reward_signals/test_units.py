@@ -130,10 +130,12 @@ def test_a_given_support_is_in_the_envs_units_and_raw_rewards_need_one():
     assert refused.code and "agent.support=[LOWEST,HIGHEST]" in refused.err
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e9, 0), (1, 1.7e12)])
-def test_a_normalised_observation_has_no_unit_and_no_origin(scale, shift):
+@pytest.mark.parametrize(
+    ("scale", "shift", "dtype"), [(1e-12, 0, float), (1e9, 0, float), (1, 1.7e12, float), (1, 1.7e9, np.uint32)]
+)
+def test_a_normalised_observation_has_no_unit_and_no_origin(scale, shift, dtype):
     plain = np.random.default_rng(0).integers(-50, 50, (30, 2)) * [1.0, 0.0] + 3
-    normalizer, shown = Normalizer(2), plain * scale + shift
+    normalizer, shown = Normalizer(2), (plain * scale + shift).astype(dtype)
     normalizer.accumulate(shown)
     normalizer.publish()
     expected = np.stack([(plain[:, 0] - plain[:, 0].mean()) / plain[:, 0].std(), np.zeros(30)], 1)
@@ -177,5 +179,17 @@ def test_a_warm_start_keeps_the_meaning_of_values_and_of_the_temperature(before,
 
     old = trained(*overrides, f"reward_signal.extrinsic.normalize={before}").agent
     new = longrein.build([*overrides, f"reward_signal.extrinsic.normalize={now}", "init=old"]).agent
-    assert in_env_units(new) == pytest.approx(in_env_units(old), rel=0.03)
+    assert in_env_units(new) == pytest.approx(in_env_units(old), rel=1e-4)
     assert (new.context.heads.combined_unit > 2) == now
+
+
+def test_a_warm_start_on_a_changed_env_estimates_the_scale_anew():
+    overrides = [*small("dqn", steps=48), *untuned("Sign")]
+    train("old", *overrides, rescaled(reward_scale=1000))
+    assert trained(*overrides, "init=old").agent.context.heads.unit == 0.25
+
+
+@pytest.mark.parametrize("without", ["~reward_signal.extrinsic", "reward_signal.extrinsic.strength=0"])
+def test_rewards_are_normalised_without_the_envs_too(without):
+    heads = trained(*small("dqn", steps=48), *untuned("Sign"), *for_errors(value=400), without).agent.context.heads
+    assert heads.unit.tolist() == [100]

@@ -15,6 +15,7 @@ from longrein.core.minibatches import batch_size_conflicts, minibatches
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
+from longrein.errors import ConfigError
 from longrein.networks import Network
 from longrein.networks.actors import StochasticActor
 
@@ -91,6 +92,11 @@ class PPO(Agent):
                 self._adapt_rate(results[-1][_KL] / self.desired_kl)
             if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
                 break
+        if len(results) == 1 and (self.target_kl or self.desired_kl):
+            raise ConfigError(
+                "agent.target_kl and agent.desired_kl have no effect with one gradient step for each rollout. "
+                "Raise agent.epochs, or leave them out."
+            )
         metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
         return Update(metrics, gradient_steps=len(results))
 

@@ -72,7 +72,8 @@ def build(
     entries = sorted(config["reward_signal"].items(), key=lambda entry: entry[0] != "extrinsic")
     plain = replace(context, spaces=context.spaces.plain)
     made = {name: make_component(values, plain, name) for name, values in entries if values.get("strength") != 0}
-    signals = Signals(made, context.spaces.masked, needs_normalized_rewards(config["agent"]))
+    normalize = needs_normalized_rewards(config["agent"]) or not (dataset or config["agent"].get("support"))
+    signals = Signals(made, context.spaces.masked, normalize)
     agent, exploration = make_agent(config, replace(context, heads=signals.heads()))
 
     for line in filter(None, [*_readings(context.spaces, config), _normalized(agent, signals), buffer.describe()]):

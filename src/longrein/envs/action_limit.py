@@ -20,9 +20,13 @@ def limit_actions(env: Any, limit: float) -> Any:
     return wrapped
 
 
-def with_action_limit(wrappers: Sequence[Any], limit: float | None) -> Sequence[Any]:
+def with_action_limit(wrappers: Sequence[Any], limit: float | str | None) -> Sequence[Any]:
     """An env's wrappers, and after them the one that `env.action_limit` stands for."""
-    return wrappers if limit is None else [*wrappers, {"_target_": f"{__name__}.limit_actions", "limit": limit}]
+    return (
+        wrappers
+        if limit in (None, "bounds")
+        else [*wrappers, {"_target_": f"{__name__}.limit_actions", "limit": limit}]
+    )
 
 
 def _narrowed(space: Any, limit: float) -> gymnasium.Space:

@@ -39,7 +39,7 @@ class GymEnv:
     mapping with the path under `_target_` beside its arguments. `workers` subprocesses share the envs; with 0 they
     run in this process, and with `exclusive` each has its own. A resume replays each env's actions since it was last
     seeded, which happens at its first reset after `reseed_every` steps. `action_limit` narrows the bounds of continuous
-    actions to plus and minus that."""
+    actions to plus and minus that, or with `bounds` confirms that very wide ones are meant."""
 
     group = "env"
 
@@ -58,7 +58,7 @@ class GymEnv:
         action_mask: bool = False,
         images: ImageRule = "auto",
         info: dict[str, Literal["last", "sum", "mean", "max"]] | None = None,
-        action_limit: Positive | None = None,
+        action_limit: Positive | Literal["bounds"] | None = None,
     ) -> None:
         self.id, self.kwargs, self.wrappers = id, kwargs or {}, with_action_limit(wrappers, action_limit)
         self.max_episode_steps, self.num_envs = max_episode_steps, num_envs

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from longrein.core.moments import RunningMoments
 from longrein.core.state.strictly import entry, require_entries
 
-_WIDE = (torch.float64, torch.int64, torch.int32)
+_WIDE = (torch.float64, torch.int64, torch.int32, torch.uint64, torch.uint32)
 _TINY = 1e-30  # so that the scale is finite in float32
 
 

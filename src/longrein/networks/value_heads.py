@@ -170,6 +170,6 @@ def value_head_conflicts(options: Mapping[str, Any]) -> list[tuple[str, dict[str
     return [(f"value_head={kind} has no use for {' and '.join(unread)}", unread)] if unread else []
 
 
-def needs_normalized_rewards(options: Mapping[str, Any]) -> bool | None:
-    """A categorical head does, unless it is given a support. Any other head takes either, which gives None."""
-    return not options.get("support") if options.get("value_head") == "categorical" else None
+def needs_normalized_rewards(options: Mapping[str, Any]) -> bool:
+    """Whether an agent with these options has a categorical head whose support is to follow the returns."""
+    return options.get("value_head") == "categorical" and not options.get("support")

@@ -21,8 +21,8 @@ class RewardSignal(Component, ABC):
 
     group = "reward_signal"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
-    transient: ClassVar[tuple[str, ...]] = ("normalize",)
-    normalize: bool | None = None  # whether the run's rewards are to be normalised; None leaves that to others
+    transient: ClassVar[tuple[str, ...]] = ("normalizes_all",)
+    normalizes_all: bool | None = None  # whether the rewards of all signals are normalised; None has no say
 
     def __init__(
         self, context: Context, *, strength: NonNegative = 1.0, gamma: Fraction = 0.99, episodic: bool = True
@@ -65,22 +65,19 @@ class RewardSignal(Component, ABC):
 class Signals(Stateful):
     """A run's reward signals, in the order of the signal axis. They see observations without the action mask.
 
-    The env's reward decides whether all are normalised. Without it `normalize` does, and without that any other signal.
+    The env's reward decides whether all are normalised. Without it, `normalize` does.
     """
 
     transient = ("_masked", "_heads")
 
     normalizer: RewardNormalizer | None = None
 
-    def __init__(
-        self, signals: Mapping[str, RewardSignal], masked: bool = False, normalize: bool | None = None
-    ) -> None:
+    def __init__(self, signals: Mapping[str, RewardSignal], masked: bool = False, normalize: bool = False) -> None:
         self.by_name, self._masked = dict(signals), masked
         settings = [(each.gamma, each.strength, each.episodic, each.context.device) for each in signals.values()]
         gamma, strength, episodic, devices = zip(*settings, strict=True)
-        wishes = {name: signal.normalize for name, signal in signals.items()}
         normalize = next(
-            (wish for wish in (wishes.get("extrinsic"), normalize, *wishes.values()) if wish is not None), False
+            (each.normalizes_all for each in signals.values() if each.normalizes_all is not None), normalize
         )
         self._heads = Heads(gamma, strength, episodic, devices[0], list(signals), normalize)
         if normalize:

@@ -21,7 +21,7 @@ class Extrinsic(RewardSignal):
         self, context: Context, *, clip: Positive | None = None, normalize: bool = False, **shared: Any
     ) -> None:
         super().__init__(context, **shared)
-        self.clip, self.normalize = clip, normalize
+        self.clip, self.normalizes_all = clip, normalize
 
     def reward(self, batch: Batch) -> Tensor:
         return batch.reward if self.clip is None else batch.reward.clamp(-self.clip, self.clip)

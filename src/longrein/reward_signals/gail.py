@@ -34,7 +34,7 @@ class GAIL(LearnedSignal):
 
     needs = (Trait.VALUE_HEADS, Trait.RAW_OBSERVATIONS)
     transient = ("_demonstrations", "_afterlife")
-    largest, normalize = math.inf, True  # A terminal step may be paid hundreds of times as much as another.
+    largest = math.inf  # A terminal step may be paid hundreds of times as much as another.
 
     def __init__(
         self,

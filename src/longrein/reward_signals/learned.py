@@ -45,7 +45,7 @@ class LearnedSignal(RewardSignal):
     take one step for every `update_every` batches of the agent.
     """
 
-    transient: ClassVar[tuple[str, ...]] = ("encoders", "_labelled_mean")
+    transient: ClassVar[tuple[str, ...]] = ("encoders", "_last_batch")
     largest: ClassVar[float] = 20.0  # a scaled bonus, in multiples of the mean
 
     def __init__(
@@ -67,7 +67,7 @@ class LearnedSignal(RewardSignal):
         self.encoders: list[Encoder] = []
         self.mean = torch.zeros((), device=context.device)
         self.batches = self.steps = 0
-        self._labelled_mean = self.mean
+        self._last_batch = self.mean, self.mean  # the last batch's mean bonus, and its mean size
         self.scaled_bonus = context.pure(self._scaled_bonus)
 
     @abstractmethod
@@ -98,14 +98,14 @@ class LearnedSignal(RewardSignal):
 
     def reward(self, batch: Batch) -> Tensor:
         self._publish()
-        reward, self._labelled_mean = self.scaled_bonus(batch)
+        reward, self._last_batch = self.scaled_bonus(batch)
         return reward / self.returns.deviation if self.scaling == "returns" else reward
 
     def update(self, batch: Batch) -> None:
-        self.log(raw_reward=self._labelled_mean)
+        self.log(raw_reward=self._last_batch[0])
         count = batch.mask.numel()
         self.batches, self.steps = self.batches + 1, self.steps + count
-        self.mean.lerp_(self._labelled_mean, min(count / min(self.steps, _MEMORY), 1.0))
+        self.mean.lerp_(self._last_batch[1], min(count / min(self.steps, _MEMORY), 1.0))
 
         moves = Moves.of(batch)
         if batch.fresh:
@@ -120,11 +120,11 @@ class LearnedSignal(RewardSignal):
         for encoder in self.encoders:
             encoder.publish()
 
-    def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         with torch.no_grad():
             bonus = self.bonus(Moves(*flatten(Moves.of(batch)))).view(batch.mask.shape)
-            mean = (bonus.abs() * batch.mask).sum() / batch.mask.sum()
+            mean, size = ((each * batch.mask).sum() / batch.mask.sum() for each in (bonus, bonus.abs()))
             if self.scaling != "mean":
-                return bonus, mean
-            scale = torch.where(self.mean > 0, self.mean, mean)  # The first batch has only itself to go by.
-            return (bonus / (scale + 1e-12)).clamp(max=self.largest), mean
+                return bonus, (mean, size)
+            scale = torch.where(self.mean > 0, self.mean, size)  # The first batch has only itself to go by.
+            return (bonus / (scale + 1e-12)).clamp(max=self.largest), (mean, size)

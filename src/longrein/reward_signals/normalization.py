@@ -50,11 +50,11 @@ class RewardNormalizer(Stateful):
         # Only a replayed reward that no estimate has included yet can be beyond these limits.
         return (centred * self._gain).clamp(-3 * REACH, 3 * REACH)
 
-    def start_from(self, low: Tensor, high: Tensor) -> None:
-        """Take up the range under which a critic has already learned."""
+    def start_from(self, low: Tensor, high: Tensor, settled: bool = True) -> None:
+        """Take up the range under which a critic has learned. Unless it is `settled`, estimates replace it."""
         self.low.copy_(low)
         self.high.copy_(high)
-        self.settled = True
+        self.settled = settled
         self._publish()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -214,8 +214,8 @@ def _range_of_returns(signals: Data, config: Data) -> None:
     import torch  # Commands that only read configs do without it.
 
     scales = [state.pop("scale", None) if "clip" in state else None for state in signals["by_name"].values()]
-    has_gail = any("use_actions" in state for state in signals["by_name"].values())
-    if any(scales) or (has_gail and "extrinsic" not in signals["by_name"] and not config["agent"].get("support")):
+    lacks_a_switch = not any("clip" in state for state in signals["by_name"].values())
+    if any(scales) or (lacks_a_switch and not (config["dataset"] or config["agent"].get("support"))):
         moments = [scale["moments"] if scale else {"count": 0} for scale in scales]
         spreads = [math.sqrt(max(each["_squares"], 0) / each["count"]) if each["count"] else 0 for each in moments]
         high = torch.tensor([4.0 * (spread or 1) for spread in spreads])

@@ -152,8 +152,12 @@ class WarmStart:
         signals = self._experiment.signals
         # With other signals, the layers that give values are new.
         if signals.normalizer and list(self._old.state["signals"]["by_name"]) == list(signals.by_name):
-            signals.normalizer.start_from(*self._old.range_of_returns(signals.heads().gamma.cpu()))
-            self.notes.append("Also the scale of the rewards.")
+            low, high, is_known = self._old.range_of_returns(signals.heads().gamma.cpu())
+            holds = is_known and _source_of_rewards(self._old.config) == _source_of_rewards(self._config)
+            signals.normalizer.start_from(low, high, settled=holds)
+            self.notes.append(
+                "Also the scale of the rewards." if holds else "The scale of the rewards is estimated anew."
+            )
         observers, saved = self._experiment.hooks.observers().by_name, self._old.saved["hooks"]["by_name"]
         for name in dict.fromkeys([*observers, *saved]):
             if self._config["hook"].get(name) == self._old.config["hook"].get(name):
@@ -161,6 +165,11 @@ class WarmStart:
                 self.notes.append(f"Also the state of hook {name}.")
             else:
                 self.notes.append(f"Hook {name} differs between the two runs, so the weights get other observations.")
+
+
+def _source_of_rewards(config: Mapping[str, Any]) -> list[Any]:
+    env, extrinsic = config["env"], config["reward_signal"].get("extrinsic", {})
+    return [env["id"], env["kwargs"], env["wrappers"], config["hook"], extrinsic.get("gamma"), extrinsic.get("clip")]
 
 
 def _brief(layers: list[str], others: list[str]) -> str:

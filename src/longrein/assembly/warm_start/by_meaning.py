@@ -91,6 +91,11 @@ def _rewrite(old: Call, new: Call, is_taken: bool) -> bool:
 
 
 def _match_outputs(old: Watched, new: Watched, names: tuple[str, str], last: list[Call], layers: Layers) -> None:
+    before, now = old.units_of(names[0]), new.units_of(names[1])
+    if before and now and before != now and now[1]:
+        for call in last:
+            _convert(call, before, now)
+            layers.adapt(call)
     with torch.no_grad():
         target, found = old.meaning(names[0]).to(new.context.device), new.meaning(names[1])
     if target.ndim == found.ndim == 3:  # An ensemble may have lost members.
@@ -106,6 +111,13 @@ def _match_outputs(old: Watched, new: Watched, names: tuple[str, str], last: lis
         layers.adapt(call)
     if miss > _NEAR:
         layers.notes.append(f"Even so, its actions differ from the old ones by {miss:.0%}.")
+
+
+def _convert(call: Call, before: tuple[float, float], now: tuple[float, float]) -> None:
+    """Make a layer give the same values from another offset and in another unit."""
+    if call.weight is not None and call.bias is not None:
+        call.weight.mul_(before[1] / now[1])
+        call.bias.mul_(before[1] / now[1]).add_((before[0] - now[0]) / now[1])
 
 
 def _fit(new: Watched, network: str, last: list[Call], target: Tensor) -> float:

@@ -44,19 +44,21 @@ class OldRun:
             for name, network in self.networks.items():
                 network.load_state_dict(self.state["agent"][name])
 
-    def range_of_returns(self, gamma: Tensor) -> tuple[Tensor, Tensor]:
-        """For each signal. Of rewards that were not normalised, only the env's can be judged, from the buffer."""
+    def range_of_returns(self, gamma: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """The ends for each signal, and whether all are known. Raw rewards are judged from the buffer, which has only
+        the env's. Any other signal keeps its unit."""
         if saved := self.state["signals"].get("normalizer"):
-            return saved["low"], saved["high"]
+            return saved["low"], saved["high"], True
         low, high = torch.full_like(gamma, -REACH), torch.full_like(gamma, REACH)
         storage = self.state.get("buffer", {}).get("storage")
-        if storage and storage["added"] and "extrinsic" in self.state["signals"]["by_name"]:
-            reward, terminated = (
-                torch.tensor(np.asarray(storage["columns"][name][: storage["added"], None]))
-                for name in ("reward", "terminated")
-            )
-            low[:1], high[:1] = plausible_returns(reward, terminated, torch.ones_like(terminated), gamma[:1])
-        return low, high
+        if not (storage and storage["added"] and "extrinsic" in self.state["signals"]["by_name"]):
+            return low, high, False
+        reward, terminated = (
+            torch.tensor(np.asarray(storage["columns"][name][: storage["added"], None]))
+            for name in ("reward", "terminated")
+        )
+        low[:1], high[:1] = plausible_returns(reward, terminated, torch.ones_like(terminated), gamma[:1])
+        return low, high, len(gamma) == 1
 
     def observations(self, count: int, rng: np.random.Generator) -> Tree:
         """Some of those that its buffer held, as the env showed them. None if there are none."""

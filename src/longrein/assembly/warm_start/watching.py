@@ -19,6 +19,7 @@ from longrein.networks import Policy
 from longrein.networks.action_features import ActionFeatures
 from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.modes import evaluating
+from longrein.networks.value_heads import Categorical
 
 _STEPS = 3  # that a policy with memory has seen when it is watched
 
@@ -68,6 +69,13 @@ class Watched:
     @property
     def has_action_values(self) -> bool:
         return type(self.policy).values is not Policy.values
+
+    def units_of(self, network: str) -> tuple[float, float] | None:
+        """The offset and the unit of the network's outputs, if all of them are values of one signal."""
+        heads, gives_values = self.context.heads, network != "policy" or self.has_action_values
+        if heads.count > 1 or not gives_values or isinstance(self._value_head, Categorical):
+            return None
+        return float(heads.offset), float(heads.unit)
 
     def chains(self, network: str) -> dict[str, list[Call]]:
         """The network's layers in the order in which they ran. Each critic is a chain, and so is a memory's input."""
