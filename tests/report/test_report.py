@@ -75,7 +75,7 @@ def test_a_method_has_one_name_across_envs_whatever_its_presets():
 
 
 def test_a_baseline_is_one_method_although_its_presets_differ():
-    for env in ("cartpole", "acrobot"):
+    for env in ("cartpole", "mountain_car"):
         store([1, 2], "agent=dqn", f"env={env}")
         store([3, 4], "agent=dqn", f"env={env}", "agent.lr=0.01")
     assert [row["group"] for row in report("aggregate")] == ["agent.lr=preset", "agent.lr=0.01"]
