@@ -129,6 +129,6 @@ def test_bounds_that_stand_for_none_do_not_stop_an_export():
 @pytest.mark.slow
 @pytest.mark.parametrize(("how", "words"), [("branch", "cannot convert"), ("across", "for a batch of 1")])
 def test_a_network_that_onnx_cannot_hold_gets_a_message(how, words):
-    train("run", *small("ppo", steps=20), *probe("Noise", action="continuous"), *own_encoder(how))
+    train("run", *small("ppo", steps=20), *probe("Noise", action="continuous"), *own_encoder(how), "agent.lr=0.1")
     result = cli("export", "run", "--onnx", "models/policy.onnx")
     assert result.code == 1 and words in result.err and result.err.count("\n") == 1 and not Path("models").exists()
