@@ -1,8 +1,8 @@
 # @package _global_
 # The distributional and normalised agents, with their presets (mujoco and minatar extras).
 cases:
-  - {env: "cartpole,acrobot", agent: "rainbow,qr_dqn", seed: range(5)}
-  - {env: cartpole, agent: pqn, seed: range(5)}
+  - {env: "cartpole,acrobot", agent: qr_dqn, seed: range(5)}
+  - {env: cartpole, agent: "rainbow,pqn"}
   - {env: pendulum, agent: droq, seed: range(5)}
   - {env: minatar, agent: "pqn,ppo"}
   - {env: "halfcheetah,hopper,walker2d", agent: xqc}

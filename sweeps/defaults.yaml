@@ -1,5 +1,5 @@
 # @package _global_
-# The bare defaults, on envs that had no part in choosing them (mujoco, box2d and minigrid extras).
+# The bare defaults, mostly on envs that had no part in choosing them (mujoco, box2d and minigrid extras).
 compile: true
 eval: {every: 0}
 log: {every: 10_000}

@@ -15,4 +15,5 @@ hydra:
       env: cartpole
       agent.double: false  # whatever another env's preset says
       buffer.n_step: 1
+      steps: 50_000
       seed: range(5)

@@ -4,6 +4,8 @@ cases:
   - {env: cartpole, agent: bc, dataset: data/cartpole-expert}
   - {env: cartpole, agent: dt, dataset: [data/cartpole-expert, data/cartpole-random], agent.target_return: 500}
   - {env: cartpole, agent: ppo, reward_signal: [gail], reward_signal.gail.dataset: data/cartpole-demos}
+  - {env: cartpole, agent: ppo, reward_signal: [gail], reward_signal.gail.dataset: data/cartpole-falls}
+  - {env: acrobot, agent: ppo, reward_signal: [gail], reward_signal.gail.dataset: data/acrobot-demos}
   - {env: pendulum, agent: dt, dataset: data/pendulum-expert}
   - {env: pendulum, agent: bc, hook: [teacher], hook.teacher.run: data/td3_pendulum}
   - env: pendulum

@@ -5,8 +5,8 @@ cases:
     env: frozen_lake
     env.kwargs.desc: "[SFFFFF,HHHHHF,FFFFFF,FHHHHH,FFFFFG,HHHHHH],[SFFFFF,HHHHHF,FGHHHF,FHHHHF,FHHHHF,FFFFFF]"
     reward_signal: "[extrinsic],[extrinsic,rnd],[extrinsic,curiosity]"
-    seed: range(5)
+    seed: range(3)
   - agent: sac
     env: mountain_car_continuous
     reward_signal: "[extrinsic],[extrinsic,rnd]"
-    seed: range(5)
+    seed: range(3)

@@ -46,7 +46,7 @@ def experience(tmp_path_factory):
     def make(*env, steps=120):
         agent = (
             ["agent=dqn"]
-            if {"env=cartpole", "env=corridor", "env.kwargs.action=discrete"} & set(env)
+            if {"env=cartpole", "env=acrobot", "env=corridor", "env.kwargs.action=discrete"} & set(env)
             else ["agent=td3"]
         )
         if {"env.kwargs.action=multi-discrete", "env.kwargs.action=binary"} & set(env):

@@ -33,8 +33,8 @@ def _files(experience):
             Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(name[1]).write_text(block[name.end() :])
     Path("data").mkdir()
-    for env, run in (("pendulum", "td3_pendulum"), ("cartpole", "ppo_cartpole")):
-        for name in (run, f"{env}-expert", f"{env}-demos", f"{env}-random"):
+    for env, run in (("pendulum", "td3_pendulum"), ("cartpole", "ppo_cartpole"), ("acrobot", "ppo_acrobot")):
+        for name in (run, *(f"{env}-{kind}" for kind in ("expert", "demos", "random", "falls"))):
             Path("data", name).symlink_to(experience(f"env={env}", steps=220))
 
 
