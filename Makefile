@@ -6,9 +6,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check -
 # Packages are installed without bytecode. Unless Python may keep its own, every new process compiles PyTorch's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-# One worker more than there are cores, since some tests mostly wait for other processes.
-WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
-PYTEST_ARGS = --numprocesses $(WORKERS) --maxprocesses 8 --dist loadgroup $(ARGS)
+PYTEST_ARGS := --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.13
 VERSION_ENVS ?= $(VENV)
@@ -23,7 +21,6 @@ run: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
 
-test-slow: WORKERS = auto
 test-slow: $(VENV)/.slow
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)
 
