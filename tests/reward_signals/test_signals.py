@@ -58,7 +58,8 @@ def test_signals_take_any_observation_and_log_what_they_pay(agent, observation, 
         strength = strength or longrein.load("run").config["reward_signal"][name]["strength"]
         prefix = f"reward_signal/{name}/"
         assert row[prefix + "scaled_reward"] == pytest.approx(strength * row[prefix + "reward"])
-        assert row[prefix + "raw_reward"] != 0 and row[prefix + loss] > 0
+        assert row[prefix + "reward"] != 0 if name == "gail" else row[prefix + "reward"] > 0  # GAIL's has either sign.
+        assert row[prefix + loss] > 0
 
 
 def test_a_signal_does_not_change_the_agents_first_policy_or_the_envs(setting):

@@ -31,8 +31,7 @@ def test_run_episode_takes_one_env():
 
 
 def test_a_data_loader_feeds_a_loop_of_ones_own():
-    run = build()
+    run = build("reward_signal.extrinsic.normalize=false")
     batches = list(DataLoader(sources.ExperienceDataset(run.source, run.buffer, run.signals), batch_size=None))
     assert len(batches) == 26  # one for every 4 steps from the 20th to the 120th
-    assert all(torch.equal(batch.reward, batch.next_observation[..., 0]) for batch in batches)
-    assert all(batch.signals.shape == (*batch.reward.shape, 1) for batch in batches)
+    assert all(torch.equal(batch.signals, batch.next_observation) for batch in batches)
