@@ -74,7 +74,7 @@ class Forecast:
             if values is None:
                 self._has_critic = False
                 return
-            value = (self._heads.offset + self._heads.unit * values)[:, 0].cpu().numpy()
+            value = self._heads.as_returns(values)[:, 0].cpu().numpy()
             predicted[first], real[first] = value[first], 0
             predicted -= cut * discount * value
         real += ~cut * discount * reward

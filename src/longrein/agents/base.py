@@ -144,7 +144,8 @@ class Agent(Component, ABC):
         """Log the explained variance and each signal's value loss, for the first batch of each log entry."""
         if "explained_variance" not in self.logged:
             fit = diagnostics.value_fit(values, target, share, self.context.heads)
-            self.logged.add({name: value.nan_to_num() for name, value in fit.items()})  # It is for a loss to end a run.
+            # If these overflow, the error that ends the run should name the loss instead.
+            self.logged.add({name: value.nan_to_num() for name, value in fit.items()})
 
     def metrics(self) -> dict[str, float]:
         if not (metrics := super().metrics()):

@@ -75,7 +75,7 @@ def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> 
         if bounds:
             cause = (
                 f"The env's actions range over plus and minus {max(bounds):g}, and exploration would use all of that. "
-                f"If that range is meant, set env.action_limit=bounds. If it is only a safety limit, give the "
+                "If that range is meant, set env.action_limit=bounds. If it is only a safety limit, give the "
                 "size of a large action."
             )
             yield Problem(cause, ("env.action_limit=1",))

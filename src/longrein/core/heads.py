@@ -79,6 +79,10 @@ class Heads:
         """The strength-weighted sum over heads. This is the only place where strength is applied."""
         return values.squeeze(-1) if self._plain else (values * self.strength).sum(-1)
 
+    def as_returns(self, values: Tensor) -> Tensor:
+        """The return of its own signal that each head's value stands for, `[..., S]`."""
+        return self.offset + self.unit * values if self.normalized else values
+
     def in_env_units(self, combined: Tensor) -> Tensor:
         """The return that a result of `combine` stands for."""
         return torch.addcmul(self._combined_offset, combined, self.combined_unit) if self.normalized else combined

@@ -53,11 +53,13 @@ class Watched:
                 return self.policy.values(inputs) if self.has_action_values else self._in_env_scale(self.policy(inputs))
             features = self.policy.encoder(inputs)
             if not isinstance(module, (Critics, Ensemble)):
-                return self._in_env_units(module(features))
+                return self.context.heads.as_returns(module(features))
             spaces = self.context.spaces
             encode = ActionFeatures(spaces).to(self.context.device)
             outputs = module(features, encode(self.context.tensors(spaces.actions.to_agent(self._probe.action))))
-            return self._in_env_units(self._value_head.mean(outputs) if self._value_head else outputs).transpose(0, 1)
+            return self.context.heads.as_returns(
+                self._value_head.mean(outputs) if self._value_head else outputs
+            ).transpose(0, 1)
 
     def can_run(self, network: str) -> bool:
         """A user's own agent may give a network a known name, and other inputs."""
@@ -104,10 +106,6 @@ class Watched:
             memory.inputs(tree.apply(lambda leaf, shift=shift: np.roll(leaf, shift, 0), self.observation))
             memory.record(*(np.roll(each, shift, 0) for each in self._probe[1:]))
         return memory.inputs(self.observation)
-
-    def _in_env_units(self, values: Tensor) -> Tensor:
-        heads = self.context.heads
-        return heads.offset + heads.unit * values if heads.normalized else values
 
     def _in_env_scale(self, action: Tensor) -> Tensor:
         actions, tensors = self.context.spaces.actions, self.context.tensors
