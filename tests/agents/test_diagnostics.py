@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 import torch
-from helpers import AGENTS, COMBINED, assert_resumes_in_memory, context, finish, probe, small, train, trained, weights
+from helpers import (
+    AGENTS,
+    COMBINED,
+    assert_resumes_in_memory,
+    context,
+    finish,
+    kind_for,
+    probe,
+    small,
+    train,
+    trained,
+    weights,
+)
 from torch import nn
 
 import longrein
@@ -46,7 +58,7 @@ def test_dormant_units_are_counted_in_convolutions_and_in_stacked_critics():
     convolution[0].bias.data[:] = torch.tensor([9, 9, 9, -9])
     critics.biases[0].data[:, 0] = torch.tensor([[9, -9, -9], [9, 9, -9]])
     x = torch.rand(5, 1, 3, 3)
-    assert dormant_share(lambda: (convolution(x), critics(x[:, 0, 0, :2], x[:, 0, 0, 2:].tanh()))) == 0.4
+    assert dormant_share(lambda: (convolution(x), critics(x[:, 0, 0, :2], x[:, 0, 0, 2:].tanh())), critics) == 0.4
 
 
 def test_a_run_counts_the_dormant_units_of_actor_and_critic(setting):
@@ -119,3 +131,19 @@ def test_a_critic_with_other_inputs_costs_only_the_metrics_that_call_it(setting,
 def test_a_limit_on_the_divergence_needs_several_gradient_steps(setting):
     with pytest.raises(longrein.LongreinError, match="one gradient step"):
         trained(*setting("ppo"), "agent.epochs=1", "agent.batch_size=20", "agent.desired_kl=0.01")
+
+
+@pytest.mark.parametrize("agent", ["a2c", "sac"])
+def test_an_encoder_that_actor_and_critic_share_counts_once(agent, setting, monkeypatch):
+    monkeypatch.setattr("longrein.agents.diagnostics._DORMANT", 0)
+    env = probe("Noise", observation="image", action=kind_for(agent))
+    experiment = longrein.build([*setting(agent, env, steps=24), "agent.activation=tanh", "agent.lr=1e-12"])
+    layers = [each for each in experiment.agent.policy.encoder.modules() if isinstance(each, (nn.Conv2d, nn.Linear))]
+    for layer in layers:
+        layer.weight.data[:], layer.bias.data[:] = 0, -1 if layer is layers[-1] else 1
+    for name, weight in experiment.agent.learned_tensors().items():
+        if "bias" in name and "encoder" not in name:
+            weight.data[:] = 1
+    units = [len(layer.bias) for layer in layers]
+    networks = 2 if agent == "a2c" else 3
+    assert finish(experiment).agent.metrics()["dormant"] == pytest.approx(units[-1] / (sum(units) + 8 * networks))

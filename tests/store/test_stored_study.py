@@ -1,9 +1,10 @@
 """A stored study opens and goes on. tests/fixtures/README.md says how it was made."""
 
+import json
 import shutil
 from pathlib import Path
 
-from helpers import cli
+from helpers import cli, small
 
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import StudyRecord
@@ -21,3 +22,17 @@ def test_a_stored_study_reports_and_takes_another_trial():
     first, last = (RunDirectory(f"study/{number}").config()["agent"] for number in (0, 3))
     assert last | {"lr": 0} == first | {"lr": 0} and not last["normalize_observations"]
     assert "keeps the defaults that it began with" in result.out
+
+
+def test_an_earlier_study_keeps_wide_action_bounds_that_a_new_one_must_confirm(monkeypatch):
+    search = ["hydra/sweeper=optuna", "agent.lr=interval(0.001,0.01)", "hydra.sweeper.test_seeds=0"]
+    command = [*small("ppo", steps=20), "env=gym", "env.id=untuned:Blind", "env.kwargs.bound=100", *search]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("longrein.assembly.env_check._WIDE", 1000)
+        assert cli("train", "-m", *command, "hydra.sweeper.n_trials=1", "hydra.sweep.dir=study").code == 0
+    record = json.loads(Path("study/study.json").read_text())
+    del record["command"]["root"]
+    Path("study/study.json").write_text(json.dumps(record))
+    result = cli("resume", "study", "hydra.sweeper.n_trials=2")
+    assert result.code == 0, result.err
+    assert RunDirectory("study/1").config()["env"]["action_limit"] == "bounds"

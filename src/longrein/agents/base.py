@@ -187,8 +187,8 @@ class Agent(Component, ABC):
         strides = -(-rows // _DORMANCY_SAMPLE), -(-length // max(_DORMANCY_SAMPLE // rows, 1))
         spread_out = tuple(slice(None, None, stride) for stride in strides)
         observation = flatten(tree.take(batch.observation, spread_out))
-        count = functools.partial(diagnostics.dormant_share, lambda: self._run_networks(observation))
-        self.dormant_share = self.measure("agent/dormant", count)
+        forward, encoder = functools.partial(self._run_networks, observation), self.policy.encoder
+        self.dormant_share = self.measure("agent/dormant", lambda: diagnostics.dormant_share(forward, encoder))
 
     def _run_networks(self, observation: Tree) -> None:
         """Pass observations once through each network that learns."""

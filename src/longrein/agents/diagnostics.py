@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -37,12 +37,13 @@ def value_fit(values: Tensor, target: Tensor, share: Tensor | None, heads: Heads
 
 
 @torch.no_grad()
-def dormant_share(forward: Callable[[], Any]) -> Tensor | float:
-    """The share of dormant units among those that `forward` activates.
+def dormant_share(forward: Callable[[], Any], shared: nn.Module) -> Tensor | float:
+    """The share of dormant units among those that `forward` activates. Only the first call of `shared` counts.
 
     A unit is dormant if its mean absolute output is at most 2.5% of its layer's (Sokar et al., 2023).
     """
-    with _Activity() as activity:
+    activity = _Activity()
+    with shared.register_forward_pre_hook(activity.enter), shared.register_forward_hook(activity.leave), activity:
         forward()
     dormant = [(units <= _DORMANT * units.mean(-1, keepdim=True)).flatten() for units in activity.layers]
     return torch.cat(dormant).float().mean() if dormant else 0.0
@@ -54,10 +55,17 @@ class _Activity(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.layers: list[Tensor] = []
+        self._has_seen_shared = self._is_repeating = False
+
+    def enter(self, *_: Any) -> None:
+        self._is_repeating, self._has_seen_shared = self._has_seen_shared, True
+
+    def leave(self, *_: Any) -> None:
+        self._is_repeating = False
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         output = function(*arguments, **(options or {}))
-        if function in _ACTIVATIONS and output.ndim > 1:
+        if function in _ACTIVATIONS and output.ndim > 1 and not self._is_repeating:
             # A convolution's units are its channels, and stacked critics come as [critics, B, units].
             self.layers.append(output.abs().mean((0, 2, 3) if output.ndim == 4 else -2))
         return output

@@ -66,19 +66,22 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
 
 def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> Iterator[Problem]:
     """Exploration is measured in half-ranges, so bounds that are only a safety limit would make it far too wide."""
-    boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
     if config["env"].get("action_limit"):
-        if not boxes:
+        if not any(isinstance(leaf, Box) for leaf in tree.leaves(spaces.action_layout)):
             yield Problem("env.action_limit needs continuous actions.", ("env.action_limit=null",))
-    elif is_new and not config["dataset"]:
-        bounds = [float(high) for box in boxes for high in box.high[box.low == -box.high] if _WIDE <= high < HUGE]
-        if bounds:
-            cause = (
-                f"The env's actions range over plus and minus {max(bounds):g}, and exploration would use all of that. "
-                "If that range is meant, set env.action_limit=bounds. If it is only a safety limit, give the "
-                "size of a large action."
-            )
-            yield Problem(cause, ("env.action_limit=1",))
+    elif is_new and not config["dataset"] and (bounds := wide_bounds(spaces)):
+        cause = (
+            f"The env's actions range over plus and minus {max(bounds):g}, and exploration would use all of that. "
+            "If that range is meant, set env.action_limit=bounds. If it is only a safety limit, give the "
+            "size of a large action."
+        )
+        yield Problem(cause, ("env.action_limit=1",))
+
+
+def wide_bounds(spaces: Spaces) -> list[float]:
+    """The symmetric bounds of continuous actions that are finite, but so wide that they may be only a safety limit."""
+    boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+    return [float(high) for box in boxes for high in box.high[box.low == -box.high] if _WIDE <= high < HUGE]
 
 
 def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Problem]:

@@ -15,7 +15,7 @@ import numpy as np
 from longrein.errors import LongreinError
 from longrein.status.survey import CUT, Standing
 from longrein.store import migrations
-from longrein.store.differences import flatten, text
+from longrein.store.differences import flatten, in_effect, text
 from longrein.tables import brief
 
 _CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
@@ -152,7 +152,7 @@ def _run(standing: Standing, config: dict[str, Any]) -> Run:
     except (LookupError, TypeError, AttributeError):
         cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
         return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
-    settings = {key: text(value) for key, value in values.items()}
+    settings = {key: text(in_effect(key, value)) for key, value in values.items()}
     typed = dict(item.lstrip("+").partition("=")[::2] for item in standing.overrides if "${seed}" in item)
     for key, template in (typed | choices.get("from_seed", {})).items():
         if key in settings:

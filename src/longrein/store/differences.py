@@ -12,6 +12,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def in_effect(key: str, value: Any) -> Any:
+    """`env.action_limit=bounds` only confirms an env's wide bounds, which earlier releases took without asking."""
+    return None if (key, value) == ("env.action_limit", "bounds") else value
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str, str]]:
     """Each differing key with both values as text. A swapped component is one difference, not many."""
     if prefix in ("hook.", "reward_signal.") and list(old) != list(new):
@@ -23,7 +28,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
             before, after = old.get(key, "absent"), new.get(key, "absent")
             if isinstance(before, dict) and isinstance(after, dict):
                 yield from differences(before, after, f"{prefix}{key}.")
-            elif before != after:
+            elif in_effect(f"{prefix}{key}", before) != in_effect(f"{prefix}{key}", after):
                 yield f"{prefix}{key}", text(before), text(after)
 
 

@@ -1,9 +1,11 @@
 """A study that an earlier release began goes on under that release's defaults, so that its trials stay comparable."""
 
+from longrein.assembly.env_check import wide_bounds
 from longrein.assembly.stored import config_of
 from longrein.config.overrides import key_of, written
+from longrein.core.spaces import Spaces
 from longrein.launch.planning import Planner
-from longrein.store import study_record
+from longrein.store import study_record, tensor_files
 from longrein.store.differences import flatten
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import StudyRecord
@@ -27,9 +29,18 @@ def find(planner: Planner, space: Space) -> dict[str, list[str]]:
     for overrides, names in [*first_runs.values(), ([], stored.tests.get("untuned", []))]:
         if not names or not (run := RunDirectory(planner.root / names[0])).exists():
             continue
-        before, now = flatten(config_of(run)), flatten(planner.jobs(space.runs(overrides)[:1])[0].config)
+        confirmed = ["env.action_limit=bounds"] if _has_wide_bounds(run) else []
+        before, now = flatten(config_of(run)), flatten(planner.jobs(space.runs([*overrides, *confirmed])[:1])[0].config)
+        if confirmed:
+            found.setdefault(options_in(overrides), {})["env.action_limit"] = confirmed[0]
         typed = set(map(key_of, [*space.fixed, *overrides]))
         for key in sorted(before.keys() & now.keys() - typed):
             if before[key] != now[key] and (key.partition(".")[0] in _SECTIONS or key in _OTHER_KEYS):
                 found.setdefault(options_in(overrides), {})[key] = f"{key}={written(before[key])}"
     return {options: list(by_key.values()) for options, by_key in found.items()}
+
+
+def _has_wide_bounds(run: RunDirectory) -> bool:
+    if not run.policy_file.exists():
+        return False
+    return bool(wide_bounds(Spaces.from_description(tensor_files.load_policy(run.policy_file)["spaces"])))
