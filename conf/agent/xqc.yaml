@@ -11,10 +11,10 @@ agent:
   lr: linear(1.0e-3, 3.0e-4)
   hidden: [128, 128]
   normalize_observations: true
-  tau: 0.01
+  tau: 0.05  # With one update a step, a slower target holds learning back.
   initial_temperature: 0.01
   target_entropy_scale: 0.5
-  policy_delay: 1  # With one update a step, the actor lags behind at the paper's 3.
+  policy_delay: 2
   value_head: categorical
   support: null  # it follows the returns; or [lowest, highest]
   bootstrap_mode: joint
@@ -31,5 +31,5 @@ preset:
   extrinsic: {normalize: "${when:agent.support,[null],true,false}"}  # A support is in the env's units.
   search:  # for sweep=tune
     agent.lr: tag(log, interval(1e-4, 3e-3))
-    agent.tau: tag(log, interval(2e-3, 5e-2))
+    agent.tau: tag(log, interval(5e-3, 2e-1))
     buffer.n_step: choice(1, 3)
