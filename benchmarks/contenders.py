@@ -30,4 +30,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         Laps.start()
         with contextlib.suppress(KeyboardInterrupt):
-            CONTENDERS[CONTENDER.removeprefix("earlier_")](WORKLOADS[WORKLOAD], scratch)
+            CONTENDERS[CONTENDER](WORKLOADS[WORKLOAD], scratch)

@@ -1,4 +1,4 @@
-"""Longrein as a contender. It uses only the public interface, so that an earlier release can take part too."""
+"""Longrein as a contender."""
 
 import logging
 import sys
@@ -26,8 +26,8 @@ class Stopwatch(Logger):
 
 
 def env_overrides(work):
-    """Without the Atari preset, whose optimiser is not the peers'. Every release reads `_none` as no preset."""
-    return [*(["env=atari", "tuned=_none"] if work.env.startswith("ALE/") else ["env=gym"]), f"env.id={work.env}"]
+    """Without the Atari preset, whose optimiser is not the peers'."""
+    return [*(["env=atari", "tuned=null"] if work.env.startswith("ALE/") else ["env=gym"]), f"env.id={work.env}"]
 
 
 def longrein_overrides(work, scratch):

@@ -1,9 +1,7 @@
 """Longrein against its peers on one core, taking turns lap by lap.
 
 pip install -r benchmarks/requirements.txt
-python benchmarks/speed.py [device=cuda] [laps=7] [earlier=CHECKOUT] [WORKLOAD ... | to_return]
-
-With `earlier`, another checkout of Longrein also takes part, in those workloads that the first release could run.
+python benchmarks/speed.py [device=cuda] [laps=7] [WORKLOAD ... | to_return]
 """
 
 import json
@@ -18,16 +16,14 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 COLUMNS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "Rejax", "eager": "Eager", "compiled": "Compiled"}
-EARLIER = {"earlier_eager": "eager", "earlier_compiled": "compiled"}
 GOAL, SEEDS, MOST_LAPS = 400, range(3), 100
 
 
 @contextmanager
-def started(contender, workload, device, seed=0, earlier=""):
+def started(contender, workload, device, seed=0):
     """A function that has the contender do one more lap, in a process of its own which inherits this one's core."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment |= {"JAX_PLATFORMS": "cpu"} if device == "cpu" else {}
-    environment |= {"PYTHONPATH": str(Path(earlier, "src"))} if contender in EARLIER else {}
     command = [sys.executable, Path(__file__).with_name("contenders.py"), contender, workload, device, str(seed)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with (
@@ -45,13 +41,13 @@ def started(contender, workload, device, seed=0, earlier=""):
         yield laps().__next__
 
 
-def measure(name, device, count, earlier):
+def measure(name, device, count):
     """Each contender's last lap of warming up, with the seconds of all of those, and then its timed laps."""
     work, results = WORKLOADS[name], {}
     with ExitStack() as stack:
         contenders = {}
-        for who in [*work.contenders, *(EARLIER if earlier and work.is_in_every_release else ())]:
-            contenders[who] = stack.enter_context(started(who, name, device, earlier=earlier))
+        for who in work.contenders:
+            contenders[who] = stack.enter_context(started(who, name, device))
             warm = [contenders[who]() for _ in range(1 if who == "floor" else work.warm_laps)]
             results[who] = [warm[-1] | {"seconds": sum(lap["seconds"] for lap in warm)}]
         for _ in range(count):
@@ -120,24 +116,19 @@ def table(*lines):
 
 
 def main(arguments):
-    settings = {"device": "cpu", "laps": "7", "earlier": ""}
+    settings = {"device": "cpu", "laps": "7"}
     settings |= dict(item.split("=", 1) for item in arguments if "=" in item)
     names = [item for item in arguments if "=" not in item] or [*WORKLOADS, "to_return"]
-    if len(settings) > 3 or not set(names) <= {*WORKLOADS, "to_return"} or int(settings["laps"]) < 2:
+    if len(settings) > 2 or not set(names) <= {*WORKLOADS, "to_return"} or int(settings["laps"]) < 2:
         sys.exit(f"{__doc__}\nWorkloads: {' '.join(WORKLOADS)}")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    device, laps, earlier = settings["device"], int(settings["laps"]), settings["earlier"]
-    if earlier and not Path(earlier, "src", "longrein").is_dir():
-        sys.exit(f"{earlier} is not a checkout of Longrein. Make one with: git worktree add {earlier} COMMIT")
-    measured = {name: measure(name, device, laps, earlier) for name in names if name in WORKLOADS}
+    device, laps = settings["device"], int(settings["laps"])
+    measured = {name: measure(name, device, laps) for name in names if name in WORKLOADS}
     if lines := [rows(*item) for item in measured.items()]:
         table(["Steps per second", *COLUMNS.values()], *(speeds for speeds, _ in lines))
         header = ["", "Compiling, s", "Peak MB, in the order above", "Env alone", "Products alone", "with oneDNN"]
         table(header, *(costs for _, costs in lines))
-    if compared := {name: results for name, results in measured.items() if EARLIER.keys() <= results.keys()}:
-        lines = [[name, *(speedup(results, *pair) for pair in EARLIER.items())] for name, results in compared.items()]
-        table([f"Against {earlier}", "Eager", "Compiled"], *lines)
     if "to_return" in names:
         to_return(device)
 

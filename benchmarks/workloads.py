@@ -24,10 +24,6 @@ class Workload:
     def contenders(self):
         return [*self.peers, "eager", "compiled", "floor"]
 
-    @property
-    def is_in_every_release(self):
-        return not (self.batched or self.memory or self.hindsight or self.agent == "xqc")
-
 
 WARMUP, CAPACITY, TARGET_EVERY, EPSILON, SIGMA, LR = 500, 100_000, 250, 0.05, 0.1, 3e-4
 

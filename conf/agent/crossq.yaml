@@ -16,6 +16,20 @@ agent:
   beta1: 0.5
   policy_delay: 3
   bootstrap_mode: joint
+  # The rest is as in sac.
+  activation: relu
+  target_entropy: null  # minus the number of action dimensions
+  critic_hidden: null  # the actor's
+  critic_lr: null  # the actor's
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  target_entropy_scale: 1.0
+  value_head: scalar  # or categorical, quantile
+  atoms: 51
+  support: null  # it follows the returns; or [lowest, highest]
+  critics: 2
+  critic_subset: null  # take the target from the lowest of this many critics, drawn at random
+  dropped_quantiles: null  # pool the critics' quantiles, and drop this many for each critic
+  actor_value: min  # or mean, over the critics
 
 network:
   regularize: critics  # A batch norm in the actor has no variance to go by where observations are alike.

@@ -15,10 +15,10 @@ agent:
   dueling: false
   target_every: 100  # gradient steps
   max_grad_norm: 10.0
-  # optimizer: null  # Adam; or an import path, or a mapping with _target_
-  # value_head: scalar  # or categorical, quantile
-  # atoms: 51
-  # support: null  # it follows the returns; or [lowest, highest]
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  value_head: scalar  # or categorical, quantile
+  atoms: 51
+  support: null  # it follows the returns; or [lowest, highest]
 
 preset:
   replay: {capacity: 100_000, batch_size: 128, train_every: "${grows_with_envs:4,64}", n_step: 3}

@@ -16,7 +16,7 @@ agent:
   return_scale: 1000.0
   weight_decay: 1.0e-4
   max_grad_norm: 0.25
-  # optimizer: null  # Adam; or an import path, or a mapping with _target_
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
   search:  # for sweep=tune

@@ -14,9 +14,9 @@ agent:
   tau: 0.005
   expectile: 0.7
   beta: 3.0  # inverse temperature of the advantage weights
-  # critic_hidden: null  # the actor's
-  # critic_lr: null  # the actor's
-  # optimizer: null  # Adam; or an import path, or a mapping with _target_
+  critic_hidden: null  # the actor's
+  critic_lr: null  # the actor's
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
   search:  # for sweep=tune

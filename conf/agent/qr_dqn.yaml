@@ -13,6 +13,13 @@ agent:
   target_every: 100
   value_head: quantile
   atoms: ${when:agent.value_head,[scalar],51,16}
+  # The rest is as in dqn.
+  activation: relu
+  double: false
+  dueling: false
+  max_grad_norm: 10.0
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  support: null  # it follows the returns; or [lowest, highest]
 
 preset:
   replay: {capacity: 100_000, batch_size: 128, train_every: "${grows_with_envs:4,64}"}

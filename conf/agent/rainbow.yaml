@@ -14,6 +14,12 @@ agent:
   dueling: true
   target_every: 100
   value_head: categorical
+  # The rest is as in dqn.
+  activation: relu
+  max_grad_norm: 10.0
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  atoms: 51
+  support: null  # it follows the returns; or [lowest, highest]
 
 preset:
   random_steps: 1000

@@ -16,9 +16,10 @@ agent:
   policy_delay: 2
   target_noise: 0.2  # in half-ranges of the action
   target_noise_clip: 0.5
-  # critic_hidden: null  # the actor's
-  # critic_lr: null  # the actor's
-  # optimizer: null  # Adam; or an import path, or a mapping with _target_
+  bc_alpha: null  # with a number it is TD3+BC
+  critic_hidden: null  # the actor's
+  critic_lr: null  # the actor's
+  optimizer: null  # Adam; or an import path, or a mapping with _target_
 
 preset:
   random_steps: 1000

@@ -3,8 +3,8 @@ _target_: longrein.buffers.Replay
 capacity: ${oc.select:preset.replay.capacity,${on_large_images:100_000,1_000_000}}
 batch_size: ${oc.select:preset.replay.batch_size,256}
 warmup: ${oc.select:preset.replay.warmup,1000}  # steps before the first update
-train_every: ${oc.select:preset.replay.train_every,${grows_with_envs:1,16}}  # per so many environment steps...
-updates: ${oc.select:preset.replay.updates,1}  # ...so many gradient steps
+train_every: ${oc.select:preset.replay.train_every,${grows_with_envs:1,16}}  # After this many environment steps,
+updates: ${oc.select:preset.replay.updates,1}  # the agent takes this many gradient steps.
 n_step: ${oc.select:preset.replay.n_step,1}
-# demonstrations: null  # in any form that dataset= takes
-# demonstration_share: 0.5  # of each batch
+demonstrations: []  # in any form that dataset= takes
+demonstration_share: 0.5  # of each batch

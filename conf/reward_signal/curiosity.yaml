@@ -11,5 +11,5 @@ curiosity:
   epochs: 4  # on fresh trajectories
   batch_size: 256
   update_every: 1  # on replay: one step per so many of the agent's
-  # scaling: mean  # by its recent mean, by the spread of its returns, or none
-  # whiten_images: true
+  scaling: mean  # by its recent mean, by the spread of its returns, or none
+  whiten_images: true

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from helpers import OFFLINE, agent_of, checked, cli
 
+from longrein.assembly import schema
 from longrein.assembly.configs import resolve
 from longrein.config import catalog
 from longrein.config.compose import Composer
@@ -76,3 +77,12 @@ def test_no_preset_and_a_wrong_one():
 def test_a_run_says_which_preset_it_took(overrides, said):
     agent_file("ppo")
     assert said in cli("train", "-cd", "lab", *overrides.split(), "steps=8", "buffer.length=1", "eval.episodes=1").err
+
+
+@pytest.mark.parametrize("group", [group for group in catalog.GROUPS if group not in ("tuned", "sweep")])
+def test_every_key_of_a_stock_option_stands_in_its_file(group):
+    is_a_list = group in ("hook", "reward_signal")
+    for name in catalog.options(group):
+        section = Composer([f"{group}=[{name}]" if is_a_list else f"{group}={name}", "tuned=null"]).compose()[group]
+        section = section[name] if is_a_list else section
+        assert set(section) == {"_target_", *schema.options_of(schema.locate(section._target_))}, name

@@ -36,3 +36,14 @@ def test_an_earlier_study_keeps_wide_action_bounds_that_a_new_one_must_confirm(m
     result = cli("resume", "study", "hydra.sweeper.n_trials=2")
     assert result.code == 0, result.err
     assert RunDirectory("study/1").config()["env"]["action_limit"] == "bounds"
+
+
+def test_a_stored_study_goes_on_with_the_sampler_that_it_knew_by_another_name():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_2/study", "study")
+    record = json.loads(Path("study/study.json").read_text())
+    keys = ["hydra.sweeper.sampler.n_ehvi_candidates=5", "hydra.sweeper.sampler.consider_prior=true"]
+    record["command"]["overrides"] += ["hydra/sweeper/sampler=motpe", *keys]
+    Path("study/study.json").write_text(json.dumps(record))
+    result = cli("resume", "study", "hydra.sweeper.n_trials=3")
+    assert result.code == 0, result.err
+    assert "hydra.sweeper.sampler.n_ei_candidates=5" in StudyRecord.read(Path("study")).command["overrides"]

@@ -87,7 +87,7 @@ def test_the_winners_value_keeps_its_type_in_the_run_the_results_and_the_preset(
     ("target", "code", "words"),
     [
         ("hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper", 0, "A study of 20 trials"),
-        ("hydra_plugins.absent.Sweeper", 2, "Install its plugin"),
+        ("hydra_plugins.absent.Sweeper", 2, "is not supported"),
     ],
 )
 def test_a_search_file_may_name_the_plugins_class(target, code, words):

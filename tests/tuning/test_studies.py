@@ -6,7 +6,7 @@ from pathlib import Path
 import optuna
 import pytest
 import yaml
-from helpers import apart, checked, cli, outcome, probe, small, start, train, wait_until
+from helpers import checked, cli, outcome, probe, small, start, train, wait_until
 
 from longrein.config import catalog
 from longrein.store.directory import RunDirectory
@@ -153,7 +153,7 @@ def own_space(config, trial):
     trial.suggest_float("agent.clip", 0.1, 0.1)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "cmaes", "nsgaii", "motpe"])
+@pytest.mark.parametrize("sampler", ["tpe", "random", "cmaes", "nsgaii"])
 def test_the_plugins_keys_work(sampler, monkeypatch):
     monkeypatch.setitem(sys.modules, "spaces", sys.modules[__name__])
     old = "hydra.sweeper.search_space={agent.epochs:{type:int,low:3,high:3}}"
@@ -175,7 +175,7 @@ def test_the_plugins_keys_work(sampler, monkeypatch):
         ("eval.stop_at=400", "would stop no trial"),
         ("hydra.sweeper.direction=up", "maximize"),
         ("hydra/sweeper/sampler=grid", "cannot search an interval"),
-        ("hydra.sweeper.sampler.consider_prior=false", "no longer"),
+        ("hydra.sweeper.sampler.consider_prior=false", "consider_prior"),
         ("launcher=local launcher.wait=false", "launcher.wait"),
     ],
 )
@@ -189,23 +189,3 @@ def test_each_agent_has_a_space_whose_every_end_is_valid(agent, setting):
     ends = {key: span.rstrip(")").rpartition("(")[2].split(", ") for key, span in space.items()}
     for end in (0, -1):
         assert checked([*setting(agent), *(f"{key}={values[end]}" for key, values in ends.items())])
-
-
-def test_another_sweeper_plugin_is_served_batch_by_batch():
-    Path("hydra_plugins").mkdir()
-    Path("hydra_plugins/pairs.py").write_text("""
-from hydra.core.config_store import ConfigStore
-from hydra.plugins.sweeper import Sweeper
-
-class Pairs(Sweeper):
-    def __init__(self, params): ...
-    def setup(self, **given): ...
-    def sweep(self, arguments):
-        results = self.launcher.launch([["env.kwargs.length=1"], ["env.kwargs.length=2"]], 0)
-        print([each.return_value for each in results])
-
-ConfigStore.instance().store("pairs", {"_target_": "hydra_plugins.pairs.Pairs", "params": None}, group="hydra/sweeper")
-""")
-    assert apart("train", "-m", *COUNTING, "hydra/sweeper=pairs", "env.kwargs.length=1,2", log="log") == 0
-    out = Path("log").read_text()
-    assert "[1.0, 3.0]" in out and "Best     env.kwargs.length=2 (3," in out

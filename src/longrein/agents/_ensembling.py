@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.core.component import Component
-from longrein.networks.value_heads import ATOMS, Quantile, ValueHead
+from longrein.networks.value_heads import Quantile, ValueHead
 
 Pair = tuple[Tensor, Tensor]  # features and an action
 
@@ -31,10 +31,10 @@ class Ensembling:
     @staticmethod
     def conflicts(options: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         found: list[tuple[str, dict[str, Any]]] = []
-        if (options.get("critic_subset") or 0) > options.get("critics", 2):
+        if (options["critic_subset"] or 0) > options["critics"]:
             found.append(("critic_subset exceeds the number of critics", {"critic_subset": None}))
-        if (dropped := options.get("dropped_quantiles")) is not None and not (
-            options.get("value_head") == "quantile" and dropped < options.get("atoms", ATOMS)
+        if (dropped := options["dropped_quantiles"]) is not None and not (
+            options["value_head"] == "quantile" and dropped < options["atoms"]
         ):
             found.append(("dropped_quantiles needs value_head=quantile, with more atoms", {"dropped_quantiles": None}))
         return found

@@ -134,7 +134,7 @@ class SAC(Agent):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        twice = options.get("optimizer") and options.get("beta1", 0.9) != 0.9
+        twice = options["optimizer"] and options["beta1"] != 0.9
         own = [("beta1 is the default optimiser's, so give yours its own", {"beta1": 0.9})] if twice else []
         return own + value_head_conflicts(options) + Ensembling.conflicts(options)
 

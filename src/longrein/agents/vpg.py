@@ -61,7 +61,7 @@ class VPG(Agent):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        if options.get("critic_lr") is not None and options.get("baseline_lr", _BASELINE_LR) != _BASELINE_LR:
+        if options["critic_lr"] is not None and options["baseline_lr"] != _BASELINE_LR:
             return [("critic_lr and baseline_lr both set the baseline's learning rate", {"critic_lr": None})]
         return []
 

@@ -57,7 +57,7 @@ def build(
     context = replace(context, compile=_can_compile(config, device))
     load_dataset = functools.partial(load_dataset, env=config["env"], caveats=context.outbox.caveats)
     context = replace(context, goals=env.goals, load_dataset=load_dataset)
-    context = replace(context, sequences=Network.sequences(config["network"]))
+    context = replace(context, sequences=Network.sequences(schema.inherited_defaults(Network) | config["network"]))
     dataset = None
     if config["dataset"]:
         whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers

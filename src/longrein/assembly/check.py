@@ -213,7 +213,7 @@ class _Checker:
     def context(self, env: Part | None, network: Part | None) -> Context | None:
         with self.noting():
             if env and "id" in env.options:
-                recipe, sequences = env.cls(**env.options), Network.sequences(network.options if network else {})
+                recipe, sequences = env.cls(**env.options), Network.sequences(network.all_options) if network else None
                 known = {"load_policy": RestoredPolicy, "sequences": sequences, "goals": recipe.goals}
                 return Context(env_check.spaces_of(self.result["env"]), env.options["num_envs"], **known)
         return None
@@ -223,7 +223,7 @@ class _Checker:
             with self.noting():
                 sees_masks = part.group not in _LISTED or getattr(part.cls, "sees_masks", False)
                 own = context if sees_masks else replace(context, spaces=context.spaces.plain)
-                for cause, values in part.cls.option_conflicts(part.options, own):
+                for cause, values in part.cls.option_conflicts(part.all_options, own):
                     fix = tuple(override(f"{part.key}.{name}", value) for name, value in values.items())
                     self.problems.append(Problem(f"{part}: {cause}.", fix))
 

@@ -37,6 +37,11 @@ class Part:
         return cls(group, name, target, defaults | {k: v for k, v in values.items() if "${" not in str(v)})
 
     @property
+    def all_options(self) -> dict[str, Any]:
+        """The options, with the defaults of any that only a base class takes, since that class's checks read them."""
+        return schema.inherited_defaults(self.cls) | self.options
+
+    @property
     def listed(self) -> bool:
         return self.group in ("reward_signal", "hook")
 
@@ -116,7 +121,7 @@ def conflicts(selection: Selection) -> list[Problem]:
     on_offer = repaired.on_offer
     for part in repaired.parts:
         needs: list[tuple[str | None, Trait]] = [(None, trait) for trait in part.cls.needs if trait in _DATA]
-        for key, traits in part.cls.option_needs(part.options).items():
+        for key, traits in part.cls.option_needs(part.all_options).items():
             needs += [(key, trait) for trait in (traits if isinstance(traits, tuple) else [traits])]
         for name, trait in needs:
             if trait in on_offer or part in dropped:

@@ -49,6 +49,12 @@ def options_of(cls: type) -> dict[str, Option]:
     return options
 
 
+def inherited_defaults(cls: type) -> dict[str, Any]:
+    """The default of every option of `cls` and of its base classes, also of those that `cls` does not pass on."""
+    options = {name: option for base in reversed(cls.__mro__[:-1]) for name, option in options_of(base).items()}
+    return {name: option.default for name, option in options.items() if option.default is not REQUIRED}
+
+
 def validate(cls: type, values: Mapping[str, Any], prefix: str, owner: str) -> tuple[dict[str, Any], list[Problem]]:
     """The values in their declared types, with defaults filled in for absent and invalid ones."""
     options, result, problems = options_of(cls), {}, []

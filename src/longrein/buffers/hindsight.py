@@ -50,7 +50,7 @@ class Hindsight(Replay):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        context.goals(options.get("info", ()))
+        context.goals(options["info"])
         return super().option_conflicts(options, context)
 
     def add(self, step: Step) -> None:

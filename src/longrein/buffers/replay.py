@@ -51,26 +51,26 @@ class Replay(Buffer):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        window = options.get("n_step", 1) * context.num_envs
-        if options.get("capacity", window) < window:
+        window = options["n_step"] * context.num_envs
+        if options["capacity"] < window:
             return [
                 (
                     f"a capacity below {window} cannot hold one window of each env",
                     {"capacity": max(100_000, 10 * window)},
                 )
             ]
-        share, size = options.get("demonstration_share", _HALF), options.get("batch_size", 256)
-        if share != _HALF and not options.get("demonstrations"):
+        share, size = options["demonstration_share"], options["batch_size"]
+        if share != _HALF and not options["demonstrations"]:
             return [("demonstration_share needs demonstrations", {"demonstrations": "PATH"})]
         span, unit = (context.sequences.span, "sequence") if context.sequences else (1, "row")
-        if options.get("demonstrations") and share and not round(share * size / span):
+        if options["demonstrations"] and share and not round(share * size / span):
             fix = {"batch_size": 4 * span} if share == _HALF else {"demonstration_share": _HALF}
             return [(f"a share of {share} is not one {unit} in a batch of {size}", fix)]
         return batch_size_conflicts(options, context)
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
-        return {"demonstrations": Trait.RAW_OBSERVATIONS} if options.get("demonstrations") else {}
+        return {"demonstrations": Trait.RAW_OBSERVATIONS} if options["demonstrations"] else {}
 
     def share_with(self, shown: "Replay") -> None:
         """`shown` holds the demonstrations."""

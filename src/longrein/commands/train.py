@@ -28,7 +28,7 @@ def _start(composer: Composer, options: Namespace) -> None:
     from longrein.assembly.configs import resolve
     from longrein.launch import sweep
     from longrein.runs import starting
-    from longrein.tuning import plugins, studies
+    from longrein.tuning import studies
 
     composed = composer.compose(RunMode.MULTIRUN)  # which leaves out the keys that have several values
     multirun = options.multirun or is_sweep(composed)
@@ -48,7 +48,10 @@ def _start(composer: Composer, options: Namespace) -> None:
             if multirun and composed.hydra.sweeper._target_ in optuna_sweeper.TARGETS:
                 studies().start(composer, composed, options.dry_run)
             elif multirun and composed.hydra.runtime.choices["hydra/sweeper"] != "basic":
-                plugins.tune(composer, composed, options.dry_run)
+                raise ConfigError(
+                    f"The sweeper {composed.hydra.sweeper._target_} is not supported. "
+                    "To tune, use hydra/sweeper=optuna with its own _target_."
+                )
             else:
                 sweep.start(composer, composed, multirun, options.dry_run)
     else:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
@@ -22,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longrein.config import catalog, hydra_settings, interpolations, optuna_sweeper
+from longrein.config.hydra_internals import create_config_search_path
 from longrein.config.loader import BUILDS_ON, Loader
 from longrein.config.overrides import tidy
 from longrein.config.registry import register

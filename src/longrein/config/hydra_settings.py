@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from longrein.config import interpolations
+from longrein.config.hydra_internals import Callbacks
 from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
 from longrein.store import secrets

@@ -7,8 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 import yaml
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args, get_args_parser
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -16,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer
+from longrein.config.hydra_internals import Hydra, get_args, get_args_parser
 from longrein.errors import ConfigError
 
 

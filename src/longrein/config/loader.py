@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.errors import MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from longrein.config import catalog, presets
+from longrein.config.hydra_internals import ConfigLoaderImpl
 from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
 from longrein.store.differences import flatten

@@ -23,17 +23,19 @@ _SWEEPER = {
     "test_seeds": 5,
     **dict.fromkeys(["default_space", "params", "search_space", "custom_search_space", "storage", "study_name"]),
 }
-_PARZEN = "consider_prior prior_weight consider_magic_clip consider_endpoints n_startup_trials"
 _SAMPLERS = {  # A key that is left at null has Optuna's default.
-    "tpe": ("TPE", f"{_PARZEN} n_ei_candidates multivariate warn_independent_sampling"),
-    "motpe": ("TPE", f"{_PARZEN} n_ehvi_candidates"),
+    "tpe": (
+        "TPE",
+        "prior_weight consider_magic_clip consider_endpoints n_startup_trials n_ei_candidates multivariate "
+        "warn_independent_sampling",
+    ),
     "random": ("Random", ""),
     "grid": ("Grid", ""),
     "nsgaii": ("NSGAII", "population_size mutation_prob crossover_prob swapping_prob constraints_func"),
     "cmaes": (
         "CmaEs",
-        "x0 sigma0 independent_sampler warn_independent_sampling consider_pruned_trials restart_strategy "
-        "inc_popsize use_separable_cma source_trials",
+        "x0 sigma0 independent_sampler warn_independent_sampling consider_pruned_trials inc_popsize "
+        "use_separable_cma source_trials",
     ),
 }
 

@@ -32,6 +32,6 @@ def minibatches(
 
 def batch_size_conflicts(options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
     """With memory, a batch is made of whole sequences."""
-    size, span = options.get("batch_size", 0), context.sequences.span if context.sequences else 1
+    size, span = options["batch_size"], context.sequences.span if context.sequences else 1
     cause = f"batch_size counts steps, so it must be a multiple of network.memory_span={span}"
     return [(cause, {"batch_size": size + -size % span})] if size % span else []

@@ -38,7 +38,7 @@ class Exploration(Component, ABC):
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"random_steps": Trait.OFF_POLICY} if options.get("random_steps") else {}
+        return {"random_steps": Trait.OFF_POLICY} if options["random_steps"] else {}
 
     @abstractmethod
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:

@@ -56,11 +56,11 @@ class ParameterNoise(Exploration):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        if options.get("epsilon") is None:
+        if options["epsilon"] is None:
             return []
         if context.spaces.actions.kind == "continuous":
             return [("epsilon stands for a distance only among discrete actions", {"epsilon": None})]
-        given = options.get("target_distance", _DISTANCE) != _DISTANCE
+        given = options["target_distance"] != _DISTANCE
         return [("epsilon and target_distance both set the distance", {"epsilon": None})] * given
 
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
@@ -22,6 +21,7 @@ from longrein.assembly.configs import resolve
 from longrein.assembly.problems import Refusal
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer, plain
+from longrein.config.hydra_internals import BasicSweeper
 from longrein.config.interpolations import withheld
 from longrein.config.overrides import count, key_of, require_few, tidy, written
 from longrein.config.variants import Variants, parsing_once

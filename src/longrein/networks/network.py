@@ -74,13 +74,13 @@ class Network(Component):
     @staticmethod
     def sequences(options: Mapping[str, Any]) -> Sequences | None:
         """For the context of a run whose network has these options."""
-        if options.get("memory", "none") == "none":
+        if options["memory"] == "none":
             return None
-        return Sequences(*(options.get(name, _MEMORY[name]) for name in ("memory_span", "burn_in")))
+        return Sequences(*(options[name] for name in ("memory_span", "burn_in")))
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Trait | tuple[Trait, ...]]:
-        needs: dict[str, Any] = {"norm": Trait.OFF_POLICY} if options.get("norm") in BATCH_NORMS else {}
+        needs: dict[str, Any] = {"norm": Trait.OFF_POLICY} if options["norm"] in BATCH_NORMS else {}
         if cls.sequences(options):
             needs["memory"] = Trait.MEMORY, Trait.HISTORIES
             needs |= {"burn_in": Trait.TRANSITIONS} if "burn_in" in _changed(options) else {}
@@ -90,9 +90,9 @@ class Network(Component):
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         if not cls.sequences(options) and (changed := _changed(options)):
             return [(f"{changed[0]} has no effect without memory", {"memory": "gru"})]
-        if options.get("norm") not in BATCH_NORMS and options.get("norm_momentum", _MOMENTUM) != _MOMENTUM:
+        if options["norm"] not in BATCH_NORMS and options["norm_momentum"] != _MOMENTUM:
             return [("norm_momentum is a batch norm's", {"norm_momentum": _MOMENTUM})]
-        if options.get("encoder") in ("cnn", "impala") and not any(
+        if options["encoder"] in ("cnn", "impala") and not any(
             map(context.spaces.image, tree.leaves(context.spaces.layout))
         ):
             return [
@@ -216,7 +216,7 @@ class _Headed(nn.Module):
 
 def _changed(options: Mapping[str, Any]) -> list[str]:
     """The memory's settings that have left their defaults."""
-    return [name for name, default in _MEMORY.items() if not np.array_equal(options.get(name, default), default)]
+    return [name for name, default in _MEMORY.items() if not np.array_equal(options[name], default)]
 
 
 def _with_layers(module: nn.Module, layer: LayerFactory) -> nn.Module:

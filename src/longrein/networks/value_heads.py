@@ -164,9 +164,9 @@ def value_head_of(
 
 
 def value_head_conflicts(options: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    kind = options.get("value_head", "scalar")
-    idle = {"atoms": ATOMS} if kind == "scalar" and options.get("atoms", ATOMS) != ATOMS else {}
-    unread = idle | ({"support": None} if kind != "categorical" and options.get("support") else {})
+    kind = options["value_head"]
+    idle = {"atoms": ATOMS} if kind == "scalar" and options["atoms"] != ATOMS else {}
+    unread = idle | ({"support": None} if kind != "categorical" and options["support"] else {})
     return [(f"value_head={kind} has no use for {' and '.join(unread)}", unread)] if unread else []
 
 

@@ -32,11 +32,11 @@ class RewardSignal(Component, ABC):
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
-        return {} if options.get("episodic", True) else {"episodic": Trait.UNBROKEN_STREAM}
+        return {} if options["episodic"] else {"episodic": Trait.UNBROKEN_STREAM}
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        if not options.get("episodic", True) and options.get("gamma") == 1:
+        if not options["episodic"] and options["gamma"] == 1:
             return [("a return that never ends needs a gamma below 1", {"gamma": 0.99})]
         return []
 

@@ -92,6 +92,16 @@ def upgrade_policy(policy: Data) -> Data:
     return policy | {"format_version": FORMAT_VERSION}
 
 
+def upgrade_study_overrides(overrides: list[str]) -> list[str]:
+    """Replace the names that Hydra's Optuna plugin had for the TPE sampler, and drop the keys that Optuna ignores."""
+    upgraded = []
+    for item in overrides:
+        if not re.match(r"\+*hydra\.sweeper\.sampler\.(consider_prior|restart_strategy)=", item):
+            item = item.replace("hydra/sweeper/sampler=motpe", "hydra/sweeper/sampler=tpe")
+            upgraded.append(item.replace("sampler.n_ehvi_candidates=", "sampler.n_ei_candidates="))
+    return upgraded
+
+
 def stock_options_added(key: str) -> Data:
     """The options that any stock class of a section's group has gained. A user's subclass has some of them."""
     group = key.partition(".")[0]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from longrein.store import files, locks
+from longrein.store import files, locks, migrations
 
 NAME = "study.json"
 LOCK = ".study.lock"  # held by the submitter, which is the process that chooses and launches the trials
@@ -50,7 +50,8 @@ class StudyRecord:
     @classmethod
     def read(cls, root: Path) -> "StudyRecord":
         content = files.read_json(root / NAME)
-        del content["format_version"]
+        if content.pop("format_version") < 3:
+            content["command"]["overrides"] = migrations.upgrade_study_overrides(content["command"]["overrides"])
         content["trials"] = [Trial(**trial) for trial in content["trials"]]
         return cls(**content)
 

@@ -20,7 +20,6 @@ from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
 
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-_GONE = {"consider_prior": True, "restart_strategy": None}  # Optuna takes these, and ignores other values.
 
 
 class Proposer:
@@ -37,10 +36,6 @@ class Proposer:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space, self._master = space, master
         self._options = {name: value for name, value in settings.sampler.items() if value is not None}
-        for name in (name for name, only in _GONE.items() if self._options.pop(name, only) != only):
-            raise ConfigError(f"Optuna no longer has hydra.sweeper.sampler.{name}. Leave it out.")
-        if "n_ehvi_candidates" in self._options:
-            self._options["n_ei_candidates"] = self._options.pop("n_ehvi_candidates")
         self._grid, self.most_trials = None, settings.n_trials
         if self._options["_target_"].endswith(".GridSampler"):
             self._grid = {key: _points(key, each) for key, each in space.distributions.items()}
