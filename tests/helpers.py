@@ -14,11 +14,9 @@ from gymnasium.spaces import Box, Discrete
 
 import longrein
 from longrein import loop
-from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.components import make_env
 from longrein.assembly.configs import resolve
-from longrein.assembly.stretches import takes_stretches
 from longrein.cli import main
 from longrein.config.compose import Composer
 from longrein.core.component import Context
@@ -248,15 +246,13 @@ def assert_resumes_in_memory(*overrides, stop=63):
 
 
 def advance(experiment, step):
-    """Train up to a step, with the shortcuts that a run takes."""
+    """Train up to a step, in blocks as a run does."""
 
     def is_early():
         return experiment.clock.step < step
 
-    if takes_stretches(experiment):
-        experiment.source.may_go_on = is_early
-    with trusting_stock_parts(experiment):
-        loop.train(experiment, is_early)
+    experiment.source.collect_blocks_while(is_early)
+    loop.train(experiment, is_early)
 
 
 def evaluate(experiment, config):

@@ -136,6 +136,11 @@ class Borrowing(agents.DQN):
         self.policy.load_state_dict(longrein.load(run).network.state_dict())
 
 
+class RowReader(Hook):
+    def on_row(self, row):
+        return {"stored": self.experiment.buffer.storage.added}
+
+
 class Watcher(Hook):
     def __init__(self, context, *, until: int = 10**9, at_row: bool = True):
         super().__init__(context)

@@ -48,15 +48,8 @@ class Experiment(Stateful):
 def train(experiment: Experiment, running: Callable[[], bool]) -> None:
     """Collect and learn while `running`. It is asked between turns, when no part is in mid-work, so that
     is where a run evaluates, logs and checkpoints."""
-    source, buffer, signals = experiment.source, experiment.buffer, experiment.signals
-    agent, exploration = experiment.agent, experiment.exploration
+    source, learner = experiment.source, experiment.source.learner
     while running():
-        for step in source.collect():
-            buffer.add(step)
-            agent.observe(step)
-            signals.observe(step)
-        for batch in buffer.batches():
-            result = agent.update(signals.label(batch))
-            buffer.reprioritize(batch, result.td_error)
-            signals.update(batch)
-            exploration.update(agent.policy, batch)
+        learner.observe(source.collect())
+        for batch in learner.buffer.batches():
+            learner.learn(batch)

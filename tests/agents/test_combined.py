@@ -82,7 +82,7 @@ def test_batch_renorm_uses_the_running_statistics_once_it_is_warm():
 def test_droq_drops_units_of_its_target_critics_and_none_of_its_actor(setting):
     run = trained(*setting("droq", steps=30), "network.dropout=0.5")
     agent, pair = run.agent, (torch.ones(4, 3), torch.ones(4, 1))
-    first, second = (agent._ensemble.outputs(agent.critics, agent.target_critics, pair, pair)[1] for _ in range(2))
+    first, second = (agent._critic_outputs(pair, pair)[1] for _ in range(2))
     assert not torch.equal(first, second)
     assert not [part for part in agent.policy.modules() if isinstance(part, (nn.Dropout, nn.LayerNorm))]
 

@@ -19,7 +19,7 @@ def filled(*overrides):
 def test_goals_come_from_held_steps_of_the_same_episode_and_whole_windows_are_redone(strategy, one_by_one):
     run = filled(*TOLL, f"env.kwargs.one_by_one={one_by_one}", f"buffer.strategy={strategy}", "buffer.n_step=3")
     held = {}
-    for part in run.buffer.storage.stretches():
+    for part in run.buffer.storage.episodes():
         held[part.observation["achieved_goal"][0, 0]] = (part.time + 1).tolist()
     batch, seen, changed = run.buffer.sample(), set(), 0
     for row in range(len(batch.mask)):
@@ -52,7 +52,7 @@ def test_goals_come_from_held_steps_of_the_same_episode_and_whole_windows_are_re
 
 def test_the_share_of_relabelled_goals_and_their_normalisation():
     run = filled("env=bit_flipping", "buffer.goals=3", "buffer.strategy=final")
-    stored = {row.tobytes() for part in run.buffer.storage.stretches() for row in part.observation["desired_goal"]}
+    stored = {row.tobytes() for part in run.buffer.storage.episodes() for row in part.observation["desired_goal"]}
     kept = [row.tobytes() in stored for row in run.buffer.sample().observation["desired_goal"][:, 0].numpy()]
     assert np.mean(kept) == pytest.approx(1 / 4, abs=0.03)
     agent = filled(*world("Trail"), "agent.normalize_observations=true").agent

@@ -73,7 +73,7 @@ def test_saved_observations_come_back_bit_for_bit(envs, count):
     restored = Storage(context(num_envs=envs), 21)
     restored.load_state_dict(storage.state_dict())
     assert restored.size == min(envs * count, 21)
-    for before, after in zip(storage.stretches(), restored.stretches(), strict=True):
+    for before, after in zip(storage.episodes(), restored.episodes(), strict=True):
         assert before.observation.tobytes() == after.observation.tobytes()
         assert before.next_observation.tobytes() == after.next_observation.tobytes()
 

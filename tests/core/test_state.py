@@ -57,3 +57,19 @@ def test_streams_share_nothing_across_seeds_or_names():
     seeds = [randomness.seeds(seed, name, 50) for seed in range(3) for name in ("envs", "evaluation")]
     assert len(set(np.ravel(seeds))) == 300
     assert randomness.seeds(0, "envs", 5) == seeds[0][:5]
+
+
+class Configured(Stateful):
+    def __init__(self, *, rate=0.5, limit=3):
+        self.rate, self._limit, self.count = rate, limit, 0
+
+
+def test_a_setting_comes_from_the_constructor_until_it_is_changed():
+    first = Configured(rate=0.5, limit=3)
+    untouched = first.state_dict()
+    first._limit, first.count = 4, 1
+    second = Configured(rate=0.1, limit=9)
+    second.load_state_dict(first.state_dict())
+    assert (second.rate, second._limit, second.count) == (0.1, 4, 1)
+    first.load_state_dict(untouched)
+    assert (first.rate, first._limit, first.count) == (0.5, 3, 0)

@@ -14,7 +14,6 @@ from helpers import leaves
 import longrein
 from longrein.assembly import building
 from longrein.assembly.configs import resolve
-from longrein.assembly.stretches import takes_stretches
 from longrein.config.compose import Composer
 from longrein.store import tensor_files
 
@@ -83,14 +82,14 @@ def assert_true(batch, factor, masked):
 def test_each_buffer_gives_the_true_steps_and_the_same_after_a_checkpoint(form, buffer, configs):
     rng, env = random.Random(f"{form} {buffer}"), dict(FORMS[form])
     wrappers = ["Doubled"] if "batched" not in env else ["DoubledRows", *["DoubledByHand"] * ("Gym" not in form)]
-    wrapper, masked, in_stretches = rng.choice([None, *wrappers]), rng.random() < 0.5, rng.random() < 0.7
+    wrapper, masked, in_blocks = rng.choice([None, *wrappers]), rng.random() < 0.5, rng.random() < 0.7
     wrapper = None if form == "reset by ids" else wrapper
     env |= {"wrappers": [f"scripted.{wrapper}"] if wrapper else [], "action_mask": masked, "reseed_every": 20}
     config = configs[buffer] | {"env": configs[buffer]["env"] | env, "seed": rng.randrange(100)}
     first, second = building.build(config), building.build(config)
     with closing(first.source), closing(second.source):
-        for experiment in (first, second) if in_stretches and takes_stretches(first) else ():
-            experiment.source.may_go_on = lambda: True
+        for experiment in (first, second) if in_blocks else ():
+            experiment.source.collect_blocks_while(lambda: True)
         before = play(first, rng.randrange(1, STEPS - 24))
         tensor_files.save(Path("state.pt"), {"state": first.state_dict()})
         second.load_state_dict(tensor_files.load(Path("state.pt"))["state"])

@@ -1,6 +1,7 @@
 """The stopped runs of every format act and go on as they did. tests/fixtures/README.md says how they were made."""
 
 import copy
+import functools
 import csv
 import functools
 import json
@@ -102,7 +103,7 @@ def test_freezing_the_biases_of_a_stored_run_changes_nothing_else_in_an_update(f
     def updated(frozen):
         config = amend(config_of(run), [])
         with closing((experiment := build(config, resuming=True)).source):
-            Checkpoint.find(run).restore(experiment, config)
+            Checkpoint.find(run).restore(experiment)
             critics = experiment.agent.critics
             biases = {key: weight.clone() for key, weight in critics.named_parameters() if not weight.requires_grad}
             if not frozen:
@@ -121,9 +122,13 @@ def test_loading_and_saving_again_loses_no_entry(folder, name, stored):
     checkpoint, config = Checkpoint.find(run), amend(config_of(run), [])
     before = leaves(copy.deepcopy(checkpoint.content["experiment"]))
     with closing((experiment := build(config)).source):
-        checkpoint.restore(experiment, config)
+        checkpoint.restore(experiment)
         tensor_files.save(Path("again.pt"), experiment.state_dict())
     after = leaves(tensor_files.load(Path("again.pt")))
+    for place in [place for place in after if place[-3:-1] == (migrations.NOTES, "configured")]:
+        part, name = place[:-3], after[place]  # A setting that has not changed is no longer saved.
+        owner = functools.reduce(lambda at, key: at[key] if isinstance(at, dict) else getattr(at, key), part, experiment)
+        after[*part, name] = getattr(owner, name)
     for place, value in before.items():
         if migrations.NOTES not in place and not (value is None or (isinstance(value, dict) and not value)):
             np.testing.assert_array_equal(after[place], value, str(place), strict=True)
@@ -157,7 +162,7 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
         assert str(key) in str(caught.value) and str((*place, key)[0]) in str(caught.value), (place, key)
 
     with closing((experiment := build(config)).source):
-        checkpoint.restore(experiment, config)
+        checkpoint.restore(experiment)
         for place, mapping in list(entries(state)):
             if (
                 place[:2] in (("source", "observation"), ("source", "alignment"))

@@ -2,23 +2,18 @@
 
 from torch import Tensor
 
-from longrein.agents._rollouts import estimate
-from longrein.agents.base import Agent
-from longrein.core.component import Component, Context
+from longrein.agents import losses
+from longrein.agents.policy_gradient import PolicyGradient, estimate
+from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import Network
-from longrein.networks.actors import StochasticActor
 
 
-class A2C(Agent):
+class A2C(PolicyGradient):
     """One joint step of actor and critic on each short rollout."""
 
-    action_kinds = Component.action_kinds
-    takes_masks = logs_dormant_units = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
 
@@ -39,15 +34,11 @@ class A2C(Agent):
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
     ) -> None:
-        super().__init__(context)
+        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.entropy_bonus = context.scheduled(entropy_bonus)
-        self.policy: StochasticActor = StochasticActor(
-            context, hidden, activation, normalize_observations, initial_log_std
-        )
-        widths = hidden if critic_hidden is None else critic_hidden
-        self.critic = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
-        self.optimizer = self._optimizing({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
+        self.critic = self.make_critic(hidden if critic_hidden is None else critic_hidden, activation)
+        self.optimizer = self.make_optimizer({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -64,10 +55,10 @@ class A2C(Agent):
         features = encoder(samples.observation)
         log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
 
-        policy_loss = -(log_prob * samples.advantage * samples.share).sum()
-        value_loss = (heads.weigh((self.critic(features) - samples.target).square()).sum(-1) * samples.share).sum()
+        policy_loss = (losses.policy_gradient(log_prob, samples.advantage) * samples.share).sum()
+        value_loss = (losses.squared_errors(self.critic(features), samples.target, heads).sum(-1) * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         loss = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropy
-        norm = self.optimizer.minimize(self._with_added(loss, batch, features, samples.share))
+        norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, samples.share))
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "grad_norm": norm}
         return {name: value.detach() for name, value in metrics.items()}, (samples.value, samples.target, samples.share)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from longrein.agents import diagnostics
-from longrein.agents._upkeep import Upkeep
+from longrein.agents.network_sync import NetworkSync
 from longrein.core import tree
 from longrein.core.actions import ActionKind
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step, Update
+from longrein.core.experience import Batch, Step, Update, for_blocks
 from longrein.core.ranges import Recipe
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError
@@ -50,7 +50,7 @@ class Agent(Component, ABC):
     takes_masks: ClassVar[bool] = False  # whether it passes its logits or action values through `Encoder.restrict`
     logs_dormant_units: ClassVar[bool] = False  # whether its policy can be called on a batch's observations
     _values_use_the_actor: ClassVar[bool] = False  # whether `state_values` runs the policy's network too
-    transient: ClassVar[tuple[str, ...]] = ("_upkeep", "_last_added_loss", "on_update")
+    transient: ClassVar[tuple[str, ...]] = ("_sync", "_last_added_loss", "on_update")
     dormant_share: Tensor | float | None = None  # as last counted
     # In a loop of the user's own, this hands each update's TD errors to the buffer.
     on_update: Callable[[Batch, Tensor | None], None] | None = None
@@ -58,7 +58,7 @@ class Agent(Component, ABC):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.updates = 0  # gradient steps before the current call of `learn`
-        self._upkeep = Upkeep(self)
+        self._sync = NetworkSync(self)
         self._last_added_loss = None
         if context.sequences:
             self._rebuild = context.pure(self._memories)
@@ -80,7 +80,7 @@ class Agent(Component, ABC):
 
     def trained(self, module: Module) -> Module:
         """A network of your own, put on the device, and trained by the optimiser that trains the encoder."""
-        if not self._upkeep.join_the_encoder(module.to(self.context.device)):
+        if not self._sync.join_the_encoder(module.to(self.context.device)):
             raise ConfigError(f"{type(self).__name__} makes its own optimisers, so give the network to one of them.")
         return module
 
@@ -90,13 +90,14 @@ class Agent(Component, ABC):
             raise ConfigError("Call every() in the constructor, so that a resume has the same work to do.")
         if updates < 1:
             raise ConfigError(f"An interval must be at least one update, not {updates}.")
-        self._upkeep.intervals.append((updates, work))
+        self._sync.intervals.append((updates, work))
 
     def reinitialize(self, *networks: nn.Module) -> None:
         """Draw new weights for networks or layers, restart their optimiser's state, and copy them to their targets."""
         for network in networks:
-            self._upkeep.reset(network)
+            self._sync.reset(network)
 
+    @for_blocks
     def observe(self, step: Step) -> None:
         """See each step as it is stored."""
         for observation in step.observations():
@@ -108,7 +109,7 @@ class Agent(Component, ABC):
         The first update is the exception, since it would otherwise learn from observations in their own units. A new
         actor's last layer is close to 0, so it has acted almost as it would have on normalised ones.
         """
-        self._upkeep.follow_edits()
+        self._sync.follow_edits()
         if not self.policy.encoder.has_published():
             self.policy.encoder.publish()
         recalled = self._recalled(batch) if self.context.sequences else batch
@@ -119,13 +120,13 @@ class Agent(Component, ABC):
         self.updates += result.gradient_steps
         self.logged.add(result.metrics)
         if self._last_added_loss is not None:
-            if self.updates == result.gradient_steps and not self._upkeep.adds_loss:
+            if self.updates == result.gradient_steps and not self._sync.adds_loss:
                 raise ConfigError(
                     f"{type(self).__name__} has its own update, which never calls added_loss. Add it there."
                 )
             self.log(added_loss=self._last_added_loss.clone())
         self.policy.encoder.publish()
-        self._upkeep.do_what_is_due(self.updates - result.gradient_steps, self.updates)
+        self._sync.do_what_is_due(self.updates - result.gradient_steps, self.updates)
         if self.on_update:
             self.on_update(batch, result.td_error)
         return result
@@ -150,7 +151,7 @@ class Agent(Component, ABC):
     def metrics(self) -> dict[str, float]:
         if not (metrics := super().metrics()):
             return {}
-        present = {"lr": self._upkeep.learning_rate(), "dormant": self.dormant_share}
+        present = {"lr": self._sync.learning_rate(), "dormant": self.dormant_share}
         return {name: float(value) for name, value in present.items() if value is not None} | metrics
 
     def measure(self, metric: str, function: Callable[[], Result]) -> Result | None:
@@ -176,11 +177,11 @@ class Agent(Component, ABC):
         return {name: value for name, value in found.items() if isinstance(value, Tensor)}
 
     def state_dict(self) -> dict[str, Any]:
-        self._upkeep.follow_edits()
+        self._sync.follow_edits()
         return super().state_dict()
 
     def _after_constructor(self) -> None:
-        self._upkeep.finish_building()
+        self._sync.finish_building()
 
     def _count_dormant_units(self, batch: Batch) -> None:
         rows, length = batch.mask.shape
@@ -206,10 +207,10 @@ class Agent(Component, ABC):
         return batch
 
     def _memories(self, batch: Batch) -> list[tuple[Tensor, Tensor, Tensor]]:
-        targets = [target.network for target, path in self._upkeep.trailed.items() if path == "policy.encoder"]
+        targets = [target.network for target, path in self._sync.trailed.items() if path == "policy.encoder"]
         return [cast(Recurrent, encoder).memories(batch) for encoder in (self.policy.encoder, *targets)]
 
-    def _optimizing(
+    def make_optimizer(
         self,
         rates: Mapping[str, float | str | None],
         recipe: Recipe | None,
@@ -218,27 +219,30 @@ class Agent(Component, ABC):
         eps: float = 1e-8,
         beta1: float = 0.9,
     ) -> Optimizer | TorchOptimizer:
-        """An optimiser of the networks at these paths. A rate of None is the first one's. It follows edits to them."""
+        """Make an optimiser for the networks at the paths that `rates` names, such as `policy.head`.
+
+        A rate of None is the same as the first one. The optimiser follows later edits to the networks.
+        """
         lr: Any = next(iter(rates.values()))
-        groups = [{"params": self._upkeep.parameters([path]), "lr": rate} for path, rate in rates.items()]
+        groups = [{"params": self._sync.parameters([path]), "lr": rate} for path, rate in rates.items()]
         if recipe is None:
             made: Any = Optimizer(self.context, groups, lr, max_grad_norm, weight_decay, eps, beta1)
         else:
             made = TorchOptimizer(self.context, groups, lr, recipe, max_grad_norm, weight_decay)
-        self._upkeep.groups[made] = [[path] for path in rates]
+        self._sync.groups[made] = [[path] for path in rates]
         return made
 
-    def _trailing(self, path: str, twin: nn.Module | None = None) -> Target:
-        """A target of the network at this path. It follows edits to it."""
+    def make_target(self, path: str, twin: nn.Module | None = None) -> Target:
+        """Make a target network for the network at this path, which follows later edits to that network."""
         target = Target(operator.attrgetter(path)(self), twin)
-        self._upkeep.trailed[target] = path
+        self._sync.trailed[target] = path
         return target
 
-    def _for_added_loss(self, batch: Batch) -> tuple[Batch, ...]:
-        """A step that has no other use for the batch is given it only where there is an added loss."""
+    def batch_for_added_loss(self, batch: Batch) -> tuple[Batch, ...]:
+        """The batch as a further argument of a pure step, or no argument if the agent has no `added_loss`."""
         return () if self._last_added_loss is None else (batch,)
 
-    def _with_added(
+    def with_added_loss(
         self,
         loss: Tensor,
         batch: Batch | None,
@@ -246,7 +250,10 @@ class Agent(Component, ABC):
         share: Tensor | None = None,
         rows: Tensor | None = None,
     ) -> Tensor:
-        """The added loss is taken on each window's first step or, with a `share` for each, on all steps or `rows`."""
+        """`loss` plus the subclass's `added_loss`, if it has one.
+
+        That is taken on each window's first step. With a `share` for each step, it is taken on all steps, or on `rows`.
+        """
         if self._last_added_loss is None or batch is None:
             return loss
         fields = (batch.observation, batch.action, batch.reward, batch.next_observation)
@@ -257,6 +264,6 @@ class Agent(Component, ABC):
         elif added.ndim:
             per_row = added.reshape(len(features), -1).mean(1)
             added = per_row.mean() if share is None else (per_row * share).sum()
-        self._upkeep.adds_loss = True
+        self._sync.adds_loss = True
         self._last_added_loss.copy_(added.detach())
         return loss + added

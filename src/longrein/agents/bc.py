@@ -47,7 +47,7 @@ class BC(Agent):
     ) -> None:
         super().__init__(context)
         self.policy: _Imitator = _Imitator(context, hidden, activation, normalize_observations)
-        self.optimizer = self._optimizing({"policy": lr}, optimizer)
+        self.optimizer = self.make_optimizer({"policy": lr}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -58,5 +58,5 @@ class BC(Agent):
         features = self.policy.encoder(observation)
         output = self.policy.encoder.restrict(self.policy.head(features), observation)
         loss = self.policy.actions.loss(output, action).mean()
-        norm = self.optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features))
         return {"loss": loss.detach(), "grad_norm": norm}

@@ -115,8 +115,11 @@ class DQN(Agent):
         # The twin is built, not copied, so that noisy layers give it noise of its own.
         head, twin = (_QHead(context, encoder.size, hidden, activation, dueling, self._values.size) for _ in range(2))
         self.policy: _QPolicy = _QPolicy(context, encoder, head, self._values)
-        self.target_encoder, self.target_head = self._trailing("policy.encoder"), self._trailing("policy.head", twin)
-        self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm)
+        self.target_encoder, self.target_head = (
+            self.make_target("policy.encoder"),
+            self.make_target("policy.head", twin),
+        )
+        self.optimizer = self.make_optimizer({"policy": lr}, optimizer, max_grad_norm)
         self.step = context.pure(self._step)
 
     @classmethod
@@ -146,6 +149,6 @@ class DQN(Agent):
         features = policy.encoder(observation)
         output = values.at_action(policy.head(features), action)  # [B, S * atoms]
         loss = values.loss(output, target, batch.weight)
-        norm = self.optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features))
         metrics = {"loss": loss.detach(), "grad_norm": norm, **values.metrics(target)}
         return metrics, values.mean(output.detach()), values.mean_of_target(target)

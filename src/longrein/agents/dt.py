@@ -128,7 +128,7 @@ class DecisionTransformer(Agent):
         body = CausalTransformer(hidden[0], len(hidden), attention_heads)
         self.policy: _SequencePolicy = _SequencePolicy(context, encoder, body, hidden, return_scale)
         self.policy.target_return = target_return
-        self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm, weight_decay)
+        self.optimizer = self.make_optimizer({"policy": lr}, optimizer, max_grad_norm, weight_decay)
         self.step = context.pure(self._step)
 
     @classmethod
@@ -154,6 +154,8 @@ class DecisionTransformer(Agent):
         losses, mask = self.policy.actions.loss(flatten(outputs), flatten(batch.action)), batch.mask.flatten()
         loss = (losses * mask).sum() / mask.sum()
         total = loss
-        if self._for_added_loss(batch):
-            total = self._with_added(loss, batch, self.policy.encoder(flatten(batch.observation)), mask / mask.sum())
+        if self.batch_for_added_loss(batch):
+            total = self.with_added_loss(
+                loss, batch, self.policy.encoder(flatten(batch.observation)), mask / mask.sum()
+            )
         return {"loss": loss.detach(), "grad_norm": self.optimizer.minimize(total)}

@@ -48,8 +48,8 @@ class IQL(Agent):
         widths = hidden if critic_hidden is None else critic_hidden
         self.critics = network.critics(2, size + self.actions.size, widths, activation)
         self.value = network.critic(size, widths, activation)
-        self.target_critics = self._trailing("critics")
-        self.optimizer = self._optimizing({"policy": lr, "critics": critic_lr, "value": critic_lr}, optimizer)
+        self.target_critics = self.make_target("critics")
+        self.optimizer = self.make_optimizer({"policy": lr, "critics": critic_lr, "value": critic_lr}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -82,7 +82,7 @@ class IQL(Agent):
         log_prob, _ = self.policy.evaluate(features.detach(), action, observation)
         actor_loss = -(importance * (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT) * log_prob).mean()
 
-        norm = self.optimizer.minimize(self._with_added(critic_loss + value_loss + actor_loss, batch, features))
+        norm = self.optimizer.minimize(self.with_added_loss(critic_loss + value_loss + actor_loss, batch, features))
         self.target_critics.follow(self.tau)
         losses = {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss, "grad_norm": norm}
         return {name: loss.detach() for name, loss in losses.items()}, values.detach(), target

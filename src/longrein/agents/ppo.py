@@ -6,25 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longrein.agents._rollouts import Samples, estimate
-from longrein.agents.base import Agent
+from longrein.agents import losses
+from longrein.agents.policy_gradient import PolicyGradient, Samples, estimate
 from longrein.core import schedules, tree
-from longrein.core.component import Component, Context
+from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.minibatches import batch_size_conflicts, minibatches
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
-from longrein.networks import Network
-from longrein.networks.actors import StochasticActor
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
 _KL = _METRICS.index("approx_kl")
 _RATES, _RATE_STEP = (1e-5, 1e-2), 1.5  # under `desired_kl`
 
 
-class PPO(Agent):
+class PPO(PolicyGradient):
     """Several epochs of clipped policy-gradient steps on each rollout.
 
     With `target_kl`, a rollout's epochs end after the first minibatch whose KL divergence from the policy that acted is
@@ -32,9 +30,6 @@ class PPO(Agent):
     twice that, and rises after each that is below half of it.
     """
 
-    action_kinds = Component.action_kinds
-    takes_masks = logs_dormant_units = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)
     transient = ("clip", "entropy_bonus", "_factor_limits")
 
@@ -60,16 +55,12 @@ class PPO(Agent):
         target_kl: Positive | None = None,
         desired_kl: Positive | None = None,
     ) -> None:
-        super().__init__(context)
+        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
         self.epochs, self.batch_size = epochs, batch_size
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.clip, self.entropy_bonus = context.scheduled(clip), context.scheduled(entropy_bonus)
-        self.policy: StochasticActor = StochasticActor(
-            context, hidden, activation, normalize_observations, initial_log_std
-        )
-        widths = hidden if critic_hidden is None else critic_hidden
-        self.critic = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
-        self.optimizer = self._optimizing({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
+        self.critic = self.make_critic(hidden if critic_hidden is None else critic_hidden, activation)
+        self.optimizer = self.make_optimizer({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.target_kl, self.desired_kl = target_kl, desired_kl
         if desired_kl is not None:
             highest = max(schedules.parse(lr).corners) or 1.0
@@ -87,7 +78,7 @@ class PPO(Agent):
         self.log_value_fit(samples.value, samples.target, samples.share)
         results = []
         for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span):
-            results.append(self.step(samples, old_log_prob, rows, share, *self._for_added_loss(batch)))
+            results.append(self.step(samples, old_log_prob, rows, share, *self.batch_for_added_loss(batch)))
             if self.desired_kl is not None and len(results) > 1:  # The first minibatch meets the policy that acted.
                 self._adapt_rate(results[-1][_KL] / self.desired_kl)
             if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
@@ -124,14 +115,13 @@ class PPO(Agent):
         features = self.policy.encoder(observation)
         log_prob, entropies = self.policy.evaluate(features, pick(samples.action), observation)
         log_ratio = log_prob - pick(old_log_prob)
-        ratio, advantage = log_ratio.exp(), pick(samples.advantage)
-        clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
+        ratio = log_ratio.exp()
 
-        policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
-        value_loss = self.context.heads.weigh((self.critic(features) - pick(samples.target)).square()).sum(-1)
-        losses = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies
-        norm = self.optimizer.minimize(self._with_added((losses * share).sum(), batch, features, share, rows))
+        policy_loss, is_clipped = losses.clipped_surrogate(ratio, pick(samples.advantage), self.clip)
+        value_loss = losses.squared_errors(self.critic(features), pick(samples.target), self.context.heads).sum(-1)
+        loss = ((policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies) * share).sum()
+        norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, share, rows))
 
         with torch.no_grad():
-            columns = [policy_loss, value_loss, entropies, ratio - 1 - log_ratio, (ratio != clipped).float()]
+            columns = [policy_loss, value_loss, entropies, losses.approximate_kl(ratio, log_ratio), is_clipped.float()]
             return torch.cat([(torch.stack(columns) * share).sum(1), norm.unsqueeze(0)])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from longrein.agents import losses
 from longrein.agents.base import Agent
 from longrein.agents.dqn import _QHead, _QPolicy
 from longrein.core import returns, tree
@@ -49,7 +50,7 @@ class PQN(Agent):
         encoder = Network.of(context).encoder(normalize_observations)
         head = _QHead(context, encoder.size, hidden, activation, dueling)
         self.policy: _QPolicy = _QPolicy(context, encoder, head, ValueHead(context.heads, functional.mse_loss))
-        self.optimizer = self._optimizing({"policy": lr}, optimizer, max_grad_norm)
+        self.optimizer = self.make_optimizer({"policy": lr}, optimizer, max_grad_norm)
         self.targets, self.step = context.pure(self._targets), context.pure(self._step)
 
     @classmethod
@@ -88,6 +89,6 @@ class PQN(Agent):
         observation, action = tree.take(flatten((batch.observation, batch.action)), rows)
         features = self.policy.encoder(observation)
         value = heads.at_action(self.policy.head(features), action)
-        loss = (heads.weigh((value - target[rows]).square()).mean(-1) * share).sum() / 2
-        norm = self.optimizer.minimize(self._with_added(loss, batch, features, share, rows))
+        loss = (losses.squared_errors(value, target[rows], heads).mean(-1) * share).sum() / 2
+        norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, share, rows))
         return torch.stack([loss.detach(), norm]), value.detach()

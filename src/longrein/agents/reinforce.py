@@ -3,23 +3,20 @@
 import torch
 from torch import Tensor
 
-from longrein.agents.base import Agent
+from longrein.agents import losses
+from longrein.agents.policy_gradient import PolicyGradient
 from longrein.core import returns
-from longrein.core.component import Component, Context
+from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.networks.actors import StochasticActor
 from longrein.networks.encoder import flatten
 
 
-class Reinforce(Agent):
+class Reinforce(PolicyGradient):
     """Follows each action's log-probability, weighted by the return that came after it. There is no
     critic, so nothing is added for the rest of an episode that a time limit cut short."""
 
-    action_kinds = Component.action_kinds
-    takes_masks = logs_dormant_units = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)
 
     def __init__(
@@ -34,12 +31,9 @@ class Reinforce(Agent):
         initial_log_std: Real = 0.0,
         optimizer: Recipe | None = None,
     ) -> None:
-        super().__init__(context)
+        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
         self.standardize_returns = standardize_returns
-        self.policy: StochasticActor = StochasticActor(
-            context, hidden, activation, normalize_observations, initial_log_std
-        )
-        self.optimizer = self._optimizing({"policy": lr}, optimizer)
+        self.optimizer = self.make_optimizer({"policy": lr}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -60,6 +54,6 @@ class Reinforce(Agent):
         features = self.policy.encoder(observation)
         log_prob, entropies = self.policy.evaluate(features, flatten(batch.action), observation)
         share = mask / mask.sum()
-        loss = -(log_prob * weight * share).sum()
-        norm = self.optimizer.minimize(self._with_added(loss, batch, features, share))
+        loss = (losses.policy_gradient(log_prob, weight) * share).sum()
+        norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, share))
         return {"policy_loss": loss.detach(), "entropy": (entropies.detach() * share).sum(), "grad_norm": norm}

@@ -5,7 +5,7 @@ Its options and the network's also make it TQC, DroQ, REDQ, CrossQ and XQC.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longrein.agents._ensembling import Ensembling
 from longrein.agents.base import Agent
 from longrein.core import returns, tree
 from longrein.core.component import Context
@@ -35,7 +34,7 @@ from longrein.core.tree import Tree
 from longrein.networks import Network, Policy
 from longrein.networks.critics import judged
 from longrein.networks.distributions import HALF_LOG_2PI, Bounds
-from longrein.networks.value_heads import ATOMS, Atoms, Kind, Support, value_head_conflicts, value_head_of
+from longrein.networks.value_heads import ATOMS, Atoms, Kind, Quantile, Support, value_head_conflicts, value_head_of
 
 
 class _SquashedGaussian(Policy):
@@ -73,8 +72,13 @@ class _SquashedGaussian(Policy):
 
 
 class SAC(Agent):
-    """The entropy term counts once, whatever the reward signals' strengths.
-    Without a `tau` there is no target network. `Ensembling` explains how the critics are used."""
+    """Maximises the return plus the policy's entropy, which counts once, whatever the reward signals' strengths.
+
+    The next step's value is that of the lowest critic, among a random `critic_subset` if that is given (Chen et al.,
+    2021). With `dropped_quantiles`, the critics' quantiles are pooled instead. Without a `tau` there is no target
+    network. `bootstrap_mode` is the critics' mode while they value the next step: `eval`; `train`, with dropout and the
+    batch's own statistics; or `joint`, which is `train` on both steps as one batch (Bhatt et al., 2024).
+    """
 
     action_kinds = ("continuous",)
     logs_dormant_units = _values_use_the_actor = True
@@ -87,7 +91,7 @@ class SAC(Agent):
         Trait.MEMORY,
     )
     needs = (Trait.TRANSITIONS,)
-    transient = ("_values", "_ensemble")
+    transient = ("_values",)
 
     def __init__(
         self,
@@ -120,30 +124,39 @@ class SAC(Agent):
         self.tau, self.policy_delay = tau, policy_delay
         self.target_entropy = target_entropy_scale * (-float(size) if target_entropy is None else target_entropy)
         self._values = value_head_of(context, value_head, atoms, support, functional.mse_loss)
-        self._ensemble = Ensembling(self._values, critic_subset, dropped_quantiles, actor_value, bootstrap_mode)
+        self.critic_subset, self.dropped_quantiles = critic_subset, dropped_quantiles
+        self.actor_value, self.bootstrap_mode = actor_value, bootstrap_mode
         self.policy: _SquashedGaussian = _SquashedGaussian(context, hidden, activation, normalize_observations)
         inputs, widths = self.policy.encoder.size + size, hidden if critic_hidden is None else critic_hidden
         self.critics = Network.of(context).critics(critics, inputs, widths, activation, self._values.size)
-        self.target_critics = None if tau is None else self._trailing("critics")
+        self.target_critics = None if tau is None else self.make_target("critics")
         self.log_temperature = nn.Parameter(torch.tensor(math.log(initial_temperature), device=context.device))
-        self.actor_optimizer = self._optimizing({"policy.head": lr, "log_temperature": lr}, optimizer, beta1=beta1)
+        self.actor_optimizer = self.make_optimizer({"policy.head": lr, "log_temperature": lr}, optimizer, beta1=beta1)
         rate = lr if critic_lr is None else critic_lr
-        self.critic_optimizer = self._optimizing({"critics": rate, "policy.encoder": rate}, optimizer, beta1=beta1)
+        self.critic_optimizer = self.make_optimizer({"critics": rate, "policy.encoder": rate}, optimizer, beta1=beta1)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        twice = options["optimizer"] and options["beta1"] != 0.9
-        own = [("beta1 is the default optimiser's, so give yours its own", {"beta1": 0.9})] if twice else []
-        return own + value_head_conflicts(options) + Ensembling.conflicts(options)
+        found = value_head_conflicts(options)
+        if options["optimizer"] and options["beta1"] != 0.9:
+            found.append(("beta1 is the default optimiser's, so give yours its own", {"beta1": 0.9}))
+        if (options["critic_subset"] or 0) > options["critics"]:
+            found.append(("critic_subset exceeds the number of critics", {"critic_subset": None}))
+        dropped = options["dropped_quantiles"]
+        if dropped is not None and not (options["value_head"] == "quantile" and dropped < options["atoms"]):
+            found.append(("dropped_quantiles needs value_head=quantile, with more atoms", {"dropped_quantiles": None}))
+        return found
 
     def learn(self, batch: Batch) -> Update:
         shape = (len(batch.mask), self.context.spaces.actions.size)
-        drawn = self._ensemble.draw(self, self.critics.count)
-        metrics, values, target, features = self.critic_step(batch, self.noise(*shape), *drawn)
+        subset = None
+        if self.critic_subset:
+            subset = self.context.tensors(self.rng.permutation(self.critics.count)[: self.critic_subset])
+        metrics, values, target, features = self.critic_step(batch, self.noise(*shape), subset)
         if (self.updates + 1) % self.policy_delay == 0:
-            metrics |= self.actor_step(features, self.noise(*shape), *self._for_added_loss(batch))
+            metrics |= self.actor_step(features, self.noise(*shape), *self.batch_for_added_loss(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
     def state_values(self, observation: Tree) -> Tensor:
@@ -151,7 +164,7 @@ class SAC(Agent):
         return self._values.mean(outputs).mean(0)
 
     def _critic_step(
-        self, batch: Batch, noise: Tensor, subset: Tensor | None = None
+        self, batch: Batch, noise: Tensor, subset: Tensor | None
     ) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor]:
         heads, encoder, values = self.context.heads, self.policy.encoder, self._values
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
@@ -161,24 +174,44 @@ class SAC(Agent):
             entropy_term = -(self.log_temperature.exp() * log_prob).unsqueeze(-1) * heads.once
 
         features = encoder(observation)
-        pairs = (features, action), (next_features, next_action)
-        outputs, next_outputs = self._ensemble.outputs(self.critics, self.target_critics, *pairs)  # [critics, B, ...]
-        target = values.target(self._ensemble.pessimistic(next_outputs, subset), reward, discount, entropy_term)
+        outputs, next_outputs = self._critic_outputs((features, action), (next_features, next_action))
+        target = values.target(self._pessimistic(next_outputs, subset), reward, discount, entropy_term)
         loss = values.loss(outputs, target, batch.weight)
-        norm = self.critic_optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.critic_optimizer.minimize(self.with_added_loss(loss, batch, features))
         if self.target_critics is not None and self.tau is not None:
             self.target_critics.follow(self.tau)
         metrics = {"critic_loss": loss.detach(), "grad_norm": norm, **values.metrics(target)}
         return metrics, values.mean(outputs.detach()), values.mean_of_target(target), features.detach()
 
+    def _critic_outputs(self, now: tuple[Tensor, Tensor], after: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """The critics' outputs for this step's features and action and, without gradients, the target's for the next
+        step's. Both are `[critics, B, ...]`."""
+        critics, target = self.critics, self.target_critics
+        if self.bootstrap_mode != "joint":
+            with torch.set_grad_enabled(self.bootstrap_mode == "train"):  # This is what sets the layers' mode.
+                next_outputs = (critics if target is None else target)(*after)
+            return critics(*now), next_outputs.detach()
+        features, action = (torch.cat(both) for both in zip(now, after, strict=True))
+        outputs, next_outputs = critics(features, action).chunk(2, 1)
+        if target is not None:
+            next_outputs = target(features.detach(), action).chunk(2, 1)[1]
+        return outputs, next_outputs.detach()
+
+    def _pessimistic(self, outputs: Tensor, subset: Tensor | None) -> Tensor:
+        outputs = outputs if subset is None else outputs[subset]
+        if self.dropped_quantiles is None:
+            return self._values.pessimistic(outputs)
+        return cast(Quantile, self._values).pooled(outputs, self.dropped_quantiles)
+
     def _actor_step(self, features: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
         temperature = self.log_temperature.detach().exp()
         action, log_prob = self.policy.reparameterize(features, noise)
-        value = self._ensemble.for_the_actor(judged(self.critics, features, action))
+        values = self.context.heads.combine(self._values.mean(judged(self.critics, features, action)))  # [critics, B]
+        value = values.amin(0) if self.actor_value == "min" else values.mean(0)
         actor_loss = (temperature * log_prob - value).mean()
         entropy = -log_prob.detach().mean()
         loss = actor_loss + self.log_temperature * (entropy - self.target_entropy)
-        norm = self.actor_optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.actor_optimizer.minimize(self.with_added_loss(loss, batch, features))
         return {
             "actor_loss": actor_loss.detach(),
             "actor_grad_norm": norm,

@@ -55,10 +55,10 @@ class TD3(Agent):
         inputs = self.policy.encoder.size + context.spaces.actions.size
         widths = hidden if critic_hidden is None else critic_hidden
         self.critics = Network.of(context).critics(critics, inputs, widths, activation)
-        self.target_actor, self.target_critics = self._trailing("policy.head"), self._trailing("critics")
-        self.actor_optimizer = self._optimizing({"policy.head": lr}, optimizer)
+        self.target_actor, self.target_critics = self.make_target("policy.head"), self.make_target("critics")
+        self.actor_optimizer = self.make_optimizer({"policy.head": lr}, optimizer)
         rate = lr if critic_lr is None else critic_lr
-        self.critic_optimizer = self._optimizing({"critics": rate, "policy.encoder": rate}, optimizer)
+        self.critic_optimizer = self.make_optimizer({"critics": rate, "policy.encoder": rate}, optimizer)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
@@ -70,7 +70,7 @@ class TD3(Agent):
         noise = self.noise(len(batch.mask), self.context.spaces.actions.size)
         metrics, values, target, features = self.critic_step(batch, noise)
         if (self.updates + 1) % self.policy_delay == 0:
-            metrics |= self.actor_step(features, batch.action, *self._for_added_loss(batch))
+            metrics |= self.actor_step(features, batch.action, *self.batch_for_added_loss(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
     def state_values(self, observation: Tree) -> Tensor:
@@ -93,7 +93,7 @@ class TD3(Agent):
         features = encoder(observation)
         values = self.critics(features, action)  # [critics, B, S]
         loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight, heads)
-        norm = self.critic_optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.critic_optimizer.minimize(self.with_added_loss(loss, batch, features))
         return {"critic_loss": loss.detach(), "grad_norm": norm}, values.detach(), target, features.detach()
 
     def _actor_step(self, features: Tensor, actions: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
@@ -103,7 +103,7 @@ class TD3(Agent):
         if self.bc_alpha is not None:
             cloning_loss = (action - actions[:, 0]).square().mean()
             loss = self.bc_alpha * loss / (value.detach().abs().mean() + 1e-8) + cloning_loss
-        norm = self.actor_optimizer.minimize(self._with_added(loss, batch, features))
+        norm = self.actor_optimizer.minimize(self.with_added_loss(loss, batch, features))
         self.target_actor.follow(self.tau)
         self.target_critics.follow(self.tau)
         return {"actor_loss": loss.detach(), "actor_grad_norm": norm}

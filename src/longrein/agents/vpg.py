@@ -5,25 +5,20 @@ from typing import Any
 
 from torch import Tensor
 
-from longrein.agents._rollouts import estimate
-from longrein.agents.base import Agent
-from longrein.core.component import Component, Context
+from longrein.agents import losses
+from longrein.agents.policy_gradient import PolicyGradient, estimate
+from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Count, Fraction, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import Network
-from longrein.networks.actors import StochasticActor
 
 _BASELINE_LR = 3e-3
 
 
-class VPG(Agent):
+class VPG(PolicyGradient):
     """One policy step on each batch of trajectories, then a regression of the baseline on their returns."""
 
-    action_kinds = Component.action_kinds
-    takes_masks = logs_dormant_units = True
-    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
 
@@ -44,16 +39,12 @@ class VPG(Agent):
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
     ) -> None:
-        super().__init__(context)
+        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
         self.baseline_steps, self.gae_lambda = baseline_steps, gae_lambda
         self.entropy_bonus = context.scheduled(entropy_bonus)
-        self.policy: StochasticActor = StochasticActor(
-            context, hidden, activation, normalize_observations, initial_log_std
-        )
-        widths = hidden if critic_hidden is None else critic_hidden
-        self.baseline = Network.of(context).critic(self.policy.encoder.size, widths, activation, gain=1.0)
-        self.policy_optimizer = self._optimizing({"policy": lr}, optimizer)
-        self.baseline_optimizer = self._optimizing(
+        self.baseline = self.make_critic(hidden if critic_hidden is None else critic_hidden, activation)
+        self.policy_optimizer = self.make_optimizer({"policy": lr}, optimizer)
+        self.baseline_optimizer = self.make_optimizer(
             {"baseline": baseline_lr if critic_lr is None else critic_lr}, optimizer
         )
         self.policy_step = context.pure(self._policy_step)
@@ -69,7 +60,7 @@ class VPG(Agent):
         metrics, features, value, target, share = self.policy_step(batch)
         self.log_value_fit(value, target, share)
         for _ in range(self.baseline_steps):
-            value_loss = self.baseline_step(features, target, share, *self._for_added_loss(batch))
+            value_loss = self.baseline_step(features, target, share, *self.batch_for_added_loss(batch))
         return Update({**metrics, "value_loss": value_loss})
 
     def state_values(self, observation: Tree) -> Tensor:
@@ -80,14 +71,14 @@ class VPG(Agent):
         samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
         features = encoder(samples.observation)
         log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
-        policy_loss = -(log_prob * samples.advantage * samples.share).sum()
+        policy_loss = (losses.policy_gradient(log_prob, samples.advantage) * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         loss = policy_loss - self.entropy_bonus * entropy
-        norm = self.policy_optimizer.minimize(self._with_added(loss, batch, features, samples.share))
+        norm = self.policy_optimizer.minimize(self.with_added_loss(loss, batch, features, samples.share))
         metrics = {"policy_loss": policy_loss.detach(), "entropy": entropy.detach(), "grad_norm": norm}
         return metrics, features.detach(), samples.value, samples.target, samples.share
 
     def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor, batch: Batch | None = None) -> Tensor:
-        loss = (self.context.heads.weigh((self.baseline(features) - target).square()).sum(-1) * share).sum()
-        self.baseline_optimizer.minimize(self._with_added(loss, batch, features, share))
+        loss = (losses.squared_errors(self.baseline(features), target, self.context.heads).sum(-1) * share).sum()
+        self.baseline_optimizer.minimize(self.with_added_loss(loss, batch, features, share))
         return loss.detach()

@@ -17,7 +17,6 @@ from longrein.assembly.components import make_agent, make_component, make_env, m
 from longrein.assembly.devices import pick_device
 from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.assembly.warm_start import WarmStart
-from longrein.buffers import Hindsight
 from longrein.compiler import compiled
 from longrein.core import randomness, tree
 from longrein.core.clock import Clock
@@ -27,14 +26,13 @@ from longrein.core.spaces import Spaces
 from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
-from longrein.hooks import Hook
+from longrein.learner import Learner
 from longrein.loop import Experiment
 from longrein.networks import Encoder, Network
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
-from longrein.sources.base import Source
 from longrein.sources.dataset_source import DatasetSource
 
 log = logging.getLogger(__name__)
@@ -81,12 +79,8 @@ def build(
 
     generators = randomness.GlobalGenerators()
     generators.seed(seed, "globals")
-    source: Source
-    if dataset:
-        source = DatasetSource(context, dataset, agent.policy, hooks, buffer)
-    else:
-        source = EnvSource(context, env, agent.policy, exploration, hooks, buffer)
-    source.agent = agent
+    learner = Learner(agent, buffer, signals, exploration)
+    source = DatasetSource(context, dataset, learner, hooks) if dataset else EnvSource(context, env, learner, hooks)
     experiment = Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators, env_spaces)
     try:
         _prepare(experiment, config, context, resuming)
@@ -102,7 +96,7 @@ def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context
     experiment.agent._after_constructor()
     if config["buffer"].get("demonstrations") and config["buffer"]["demonstration_share"]:
         _add_demonstrations(experiment, config, context)
-    if isinstance(experiment.buffer, Hindsight):
+    if Trait.RELABELLED_GOALS in experiment.buffer.offers:
         parts = [part for owner in experiment.components().values() for part in vars(owner).values()]
         for module in (module for part in parts if isinstance(part, torch.nn.Module) for module in part.modules()):
             if isinstance(module, Encoder):
@@ -113,25 +107,24 @@ def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context
         experiment.agent.policy.compile_acting()
     if config["init"] and not resuming:
         log.info("\n  ".join(WarmStart(experiment, config).notes))
-    if shown := getattr(experiment.buffer, "_shown", None):
-        for stretch in shown.storage.stretches():
-            experiment.agent.observe(stretch)
+    if demonstrations := experiment.buffer.demonstration_buffer:
+        for episode in demonstrations.storage.episodes():
+            experiment.agent.observe(episode)
 
 
 def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], context: Context) -> None:
     """They pass through hooks of their own, as a dataset's steps would, so that their rewards are scaled alike."""
     dataset = (context.load_dataset or datasets.load)(config["buffer"]["demonstrations"], context.spaces)
     own = replace(context, num_envs=1, dataset_steps=len(dataset), outbox=Outbox())
-    shown = make_component(config["buffer"] | {"demonstrations": []}, own, "demonstrations")
-    acting = [name for name, hook in experiment.hooks.by_name.items() if type(hook).__call__ is not Hook.__call__]
+    buffer = make_component(config["buffer"] | {"demonstrations": []}, own, "demonstrations")
+    acting = [name for name, hook in experiment.hooks.by_name.items() if hook.sees_steps()]
     hooks = make_hooks({name: config["hook"][name] for name in acting}, own)[0]
     hooks.start(experiment)
+    learner = replace(experiment.source.learner, buffer=buffer)
     with randomness.isolated(context.seed, "demonstrations"):
-        for step in DatasetSource(
-            replace(own, clock=Clock()), dataset, experiment.agent.policy, hooks, shown
-        ).collect():
-            shown.add(step)
-    experiment.buffer.share_with(shown)  # type: ignore[attr-defined]
+        for step in DatasetSource(replace(own, clock=Clock()), dataset, learner, hooks).collect():
+            buffer.add(step)
+    experiment.buffer.share_with(buffer)  # type: ignore[attr-defined]
 
 
 def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:

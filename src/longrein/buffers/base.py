@@ -8,13 +8,15 @@ from torch import Tensor
 
 from longrein.buffers.storage import Storage
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step
+from longrein.core.experience import Batch, Step, for_blocks
 
 
 class Buffer(Component, ABC):
     """A sampler over a `Storage`. A subclass writes `batches`."""
 
     group = "buffer"
+
+    demonstration_buffer: "Buffer | None" = None  # a second buffer, which fills a share of each batch
 
     def __init__(self, context: Context, capacity: int) -> None:
         super().__init__(context)
@@ -25,6 +27,7 @@ class Buffer(Component, ABC):
         """The config key that sets the capacity, and the steps that it stands for."""
         return "capacity", options.get("capacity", 0)
 
+    @for_blocks
     def add(self, step: Step) -> None:
         self.storage.add(step)
 

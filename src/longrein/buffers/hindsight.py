@@ -23,7 +23,7 @@ class Hindsight(Replay):
     `info` names the entries of a step's info that the env's `compute_reward` reads.
     """
 
-    offers = (Trait.TRANSITIONS, Trait.LASTING_STORE)
+    offers = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.RELABELLED_GOALS)
     needs = (Trait.RAW_OBSERVATIONS, Trait.RAW_REWARDS)
     transient = ("_env",)
 

@@ -9,7 +9,7 @@ from longrein.buffers._episode_index import EpisodeIndex
 from longrein.buffers.base import Buffer
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Step
+from longrein.core.experience import Batch, Step, for_blocks
 from longrein.core.ranges import Count
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
@@ -56,6 +56,7 @@ class Rollout(_Fresh):
         whose = f"each of {envs:,} envs" if envs > 1 else "one env"
         return f"A rollout has {self.storage.capacity // envs:,} steps of {whose}."
 
+    @for_blocks
     def add(self, step: Step) -> None:
         super().add(step)
         is_full = not self.storage.added % self.storage.capacity
@@ -64,6 +65,7 @@ class Rollout(_Fresh):
     def steps_to_go(self) -> int:
         return self.storage.capacity - self.storage.added % self.storage.capacity
 
+    @for_blocks
     def batches(self) -> Iterator[Batch]:
         if self.upcoming is not None:
             upcoming, self.upcoming = self.upcoming, None

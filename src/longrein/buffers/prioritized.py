@@ -72,10 +72,10 @@ class Prioritized(Replay):
         if not math.isfinite(largest := float(priorities.max())):
             raise NonFiniteError(f"A TD error became {largest}. Try a lower learning rate or smaller rewards.")
         slots = batch.slot.cpu().numpy()
-        own = self.batch_size if isinstance(self._shown, Prioritized) else len(slots)
+        own = self.batch_size if isinstance(self.demonstration_buffer, Prioritized) else len(slots)
         self._prioritize(slots[:own], priorities[:own])
-        if isinstance(self._shown, Prioritized):
-            self._shown._prioritize(slots[own:], priorities[own:])
+        if isinstance(self.demonstration_buffer, Prioritized):
+            self.demonstration_buffer._prioritize(slots[own:], priorities[own:])
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | {

@@ -9,7 +9,7 @@ import torch
 from longrein.buffers.base import Buffer
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, History
+from longrein.core.experience import Batch, History, for_blocks
 from longrein.core.minibatches import batch_size_conflicts
 from longrein.core.ranges import Count, DatasetNames, Fraction, Natural
 from longrein.core.traits import Trait
@@ -25,9 +25,9 @@ class Replay(Buffer):
     """
 
     offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES)
-    transient: ClassVar[tuple[str, ...]] = ("_shown_rows", "_span")
+    transient: ClassVar[tuple[str, ...]] = ("_demonstration_rows", "_span")
 
-    _shown: "Replay | None" = None
+    demonstration_buffer: "Replay | None" = None
 
     def __init__(
         self,
@@ -47,7 +47,9 @@ class Replay(Buffer):
         self.warmup, self.train_every, self.updates = warmup, train_every, updates
         self.rounds = 0
         self._span = context.sequences.span if context.sequences else 1
-        self._shown_rows = round(demonstration_share * batch_size / self._span) * self._span if demonstrations else 0
+        self._demonstration_rows = (
+            round(demonstration_share * batch_size / self._span) * self._span if demonstrations else 0
+        )
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
@@ -72,18 +74,19 @@ class Replay(Buffer):
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
         return {"demonstrations": Trait.RAW_OBSERVATIONS} if options["demonstrations"] else {}
 
-    def share_with(self, shown: "Replay") -> None:
-        """`shown` holds the demonstrations."""
-        if self._shown_rows:
-            self._shown, shown.batch_size = shown, self._shown_rows
-            self.batch_size -= self._shown_rows
+    def share_with(self, demonstrations: "Replay") -> None:
+        """Take a share of each batch from a buffer that holds demonstrations."""
+        if self._demonstration_rows:
+            self.demonstration_buffer, demonstrations.batch_size = demonstrations, self._demonstration_rows
+            self.batch_size -= self._demonstration_rows
 
+    @for_blocks
     def batches(self) -> Iterator[Batch]:
         for _ in range(self._due()):
-            if self._shown is None:
+            if self.demonstration_buffer is None:
                 yield self.sample()
             else:
-                yield _joined([part.sample() for part in (self, self._shown) if part.batch_size])
+                yield _joined([part.sample() for part in (self, self.demonstration_buffer) if part.batch_size])
 
     def describe(self) -> str | None:
         if self.context.dataset_steps:

@@ -127,7 +127,7 @@ class Storage:
         """One entry of a Dict of observations."""
         return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read(slots)
 
-    def stretches(self) -> Iterator[Step]:
+    def episodes(self) -> Iterator[Step]:
         """All that is held, env by env, an episode at a time. An env's first and last may be parts of one."""
         for env in range(self.stride if self.added else 0):
             slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity

@@ -1,7 +1,7 @@
 """Experience as it arrives (`Step`) and as it is learned from (`Batch`)."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +11,7 @@ from longrein.core.spaces import OWN
 from longrein.core.tree import Tree
 
 _OBSERVATIONS = ("observation", "next_observation", "upcoming")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Step(NamedTuple):
@@ -65,20 +66,36 @@ class Step(NamedTuple):
         return Step._make([*arrays, [info for step in steps for info in step.info], memory])
 
 
-class Stretch(Step):
-    """Consecutive steps of all `width` envs as one, a step's rows after another's. It has no infos."""
+class StepBlock(Step):
+    """Several consecutive steps of all `width` envs, with the rows of each step after those of the step before.
+
+    It has no infos. Only a method that is marked with `for_blocks` is ever given one.
+    """
 
     width: int
 
     @classmethod
-    def of(cls, arrays: Sequence[Any], memory: Any, width: int) -> "Stretch":
-        stretch = cls._make([*arrays, (), memory])
-        stretch.width = width
-        return stretch
+    def of(cls, arrays: Sequence[Any], memory: Any, width: int) -> "StepBlock":
+        block = cls._make([*arrays, (), memory])
+        block.width = width
+        return block
 
     def observations(self) -> Iterable[Tree]:
         starts = range(0, len(self.reward), self.width)
         return (tree.take(self.observation, slice(start, start + self.width)) for start in starts)
+
+
+def for_blocks(method: Method) -> Method:
+    """Declare that a method's result is the same for a `StepBlock` as for its steps one by one.
+
+    The mark is not inherited by a method that overrides this one, which therefore gets single steps.
+    """
+    vars(method)["for_blocks"] = method  # Not just True, which `functools.wraps` would copy to a wrapper.
+    return method
+
+
+def is_for_blocks(bound_method: Any) -> bool:
+    return getattr(bound_method, "for_blocks", False) is getattr(bound_method, "__func__", None)
 
 
 class Sequences(NamedTuple):

@@ -14,6 +14,7 @@ class Trait(Enum):
     SEGMENTS = "buffer", "segments with returns-to-go"
     LASTING_STORE = "buffer", "a buffer that keeps its experience"
     HISTORIES = "buffer", "a buffer that keeps each step's past"
+    RELABELLED_GOALS = "buffer", "a buffer that relabels goals"
     OFF_POLICY = "agent", "an off-policy agent"
     STOCHASTIC_POLICY = "agent", "a stochastic policy"
     ACTION_VALUES = "agent", "an agent with action values"

@@ -48,7 +48,7 @@ class RunBuffer:
         storage = Storage(Context(self.spaces, self._num_envs), state["capacity"])
         storage.load_state_dict(state)
         episodes = []
-        for part in storage.stretches():
+        for part in storage.episodes():
             shown = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
             whole = bool(part.time[0] == 0 and part.env_done[-1])
             terminated, truncated = part.env_terminated, part.env_truncated

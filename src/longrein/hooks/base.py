@@ -64,6 +64,10 @@ class Hook(Component):
         return spaces.showing(self.observation_space(spaces.plain.observation))
 
     @classmethod
+    def sees_steps(cls) -> bool:
+        return cls.__call__ is not Hook.__call__
+
+    @classmethod
     def transforms_observations(cls) -> bool:
         return cls.observation is not Hook.observation
 
@@ -71,10 +75,15 @@ class Hook(Component):
 class Hooks(Stateful):
     """Hooks in the order of the config. Each sees what the ones before it made of a step."""
 
-    transient = ("_masked",)
+    transient = ("_masked", "take_part_in_steps")
 
     def __init__(self, hooks: Mapping[str, Hook] | None = None, masked: bool = False) -> None:
         self.by_name, self._masked = dict(hooks or {}), masked
+
+    @cached_property
+    def take_part_in_steps(self) -> bool:
+        """Whether any hook sees single steps or transforms observations. The others cost nothing between rows."""
+        return any(hook.sees_steps() or hook.transforms_observations() for hook in self.by_name.values())
 
     def observers(self) -> "Hooks":
         """Those that transform observations, and so belong to the policy."""
@@ -108,7 +117,7 @@ class Hooks(Stateful):
         return row
 
     def observation(self, observation: Tree) -> Tree:
-        if not self.by_name:
+        if not self.take_part_in_steps:
             return observation
         if self._masked:
             return {OWN: self._transformed(observation[OWN]), MASK: observation[MASK]}
@@ -124,6 +133,8 @@ class Hooks(Stateful):
         return observation
 
     def apply(self, step: Step, buffer: Any) -> Step:
+        if not self.take_part_in_steps:
+            return step
         for name, hook in self.by_name.items():
             seen = step.without_masks() if self._masked and not hook.sees_masks else step
             changes = hook(Step._make([*_read_only(seen.arrays), step.info, step.memory]), buffer) or {}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step
+from longrein.core.experience import Batch, Step, for_blocks
 from longrein.core.heads import Heads
 from longrein.core.ranges import Fraction, NonNegative
 from longrein.core.state import Stateful
@@ -44,6 +44,7 @@ class RewardSignal(Component, ABC):
     def reward(self, batch: Batch) -> Tensor:
         """`[B, T]`, without gradients, and not yet multiplied by the strength."""
 
+    @for_blocks
     def observe(self, step: Step) -> None:
         """See each step as it is stored."""
 

@@ -74,16 +74,14 @@ class Checkpoint:
             raise LongreinError(f"{cause} This run cannot be continued. To start over, choose another directory.")
         return None
 
-    def restore(self, experiment: Experiment, config: dict[str, Any], without: Iterable[str] = ()) -> None:
+    def restore(self, experiment: Experiment, without: Iterable[str] = ()) -> None:
         """The parts named in `without` are left as they were built."""
         state = self.content["experiment"]
         with self.fitting(), entry("experiment"):
             self._require_same_size("dataset", experiment.buffer, state["buffer"])
             self._require_same_size(
-                "demonstrations", getattr(experiment.buffer, "_shown", None), state["buffer"].get("_shown")
+                "demonstrations", experiment.buffer.demonstration_buffer, state["buffer"].get("demonstration_buffer")
             )
-            for key in self.directory.added_options(config):
-                _supply_setting(experiment, state, key)
             experiment.load_state_dict(state | {name: getattr(experiment, name).state_dict() for name in without})
         if experiment.clock.step > experiment.clock.total:
             raise ConfigError(
@@ -118,15 +116,4 @@ def rehearse(directory: RunDirectory, config: dict[str, Any]) -> None:
             experiment = building.build(here, resuming=bool(checkpoint))
             with closing(experiment.source):
                 if checkpoint:
-                    checkpoint.restore(experiment, config, ["source", *["buffer"] * large])
-
-
-def _supply_setting(experiment: Experiment, state: dict[str, Any], key: str) -> None:
-    """An attribute that is named like an option which the run began without keeps the constructor's value."""
-    owner, _, option = key.rpartition(".")
-    group, _, name = owner.partition(".")
-    if component := experiment.components().get(owner.replace(".", "/", 1)):
-        saved = state[{"reward_signal": "signals", "hook": "hooks"}[group]]["by_name"][name] if name else state[group]
-        for attribute, value in component.state_dict().items():
-            if attribute.lstrip("_") == option:
-                saved.setdefault(attribute, value)
+                    checkpoint.restore(experiment, ["source", *["buffer"] * large])

@@ -13,11 +13,9 @@ import numpy as np
 import torch
 
 from longrein import lifeline, loop
-from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
 from longrein.assembly.stored import own_defaults
-from longrein.assembly.stretches import takes_stretches
 from longrein.config import presets
 from longrein.core import randomness
 from longrein.core.state.strictly import entry
@@ -129,7 +127,7 @@ class _Session:
                 return None
             self._build(resuming=True)
             with self.stop.at_once():  # A replay may take long, and there is nothing to save yet.
-                checkpoint.restore(self.experiment, self.config)
+                checkpoint.restore(self.experiment)
         except Exception:
             self.stop.raise_if_received()
             raise
@@ -171,13 +169,11 @@ class _Session:
 
     def train(self) -> None:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
-        if takes_stretches(self.experiment):
-            self.experiment.source.may_go_on = self._is_quiet
+        self.experiment.source.collect_blocks_while(self._is_quiet)
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
                 self.journal.add(self.scoreboard.first_row(self._raise_if_stopped))
-            with trusting_stock_parts(self.experiment):
-                loop.train(self.experiment, self._running)
+            loop.train(self.experiment, self._running)
             if not self.scoreboard.is_over():
                 return self._checkpoint()
             self._evaluate_last_row()

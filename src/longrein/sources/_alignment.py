@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longrein.core import tree
-from longrein.core.experience import Step, Stretch
+from longrein.core.experience import Step, StepBlock
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 
@@ -64,7 +64,7 @@ class Alignment(Stateful):
         rows = tree.apply(lambda ring: ring.take(slots, 0).reshape(-1, *ring.shape[2:]), self.rings)
         arrays, memory = rows[: _UPCOMING + 1], next(iter(rows[_UPCOMING + 1 :]), None)
         if count > 1:
-            return Stretch.of(arrays, memory, len(self.tails))
+            return StepBlock.of(arrays, memory, len(self.tails))
         return Step._make([*arrays, _Gathered(self._infos[slots[0]].copy()), memory])
 
     def clear(self) -> None:

@@ -4,27 +4,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
-from longrein.agents import Agent
-from longrein.buffers import Buffer
 from longrein.core.component import Component, Context
 from longrein.core.experience import Step
 from longrein.hooks import Hooks
-from longrein.networks import Policy
+from longrein.learner import Learner
 
 
 class Source(Component, ABC):
-    """Produces steps, and moves the run's clock. Hooks run inside it, and may read `buffer`."""
+    """Produces steps for a learner, and moves the run's clock. Hooks run inside it."""
 
     group = "source"
-    transient: ClassVar[tuple[str, ...]] = ("policy", "hooks", "buffer", "losses", "may_go_on", "agent")
+    transient: ClassVar[tuple[str, ...]] = ("learner", "policy", "hooks", "buffer", "losses", "may_go_on")
 
-    def __init__(self, context: Context, policy: Policy, hooks: Hooks | None, buffer: Buffer | None) -> None:
+    def __init__(self, context: Context, learner: Learner, hooks: Hooks) -> None:
         super().__init__(context)
-        self.policy, self.hooks, self.buffer = policy, hooks or Hooks(), buffer
-        self.agent: Agent | None = None  # whose policy it is, where the source is part of an experiment
+        self.learner, self.hooks = learner, hooks
+        self.policy, self.buffer = learner.agent.policy, learner.buffer
         self.losses: list[str] = []  # what the last `load_state_dict` could not restore exactly
-        # Where it is set and holds, nobody waits for the turn to end, so its steps may come as one `Stretch`.
         self.may_go_on: Callable[[], bool] | None = None
+
+    def collect_blocks_while(self, is_quiet: Callable[[], bool]) -> None:
+        """Let `collect` play on to the next batch while `is_quiet` holds, unless a part needs single steps.
+
+        The steps then come as one `StepBlock`, so that storing them costs one call.
+        """
+        if self.learner.takes_blocks() and not self.hooks.take_part_in_steps:
+            self.may_go_on = is_quiet
 
     @abstractmethod
     def collect(self) -> Iterable[Step]:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from longrein.buffers import Buffer
 from longrein.core.component import Context
 from longrein.core.experience import Step
 from longrein.datasets import Dataset
 from longrein.hooks import Hooks
-from longrein.networks import Policy
+from longrein.learner import Learner
 from longrein.sources.base import Source
 
 
@@ -22,15 +21,8 @@ class DatasetSource(Source):
 
     transient = ("_dataset",)
 
-    def __init__(
-        self,
-        context: Context,
-        dataset: Dataset,
-        policy: Policy,
-        hooks: Hooks | None = None,
-        buffer: Buffer | None = None,
-    ) -> None:
-        super().__init__(context, policy, hooks, buffer)
+    def __init__(self, context: Context, dataset: Dataset, learner: Learner, hooks: Hooks) -> None:
+        super().__init__(context, learner, hooks)
         self._dataset: Dataset | None = dataset
         self.fed = False
 
@@ -38,7 +30,10 @@ class DatasetSource(Source):
         self.context.clock.advance(1)
         dataset, self._dataset, self.fed = self._dataset, None, True
         for chunk in dataset.chunks() if dataset else ():
-            yield from self._hooked(chunk) if self.hooks.by_name else (chunk,)
+            if self.hooks.take_part_in_steps:
+                yield from self._hooked(chunk)
+            else:
+                yield chunk
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)

@@ -4,19 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from longrein.buffers import Buffer
 from longrein.core import randomness, tree
 from longrein.core.component import Context
-from longrein.core.experience import Step, Stretch
+from longrein.core.experience import Step, StepBlock
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import entry, require_entries, require_like
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
 from longrein.errors import LongreinError
-from longrein.exploration import Exploration
 from longrein.hooks import Hooks
-from longrein.networks import Policy
+from longrein.learner import Learner
 from longrein.sources._alignment import Alignment
 from longrein.sources.base import Source
 from longrein.sources.tally import Tally
@@ -38,18 +36,10 @@ class EnvSource(Source):
 
     alignment: Alignment | None = None  # A batched env has one, in case it spends a step on each reset.
 
-    def __init__(
-        self,
-        context: Context,
-        env: GymEnv,
-        policy: Policy,
-        exploration: Exploration,
-        hooks: Hooks | None = None,
-        buffer: Buffer | None = None,
-    ) -> None:
-        super().__init__(context, policy, hooks, buffer)
-        self.exploration, self._rules = exploration, env.info
-        self.memory, self.tally = policy.memory(context, context.num_envs), Tally(env.info, context.num_envs)
+    def __init__(self, context: Context, env: GymEnv, learner: Learner, hooks: Hooks) -> None:
+        super().__init__(context, learner, hooks)
+        self.exploration, self._rules = learner.exploration, env.info
+        self.memory, self.tally = self.policy.memory(context, context.num_envs), Tally(env.info, context.num_envs)
         self.time = np.zeros(context.num_envs, np.int32)
         self.returns = np.zeros(context.num_envs)
         self.episodes = 0
@@ -70,14 +60,9 @@ class EnvSource(Source):
 
     def collect(self) -> tuple[Step]:
         buffer = self.buffer
-        if (
-            self.alignment
-            and buffer
-            and Trait.ONE_POLICY in buffer.offers
-            and not buffer.storage.added % buffer.granularity
-        ):
+        if self.alignment and Trait.ONE_POLICY in buffer.offers and not buffer.storage.added % buffer.granularity:
             self.alignment.clear()  # What waits was played before the update.
-        if self.may_go_on is None or buffer is None:
+        if self.may_go_on is None:
             return (self.step(),)
         end, played = self.context.clock.step + buffer.steps_to_go(), [self._advance()]
         while self.context.clock.step < end and self.may_go_on():
@@ -154,7 +139,7 @@ class EnvSource(Source):
         if len(steps) == 1:
             return steps[0]
         memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
-        return Stretch.of(tree.join([step.arrays for step in steps]), memory, self.context.num_envs)
+        return StepBlock.of(tree.join([step.arrays for step in steps]), memory, self.context.num_envs)
 
     def _play(self, deterministic: bool) -> Step | None:
         """Step every env once. None if the result went to the alignment."""

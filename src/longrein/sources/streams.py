@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -59,26 +60,15 @@ class ExperienceDataset(IterableDataset):
     """
 
     def __init__(self, source: Source, buffer: Buffer, signals: Signals | None = None) -> None:
-        self.source, self.buffer, self.signals = source, buffer, signals
+        self._source, self._learner = source, replace(source.learner, buffer=buffer, signals=signals)
 
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:
             raise LongreinError("Use num_workers=0: a loader's worker would act with a stale copy of the policy.")
-        source, buffer, signals, clock = self.source, self.buffer, self.signals, self.source.context.clock
-        if source.agent:
-            source.agent.on_update = buffer.reprioritize
+        source, learner, clock = self._source, self._learner, self._source.context.clock
+        learner.agent.on_update = learner.buffer.reprioritize
         while clock.step < clock.total:
-            for step in source.collect():
-                buffer.add(step)
-                if source.agent:
-                    source.agent.observe(step)
-                else:
-                    source.policy.encoder.accumulate(step.observation)
-                if signals:
-                    signals.observe(step)
-            for batch in buffer.batches():
-                yield signals.label(batch) if signals else batch
-                if signals:
-                    signals.update(batch)
-                if isinstance(source, EnvSource):
-                    source.exploration.update(source.policy, batch)
+            learner.observe(source.collect())
+            for batch in learner.buffer.batches():
+                yield learner.label(batch)
+                learner.follow_up(batch)

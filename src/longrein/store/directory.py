@@ -140,16 +140,10 @@ class RunDirectory:
         return whereabouts.follow_paths(config, self.path, record) if record else config
 
     def write_config(self, config: dict[str, Any]) -> None:
-        if self.exists() and self.has_begun() and (added := self.added_options(config)):
-            self.update_record(added_options=added)
         files.write_text(self.config_file, yaml.dump(config, Dumper=_DUMPER, sort_keys=False, allow_unicode=True))
 
-    def added_options(self, config: dict[str, Any]) -> list[str]:
-        """The keys of those options in `config` that their components did not have when the run began."""
-        return sorted({*self.missing_options(config), *self.record().get("added_options", ())})
-
     def missing_options(self, config: dict[str, Any]) -> list[str]:
-        """Those that the config on disk lacks."""
+        """The keys of those options in `config` that the config on disk lacks."""
         written = dict(migrations.components(self._config_as_written()))
         sections = [(key, section) for key, section in migrations.components(config) if not key.startswith("logger")]
         return [

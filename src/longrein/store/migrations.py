@@ -232,6 +232,13 @@ def _range_of_returns(signals: Data, config: Data) -> None:
         signals["normalizer"] = {"low": -high, "high": high, "settled": True, "window": [], "seen": 0, "unseen": 0}
 
 
+def _rename(state: Data, old: str, new: str) -> None:
+    """Rename an attribute that was set after the constructor, in an object's state and in its notes."""
+    if old in state:
+        state[new] = state.pop(old)
+        state[NOTES]["later"] = [new if name == old else name for name in state[NOTES]["later"]]
+
+
 def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
@@ -244,7 +251,8 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
             count = len(best["heads"]["gamma"])
             best["heads"] |= {"offset": [0.0] * count, "unit": [1.0] * count}
     buffer = checkpoint["experiment"]["buffer"]
-    for state in filter(None, (buffer, buffer.get("_shown"))):
+    _rename(buffer, "_shown", "demonstration_buffer")
+    for state in filter(None, (buffer, buffer.get("demonstration_buffer"))):
         if {"strategy", "goals", "first", "last"} <= state.keys():
             nothing_seen = {"seen": 0, "closest_going_on": -math.inf, "terminations": 0, "terminations_off_goal": 0}
             state["endings"] = nothing_seen | dict.fromkeys(("at_goals", "far_apart"), state["first"][:0].astype(float))

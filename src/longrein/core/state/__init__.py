@@ -2,10 +2,13 @@
 
 A resume runs the constructors again, and fills in what they made. So each object keeps a blueprint of that, and
 its saved state notes where it has departed from it. Any difference that no note explains is an error.
+
+A constructor's option comes from the config. An attribute that just holds one is saved only once it has changed.
 """
 
 import itertools
 from abc import ABCMeta
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from longrein.compiler.compiled import CompiledStep
@@ -21,7 +24,7 @@ class _Blueprinted(ABCMeta):
         began = next(_SERIAL)
         made = super().__call__(*arguments, **options)
         made._after_constructor()
-        take_as_built(made, began)
+        _record(made, range(began, next(_SERIAL)), options)
         return made
 
 
@@ -43,13 +46,14 @@ class Stateful(metaclass=_Blueprinted):
         """Called once the last subclass's constructor is done."""
 
 
-def take_as_built(owner: Stateful, since: int = 0) -> None:
-    """A resume will find `owner` as it is now, and so those of its parts that were made `since` a serial number."""
-    _record(owner, range(since, next(_SERIAL)))
+def take_as_built(owner: Stateful) -> None:
+    """Note that a resume will find `owner` and all its parts as they are now."""
+    _record(owner, range(next(_SERIAL)))
 
 
-def _record(owner: Stateful, serials: range) -> None:
-    blueprint = vars(owner)[BLUEPRINT] = Blueprint(owner, next(_SERIAL))
+def _record(owner: Stateful, serials: range, options: Mapping[str, Any] | None = None) -> None:
+    """Make the blueprint of `owner`, and again of those parts whose blueprints have one of these serial numbers."""
+    blueprint = vars(owner)[BLUEPRINT] = Blueprint(owner, next(_SERIAL), options)
     for part in blueprint.visible.values():
         if isinstance(part, CompiledStep):
             part.take_as_built()

@@ -15,7 +15,7 @@ BLUEPRINT = "__blueprint__"
 class Blueprint:
     """`visible` holds all but the scalars, by place, and `slots` the hidden state behind them. `objects` has both."""
 
-    def __init__(self, owner: Any, serial: int = -1) -> None:
+    def __init__(self, owner: Any, serial: int = -1, options: Mapping[str, Any] | None = None) -> None:
         self.serial, self._owner, self._class = serial, id(owner), type(owner)
         self.names: list[str] = list(attributes(owner))
         before = vars(owner).get(BLUEPRINT)
@@ -23,6 +23,13 @@ class Blueprint:
         self.later: list[str] = [
             name for name in self.names if before and (name in before.later or name not in before.names)
         ]
+        # The keywords that the constructor was called with, and the attributes that are named after them.
+        self.options: Mapping[str, Any] = options or (before.options if before else {})
+        self.settings = {
+            name: value
+            for name, value in attributes(owner).items()
+            if name.lstrip("_") in self.options and not kinds.needs_constructor(value)
+        }
         self.objects: dict[Place, Any] = {}
         self.outlines: dict[Place, Any] = {}
         for name, value in attributes(owner).items():
@@ -39,6 +46,13 @@ class Blueprint:
         """A copy, or an object that is still in its constructor, is taken as it is."""
         blueprint = vars(owner).get(BLUEPRINT)
         return blueprint if blueprint and blueprint._owner == id(owner) else Blueprint(owner)
+
+    def comes_from_the_config(self, name: str, value: Any) -> bool:
+        """Whether an attribute still holds the scalar that the constructor was given for it."""
+        if name not in self.settings or not isinstance(value, kinds.SCALARS):
+            return False
+        earlier = self.settings[name], self.options[name.lstrip("_")]
+        return all(type(each) is type(value) and each == value for each in earlier)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()

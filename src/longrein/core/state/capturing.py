@@ -43,7 +43,12 @@ class _Capture:
 
     def state(self) -> dict[str, Any]:
         blueprint, now = self.blueprint, attributes(self.owner)
-        state = {name: self._attribute(name, value) for name, value in now.items() if not self._is_given(name, value)}
+        configured = [name for name, value in now.items() if blueprint.comes_from_the_config(name, value)]
+        state = {
+            name: self._attribute(name, value)
+            for name, value in now.items()
+            if name not in configured and not self._is_given(name, value)
+        }
         self.changes |= {(name,): ("gone",) for name in blueprint.names if name not in now}
         orders, inside = optimizer_orders(self.by_home), self._hidden()
         for name, order in blueprint.optimizers.items():
@@ -55,6 +60,7 @@ class _Capture:
             "hidden": inside,
             "optimizers": blueprint.optimizers,
             "later": blueprint.later,
+            "configured": configured,
         }
         return state | {
             NOTES: notes | {"on_gpu": [place for place, array in self.new_arrays.items() if _on_gpu(array)]}

@@ -40,8 +40,11 @@ class _Restore:
         wanted = [
             name for name in [*blueprint.names, *noted] if name not in gone and (name in noted or name not in given)
         ]
+        # A setting is missing from the state if it had not changed, or if its option was added to the class later.
+        configured = {*blueprint.settings, *self.notes.get("configured", ())} - {*state, *gone}
         if not self.writes_its_own:
-            require_entries(state, wanted, optional=state if self.lenient else ())
+            required = [name for name in wanted if name not in configured]
+            require_entries(state, required, optional=state if self.lenient else ())
         self._require_same_order()
         now = attributes(owner)
         for name, saved in state.items():
@@ -49,10 +52,14 @@ class _Restore:
                 if (name,) not in blueprint.objects and not (name in noted or self.unnoted or self.writes_its_own):
                     require_like(saved, None)
                 setattr(owner, name, self._value(saved, (name,), now.get(name)))
-        for name in now.keys() - state.keys() if not self.writes_its_own else ():  # when going back in time
-            setattr(owner, name, blueprint.objects[name,]) if name in given and name not in gone else delattr(
-                owner, name
-            )
+        for name in configured & blueprint.settings.keys():
+            setattr(owner, name, blueprint.settings[name])
+        if not self.writes_its_own:
+            for name in now.keys() - state.keys() - configured:  # The state is older than the object.
+                if name in given and name not in gone:
+                    setattr(owner, name, blueprint.objects[name,])
+                else:
+                    delattr(owner, name)
         for place, saved in self.notes.get("hidden", {}).items():
             with entry(dotted(place)):
                 self._hidden(saved, place)

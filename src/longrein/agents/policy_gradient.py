@@ -1,15 +1,40 @@
-"""The step that on-policy agents with a critic share: from trajectories to advantages."""
+"""What REINFORCE, VPG, A2C and PPO share: a stochastic actor, and the step from trajectories to advantages."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from longrein.agents.base import Agent
 from longrein.core import returns
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
+from longrein.core.ranges import Widths
+from longrein.core.traits import Trait
 from longrein.core.tree import Tree
+from longrein.networks import Network
+from longrein.networks.actors import StochasticActor
 from longrein.networks.encoder import Encoder, flatten
+
+
+class PolicyGradient(Agent):
+    """An agent that improves a stochastic actor on the trajectories that it has just played."""
+
+    action_kinds = Component.action_kinds
+    takes_masks = logs_dormant_units = True
+    offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
+    policy: StochasticActor
+
+    def __init__(
+        self, context: Context, hidden: Widths, activation: str, normalize_observations: bool, initial_log_std: float
+    ) -> None:
+        super().__init__(context)
+        self.policy = StochasticActor(context, hidden, activation, normalize_observations, initial_log_std)
+
+    def make_critic(self, hidden: Widths, activation: str) -> nn.Module:
+        """A network from the encoder's features to a value for each reward signal."""
+        return Network.of(self.context).critic(self.policy.encoder.size, hidden, activation, gain=1.0)
 
 
 class Samples(NamedTuple):

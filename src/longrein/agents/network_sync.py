@@ -14,7 +14,7 @@ from longrein.networks.mlp import orthogonal
 from longrein.networks.torch_optimizer import TorchOptimizer
 
 
-class Upkeep:
+class NetworkSync:
     """Networks are known by their path from the agent, such as `policy.head`, so that one may be replaced."""
 
     def __init__(self, agent: Any) -> None:

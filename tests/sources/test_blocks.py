@@ -2,7 +2,7 @@ import pytest
 from helpers import outcome, probe, small, train
 
 from longrein.buffers import Replay, Rollout
-from longrein.runs import session
+from longrein.learner import Learner
 
 NORMALISED = ["agent.normalize_observations=true", "reward_signal.extrinsic.normalize=true"]
 BATCHED = ["env=cartpole", "tuned=null", "env.batched=true", "env.num_envs=5", "env.max_episode_steps=12"]
@@ -11,18 +11,19 @@ CASES = {
     "replay": [*small("dqn"), *probe("Noise"), "buffer.n_step=3", "buffer.train_every=9", *NORMALISED],
     "batched": [*small("ppo", steps=400), *BATCHED, *NORMALISED, "log.every=60", "eval.every=200"],
     "batched replay": [*small("dqn", steps=400), *BATCHED, "buffer.train_every=20", "log.every=60", "eval.every=200"],
+    "a hook that reads only metrics": [*small("ppo"), *probe("Noise"), "hook.watch._target_=methods.RowReader"],
     "memory": [*small("ppo"), *probe("Noise"), "network.memory=gru", "network.memory_span=2"],
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_stretches_give_the_bits_of_single_steps(case, monkeypatch):
+def test_blocks_give_the_bits_of_single_steps(case, monkeypatch):
     lengths = []
     for cls in (Replay, Rollout):
         monkeypatch.setattr(cls, "steps_to_go", _counted(cls.steps_to_go, lengths))
     together = outcome(train("together", *CASES[case]))
     assert max(lengths) > 1
-    monkeypatch.setattr(session, "takes_stretches", lambda experiment: False)
+    monkeypatch.setattr(Learner, "takes_blocks", lambda learner: False)
     assert outcome(train("singly", *CASES[case])) == together
 
 

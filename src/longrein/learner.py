@@ -1,0 +1,50 @@
+"""An agent together with the parts that decide what it learns from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from longrein.agents import Agent
+from longrein.buffers import Buffer
+from longrein.core.experience import Batch, Step, is_for_blocks
+from longrein.exploration import Exploration
+from longrein.reward_signals import Signals
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Takes steps in with `observe`, and learns from each of the buffer's batches with `learn`.
+
+    A loop of the user's own may do without `signals`, and its batches then stay unlabelled.
+    """
+
+    agent: Agent
+    buffer: Buffer
+    signals: Signals | None
+    exploration: Exploration
+
+    def observe(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.buffer.add(step)
+            self.agent.observe(step)
+            if self.signals:
+                self.signals.observe(step)
+
+    def learn(self, batch: Batch) -> None:
+        result = self.agent.update(self.label(batch))
+        self.buffer.reprioritize(batch, result.td_error)
+        self.follow_up(batch)
+
+    def label(self, batch: Batch) -> Batch:
+        return self.signals.label(batch) if self.signals else batch
+
+    def follow_up(self, batch: Batch) -> None:
+        """Let the reward signals and the exploration learn from a batch that the agent has just learned from."""
+        if self.signals:
+            self.signals.update(batch)
+        self.exploration.update(self.agent.policy, batch)
+
+    def takes_blocks(self) -> bool:
+        """Whether all parts have declared that a block of steps gives them the same result as its single steps."""
+        signals = self.signals.by_name.values() if self.signals else ()
+        methods = [self.buffer.add, self.buffer.batches, self.agent.observe, *(signal.observe for signal in signals)]
+        return all(map(is_for_blocks, methods))
