@@ -23,7 +23,7 @@ class Hindsight(Replay):
     `info` names the entries of a step's info that the env's `compute_reward` reads.
     """
 
-    offers = (Trait.TRANSITIONS, Trait.LASTING_STORE)
+    offers = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.RELABELLED_GOALS)
     needs = (Trait.RAW_OBSERVATIONS, Trait.RAW_REWARDS)
     transient = ("_env",)
 
@@ -50,7 +50,7 @@ class Hindsight(Replay):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        context.goals(options.get("info", ()))
+        context.goals(options["info"])
         return super().option_conflicts(options, context)
 
     def add(self, step: Step) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step
+from longrein.core.experience import Batch, Step, for_blocks
 from longrein.core.heads import Heads
 from longrein.core.ranges import Fraction, NonNegative
 from longrein.core.state import Stateful
@@ -32,11 +32,11 @@ class RewardSignal(Component, ABC):
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
-        return {} if options.get("episodic", True) else {"episodic": Trait.UNBROKEN_STREAM}
+        return {} if options["episodic"] else {"episodic": Trait.UNBROKEN_STREAM}
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        if not options.get("episodic", True) and options.get("gamma") == 1:
+        if not options["episodic"] and options["gamma"] == 1:
             return [("a return that never ends needs a gamma below 1", {"gamma": 0.99})]
         return []
 
@@ -44,6 +44,7 @@ class RewardSignal(Component, ABC):
     def reward(self, batch: Batch) -> Tensor:
         """`[B, T]`, without gradients, and not yet multiplied by the strength."""
 
+    @for_blocks
     def observe(self, step: Step) -> None:
         """See each step as it is stored."""
 
