@@ -9,6 +9,8 @@ os.environ |= {
     "WANDB_X_DISABLE_STATS": "true",
     "WANDB_X_DISABLE_MACHINE_INFO": "true",
 }
+if "LONGREIN_TEST_DEVICE" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Otherwise `device=auto` would take a GPU.
 
 import functools
 import gc

@@ -1,7 +1,7 @@
 """The features that must work together, the rules on which of them can, and the overrides that stand for a row."""
 
 import arena
-from helpers import AGENTS, COMBINED, ON_POLICY
+from helpers import AGENTS, COMBINED, DEVICE, ON_POLICY
 from pairwise import Design
 
 DQNS, TD3S, SACS = ("dqn", "rainbow", "qr_dqn"), ("ddpg", "td3", "td3_bc"), ("sac", "tqc", "crossq", "droq", "xqc")
@@ -197,7 +197,7 @@ def overrides_of(row, recording):
     def recorded():
         return recording(*env, "env.id=arena:Arena")
 
-    overrides = [*env, *FORMS[row["form"]].split(), "env.num_envs=2", "eval.episodes=2", "device=cpu"]
+    overrides = [*env, *FORMS[row["form"]].split(), "env.num_envs=2", "eval.episodes=2", f"device={DEVICE}"]
     overrides += [*_agent(row), *_buffer(row), *_exploration(row), *_network(row), *_signals(row, recorded)]
     overrides += [f"compile={row['compile']}", "steps=8" if row["data"] == "dataset" else "steps=80"]
     if row["hook"] == "observation":

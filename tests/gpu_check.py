@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -113,6 +114,7 @@ def attempt(check, *arguments):
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             return check(*arguments), None
     except Exception as error:
+        print(f"{arguments[0]}, {check.__name__}:", traceback.format_exc(), file=sys.stderr)
         return "FAILED", f"{arguments[0]}, {check.__name__}: {type(error).__name__}: {error}"
 
 
@@ -120,7 +122,9 @@ def check_agent(agent, folder, device):
     torch.set_num_threads(1)
     Path(folder, agent).mkdir()
     with contextlib.chdir(Path(folder, agent)):
-        return [attempt(globals()[name], agent, setting(agent, folder), device) for name in CHECKS]
+        row = [attempt(globals()[name], agent, setting(agent, folder), device) for name in CHECKS]
+    print(f"{agent}:", *(cell for cell, _ in row), file=sys.stderr)
+    return row
 
 
 def main(device="cuda", agents=None):

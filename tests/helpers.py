@@ -26,6 +26,7 @@ from longrein.evaluation import Evaluation
 from longrein.store import tensor_files
 from longrein.store.directory import RunDirectory
 
+DEVICE = os.environ.get("LONGREIN_TEST_DEVICE", "cpu")
 ON_POLICY, OFFLINE = ("reinforce", "vpg", "a2c", "ppo"), ("bc", "td3_bc", "iql", "dt")
 OFF_POLICY = ("dqn", "ddpg", "td3", "sac")
 AGENTS = (*ON_POLICY, *OFF_POLICY, *OFFLINE)
@@ -59,9 +60,9 @@ def small(agent, buffer=None, steps=120, offline=None):
     own += ["exploration.random_steps=10"] * (agent not in ON_POLICY and not offline)
     own += ["agent.epochs=2", "agent.batch_size=12"] * (agent in ("ppo", "pqn"))
     own += ["agent.target_every=7"] * (agent in ("dqn", "rainbow", "qr_dqn"))
-    shared = [f"agent={agent}", f"buffer={buffer}", "agent.hidden=[8]", "env.num_envs=2", "device=cpu", "compile=false"]
+    shared = [f"agent={agent}", f"buffer={buffer}", "agent.hidden=[8]", "env.num_envs=2", "compile=false"]
     timing = [f"steps={steps // 4 if offline else steps}", "log.every=7", "eval.every=50", "eval.episodes=2"]
-    return [*shared, *own, *timing]
+    return [*shared, f"device={DEVICE}", *own, *timing]
 
 
 def normalizing(observation):

@@ -17,6 +17,7 @@ from helpers import (
     weights,
 )
 from torch import nn
+from untuned import untuned
 
 import longrein
 from longrein.agents.diagnostics import dormant_share, value_fit
@@ -75,9 +76,9 @@ def test_the_gradient_norm_is_that_before_clipping(recipe):
     assert optimizer.minimize(weight @ torch.tensor([3.0, 4.0])) == 5
 
 
-def test_the_learning_rate_is_logged_as_its_schedule_has_it(setting):
+def test_each_rollout_learns_at_the_rate_of_its_first_step(setting):
     rows = train("run", *setting("ppo", steps=80), "log.every=20", "agent.lr=linear(0.04,0)").rows()
-    assert [row["agent/lr"] for row in rows if row["step"] % 20 == 0] == pytest.approx([0.03, 0.02, 0.01, 0])
+    assert [row["agent/lr"] for row in rows if row["step"] % 20 == 0] == pytest.approx([0.04, 0.03, 0.02, 0.01])
 
 
 @pytest.mark.parametrize(("ending", "predicted", "real"), [("terminated", 10, 2.75), ("truncated", 7, 2)])
@@ -112,8 +113,7 @@ def test_desired_kl_moves_the_learning_rate_within_its_limits(optimizer, setting
         overrides = [*setting("ppo", steps=steps), "agent.lr=1e-3", f"agent.optimizer={optimizer}"]
         return trained(*overrides, f"agent.desired_kl={kl}").agent.metrics()["lr"]
 
-    # A rollout has four minibatches, and the first says nothing.
-    assert [rate(100, 20), rate(1e-12, 20), rate(100, 120)] == pytest.approx([1e-3 * 1.5**3, 1e-3 / 1.5**3, 1e-2])
+    assert [rate(100, 20), rate(1e-12, 20), rate(100, 120)] == pytest.approx([2e-3, 5e-4, 1e-2])
 
 
 def test_desired_kl_holds_the_divergence_near_it_and_resumes(setting):
@@ -147,3 +147,24 @@ def test_an_encoder_that_actor_and_critic_share_counts_once(agent, setting, monk
     units = [len(layer.bias) for layer in layers]
     networks = 2 if agent == "a2c" else 3
     assert finish(experiment).agent.metrics()["dormant"] == pytest.approx(units[-1] / (sum(units) + 8 * networks))
+
+
+@pytest.mark.parametrize("agent", ["ppo", "a2c", "pqn"])
+@pytest.mark.parametrize("optimizer", ["null", "torch.optim.SGD"])
+def test_a_rate_that_falls_to_0_does_not_waste_the_last_rollout(agent, optimizer, setting):
+    one_rollout = [*setting(agent, steps=20), f"agent.optimizer={optimizer}"]
+    falling, constant = (trained(*one_rollout, f"agent.lr={rate}").agent for rate in ("linear(0.01,0)", 0.01))
+    assert torch.equal(weights(falling.policy), weights(constant.policy))
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "sac"])
+def test_the_fit_of_the_critic_is_that_of_the_newest_batch(agent, setting):
+    often, once = (train(str(every), *setting(agent, steps=60), f"log.every={every}").rows()[-1] for every in (4, 60))
+    for key in ("agent/explained_variance", "agent/value_loss/extrinsic"):
+        assert often[key] == once[key]
+
+
+def test_the_unit_of_normalised_returns_is_logged(setting):
+    """Every episode is one step, and pays 7 or 8. So the range of returns, which is 4 units, is 1 wide."""
+    row = train("run", *setting("ppo", untuned("Sign", base=7), steps=40)).rows()[-1]
+    assert row["agent/return_unit/extrinsic"] == pytest.approx(0.25)

@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+from gymnasium.spaces import Box
 from helpers import checked, cli, probe, small, train, trained
 from untuned import untuned
 
 import longrein
+from longrein.assembly.env_check import wide_bounds
 from longrein.core import schedules
+from longrein.core.spaces import Spaces
 
 
 @pytest.mark.parametrize(
@@ -83,3 +86,21 @@ def test_the_atari_presets_have_the_settings_of_their_papers(agent, rate, atoms,
     config = checked([f"agent={agent}", "env=atari"])
     assert [config["agent"][key] for key in ("lr", "hidden", "atoms")] == [rate, [], atoms]
     assert [config["buffer"][key] for key in ("capacity", "batch_size", "n_step")] == [10**6, 32, n_step]
+
+
+def test_a_limit_beyond_the_envs_own_bounds_is_refused():
+    assert "has no effect" in cli("train", *small("ppo"), *untuned("Blind"), "env.action_limit=5").err
+
+
+def test_wide_bounds_need_not_be_symmetric():
+    def found(low, high):
+        return wide_bounds(Spaces(Box(0, 1, (1,)), Box(low, high, (1,))))
+
+    assert [found(-100, 99), found(0, 100), found(-1, 100)] == [[99], [], []]
+
+
+def test_a_run_says_what_it_assumes_of_unbounded_actions_and_many_envs():
+    result = cli(
+        "train", *untuned("Blind", bound="inf"), "env.num_envs=512", "steps=1", "eval.episodes=0", "agent.epochs=1"
+    )
+    assert "about size 1" in result.out + result.err and "Minibatches have 512 steps" in result.out + result.err

@@ -1,5 +1,7 @@
 """GAIL imitates its demonstrations, whether their episodes are short or long."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -40,8 +42,11 @@ def test_a_terminal_step_is_paid_for_all_the_steps_after_it(demonstrations):
     gail, step = experiment.signals.by_name["gail"], experiment.source.step()
     moves = gail.moves_of(step._replace(terminated=np.array([False, True])))
     logit = gail.body(torch.cat([gail.encoder(moves.observation), torch.eye(2)[moves.action]], 1))[:, 0]
-    absorbed = gail.body(torch.cat([gail.encoder(moves.next_observation), torch.zeros(2, 2)], 1))[:, 0]
-    torch.testing.assert_close(gail.bonus(moves), logit + torch.tensor([0, 0.75 / 0.25]) * absorbed)
+    # The demonstrations end every 4 steps, and the agent every 12. Each termination is followed by 3 discounted steps.
+    gail.recent[:] = torch.tensor([0.75, 11])
+    expert, own = 4 / (4 + 3), 12 / (12 + 3)  # their shares of real steps
+    absorbed = torch.tensor([0, 3 * math.log((1 - expert) / (1 - own))])
+    torch.testing.assert_close(gail.bonus(moves), logit + math.log(expert / own) + absorbed)
 
 
 @pytest.mark.xdist_group("gail")
@@ -49,3 +54,13 @@ def test_the_raw_reward_keeps_its_sign(demonstrations):
     overrides = [*small("ppo", steps=20), *untuned("Path"), *demonstrations(False), "env.max_episode_steps=20"]
     row = train("run", *overrides, "reward_signal.gail.scaling=none").rows()[-1]
     assert row["reward_signal/gail/raw_reward"] == pytest.approx(row["reward_signal/gail/reward"])
+
+
+def test_episodes_of_one_step_are_imitated():
+    """All that follows the one action is worth 99 times as much as it, so any noise in that would drown it."""
+    sign = [*QUICK, *PPO, "steps=1536", *untuned("Sign"), "eval.episodes=20"]
+    assert train("expert", *sign).summary()["eval_return"] == 1
+    assert cli("collect", "expert", "--episodes", 20, "--out", "data").code == 0
+    imitating = ["reward_signal=[gail]", "reward_signal.gail.dataset=data", "reward_signal.gail.lr=3e-3"]
+    for seed in range(3):
+        assert train(str(seed), *sign, *imitating, f"seed={seed}").summary()["eval_return"] == 1

@@ -1,7 +1,6 @@
 """The stopped runs of every format act and go on as they did. tests/fixtures/README.md says how they were made."""
 
 import copy
-import functools
 import csv
 import functools
 import json
@@ -21,6 +20,7 @@ from longrein.assembly.building import build
 from longrein.assembly.configs import amend
 from longrein.assembly.stored import config_of
 from longrein.config import catalog
+from longrein.core.clock import Clock
 from longrein.runs.resuming import Checkpoint
 from longrein.store import files, migrations, tensor_files
 from longrein.store.directory import RunDirectory
@@ -78,7 +78,9 @@ def test_a_policy_acts_as_it_did(folder, name, stored):
 
 
 @pytest.mark.parametrize(("folder", "name"), RESUMABLE)
-def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
+def test_a_run_goes_on_to_the_same_losses(folder, name, stored, monkeypatch):
+    # The stored rows come from releases that read schedules at a rollout's last step. That way they test all the rest.
+    monkeypatch.setattr(Clock, "_step_for_updates", lambda clock: clock.step)
     run = stored(folder, name)
     before = run.rows()
     result = cli("resume", name)
@@ -94,6 +96,12 @@ def test_a_run_goes_on_to_the_same_losses(folder, name, stored):
     assert longrein.load(name, best=True).evaluate().returns.mean() == pytest.approx(
         run.summary()["best_eval_return"], abs=1e-4
     )
+
+
+def test_a_stored_run_with_schedules_on_rollouts_is_no_longer_exact(stored):
+    run = stored("format_1/stopped", "a2c")
+    assert cli("resume", "a2c").code == 0
+    assert "the rollout's first step" in str(run.summary()["inexact_because"])
 
 
 @pytest.mark.parametrize(("folder", "name"), BATCH_NORMED)
@@ -127,7 +135,9 @@ def test_loading_and_saving_again_loses_no_entry(folder, name, stored):
     after = leaves(tensor_files.load(Path("again.pt")))
     for place in [place for place in after if place[-3:-1] == (migrations.NOTES, "configured")]:
         part, name = place[:-3], after[place]  # A setting that has not changed is no longer saved.
-        owner = functools.reduce(lambda at, key: at[key] if isinstance(at, dict) else getattr(at, key), part, experiment)
+        owner = functools.reduce(
+            lambda at, key: at[key] if isinstance(at, dict) else getattr(at, key), part, experiment
+        )
         after[*part, name] = getattr(owner, name)
     for place, value in before.items():
         if migrations.NOTES not in place and not (value is None or (isinstance(value, dict) and not value)):
@@ -155,6 +165,10 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
     config = amend(config_of(run), ["env.workers=0"])
     checkpoint, count = Checkpoint.find(run), 0
     state = checkpoint.content["experiment"]
+    options = {(group,): config[group] for group in ("agent", "exploration", "buffer")}
+    options["buffer", "demonstration_buffer"] = config["buffer"]
+    for part, group in (("signals", "reward_signal"), ("hooks", "hook")):
+        options |= {(part, "by_name", name): section for name, section in config[group].items()}
 
     def assert_refused(place, key):
         with pytest.raises(LongreinError) as caught:
@@ -177,7 +191,8 @@ def test_any_missing_extra_or_misshapen_entry_is_named(folder, name, stored):
                 if key == migrations.NOTES or (key == "generators" and place):
                     continue
                 del mapping[key]
-                assert_refused(place, key)
+                if str(key).lstrip("_") not in options.get(place, ()) or isinstance(value, dict):
+                    assert_refused(place, key)  # A setting comes from the config instead.
                 if isinstance(value, torch.Tensor) and value.ndim:
                     mapping[key] = value[:1] if len(value) > 1 else value[0]
                     assert_refused(place, key)

@@ -52,6 +52,7 @@ class Agent(Component, ABC):
     _values_use_the_actor: ClassVar[bool] = False  # whether `state_values` runs the policy's network too
     transient: ClassVar[tuple[str, ...]] = ("_sync", "_last_added_loss", "on_update")
     dormant_share: Tensor | float | None = None  # as last counted
+    _last_fit: tuple[Tensor, Tensor, Tensor | None] | None = None
     # In a loop of the user's own, this hands each update's TD errors to the buffer.
     on_update: Callable[[Batch, Tensor | None], None] | None = None
 
@@ -142,16 +143,23 @@ class Agent(Component, ABC):
         return combine(target - values).abs().view(-1, len(target)).mean(0)
 
     def log_value_fit(self, values: Tensor, target: Tensor, share: Tensor | None = None) -> None:
-        """Log the explained variance and each signal's value loss, for the first batch of each log entry."""
-        if "explained_variance" not in self.logged:
-            fit = diagnostics.value_fit(values, target, share, self.context.heads)
-            # If these overflow, the error that ends the run should name the loss instead.
-            self.logged.add({name: value.nan_to_num() for name, value in fit.items()})
+        """Keep a batch's values and targets. A log entry has the explained variance and value losses of the last."""
+        self._last_fit = values.detach(), target.detach(), share
+
+    def describe(self) -> str | None:
+        """A sentence on how the agent learns, which a run prints."""
+        return None
 
     def metrics(self) -> dict[str, float]:
         if not (metrics := super().metrics()):
             return {}
-        present = {"lr": self._sync.learning_rate(), "dormant": self.dormant_share}
+        heads = self.context.heads
+        present: dict[str, Any] = {"lr": self._sync.learning_rate(), "dormant": self.dormant_share}
+        if self._last_fit:
+            present |= diagnostics.value_fit(*self._last_fit, heads)
+            self._last_fit = None
+        if heads.normalized:
+            present |= {f"return_unit/{name}": unit for name, unit in zip(heads.names, heads.unit, strict=False)}
         return {name: float(value) for name, value in present.items() if value is not None} | metrics
 
     def measure(self, metric: str, function: Callable[[], Result]) -> Result | None:

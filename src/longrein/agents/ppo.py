@@ -19,15 +19,15 @@ from longrein.errors import ConfigError
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
 _KL = _METRICS.index("approx_kl")
-_RATES, _RATE_STEP = (1e-5, 1e-2), 1.5  # under `desired_kl`
+_RATES, _RATE_STEP = (1e-5, 1e-2), 2.0  # under `desired_kl`: the rate's limits, and its largest change at once
 
 
 class PPO(PolicyGradient):
     """Several epochs of clipped policy-gradient steps on each rollout.
 
     With `target_kl`, a rollout's epochs end after the first minibatch whose KL divergence from the policy that acted is
-    above 1.5 times that. With `desired_kl`, the learning rate falls after each minibatch whose divergence is above
-    twice that, and rises after each that is below half of it.
+    above 1.5 times that. With `desired_kl`, the learning rate is corrected after each rollout, so that the mean
+    divergence of its minibatches comes close to that.
     """
 
     needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)
@@ -79,8 +79,6 @@ class PPO(PolicyGradient):
         results = []
         for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span):
             results.append(self.step(samples, old_log_prob, rows, share, *self.batch_for_added_loss(batch)))
-            if self.desired_kl is not None and len(results) > 1:  # The first minibatch meets the policy that acted.
-                self._adapt_rate(results[-1][_KL] / self.desired_kl)
             if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
                 break
         if len(results) == 1 and (self.target_kl or self.desired_kl):
@@ -89,14 +87,16 @@ class PPO(PolicyGradient):
                 "Raise agent.epochs, or leave them out."
             )
         metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
+        if self.desired_kl is not None:  # The divergence grows with the square of a small step.
+            change = (self.desired_kl / metrics["approx_kl"].clamp(min=1e-20)).sqrt().clamp(1 / _RATE_STEP, _RATE_STEP)
+            self.rate_factor.mul_(change).clamp_(*self._factor_limits)
         return Update(metrics, gradient_steps=len(results))
 
     def state_values(self, observation: Tree) -> Tensor:
         return self.critic(self.policy.encoder(observation))
 
-    def _adapt_rate(self, excess: Tensor) -> None:
-        change = torch.where(excess > 2, 1 / _RATE_STEP, torch.where(excess < 0.5, _RATE_STEP, 1.0))
-        self.rate_factor.mul_(change).clamp_(*self._factor_limits)
+    def describe(self) -> str:
+        return f"Minibatches have {self.batch_size:,} steps (agent.batch_size)."
 
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:

@@ -72,6 +72,9 @@ class PQN(Agent):
     def state_values(self, observation: Tree) -> Tensor:
         return self.policy.greedy_values(observation)
 
+    def describe(self) -> str:
+        return f"Minibatches have {self.batch_size:,} steps (agent.batch_size)."
+
     @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:
         """`[B * T, S]`. A lambda-return is any baseline plus the advantage estimate over it, so the first is 0."""

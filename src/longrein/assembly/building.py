@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from gymnasium.spaces import Box
 
 from longrein import datasets
 from longrein.agents import Agent
@@ -19,6 +20,7 @@ from longrein.assembly.restored_policy import RestoredPolicy
 from longrein.assembly.warm_start import WarmStart
 from longrein.compiler import compiled
 from longrein.core import randomness, tree
+from longrein.core.actions import HUGE
 from longrein.core.clock import Clock
 from longrein.core.component import Context
 from longrein.core.outbox import Outbox
@@ -65,6 +67,8 @@ def build(
     buffer = make_component(config["buffer"], context)
     context = replace(context, window=buffer.window)
     context.clock.total = -(-config["steps"] // buffer.granularity) * buffer.granularity
+    if Trait.ONE_POLICY in buffer.offers:
+        context.clock.rollout = buffer.granularity
 
     # A signal of strength 0 is left out, so that the run equals one without it. The env's reward goes first.
     entries = sorted(config["reward_signal"].items(), key=lambda entry: entry[0] != "extrinsic")
@@ -74,7 +78,8 @@ def build(
     signals = Signals(made, context.spaces.masked, normalize)
     agent, exploration = make_agent(config, replace(context, heads=signals.heads()))
 
-    for line in filter(None, [*_readings(context.spaces, config), _normalized(agent, signals), buffer.describe()]):
+    choices = [*_readings(context.spaces, config), _normalized(agent, signals), buffer.describe(), agent.describe()]
+    for line in filter(None, choices):
         log.info(line)
 
     generators = randomness.GlobalGenerators()
@@ -128,9 +133,12 @@ def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], conte
 
 
 def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
-    """How each part of the observation that could be an image was taken, which is a guess."""
+    """Say what was assumed of the env's spaces: the size of unbounded actions, and which observations are images."""
     if spaces.has_large_images() and "lr" in config["agent"]:
         yield f"The defaults for large images apply. The learning rate is {config['agent']['lr']}."
+    boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+    if any((box.low <= -HUGE).any() or (box.high >= HUGE).any() for box in boxes):
+        yield "Actions without bounds are taken to be of about size 1. env.action_limit gives another size."
     layout = spaces.plain.layout
     for name, leaf in zip(tree.names(layout, "observation"), tree.leaves(layout), strict=True):
         if (image := spaces.image(leaf)) and config["network"]["encoder"] != "flat":

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 from gymnasium.spaces import Box
 
 from longrein.assembly import schema
@@ -66,12 +67,16 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
 
 def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> Iterator[Problem]:
     """Exploration is measured in half-ranges, so bounds that are only a safety limit would make it far too wide."""
-    if config["env"].get("action_limit"):
-        if not any(isinstance(leaf, Box) for leaf in tree.leaves(spaces.action_layout)):
+    if limit := config["env"].get("action_limit"):
+        boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+        if not boxes:
             yield Problem("env.action_limit needs continuous actions.", ("env.action_limit=null",))
+        elif limit != "bounds" and all(np.abs([box.low, box.high]).max() < 0.999 * limit for box in boxes):
+            cause = f"env.action_limit={limit:g} has no effect, since the env's own bounds are narrower."
+            yield Problem(cause, ("env.action_limit=null",))
     elif is_new and not config["dataset"] and (bounds := wide_bounds(spaces)):
         cause = (
-            f"The env's actions range over plus and minus {max(bounds):g}, and exploration would use all of that. "
+            f"The env's actions reach from far below 0 up to {max(bounds):g}, and exploration would use all of that. "
             "If that range is meant, set env.action_limit=bounds. If it is only a safety limit, give the "
             "size of a large action."
         )
@@ -79,9 +84,9 @@ def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> 
 
 
 def wide_bounds(spaces: Spaces) -> list[float]:
-    """The symmetric bounds of continuous actions that are finite, but so wide that they may be only a safety limit."""
+    """The upper bounds of those actions that reach so far to both sides of 0 that this may be only a safety limit."""
     boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
-    return [float(high) for box in boxes for high in box.high[box.low == -box.high] if _WIDE <= high < HUGE]
+    return [float(high) for box in boxes for high in box.high[box.low <= -_WIDE] if _WIDE <= high < HUGE]
 
 
 def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Problem]:

@@ -29,10 +29,6 @@ class Means(Stateful):
         self._pending: list[Mapping[str, Any]] = []
         self.sums: dict[str, tuple[float, int]] = {}
 
-    def __contains__(self, name: str) -> bool:
-        """Whether a value has been added under this name since the last `take`."""
-        return name in self.sums or any(name in values for values in self._pending)
-
     def add(self, values: Mapping[str, Any]) -> None:
         self._pending.append(values)
         if len(self._pending) >= _MOST_PENDING:

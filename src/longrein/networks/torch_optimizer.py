@@ -48,7 +48,7 @@ class TorchOptimizer:
         self._clock, self._rates = context.clock, [schedules.parse(rate) for _, rate in groups]
         self._max_norm = max_grad_norm
         starts = [
-            {"params": weights, "lr": self._clock.read(rate)}
+            {"params": weights, "lr": self._clock.read_for_updates(rate)}
             for (weights, _), rate in zip(groups, self._rates, strict=True)
         ]
         self.inner = make(starts, lr=1e-3, **decay)
@@ -93,8 +93,12 @@ class TorchOptimizer:
         require_entries(state, ["state", "param_groups"])
         self.inner.load_state_dict(copy.deepcopy(state))
 
+    def has_a_schedule(self) -> bool:
+        return not all(rate.constant for rate in self._rates)
+
     def _rate(self, group: int) -> float:
         if self.rate_factor is not None:
-            return self._clock.read(self._rates[group]) * float(self.rate_factor)
-        is_constant = self._rates[group].constant  # Then it is the user's to change.
-        return self.param_groups[group]["lr"] if is_constant else self._clock.read(self._rates[group])
+            return self._clock.read_for_updates(self._rates[group]) * float(self.rate_factor)
+        if self._rates[group].constant:  # Then it is the user's to change.
+            return self.param_groups[group]["lr"]
+        return self._clock.read_for_updates(self._rates[group])

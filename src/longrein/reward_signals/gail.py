@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from longrein import datasets
 from longrein.core.component import Context
+from longrein.core.experience import Batch
 from longrein.core.ranges import NonNegative, Positive, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.errors import LongreinError
@@ -22,18 +23,22 @@ from longrein.reward_signals.learned import LearnedSignal, Moves
 _CODE_SIZE = 32
 _MULTIPLIER_RATE = 5e-4
 _LONGEST_AFTERLIFE = 1000
+_LEAST_ABSORBED = 0.1  # Without this floor on the absorbing state's share of time, its reward would have no bound.
+_FRESH_WINDOW, _REPLAY_WINDOW = 2048, 32_768  # labelled steps over which the agent's terminations are counted
 
 
 class GAIL(LearnedSignal):
     """Pays `log D - log(1 - D)`, where D is a discriminator's belief that a step is from the demonstrations.
 
-    It sees the observation and the action or, without `use_actions`, the observation and the next one. An episode that
-    terminates is taken to stay in its last observation for ever, without acting. The discriminator judges that
-    absorbing state too, and the terminal step is paid all that it earns. So neither ending nor going on pays in itself.
+    It sees the observation and the action or, without `use_actions`, the observation and the next one.
+
+    An episode that terminates is taken to stay in one absorbing state for ever, and the terminal step is paid all that
+    this state earns. So neither ending nor going on pays in itself. The network judges real steps alone. What an ideal
+    discriminator would make of the absorbing state follows from how often the agent and the demonstrations terminate.
     """
 
     needs = (Trait.VALUE_HEADS, Trait.RAW_OBSERVATIONS)
-    transient = ("_demonstrations", "_afterlife")
+    transient = ("_demonstrations", "_afterlife", "_expert_rate")
     largest = math.inf  # A terminal step may be paid hundreds of times as much as another.
 
     def __init__(
@@ -57,8 +62,12 @@ class GAIL(LearnedSignal):
         self._afterlife = self.gamma / max(1 - self.gamma, 1 / _LONGEST_AFTERLIFE) * self.episodic
         self.checksum = self._demonstrations.checksum()
         self.encoder, self.actions = self.new_encoder(), ActionFeatures(context.spaces)
+        terminations = 0
         for chunk in self._demonstrations.chunks():
             self.encoder.accumulate(chunk.next_observation)
+            terminations += int(chunk.terminated.sum())
+        self._expert_rate = torch.tensor(terminations / len(self._demonstrations), device=context.device).float()
+        self.recent = torch.zeros(2, device=context.device)  # the agent's recent terminations, and its recent steps
         inputs = self.encoder.size + (self.actions.size if use_actions else self.encoder.size)
         self.body = MLP(inputs, hidden, 2 * _CODE_SIZE if bottleneck else 1, "tanh")
         self.head = nn.Linear(_CODE_SIZE, 1) if bottleneck else nn.Identity()
@@ -75,14 +84,28 @@ class GAIL(LearnedSignal):
         return super().option_conflicts(options, context)
 
     def bonus(self, moves: Moves) -> Tensor:
-        logit, absorbed = self._judge(self._inputs(moves))[0]
-        return logit + self._afterlife * moves.terminated * absorbed
+        own_rate = (self.recent[0] + self._expert_rate) / (self.recent[1] + 1)
+        # The shares of their time that the demonstrations and the agent spend in real steps, and in the absorbing state
+        real = 1 / (1 + self._afterlife * torch.stack([self._expert_rate, own_rate]))
+        expert, own = torch.stack([real, (1 - real).clamp(min=_LEAST_ABSORBED)], 1).log()
+        for_a_step, for_absorbing = expert - own
+        return self._judge(self._inputs(moves))[0] + for_a_step + self._afterlife * moves.terminated * for_absorbing
+
+    def update(self, batch: Batch) -> None:
+        if batch.fresh:
+            terminated, weight, window = batch.terminated, batch.mask.float(), _FRESH_WINDOW
+        else:
+            terminated, window = batch.terminated[:, 0], _REPLAY_WINDOW
+            weight = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
+        kept = max(1 - weight.numel() / window, 0)
+        self.recent.mul_(kept).add_(torch.stack([(terminated * weight).sum(), weight.sum()]))
+        super().update(batch)
 
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
         count, tensors = len(share), self.context.tensors
         expert = self.moves_of(self._demonstrations.steps(self.rng.integers(len(self._demonstrations), size=count)))
         blend = tensors(self.rng.random((count, 1), np.float32))
-        return self.step(moves, expert, share, blend, self.noise(2, 2, count, _CODE_SIZE) if self.bottleneck else None)
+        return self.step(moves, expert, share, blend, self.noise(2, count, _CODE_SIZE) if self.bottleneck else None)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state.get("checksum", self.checksum) != self.checksum:
@@ -90,16 +113,8 @@ class GAIL(LearnedSignal):
         super().load_state_dict(state)
 
     def _inputs(self, moves: Moves) -> Tensor:
-        """`[2, N, inputs]`: each step, and the absorbing state that would follow it."""
-        before, after = self.encoder(moves.observation), self.encoder(moves.next_observation)
-        second = self.actions(moves.action) if self.use_actions else after
-        resting = torch.zeros_like(second) if self.use_actions else after
-        return torch.stack([torch.cat([before, second], -1), torch.cat([after, resting], -1)])
-
-    def _shares(self, moves: Moves, share: Tensor) -> Tensor:
-        """`[2, N]` like the inputs, and summing to 1."""
-        both = torch.stack([share, share * moves.terminated * self._afterlife])
-        return both / both.sum()
+        second = self.actions(moves.action) if self.use_actions else self.encoder(moves.next_observation)
+        return torch.cat([self.encoder(moves.observation), second], -1)
 
     def _judge(self, inputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The logit of D, and the information that passed the bottleneck."""
@@ -114,21 +129,20 @@ class GAIL(LearnedSignal):
     def _step(self, own: Moves, expert: Moves, share: Tensor, blend: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
         inputs = torch.stack([self._inputs(own), self._inputs(expert)])
         (own_logit, expert_logit), information = self._judge(inputs, noise)
-        own_share, expert_share = shares = torch.stack([self._shares(own, share), self._shares(expert, share)])
-        loss = (functional.softplus(own_logit) * own_share + functional.softplus(-expert_logit) * expert_share).sum()
+        loss = ((functional.softplus(own_logit) + functional.softplus(-expert_logit)) * share).sum()
 
-        between = torch.lerp(inputs[0, 0], inputs[1, 0], blend).detach().requires_grad_()
+        between = torch.lerp(inputs[0], inputs[1], blend).detach().requires_grad_()
         (slope,) = torch.autograd.grad(self._judge(between)[0].sum(), between, create_graph=True)
-        # Centred on 0, the penalty lets D be flat once the imitation is perfect. It weighs as much as the steps do.
-        penalty = (slope.square().sum(-1) * shares[:, 0].mean(0)).sum()
+        # Centred on 0, the penalty lets D be flat once the imitation is perfect.
+        penalty = (slope.square().sum(-1) * share).sum()
 
-        kl = (information * shares).sum() / 2
+        kl = (information * share).sum() / 2
         self.optimizer.minimize(loss + self.gradient_penalty * penalty + self.multiplier * kl)
         metrics = {
             "loss": loss,
             "gradient_penalty": penalty,
-            "policy_score": (own_logit.sigmoid() * own_share).sum(),
-            "expert_score": (expert_logit.sigmoid() * expert_share).sum(),
+            "policy_score": (own_logit.sigmoid() * share).sum(),
+            "expert_score": (expert_logit.sigmoid() * share).sum(),
         }
         if self.bottleneck:
             self.multiplier.add_(_MULTIPLIER_RATE * (kl.detach() - self.kl_target)).clamp_(min=0)

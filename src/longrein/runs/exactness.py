@@ -21,6 +21,7 @@ from longrein.core.component import Context
 from longrein.loop import Experiment
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.norms import has_frozen_biases, is_constrained
+from longrein.networks.torch_optimizer import TorchOptimizer
 from longrein.reward_signals import GAIL
 from longrein.sources import EnvSource
 from longrein.store import loaded_code, secrets, user_code
@@ -99,6 +100,11 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
         yield "normalised rewards now follow the range of returns, and keep their strengths in the env's units"
     elif len({signal.strength for signal in experiment.signals.by_name.values()}) > 1:
         yield "each reward signal's value loss now counts by its strength"
+    optimizers = [part for owner in owners for part in vars(owner).values() if isinstance(part, TorchOptimizer)]
+    if experiment.clock.rollout and (
+        experiment.clock.has_followers() or any(each.has_a_schedule() for each in optimizers)
+    ):
+        yield "an update on a rollout now reads its schedules at the rollout's first step"
     if isinstance(experiment.source, EnvSource) and experiment.source.envs.habits().transforms_last_observations:
         yield "the env's wrappers now also transform an episode's last observation"
 

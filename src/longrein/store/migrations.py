@@ -243,6 +243,8 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
         state.pop("_labelled", None)
+        if {"multiplier", "checksum", "use_actions"} <= state.keys():  # GAIL now counts terminations.
+            state["recent"] = state["multiplier"].new_zeros(2)
     _range_of_returns(checkpoint["experiment"]["signals"], config)
     _widen_means(checkpoint["experiment"])
     if best := checkpoint["scoreboard"]["best"]:
