@@ -5,7 +5,8 @@ cases:
   - {env: cartpole, agent: "rainbow,pqn"}
   - {env: pendulum, agent: droq, seed: range(5)}
   - {env: minatar, agent: "pqn,ppo"}
-  - {env: "halfcheetah,hopper,walker2d", agent: xqc}
+  - {env: halfcheetah, agent: xqc, seed: range(5)}
+  - {env: "hopper,walker2d,ant,humanoid", agent: xqc}
   - {env: halfcheetah, agent: "tqc,crossq"}
 hydra:
   sweeper:

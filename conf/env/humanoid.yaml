@@ -1,0 +1,6 @@
+# Humanoid locomotion (continuous; mujoco extra).
+defaults:
+  - _base
+  - _self_
+
+id: Humanoid-v5
