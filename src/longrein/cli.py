@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from longrein import lifeline
+from longrein import processes
 from longrein.errors import LongreinError
 from longrein.store import secrets
 
@@ -36,12 +36,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if rest:  # overrides that follow a flag
         options.overrides += rest
-    lifeline.stop_with_the_supervisor()
-    if lifeline.is_supervised():  # What this process prints goes into a file.
+    processes.stop_with_the_supervisor()
+    if processes.is_supervised():  # What this process prints goes into a file.
         sys.excepthook = lambda *failure: sys.stderr.write(secrets.scrub("".join(traceback.format_exception(*failure))))
     try:
         if options.module in ("train", "resume"):
-            lifeline.refuse_several_ranks()
+            processes.refuse_several_ranks()
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
         print(secrets.redact(secrets.scrub(str(error))), file=sys.stderr)

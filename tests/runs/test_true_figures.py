@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 import longrein
 from longrein import evaluation, sources
 from longrein.core import randomness
-from longrein.runs.scoreboard import _digest
+from longrein.runs.metrics import _digest
 from longrein.store.directory import RunDirectory
 
 

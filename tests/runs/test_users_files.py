@@ -11,7 +11,7 @@ from riddles import PPO, riddle
 
 import longrein
 from longrein.config.interpolations import withheld
-from longrein.runs import keepsakes
+from longrein.runs import artifacts
 from longrein.store import secrets
 from longrein.store.directory import RunDirectory
 
@@ -40,7 +40,7 @@ def test_a_run_keeps_the_users_media_and_snapshots_and_makes_its_own_again():
     apart("train", *overrides, *sabotage(64, "SIGKILL"), "hydra.run.dir=run")
     run = train("run", *overrides)
     assert [Path(name).read_text() for name in mine] == ["mine"] * 3
-    assert list(run.snapshots()) == [step for step, _ in keepsakes.media(run, -1, 1e9)] == [32, 64]
+    assert list(run.snapshots()) == [step for step, _ in artifacts.media(run, -1, 1e9)] == [32, 64]
 
 
 @pytest.mark.parametrize("sweep", [False, True])

@@ -18,7 +18,7 @@ from longrein.core import tree
 from longrein.core.actions import HUGE
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
-from longrein.envs import GymEnv, probing
+from longrein.envs import GymEnv, isolation_check
 from longrein.errors import ConfigError, LongreinError
 from longrein.store import secrets
 
@@ -120,7 +120,7 @@ def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Pro
 def _trouble(env: str) -> str | None:
     recipe = make_env({"env": json.loads(env)})
     if not recipe.exclusive:
-        return probing.trouble_in_one_process(recipe)
+        return isolation_check.trouble_in_one_process(recipe)
     try:
         with closing(recipe.vector([0])), closing(recipe.vector([1])):
             return None

@@ -27,3 +27,8 @@ def batched_arguments(arguments: dict[str, Any], wrappers: Sequence[Any]) -> tup
         else:
             arguments |= {ours: value for theirs, value in recipe.keywords.items() for ours in names[theirs]}
     return arguments, left
+
+
+def is_batched_and_stacks_frames(env: Any, observation: Any) -> bool:
+    """Whether this is ALE's batched env, showing grey frames as `[stack, height, width]`."""
+    return any(cls.__module__.startswith("ale_py.") for cls in type(env).__mro__) and len(observation.shape or ()) == 3

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 from longrein.core import tree
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.envs import last_observations, masks
+from longrein.envs import atari, last_observations, masks
 from longrein.envs.checking import five_values, located, put_checked, to_numpy, two_values
 from longrein.envs.infos import BatchInfos
 from longrein.envs.own_state import Layers
@@ -146,11 +146,7 @@ class BatchedEnvs:
         takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
         self._takes_ids: Any = next(takers, None)  # the layer whose reset takes rows that way, as mjlab's does
         observation = env.single_observation_space
-        stack = (
-            observation.shape[0]
-            if observation.shape and len(observation.shape) == 3 and "ale" in type(inner).__module__
-            else 1
-        )
+        stack = observation.shape[0] if atari.is_batched_and_stacks_frames(inner, observation) else 1
         self._plain = Spaces(
             observation, env.single_action_space, getattr(getattr(inner, "spec", None), "stack_num", stack)
         )

@@ -19,7 +19,7 @@ from longrein.core import tree
 from longrein.core.images import ImageRule
 from longrein.core.ranges import Count, Natural, Positive, from_recipe
 from longrein.core.spaces import OWN, Spaces
-from longrein.envs import atari, finding
+from longrein.envs import atari, registry
 from longrein.envs.action_limit import with_action_limit
 from longrein.envs.batched import BatchedEnvs
 from longrein.envs.goals import Goals
@@ -69,7 +69,7 @@ class GymEnv:
 
     def make(self, **overrides: Any) -> gymnasium.Env:
         """One env that is not batched."""
-        finding.hush(str(self.spec().entry_point))
+        registry.hush(str(self.spec().entry_point))
         # Our limit replaces the env's own. It goes outermost, so it counts the agent's steps, not frames.
         limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_episode_steps else {}
         arguments = copy.deepcopy(self.kwargs) | limit | overrides
@@ -83,7 +83,7 @@ class GymEnv:
     def make_batched(self, count: int, seed: int) -> Any:
         """`seed` is for an env that can be seeded only now."""
         spec, arguments, wrappers = self.spec(), copy.deepcopy(self.kwargs), self.wrappers
-        finding.hush(str(spec.entry_point))
+        registry.hush(str(spec.entry_point))
         if str(spec.vector_entry_point).startswith("ale_py"):  # It takes no limit in steps, so its rows are cut here.
             arguments, wrappers = atari.batched_arguments(arguments, wrappers)
         elif limit := self.batched_time_limit():
@@ -127,8 +127,7 @@ class GymEnv:
 
     def spaces(self) -> Spaces:
         """Make one env and read its spaces. Whatever goes wrong is the config's fault, and says so."""
-        if "FrozenLake" in self.id and self.kwargs.get("desc") and self.kwargs.get("map_name"):
-            raise ConfigError("FrozenLake ignores env.kwargs.map_name while there is a desc. Set env.kwargs.desc=null.")
+        registry.require_no_ignored_argument(self.id, self.kwargs)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -136,7 +135,7 @@ class GymEnv:
             with closing(envs):
                 found = envs.spaces()
         except Exception as error:
-            raise finding.explain(self.id, error) from error
+            raise registry.explain(self.id, error) from error
         return Spaces(found.observation, found.own_action, found.frame_stack, self.images, found.masked)
 
     def goals(self, keys: Sequence[str]) -> Goals:
@@ -154,7 +153,7 @@ class GymEnv:
             return Goals(env, keys, *example)
 
     def spec(self) -> EnvSpec:
-        self._spec = self._spec or finding.find(self.id)
+        self._spec = self._spec or registry.find(self.id)
         return self._spec
 
     def maker(self) -> Any:
@@ -177,7 +176,7 @@ class GymEnv:
     def _wrapped(self, env: Any, wrappers: Sequence[str | dict[str, Any]]) -> Any:
         for wrapper in map(from_recipe, wrappers):
             try:
-                env = finding.call_with_tuples_if_need_be(wrapper.func, env, **wrapper.keywords)
+                env = registry.call_with_tuples_if_need_be(wrapper.func, env, **wrapper.keywords)
             except BaseException:
                 env.close()
                 raise

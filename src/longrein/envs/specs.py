@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from longrein.core.ranges import from_recipe
-from longrein.envs import finding
+from longrein.envs import registry
 from longrein.envs.action_limit import with_action_limit
 from longrein.envs.gym_env import GymEnv
 from longrein.store import secrets
@@ -103,7 +103,7 @@ def _dotted(wrappers: Any) -> list[dict[str, Any]]:
 
 def _registered(id: str) -> EnvSpec:
     try:
-        return finding.find(id.rpartition(":")[2])  # A stranger's file must not name a module to import.
+        return registry.find(id.rpartition(":")[2])  # A stranger's file must not name a module to import.
     except Exception:
         return EnvSpec("Unregistered")
 

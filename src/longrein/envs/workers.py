@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from longrein import lifeline
+from longrein import processes
 from longrein.core import tree
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
@@ -139,7 +139,7 @@ class _Worker:
 def serve(descriptor: int, parent: int) -> None:
     """A worker's whole life."""
     _take_no_notice_of_signals()
-    lifeline.when_gone(parent, lambda: _end_group(_GRACE_SECONDS))
+    processes.when_gone(parent, lambda: _end_group(_GRACE_SECONDS))
     os.set_inheritable(descriptor, False)
     pipe, envs = Connection(descriptor), None
     with contextlib.suppress(EOFError, OSError):
@@ -179,7 +179,7 @@ def _take_no_notice_of_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    lifeline.keep_forks_mortal()
+    processes.keep_forks_mortal()
 
 
 def _end_group(delay: float = 0) -> None:

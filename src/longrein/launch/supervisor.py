@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from longrein import lifeline
+from longrein import processes
 from longrein.errors import LongreinError
 from longrein.runs.stop_signals import StopSignals
 from longrein.status import survey
@@ -66,7 +66,7 @@ def gpu_slots(count: int, gpus: int) -> list[dict[str, str]]:
 def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Popen:
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(run.path), "launcher=null"]
     environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ, **environment}
-    environment |= {lifeline.VARIABLE: str(os.getpid()), LAUNCHED: "1"}
+    environment |= {processes.VARIABLE: str(os.getpid()), LAUNCHED: "1"}
     output_file = _output_file(run)
     with files.writing(output_file), output_file.open("wb") as output:
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)

@@ -19,7 +19,7 @@ from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
-from longrein.runs import console, hydra_job, keepsakes, resuming
+from longrein.runs import artifacts, console, hydra_job, resuming
 from longrein.runs.uploading import wandb_section
 from longrein.status import overview, survey
 from longrein.store import files, study_record
@@ -99,7 +99,7 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
     }
     changed = set()
     for job in jobs:
-        keepsakes.require_room(job.directory, job.config)
+        artifacts.require_room(job.directory, job.config)
         if job.directory.path not in existing:
             job.directory.require_room()
             hydra_job.require_room(job.directory, job.hydra)

@@ -15,7 +15,7 @@ from longrein.config.overrides import key_of
 from longrein.core.outbox import Histogram, Image
 from longrein.errors import LongreinError
 from longrein.loggers.base import Logger, RunInfo
-from longrein.runs import keepsakes
+from longrein.runs import artifacts
 from longrein.store import migrations
 from longrein.store.directory import RunDirectory
 
@@ -119,7 +119,7 @@ def feed(logger: Logger, directory: RunDirectory, after: int, saved: int | None)
     if saved is not None and rows and "eval/return" not in rows[-1]:
         rows.pop()  # It gets the final evaluation if the run ends now.
     reached = rows[-1]["step"] if rows else after
-    media = keepsakes.media(directory, after, math.inf if saved is None else reached)
+    media = artifacts.media(directory, after, math.inf if saved is None else reached)
     for step, item in heapq.merge(media, ((row["step"], row) for row in rows), key=lambda pair: pair[0]):
         logger.log(item) if isinstance(item, dict) else logger.log_media(item, step)
     return reached

@@ -21,7 +21,7 @@ from longrein.store.directory import RunDirectory
 log = logging.getLogger(__name__)
 
 _FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.", "env.workers.", "env.exclusive.")
-_ENTRIES = ("format_version", "experiment", "scoreboard", "rows", "seconds", "total", "conditions", "code", "inexact")
+_ENTRIES = ("format_version", "experiment", "metrics", "rows", "seconds", "total", "conditions", "code", "inexact")
 
 
 def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> None:

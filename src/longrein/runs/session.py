@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from longrein import lifeline, loop
+from longrein import loop, processes
 from longrein.assembly.building import build
 from longrein.assembly.restored_policy import save_structure
 from longrein.assembly.stored import own_defaults
@@ -21,11 +21,11 @@ from longrein.core import randomness
 from longrein.core.state.strictly import entry
 from longrein.core.traits import Trait
 from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
-from longrein.runs import console, exactness, hydra_job, keepsakes, resuming
+from longrein.runs import artifacts, console, exactness, hydra_job, resuming
 from longrein.runs.announcing import announce
-from longrein.runs.journal import Journal
-from longrein.runs.keepsakes import Keepsakes
-from longrein.runs.scoreboard import Scoreboard
+from longrein.runs.artifacts import Artifacts
+from longrein.runs.metrics import RunMetrics
+from longrein.runs.metrics_writer import MetricsWriter
 from longrein.runs.stop_signals import StopSignals
 from longrein.store import secrets, tensor_files
 from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
@@ -38,7 +38,7 @@ _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
     """Train until the run is finished or has reached its pause, and return its summary. Raises if it is interrupted or
     fails. With an `origin` that has no `hydra`, the caller is a Hydra app, and the job is its own."""
-    keepsakes.require_room(directory, config)
+    artifacts.require_room(directory, config)
     if not directory.exists():
         directory.require_room()
         hydra_job.require_room(directory, origin.hydra if origin else None)
@@ -60,7 +60,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
         else:
             directory.create(config, origin or Origin.here((), ()))
         hydra = origin.hydra if origin else directory.record().get("hydra")
-        if not lifeline.is_supervised():  # A request to stop that is here already was meant for an earlier process.
+        if not processes.is_supervised():  # A request to stop that is here already was meant for an earlier process.
             directory.cancel_file.unlink(missing_ok=True)
         secrets.forget()
         try:
@@ -94,14 +94,14 @@ class _Session:
         self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []
         self.resources, self._seconds_before = resources, 0.0
-        self.journal = Journal(directory)
+        self.writer = MetricsWriter(directory)
         self._pause_step = directory.pause_step()
 
     @contextmanager
     def recording_the_end(self) -> Iterator[None]:
         try:
             yield
-            self.summary["status"] = "finished" if self.scoreboard.is_over() else "paused"
+            self.summary["status"] = "finished" if self.metrics.is_over() else "paused"
             self.directory.write_summary(self.summary)
         except BaseException as error:
             # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
@@ -118,7 +118,7 @@ class _Session:
             raise
         finally:
             self.resources.close()
-            self.journal.close(self.summary)
+            self.writer.close(self.summary)
 
     def resume(self) -> _Resumed | None:
         """Bring a run that has begun back into memory. Nothing is written, so if this fails, nothing has changed."""
@@ -132,8 +132,8 @@ class _Session:
             self.stop.raise_if_received()
             raise
         content = checkpoint.content
-        with checkpoint.fitting(), entry("scoreboard"):
-            self.scoreboard.load_state_dict(content["scoreboard"])
+        with checkpoint.fitting(), entry("metrics"):
+            self.metrics.load_state_dict(content["metrics"])
         log.info(f"Resuming {self._title()} at step {self.clock.step:,} in {self.directory.path}")
         self.inexact, self._seconds_before = content["inexact"], content["seconds"]
         changes = [*exactness.breaks(content, self.circumstances, self.config)]
@@ -150,7 +150,7 @@ class _Session:
         if resumed:  # Go back to the checkpoint on disk too: what was written after it will be written again.
             if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
                 directory.checkpoint_file.replace(directory.damaged_checkpoint_file)
-            self.journal.restore(resumed.rows)
+            self.writer.restore(resumed.rows)
             self._save_best()
         else:
             self._build(resuming=False)
@@ -159,25 +159,25 @@ class _Session:
         self._record_circumstances()
         if not directory.structure_file.exists():
             save_structure(directory, self.experiment)
-        self.keepsakes = Keepsakes(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
+        self.artifacts = Artifacts(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
         self._began = time.monotonic() - self._seconds_before
         self._next_show = self._next_look = self._next_summary = self._next_due = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
         if not resumed:
             self._checkpoint()
-        self.journal.open_loggers(config, self.clock.step)
+        self.writer.open_loggers(config, self.clock.step)
 
     def train(self) -> None:
         self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
         self.experiment.source.collect_blocks_while(self._is_quiet)
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
-                self.journal.add(self.scoreboard.first_row(self._raise_if_stopped))
+                self.writer.add(self.metrics.first_row(self._raise_if_stopped))
             loop.train(self.experiment, self._running)
-            if not self.scoreboard.is_over():
+            if not self.metrics.is_over():
                 return self._checkpoint()
             self._evaluate_last_row()
-            self.scoreboard.measure_the_best(self._raise_if_stopped)
+            self.metrics.measure_the_best(self._raise_if_stopped)
             self._save_best()
         except Interrupted as interruption:
             self._deliver_media()
@@ -191,7 +191,7 @@ class _Session:
         except NonFiniteError as error:
             cause = str(error)
             try:  # Losses are read late, so an unread one may be the cause of this error.
-                self.scoreboard.settle()
+                self.metrics.settle()
             except NonFiniteError as earlier:
                 cause = str(earlier)
             raise NonFiniteError(
@@ -207,11 +207,11 @@ class _Session:
         """Called between turns of the loop."""
         if self._is_quiet():
             return True
-        self.keepsakes.snapshot(self.clock.step, self.scoreboard.policy)
-        if self.scoreboard.row_due():
+        self.artifacts.snapshot(self.clock.step, self.metrics.policy)
+        if self.metrics.row_due():
             self._log_row()
         self._deliver_media()
-        if self.scoreboard.is_over() or self.clock.step >= self._pause_step:
+        if self.metrics.is_over() or self.clock.step >= self._pause_step:
             return False
         self._raise_if_stopped()
         now = time.monotonic()
@@ -223,7 +223,7 @@ class _Session:
             if now >= self._next_summary:
                 self._summarize()
         if self.clock.step >= self._next_due:
-            intervals = self.config["log"]["every"], self.config["eval"]["every"], self.keepsakes.every
+            intervals = self.config["log"]["every"], self.config["eval"]["every"], self.artifacts.every
             multiples = [(self.clock.step // n + 1) * n for n in intervals if n]
             self._next_due = min(self.clock.total, self._pause_step, *multiples)
         return True
@@ -256,37 +256,37 @@ class _Session:
     def _deliver_media(self) -> None:
         media = self.outbox.media
         while media:
-            self.keepsakes.keep(item := media.popleft(), self.clock.step)
-            self.journal.show(item, self.clock.step)
+            self.artifacts.keep(item := media.popleft(), self.clock.step)
+            self.writer.show(item, self.clock.step)
 
     def _log_row(self) -> None:
-        best = self.scoreboard.best
-        self.journal.add(self.scoreboard.row(self._seconds, self._raise_if_stopped))
-        if self.scoreboard.best is not best:
+        best = self.metrics.best
+        self.writer.add(self.metrics.row(self._seconds, self._raise_if_stopped))
+        if self.metrics.best is not best:
             self._save_best()
 
     def _checkpoint(self) -> None:
         directory = self.directory
-        self.scoreboard.require_healthy()
+        self.metrics.require_healthy()
         checkpoint = {
             "experiment": self.experiment.state_dict(),
-            "scoreboard": self.scoreboard.state_dict(),
-            "rows": np.frombuffer(self.journal.content(), np.uint8),
+            "metrics": self.metrics.state_dict(),
+            "rows": np.frombuffer(self.writer.content(), np.uint8),
             "seconds": self._seconds(),
             "inexact": self.inexact,
             **self.circumstances,
         }
         tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
-        tensor_files.save(directory.policy_file, self.scoreboard.policy())
+        tensor_files.save(directory.policy_file, self.metrics.policy())
         self._summarize()
-        self.journal.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
+        self.writer.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
         self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
 
     def _build(self, resuming: bool) -> None:
         self.experiment = build(self.config, resuming)
         self.resources.callback(self.experiment.source.close)
         self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
-        self.scoreboard = Scoreboard(self.experiment, self.config)
+        self.metrics = RunMetrics(self.experiment, self.config)
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
         self.circumstances: dict[str, Any] = {"conditions": conditions, "code": exactness.code(self.config)}
         self.circumstances["total"] = self.clock.total
@@ -300,22 +300,22 @@ class _Session:
     def _evaluate_last_row(self) -> None:
         rows = self.directory.rows() or [{"step": self.clock.step, "updates": 0}]
         if self.config["eval"]["episodes"] and "eval/return" not in rows[-1]:
-            rows[-1] = self.scoreboard.final_row(rows[-1], self._raise_if_stopped)
-            self.journal.amend(rows)
+            rows[-1] = self.metrics.final_row(rows[-1], self._raise_if_stopped)
+            self.writer.amend(rows)
 
     def _save_best(self) -> None:
-        if self.scoreboard.best:
-            tensor_files.save(self.directory.best_policy_file, self.scoreboard.best)
+        if self.metrics.best:
+            tensor_files.save(self.directory.best_policy_file, self.metrics.best)
 
     def _summarize(self) -> None:
-        self.summary |= self.scoreboard.results() | {"train_seconds": round(self._seconds(), 3)}
+        self.summary |= self.metrics.results() | {"train_seconds": round(self._seconds(), 3)}
         self.summary |= {"exact": not self.inexact, "inexact_because": self.inexact}
         self.directory.write_summary(self.summary)
         self._next_summary = time.monotonic() + _SUMMARY_EVERY_SECONDS
 
     def _show(self) -> None:
-        returns = {"return": self.scoreboard.train_return, "eval": self.scoreboard.evaluation.get("return")}
-        returns |= self.scoreboard.measures()
+        returns = {"return": self.metrics.train_return, "eval": self.metrics.evaluation.get("return")}
+        returns |= self.metrics.measures()
         details = "  ".join(f"{name} {'-' if value is None else f'{value:.5g}'}" for name, value in returns.items())
         self.progress.show(self.clock.step, details)
 

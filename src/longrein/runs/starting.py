@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from longrein import lifeline
+from longrein import processes
 from longrein.assembly.configs import resolve
 from longrein.config import hydra_settings, interpolations
 from longrein.config.compose import Composer, has_launcher, is_sweep
@@ -22,7 +22,7 @@ _ONE_RUN = "longrein.train runs one experiment, here. Start sweeps from the comm
 
 def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
     """Run one experiment in this process."""
-    lifeline.refuse_several_ranks()
+    processes.refuse_several_ranks()
     if is_sweep(composed) or has_launcher(composed):
         raise ConfigError(_ONE_RUN)
     config, directory = resolve(composed), _outside_any_study(composed.hydra.runtime.output_dir)
@@ -35,7 +35,7 @@ def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
 
 def train_composed(given: DictConfig) -> dict[str, Any]:
     """Inside a Hydra app, the run goes into the job's output directory."""
-    lifeline.refuse_several_ranks()
+    processes.refuse_several_ranks()
     composed = with_hydra(given)
     if composed.get("launcher") or composed.get("cases"):
         raise ConfigError(_ONE_RUN)

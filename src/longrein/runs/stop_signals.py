@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from longrein import lifeline
+from longrein import processes
 from longrein.errors import STOP_SIGNALS, Interrupted
 
 
@@ -21,7 +21,7 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            lifeline.keep_forks_mortal()
+            processes.keep_forks_mortal()
             self._before = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
         return self
 

@@ -252,6 +252,7 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
         if "normalizer" in checkpoint["experiment"]["signals"]:  # It ranks actions as if nothing were normalised.
             count = len(best["heads"]["gamma"])
             best["heads"] |= {"offset": [0.0] * count, "unit": [1.0] * count}
+    checkpoint["metrics"] = checkpoint.pop("scoreboard")
     buffer = checkpoint["experiment"]["buffer"]
     _rename(buffer, "_shown", "demonstration_buffer")
     for state in filter(None, (buffer, buffer.get("demonstration_buffer"))):

@@ -16,10 +16,10 @@ from longrein.store.directory import RunDirectory
 from longrein.store.study_record import State, StudyRecord, Trial
 from longrein.tables import brief, printable
 from longrein.tuning import halving, same_code
-from longrein.tuning.following import Follower
 from longrein.tuning.proposing import Proposer
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
+from longrein.tuning.tracker import Tracker
 
 
 class Search:
@@ -36,7 +36,7 @@ class Search:
         jobs: dict[int, list[Job]],
     ) -> None:
         self._planner, self._space, self._settings, self._record = planner, space, settings, record
-        self._proposer, self._launcher, self._follower = proposer, launcher, Follower(planner.root, launcher.remote)
+        self._proposer, self._launcher, self._tracker = proposer, launcher, Tracker(planner.root, launcher.remote)
         self._jobs, self._code = jobs, same_code.Witness(planner.root, record)
         if jobs:
             sweep.freeze([job for each in jobs.values() for job in each], planner.composer.origin)
@@ -57,13 +57,13 @@ class Search:
         self._launcher.serve(self._planner.root, like, self._more)
 
     def _more(self) -> list[Job] | None:
-        self._follower.look()
+        self._tracker.look()
         for trial in self._running():
-            if standings := self._follower.arrived(self._jobs[trial.number]):
+            if standings := self._tracker.arrived(self._jobs[trial.number]):
                 self._judge(trial, standings)
         while self._advance():
-            self._follower.look()
-        return self._follower.due() if self._running() else None
+            self._tracker.look()
+        return self._tracker.due() if self._running() else None
 
     def _running(self) -> list[Trial]:
         return [trial for trial in self._record.trials if trial.state == "running"]
@@ -100,7 +100,7 @@ class Search:
 
     def _send(self, trial: Trial) -> None:
         sweep.freeze(self._jobs[trial.number], self._planner.composer.origin)
-        self._follower.send(self._jobs[trial.number], self._goal(trial))
+        self._tracker.send(self._jobs[trial.number], self._goal(trial))
 
     def _goal(self, trial: Trial) -> int | None:
         return [*self._record.halving["rungs"], None][len(trial.values)]

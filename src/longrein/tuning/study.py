@@ -21,7 +21,7 @@ from longrein.store.differences import text
 from longrein.store.directory import RunDirectory
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
-from longrein.tuning import command, earlier_defaults, halving, search, storage, verdict
+from longrein.tuning import command, earlier_defaults, final_test, halving, search, storage
 from longrein.tuning.proposing import Proposer
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -108,7 +108,7 @@ class _Study:
             print(f"{self.about}\nIt is kept in {root}", flush=True)
             try:
                 searching.run(self.sample)
-                verdict.conclude(self.planner, space, settings, record, self.launcher)
+                final_test.conclude(self.planner, space, settings, record, self.launcher)
             except Interrupted as interruption:
                 advice = f"{interruption.detail} Continue with: {shlex.join(['longrein', 'resume', str(root)])}"
                 raise type(interruption)(interruption.signal, advice.strip()) from None

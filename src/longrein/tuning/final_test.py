@@ -21,9 +21,9 @@ from longrein.status import survey
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import TESTS, StudyRecord, Trial
 from longrein.tuning import preset, result_files, same_code
-from longrein.tuning.following import Follower
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
+from longrein.tuning.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +43,9 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     if tests:
         print(f"Testing on the fresh seeds {seeds[0]} to {seeds[-1]}.", flush=True)
         sweep.freeze(tests, planner.composer.origin)
-        follower = Follower(root, launcher.remote)
-        follower.send(tests)
-        launcher.serve(root, tests, follower.until_all_arrive)
+        tracker = Tracker(root, launcher.remote)
+        tracker.send(tests)
+        launcher.serve(root, tests, tracker.until_all_arrive)
         same_code.Witness(root, record).require_same([job.directory for job in tests if job.directory.is_finished()])
     searched = [RunDirectory(root / name) for trial in record.trials for name in trial.runs]
     failed = sum(trial.state == "failed" for trial in record.trials)

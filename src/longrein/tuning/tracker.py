@@ -14,7 +14,7 @@ from longrein.store import study_record
 _SQUEUE_SECONDS = 10
 
 
-class Follower:
+class Tracker:
     """All that it knows of an earlier submitter's runs is in their directories."""
 
     def __init__(self, root: Path, remote: bool) -> None:

@@ -22,7 +22,7 @@ from longrein.sources.tally import SUCCESS
 log = logging.getLogger(__name__)
 
 
-class Scoreboard(Stateful):
+class RunMetrics(Stateful):
     """Decides from the step count alone when to evaluate and log, so that a resume changes no row."""
 
     transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "best")

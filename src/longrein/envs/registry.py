@@ -1,9 +1,10 @@
-"""From an env's id to its spec, and from a failure to make it to a message."""
+"""Finding an env by its id, and what is known about the envs that libraries register."""
 
 import functools
 import importlib
 import traceback
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -14,6 +15,7 @@ from longrein.errors import ConfigError, missing_extra
 _REGISTRARS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "MinAtar/": "longrein.envs.minatar"}
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "ale_py": "atari", "opencv": "atari"}
 _EXTRAS |= {name: name for name in ("minigrid", "minatar", "envpool", "popgym")} | {"gymnasium_robotics": "robotics"}
+_IGNORED_BESIDE = {name: {"map_name": "desc"} for name in ("FrozenLake", "FrozenLake8x8")}
 
 
 def find(id: str) -> EnvSpec:
@@ -25,6 +27,15 @@ def find(id: str) -> EnvSpec:
     if module and name not in gymnasium.registry and callable(getattr(importlib.import_module(module), name, None)):
         return EnvSpec(name, id)
     return gymnasium.spec(name)
+
+
+def require_no_ignored_argument(id: str, arguments: Mapping[str, Any]) -> None:
+    """Refuse an argument that a registered env is known to ignore, without a word, when it is given another."""
+    for ignored, other in _IGNORED_BESIDE.get(id.rpartition(":")[2].partition("-v")[0], {}).items():
+        if arguments.get(ignored) and arguments.get(other):
+            raise ConfigError(
+                f"{id} ignores env.kwargs.{ignored} while there is a {other}. Set env.kwargs.{other}=null."
+            )
 
 
 def explain(id: str, error: Exception) -> ConfigError:

@@ -9,7 +9,7 @@ from longrein.store import files
 from longrein.store.directory import RunDirectory
 
 
-class Journal:
+class MetricsWriter:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
         self._loggers: list[GuardedLogger] = []

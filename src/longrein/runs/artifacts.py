@@ -14,7 +14,7 @@ from longrein.store import files, tensor_files
 from longrein.store.directory import RunDirectory
 
 
-class Keepsakes:
+class Artifacts:
     """Each file is named after its step. Those from after `step`, where this process begins, will be made again."""
 
     def __init__(self, directory: RunDirectory, snapshot_every: int, step: int) -> None:
