@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 from helpers import cli, small, train
@@ -36,17 +35,16 @@ def test_episodes_get_as_long_as_those_shown(agent, goal, length, demonstrations
 
 
 @pytest.mark.xdist_group("gail")
-def test_a_terminal_step_is_paid_for_all_the_steps_after_it(demonstrations):
+def test_a_step_earns_what_an_ideal_discriminator_pays_for_it_beyond_the_absorbing_state(demonstrations):
     overrides = [*small("ppo"), *untuned("Path"), *demonstrations(True), "reward_signal.gail.gamma=0.75"]
     experiment = longrein.build([*overrides, "env.max_episode_steps=20"])
-    gail, step = experiment.signals.by_name["gail"], experiment.source.step()
-    moves = gail.moves_of(step._replace(terminated=np.array([False, True])))
+    gail = experiment.signals.by_name["gail"]
+    moves = gail.moves_of(experiment.source.step())
     logit = gail.body(torch.cat([gail.encoder(moves.observation), torch.eye(2)[moves.action]], 1))[:, 0]
     # The demonstrations end every 4 steps, and the agent every 12. Each termination is followed by 3 discounted steps.
     gail.recent[:] = torch.tensor([0.75, 11])
     expert, own = 4 / (4 + 3), 12 / (12 + 3)  # their shares of real steps
-    absorbed = torch.tensor([0, 3 * math.log((1 - expert) / (1 - own))])
-    torch.testing.assert_close(gail.bonus(moves), logit + math.log(expert / own) + absorbed)
+    torch.testing.assert_close(gail.bonus(moves), logit + math.log(expert / own) - math.log((1 - expert) / (1 - own)))
 
 
 @pytest.mark.xdist_group("gail")
@@ -57,7 +55,7 @@ def test_the_raw_reward_keeps_its_sign(demonstrations):
 
 
 def test_episodes_of_one_step_are_imitated():
-    """All that follows the one action is worth 99 times as much as it, so any noise in that would drown it."""
+    """The absorbing state lasts 99 times as long as the one action, so any noise in its reward would drown that."""
     sign = [*QUICK, *PPO, "steps=1536", *untuned("Sign"), "eval.episodes=20"]
     assert train("expert", *sign).summary()["eval_return"] == 1
     assert cli("collect", "expert", "--episodes", 20, "--out", "data").code == 0

@@ -1,7 +1,6 @@
 """Generative Adversarial Imitation Learning (Ho and Ermon, 2016), with absorbing states (Kostrikov et al., 2019),
 a gradient penalty and, optionally, the variational discriminator bottleneck (Peng et al., 2019)."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,14 +31,14 @@ class GAIL(LearnedSignal):
 
     It sees the observation and the action or, without `use_actions`, the observation and the next one.
 
-    An episode that terminates is taken to stay in one absorbing state for ever, and the terminal step is paid all that
-    this state earns. So neither ending nor going on pays in itself. The network judges real steps alone. What an ideal
-    discriminator would make of the absorbing state follows from how often the agent and the demonstrations terminate.
+    An episode that terminates is taken to stay in one absorbing state for ever, so that neither ending nor going on
+    pays in itself. The network judges real steps alone. What an ideal discriminator would pay in the absorbing state
+    follows from how often the agent and the demonstrations terminate. That amount is taken off every reward, which
+    changes no policy's rank and leaves nothing to pay after a termination.
     """
 
     needs = (Trait.VALUE_HEADS, Trait.RAW_OBSERVATIONS)
     transient = ("_demonstrations", "_afterlife", "_expert_rate")
-    largest = math.inf  # A terminal step may be paid hundreds of times as much as another.
 
     def __init__(
         self,
@@ -85,11 +84,9 @@ class GAIL(LearnedSignal):
 
     def bonus(self, moves: Moves) -> Tensor:
         own_rate = (self.recent[0] + self._expert_rate) / (self.recent[1] + 1)
-        # The shares of their time that the demonstrations and the agent spend in real steps, and in the absorbing state
-        real = 1 / (1 + self._afterlife * torch.stack([self._expert_rate, own_rate]))
-        expert, own = torch.stack([real, (1 - real).clamp(min=_LEAST_ABSORBED)], 1).log()
-        for_a_step, for_absorbing = expert - own
-        return self._judge(self._inputs(moves))[0] + for_a_step + self._afterlife * moves.terminated * for_absorbing
+        real = 1 / (1 + self._afterlife * torch.stack([self._expert_rate, own_rate]))  # each side's share of real steps
+        expert, own = (real / (1 - real).clamp(min=_LEAST_ABSORBED)).log()
+        return self._judge(self._inputs(moves))[0] + expert - own
 
     def update(self, batch: Batch) -> None:
         if batch.fresh:

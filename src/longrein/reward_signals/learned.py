@@ -17,6 +17,7 @@ from longrein.networks import Encoder
 from longrein.networks.encoder import flatten
 from longrein.reward_signals.base import RewardSignal
 
+_LARGEST = 20.0  # the cap on a scaled bonus, in multiples of its mean size
 _MEMORY = 10_000  # labelled steps over which the scale is averaged
 
 
@@ -26,12 +27,11 @@ class Moves(NamedTuple):
     observation: Tree
     action: Tensor
     next_observation: Tree
-    terminated: Tensor
 
     @classmethod
     def of(cls, batch: Batch) -> "Moves":
         """Still `[B, T, ...]`."""
-        return cls(batch.observation, batch.action, batch.next_observation, batch.terminated)
+        return cls(batch.observation, batch.action, batch.next_observation)
 
 
 class LearnedSignal(RewardSignal):
@@ -46,7 +46,6 @@ class LearnedSignal(RewardSignal):
     """
 
     transient: ClassVar[tuple[str, ...]] = ("encoders", "_last_batch")
-    largest: ClassVar[float] = 20.0  # a scaled bonus, in multiples of the mean
 
     def __init__(
         self,
@@ -85,7 +84,7 @@ class LearnedSignal(RewardSignal):
 
     def moves_of(self, step: Step) -> Moves:
         action = self.context.spaces.actions.to_agent(step.action)
-        return Moves(*self.context.tensors((step.observation, action, step.next_observation, step.terminated)))
+        return Moves(*self.context.tensors((step.observation, action, step.next_observation)))
 
     def observe(self, step: Step) -> None:
         for encoder in self.encoders:
@@ -127,4 +126,4 @@ class LearnedSignal(RewardSignal):
             if self.scaling != "mean":
                 return bonus, (mean, size)
             scale = torch.where(self.mean > 0, self.mean, size)  # The first batch has only itself to go by.
-            return (bonus / (scale + 1e-12)).clamp(max=self.largest), (mean, size)
+            return (bonus / (scale + 1e-12)).clamp(max=_LARGEST), (mean, size)
