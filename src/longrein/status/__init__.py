@@ -1,1 +1,1 @@
-"""What state runs are in. Nothing heavy is imported here, so that `longrein status` is quick."""
+"""Finding out the state of runs, and cancelling them. Nothing heavy is imported, so `longrein status` is quick."""

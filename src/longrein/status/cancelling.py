@@ -1,4 +1,4 @@
-"""Stopping runs and studies from outside. A file asks each to save itself, which works across machines."""
+"""Cancelling runs and studies. The request to save and stop is a file, so it works across machines."""
 
 import time
 from collections import defaultdict
@@ -14,12 +14,12 @@ _PATIENCE_SECONDS = 300
 
 
 def cancel(standings: Sequence[survey.Standing]) -> None:
-    """Returns once none of these runs is running or queued."""
+    """Ask these runs to stop, and wait until none is running or queued."""
     require_known(standings)
     launches = {each.directory: survey.job_of(each.directory) for each in standings if each.in_hand}
     for run, launch in launches.items():
         files.write_text(run.cancel_file, "")
-        if launch.kind == "local":  # Its launcher skips it.
+        if launch.kind == "local":  # The launcher skips a cancelled run, so it no longer counts as queued.
             run.job_file.unlink(missing_ok=True)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while left := [each for each in survey.survey(list(launches)) if each.in_hand]:
@@ -30,19 +30,19 @@ def cancel(standings: Sequence[survey.Standing]) -> None:
         _end_idle_jobs(left)
         time.sleep(1 if any(launch.kind == "slurm" for launch in launches.values()) else 0.1)
     for run, launch in launches.items():
-        # A local launcher that is still at work has yet to see the file, and removes it when it ends.
+        # A local launcher that is still running may not have seen the file yet. It removes the file when it ends.
         if launch.kind != "local" or not locks.is_held(run.path / launch.name):
             run.cancel_file.unlink(missing_ok=True)
 
 
 def cancel_with_studies(runs: Sequence[RunDirectory], roots: Sequence[Path]) -> None:
-    """Stop these runs, and the studies in `roots` with all of theirs. Returns once the submitters have ended too."""
+    """Stop these runs and the studies in `roots` with all their runs, and wait for the studies' processes to end."""
     for root in roots:
         files.write_text(root / study_record.CANCEL, "")
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         live = list(filter(study_record.is_live, roots))
-        theirs = [each for root in roots for each in standings_under(root)]  # A submitter may just have launched more.
+        theirs = [each for root in roots for each in standings_under(root)]  # A study may just have launched more.
         cancel([*survey.survey([run for run in runs if not set(roots) & set(run.path.parents)]), *theirs])
         if not live:
             break
@@ -54,7 +54,7 @@ def cancel_with_studies(runs: Sequence[RunDirectory], roots: Sequence[Path]) -> 
 
 
 def standings_under(root: Path) -> list[survey.Standing]:
-    """The state of each run under `root`. A study that has only just begun has none."""
+    """Return the state of each run under `root`. A study that has only just begun has no runs yet."""
     return survey.survey(survey.find(root)) if any(root.rglob("run.json")) else []
 
 
@@ -64,7 +64,7 @@ def require_known(standings: Sequence[survey.Standing]) -> None:
 
 
 def _end_idle_jobs(standings: Sequence[survey.Standing]) -> None:
-    """Those in which none of these runs is still at work."""
+    """Cancel the SLURM jobs of these runs, except those in which one of them is still running."""
     jobs = [(survey.job_of(each.directory), each.state) for each in standings]
     idle = {job for job, _ in jobs if job.kind == "slurm"} - {job for job, state in jobs if state == "running"}
     by_cluster = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Many runs at a glance."""
+"""The table of runs that `longrein status` prints, and its count of runs by state."""
 
 import os
 from collections import Counter
@@ -16,21 +16,17 @@ def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
         summary, name = standing.summary, os.path.relpath(standing.directory.path, root.expanduser().resolve())
         progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
         values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
-        shown = [None if value is None else f"{value:.5g}" for value in values]
-        edits = [f"{name} has changed since" for name in (standing.directory.edits() if standing.code else ())]
+        cells = [None if value is None else f"{value:.5g}" for value in values]
+        edits = [f"{name} has changed since" for name in standing.directory.edits()] if standing.code else []
         note = "; ".join([standing.error] if standing.error else [*standing.reservations, *edits])
-        rows.append([name, brief(overrides) or None, standing.state, standing.device, progress, *shown, note])
-    header = [
-        "Run",
-        "Overrides",
-        "State",
-        "Device",
-        "Steps",
-        "Return",
-        "Eval",
-        *measures,
-        "Error" if any(each.error for each in standings) else "Note" * any(row[-1] for row in rows),
-    ]
+        rows.append([name, brief(overrides) or None, standing.state, standing.device, progress, *cells, note])
+    if any(each.error for each in standings):
+        last_column = "Error"
+    elif any(row[-1] for row in rows):
+        last_column = "Note"
+    else:
+        last_column = ""
+    header = ["Run", "Overrides", "State", "Device", "Steps", "Return", "Eval", *measures, last_column]
     return f"{Table(header, rows).plain()}\n{tally(standings)}"
 
 

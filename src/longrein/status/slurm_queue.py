@@ -1,4 +1,4 @@
-"""What SLURM says of its jobs. Only `squeue` is asked: many clusters keep no accounts for `sacct`."""
+"""Listing and cancelling SLURM jobs. States come from `squeue`, since many clusters keep no accounting for `sacct`."""
 
 import os
 import shutil
@@ -23,12 +23,12 @@ class Entry(NamedTuple):
 
     @property
     def obstacle(self) -> str | None:
-        """Why a job waits, unless that is just for its turn."""
+        """Why the job is pending, or None if it is not pending or only waits for its turn."""
         return self.reason if self.state == "PENDING" and self.reason not in _ORDINARY_REASONS else None
 
 
 def entries(users: Iterable[int], cluster: str = "") -> dict[str, Entry] | None:
-    """These users' jobs, and those that ended minutes ago, by id. None if SLURM is here and does not answer."""
+    """Return these users' current and recently ended jobs by id, or None if `squeue` is installed but fails."""
     if not shutil.which("squeue"):
         return {}
     command = ["squeue", f"--user={','.join(map(str, users))}", "--all", "--array", "--states=all", "--noheader"]
@@ -48,7 +48,7 @@ def cancel(jobs: Iterable[str], cluster: str) -> None:
 
 
 def _ask(command: list[str], cluster: str) -> str:
-    """The user's variables would filter the jobs, or name another cluster than theirs."""
+    """Run a SLURM command, without the environment variables that would filter the jobs or pick another cluster."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
     command = [command[0], *([f"--clusters={cluster}"] if cluster else []), *command[1:]]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60, env=environment).stdout

@@ -1,4 +1,4 @@
-"""Finding the runs under a directory, and telling what state each is really in."""
+"""Finding the runs under a directory, and working out their states from their files, their locks and SLURM."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,17 +22,22 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Standing:
-    """`state` is finished, running, queued, paused, interrupted, failed, died, not started or unreadable. It
-    is unknown while SLURM does not answer."""
+    """A run's current state, with its summary and what it was started with.
+
+    `state` is finished, running, queued, paused, interrupted, failed, died, not started or unreadable. It is unknown
+    while SLURM does not answer.
+    """
 
     directory: RunDirectory
     state: str
     summary: dict[str, Any]
     overrides: list[str]
     error: str | None = None
-    code: dict[str, str] = field(default_factory=dict)  # digests of the user's own modules
-    device: str | None = None  # the name of the last one that it ran on
-    at_defaults: list[str] = field(default_factory=list)  # keys of the user's own components
+    code: dict[str, str] = field(default_factory=dict)  # digests of the user's modules
+    device: str | None = None  # the name of the device that it last ran on
+    at_defaults: list[str] = field(
+        default_factory=list
+    )  # the options of the user's components that have default values
 
     @property
     def in_hand(self) -> bool:
@@ -40,7 +45,7 @@ class Standing:
 
     @property
     def reservations(self) -> list[str]:
-        """What must be said wherever its result is."""
+        """The caveats to show wherever the run's result is shown."""
         holds = {
             CUT: self.summary.get("eval_unfinished"),
             "not bit-exact": self.summary.get("exact") is False,
@@ -50,7 +55,7 @@ class Standing:
 
 
 def find(root: Path) -> list[RunDirectory]:
-    """The runs at or under `root`, numbered ones in their order."""
+    """Return the runs at or under `root`, with numbered directories in numeric order."""
     if not (root := root.expanduser()).is_dir():
         raise ConfigError(f"{root} is not a directory.")
     found = list(_walk(root))
@@ -60,7 +65,7 @@ def find(root: Path) -> list[RunDirectory]:
 
 
 def find_all(roots: Iterable[Path]) -> tuple[list[RunDirectory], Path]:
-    """The runs of all of them, each once, and the directory that holds them all."""
+    """Return the runs under all the roots, each once, and their common parent directory."""
     found = {run.path: run for root in roots for run in find(root)}
     return list(found.values()), Path(os.path.commonpath([path.parent for path in found]))
 
@@ -74,7 +79,7 @@ def survey(directories: Sequence[RunDirectory]) -> list[Standing]:
 
 
 def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
-    """For each run, those of its overrides that not all runs share."""
+    """Return each run's overrides as one string, without Hydra's, the launcher's and those that all runs share."""
     typed = [[item for item in items if not item.lstrip("+").startswith(("hydra", "launcher"))] for items in overrides]
     shared = set.intersection(*map(set, typed))
     return [" ".join(item for item in items if item not in shared) for items in typed]
@@ -130,7 +135,7 @@ def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, 
 
 
 def has_failed(directory: RunDirectory) -> bool:
-    """Since it was last launched."""
+    """Whether the run has failed since it was last launched."""
     if directory.summary().get("status") != "failed":
         return False
     try:
