@@ -1,1 +1,1 @@
-"""Sweeps: from one command to many frozen runs, and the launchers that work through them."""
+"""Sweeps, which turn one command into many runs with fixed configs, and the launchers that execute the runs."""

@@ -1,4 +1,4 @@
-"""The interface of a launcher, and the one that needs no setting."""
+"""The base class of launchers, which is also the default launcher, and the jobs that it takes."""
 
 import logging
 import os
@@ -36,18 +36,18 @@ class Job:
 
 @dataclass(kw_only=True)
 class Launcher:
-    """Works through the runs one after another, in this process."""
+    """The default launcher, which trains the runs one after another in this process."""
 
     remote: ClassVar[bool] = False  # whether the runs are for other machines
 
     wait: bool = True
 
     def memory_per_run(self) -> float | None:
-        """In bytes, where a remote run has a limit."""
+        """Return each run's memory limit in bytes, if a remote launcher sets one."""
         return None
 
     def describe(self, root: Path, jobs: Sequence[Job]) -> str:
-        """What a dry run prints of the launch."""
+        """Return the description of the launch that a dry run prints."""
         return "They would run one after another, in this process."
 
     def launch(self, root: Path, jobs: Sequence[Job]) -> None:
@@ -55,7 +55,7 @@ class Launcher:
             for number, job in enumerate(jobs, 1):
                 if job.directory.cancel_file.exists():
                     continue
-                log.info(f"\nRun {number} of {len(jobs)}" * (len(jobs) > 1))
+                log.info(f"\nRun {number} of {len(jobs)}" if len(jobs) > 1 else "")
                 try:
                     session.run(job.directory, job.config)
                 except Cancelled as cancellation:
@@ -69,11 +69,11 @@ class Launcher:
                         job.directory.mark("failed", cause)
 
     def room(self, jobs: Sequence[Job], most: int) -> int:
-        """How many such sets of runs keep it busy, up to `most`."""
+        """Return how many sets of runs like `jobs` it takes to keep the launcher busy, up to `most`."""
         return 1
 
     def serve(self, root: Path, like: Sequence[Job], more: Callable[[], Sequence[Job] | None]) -> None:
-        """Launch whatever `more` returns, until it returns None."""
+        """Launch whatever `more` returns, until it returns None. `like` is a sample of runs for planning resources."""
         with StopSignals() as stop:
             while (jobs := more()) is not None:
                 stop.raise_if_received()
@@ -85,7 +85,7 @@ class Launcher:
 
 @contextmanager
 def claim(root: Path, runs: Sequence[RunDirectory]) -> Iterator[Callable[[Sequence[RunDirectory]], None]]:
-    """The runs count as queued for as long as the block lasts. So do those that the yielded function is given."""
+    """Mark the runs as queued while the block lasts, and yield a function that marks further runs."""
     claimed: list[RunDirectory] = []
 
     def add(runs: Sequence[RunDirectory]) -> None:

@@ -1,4 +1,4 @@
-"""From a config's `launcher` section to a launcher, and the record of it that a sweep keeps."""
+"""Building a launcher from a config, and keeping its settings in a sweep's `launcher.json`."""
 
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ def from_config(composed: DictConfig) -> Launcher:
 
 
 def from_record(root: Path, overrides: list[str]) -> Launcher:
-    """The launcher that a sweep was last given, with `launcher` overrides applied."""
+    """Return the launcher that a sweep last used, with the `launcher` overrides applied."""
     values = files.read_json(root / RECORD)["launcher"] if (root / RECORD).exists() else {}
     for choice in (item.partition("=")[2] for item in overrides if key_of(item) == "launcher"):
         if choice not in (*catalog.options("launcher"), "null"):
@@ -69,8 +69,11 @@ def _build(values: dict[str, Any]) -> Launcher:
 
 
 def _from_submitit(settings: DictConfig) -> dict[str, Any]:
-    """Hydra's plugin would compose each config anew in its job, requeue nothing by default, and wait for ever
-    on a killed job. So its settings are given to our launcher instead."""
+    """Translate the settings of Hydra's submitit plugin into those of our SLURM launcher.
+
+    The plugin itself would compose each config again inside its job, requeue nothing by default, and wait for ever on a
+    killed job.
+    """
     if settings.nodes != 1 or settings.tasks_per_node != 1:
         raise ConfigError("A run is one process on one node. To share a job, use launcher.pack.")
     values = {ours: plain(settings[name]) for name, ours in _SUBMITIT_KEYS.items() if settings[name] is not None}
@@ -80,15 +83,16 @@ def _from_submitit(settings: DictConfig) -> dict[str, Any]:
     flags |= plain(settings.additional_parameters)
     if "${" not in settings._get_node("name")._value():  # type: ignore[union-attr]
         flags["job_name"] = settings.name
-    own = {"signal_delay_s": "warning_seconds", "srun_args": "srun", "submitit_folder": "logs"}
+    only_if_changed = {"signal_delay_s": "warning_seconds", "srun_args": "srun", "submitit_folder": "logs"}
     changed = _changed(settings)
-    values |= {ours: plain(settings[name]) for name, ours in own.items() if name in changed}
+    values |= {ours: plain(settings[name]) for name, ours in only_if_changed.items() if name in changed}
     return catalog.read("launcher", "slurm") | values | {"sbatch": flags}
 
 
 def _from_local(settings: DictConfig) -> dict[str, Any]:
-    """Like joblib, it takes -1 for every core, -2 for all but one, and so on."""
-    for name in _changed(settings) - {"n_jobs"}:
+    """Translate the settings of Hydra's local plugins. As in joblib, `n_jobs=-1` is all cores, and -2 all but one."""
+    if ignored := _changed(settings) - {"n_jobs"}:
+        name = next(iter(ignored))
         raise ConfigError(f"hydra.launcher.{name} has no effect: each run is a plain process here. Leave it out.")
     count = settings.get("n_jobs", -1)
     return catalog.read("launcher", "local") | {
@@ -97,7 +101,7 @@ def _from_local(settings: DictConfig) -> dict[str, Any]:
 
 
 def _changed(settings: DictConfig) -> set[str]:
-    """The keys of a plugin that have left their defaults."""
+    """Return the keys of a plugin's settings that differ from their defaults."""
     kind: Any = OmegaConf.get_type(settings)
     defaults: Any = OmegaConf.to_container(OmegaConf.structured(kind)) if is_dataclass(kind) else {}
     given: Any = OmegaConf.to_container(settings)

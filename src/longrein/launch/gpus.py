@@ -1,4 +1,4 @@
-"""How many runs this machine's GPUs take. Asking CUDA would leave a context on each GPU, so nvidia-smi is asked."""
+"""How many runs fit on this machine's GPUs. It asks nvidia-smi, since asking CUDA would leave a context on each GPU."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ _QUERY = ["nvidia-smi", "--query-gpu=index,uuid,memory.free,compute_mode", "--fo
 
 
 def runs_per_gpu(indices: Collection[int]) -> int:
-    """How many fit on the fullest of these visible GPUs. It is 1 for a GPU in exclusive mode, or an unknown one."""
+    """Return how many runs fit on the fullest of these visible GPUs. An unknown or exclusive-mode GPU takes one."""
     try:
         lines = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
@@ -21,7 +21,7 @@ def runs_per_gpu(indices: Collection[int]) -> int:
 
 
 def _room(name: str, gpus: list[list[str]]) -> int:
-    """`name` is the GPU's index, or the start of its UUID."""
+    """Return how many runs fit on one GPU. `name` is its index, or the start of its UUID."""
     for index, uuid, free, mode in gpus:
         if (name == index or uuid.startswith(name)) and mode == "Default" and free.isdigit():
             return max(int(free) // _RUN_MIB, 1)

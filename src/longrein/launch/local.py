@@ -1,4 +1,4 @@
-"""Runs side by side on this machine."""
+"""The launcher that trains several runs at once on this machine."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ _PROCESS_BYTES = 1e9
 
 @dataclass(kw_only=True)
 class Local(Launcher):
-    """A process per run. Without `parallelism`, as many at once as cores, memory and GPUs allow."""
+    """Starts a process for each run. Without `parallelism`, it runs as many at once as cores, memory and GPUs allow."""
 
     parallelism: Count | None = None
 
@@ -83,7 +83,7 @@ class Local(Launcher):
 
 
 def _detach(root: Path, jobs: Sequence[Job]) -> None:
-    """Leave the launch to a process that outlives the terminal, and return once it has the runs in hand."""
+    """Hand the launch to a process that outlives the terminal, and return once that process has queued the runs."""
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(root), "launcher.wait=true"]
     output_file = names.unused(root / "launcher.log")
     with files.writing(output_file), output_file.open("xb") as output:

@@ -1,4 +1,4 @@
-"""From a sweep's command line to its runs, each composed and checked."""
+"""Expanding a sweep's command line into runs, and composing and checking the config of each."""
 
 import functools
 import itertools
@@ -45,7 +45,8 @@ class Planner:
             self.root = Path(master.hydra.sweep.dir).expanduser().resolve()
 
     def parsed(self, *sections: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> list[Override]:
-        """`defaults`, the sweeper's `params`, `sections`, then the command line. For each key, the last one counts."""
+        """Parse the runs' overrides from `defaults`, the sweeper's `params`, `sections` and the command line. If a key
+        is given more than once, the last of these wins."""
         params = {**(defaults or {}), **(plain(self.master.hydra.sweeper.get("params")) or {})}
         lines = [f"{key}={value if isinstance(value, str) else written(value)}" for key, value in params.items()]
         lines += [f"{key}={self._in_a_case(key, value)}" for section in sections for key, value in section.items()]
@@ -59,7 +60,7 @@ class Planner:
         return sorted(of_runs, key=lambda override: override.key_or_group == "seed")  # A config's seeds stay together.
 
     def grid(self) -> list[list[str]]:
-        """Every combination, for each of the sweep's `cases`."""
+        """Return the overrides of each run: every combination of values, for each of the sweep's `cases`."""
         cases = plain(self.master.get("cases")) or [{}]
         if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
             raise ConfigError("cases must be a list of mappings, such as [{agent: td3, env: pendulum}].")
@@ -71,7 +72,7 @@ class Planner:
         return list({frozenset(run): run for run in runs}.values())
 
     def jobs(self, runs: Sequence[Sequence[str]], first: int = 0, folder: str = "") -> list[Job]:
-        """Raises with the refusals of all runs, if there are any."""
+        """Compose and check a job for each run. If any are refused, raise one error that covers them all."""
         if not runs:
             raise ConfigError("This sweep has no runs: one of its ranges is empty.")
         found: dict[int, Job | ConfigError] = {}
@@ -111,7 +112,8 @@ class Planner:
         return Job(directory, resolve(composed, **self._machine), typed, hydra)
 
     def _in_a_case(self, key: str, value: Any) -> str:
-        """Commas separate numbers, options and the words that a key of ours takes. In any other text they stay."""
+        """Write a value from `cases` in Hydra's override grammar. Commas make a sweep between numbers, a group's
+        options or the values of a built-in key. In any other text, they are part of the value."""
         if not isinstance(value, str):
             return written(value)
         *parents, name = key_of(key).split(".")
@@ -122,12 +124,13 @@ class Planner:
 
 
 def cause_of(refusal: ConfigError) -> str:
-    """On one line, for a caller that goes on without those runs."""
+    """Return the refusal's cause on one line, for a caller that goes on without those runs."""
     return " ".join(str(refusal).removesuffix(_NOTHING).split())
 
 
 def _without_passwords(items: set[str]) -> dict[str, list[str]]:
-    """A typed password travels in one variable for each key, so the runs cannot each have their own."""
+    """Map each override to its form with a reference in place of any password. A password is passed in one environment
+    variable per key, so this raises if the runs give one key different passwords."""
     references = {item: withheld(item) for item in items}
     if shared := [item for item, times in Counter(references.values()).items() if times > 1]:
         raise ConfigError(
@@ -140,7 +143,8 @@ def _without_passwords(items: set[str]) -> dict[str, list[str]]:
 def _without_idle_settings(
     runs: Mapping[int, list[str]], found: Mapping[int, Job | ConfigError]
 ) -> Iterator[tuple[int, list[str]]]:
-    """A value that all the runs share, and that has an effect on some, goes back to its default in the others."""
+    """Yield new overrides for the runs that were refused only because a setting has no effect on them. The setting goes
+    back to its default there, provided that all runs share its value and it has an effect on some."""
     shared = set.intersection(*map(set, runs.values()))
     varied = {key_of(item) for run in runs.values() for item in run if item not in shared}
     idle = {
@@ -166,7 +170,12 @@ def _explain(refusals: Mapping[str, Iterable[str]], total: int) -> str:
     lines = []
     for message, names in itertools.islice(refusals.items(), _MOST_REFUSALS):
         first, *others = names
-        which = "Every run" if len(others) + 1 == total else first + f" and {len(others)} more" * bool(others)
+        if len(others) + 1 == total:
+            which = "Every run"
+        elif others:
+            which = f"{first} and {len(others)} more"
+        else:
+            which = first
         lines.append(f"{which}: {message}")
     if len(refusals) > _MOST_REFUSALS:
         lines.append(f"There are {len(refusals) - _MOST_REFUSALS} more refusals.")

@@ -1,4 +1,4 @@
-"""The surroundings of `sbatch`: the variables that it reads, and the cluster's limits."""
+"""Helpers for calling `sbatch`: its environment variables, the flags of its script, and the cluster's limits."""
 
 import bisect
 import os
@@ -12,25 +12,25 @@ from submitit.slurm import slurm as submitit_slurm
 
 _DEFAULT_ARRAY = 1000
 _GPUS, _MEMORY = ("GPUS_PER_NODE", "GPUS", "GPUS_PER_TASK"), ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")
-# The variables that would beat a flag of the script, where they are not just named after it.
+# The SBATCH_ variables that override a flag of the script, for flags whose variable is not simply named after them.
 _VARIABLES = {"time": ("TIMELIMIT",), "requeue": ("REQUEUE", "NO_REQUEUE"), "cpus_per_task": ("CPUS_PER_GPU",)}
 _VARIABLES |= dict.fromkeys(("mem", "mem_per_cpu", "mem_per_gpu"), _MEMORY)
 _ALWAYS_OURS = ("ARRAY_INX", "OUTPUT", "ERROR", "OPEN_MODE", "SIGNAL", "WAIT", "CLUSTERS", *_GPUS)
 
 
 def cluster(flags: Mapping[str, Any]) -> str | None:
-    """The one that jobs go to, unless it is the default."""
+    """Return the name of the cluster that jobs go to, or None for the default one."""
     named = flags.get("clusters") or flags.get("cluster")
     return named or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
 
 
 @contextmanager
 def environment(flags: Collection[str]) -> Iterator[None]:
-    """Without the variables that would beat these flags, and without those of an allocation that this is called from,
-    which would make a job fail."""
-    beaten = {*_ALWAYS_OURS, *(name for flag in flags for name in _VARIABLES.get(flag, (flag.upper(),)))}
-    beaten |= {"GRES"} if "gpu" in os.environ.get("SBATCH_GRES", "") else set()
-    names = [name for name in os.environ if name.startswith("SBATCH_") and name.removeprefix("SBATCH_") in beaten]
+    """Unset, within the block, the environment variables that would override these flags. Those of an enclosing SLURM
+    allocation are unset too, since they would make the job fail."""
+    overriding = {*_ALWAYS_OURS, *(name for flag in flags for name in _VARIABLES.get(flag, (flag.upper(),)))}
+    overriding |= {"GRES"} if "gpu" in os.environ.get("SBATCH_GRES", "") else set()
+    names = [name for name in os.environ if name.startswith("SBATCH_") and name.removeprefix("SBATCH_") in overriding]
     names += [name for name in os.environ if re.match("SLURMD?_(?!CONF)|SRUN_", name)]
     removed = {name: os.environ.pop(name) for name in names}
     try:
@@ -41,7 +41,7 @@ def environment(flags: Collection[str]) -> Iterator[None]:
 
 @contextmanager
 def leaving_out(flags: Collection[str]) -> Iterator[None]:
-    """Within the block, submitit's batch scripts lack these flags. It has no setting for some that it always writes."""
+    """Drop these flags from submitit's batch scripts within the block. It has no setting to leave some of them out."""
     module: Any = submitit_slurm
     line = module._as_sbatch_flag
     module._as_sbatch_flag = lambda flag, value: "" if flag.replace("-", "_") in flags else line(flag, value)
@@ -63,7 +63,7 @@ def largest_array(cluster: str | None) -> int:
 
 
 def most_accepted(script: Callable[[int], str], up_to: int) -> int:
-    """The largest array that would be accepted now. Nothing is submitted."""
+    """Return the size of the largest job array that SLURM would accept now. Nothing is submitted."""
 
     def is_refused(size: int) -> bool:
         return bool(

@@ -1,4 +1,4 @@
-"""Runs as a SLURM job array, through submitit."""
+"""The launcher that submits runs as SLURM job arrays, through submitit."""
 
 import logging
 import math
@@ -61,8 +61,11 @@ _Lines = Annotated[tuple[str, ...], BeforeValidator(lambda lines: [lines] if isi
 
 @dataclass(kw_only=True)
 class Slurm(Launcher):
-    """`pack` runs share each job. `cpus` and `memory` are a job's, and by default follow from its runs. A flag that is
-    false or null in `sbatch` is left out of the batch script."""
+    """Submits SLURM jobs of `pack` runs each.
+
+    `cpus` and `memory` are per job, and by default are worked out from its runs. A flag that is false or null in
+    `sbatch` is left out of the batch script.
+    """
 
     remote: ClassVar[bool] = True
 
@@ -97,7 +100,9 @@ class Slurm(Launcher):
     def describe(self, root: Path, jobs: Sequence[Job]) -> str:
         arrays = self._arrays(jobs)
         script = self._script(root, self._parameters(jobs, len(arrays)), len(arrays[0]))
-        how = _count(len(self._packs(jobs)), "job") + f" in {len(arrays)} arrays" * (len(arrays) > 1)
+        how = _count(len(self._packs(jobs)), "job")
+        if len(arrays) > 1:
+            how += f" in {len(arrays)} arrays"
         return f"They would be submitted as {how}, with this script:\n\n{script}"
 
     def launch(self, root: Path, jobs: Sequence[Job]) -> None:
@@ -119,7 +124,7 @@ class Slurm(Launcher):
         for number, array in enumerate(arrays):
             executor = submitit.SlurmExecutor(folder, max_num_timeout=self.max_requeues)
             executor.update_parameters(**parameters)
-            if number >= self.parallelism and "dependency" not in flags:  # Each array has one job running at least.
+            if number >= self.parallelism and "dependency" not in flags:  # Every array runs at least one job at once.
                 executor.update_parameters(dependency=f"afterany:{ids[number - self.parallelism]}")
             paths = [[str(job.directory.path) for job in pack] for pack in array]
             with sbatch.environment(flags), sbatch.leaving_out(self._left_out), files.writing(folder):
@@ -214,7 +219,7 @@ class Slurm(Launcher):
         return parameters | {"srun_args": [*([f"--cpus-per-task={cpus}"] if cpus else []), *self.srun]}
 
 
-# The launcher's key for each flag that it writes only when that key is set, or that the key gives a value.
+# The launcher key that sets each flag. Setting the key while `sbatch` leaves the flag out is an error.
 _ASKED_FOR_BY = {"mem": "memory", "cpus_per_task": "cpus", "signal": "warning_seconds"}
 _ASKED_FOR_BY |= {name: name for name in ("partition", "account", "qos", "constraint")}
 
@@ -227,4 +232,4 @@ _RIVALS = {
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,4 +1,4 @@
-"""What runs inside a SLURM job."""
+"""The callable that submitit runs inside a SLURM job."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ from longrein.store.directory import RunDirectory
 
 
 class PackedRuns(Checkpointable):
-    """All its state is in the runs' directories, so a requeued job just makes the same call again."""
+    """Supervises the runs of one job. All state is in their directories, so a requeued job just repeats the call."""
 
     def __init__(self, patience: float) -> None:
         self.patience = patience

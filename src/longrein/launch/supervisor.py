@@ -1,4 +1,4 @@
-"""Runs as child processes, so that none can harm another. This is all that a launched job does."""
+"""Running each run in a child process, so that none can harm another. The local and SLURM launchers both use it."""
 
 import math
 import os
@@ -27,11 +27,12 @@ def supervise(
     patience: float = math.inf,
     each_turn: Callable[[], Sequence[RunDirectory] | None] = lambda: None,
 ) -> int | None:
-    """Work through the unfinished runs, one at a time in each slot, which holds extra environment variables.
-    `each_turn` returns further runs, or None if no more will come.
+    """Train the unfinished runs in child processes, one at a time in each slot.
 
-    A stop signal is passed on. Once every run has saved itself, its number is returned. A run that takes
-    more than `patience` seconds over that is killed, and goes back to its last checkpoint.
+    A slot is a mapping of extra environment variables. `each_turn` returns further runs, or None if no more will come.
+
+    On a stop signal, the runs are told to save themselves and stop, and the signal's number is returned. A run that
+    takes more than `patience` seconds to do so is killed, and will resume from its last checkpoint.
     """
     waiting = deque(run for run in runs if not run.is_finished())
     busy: dict[int, tuple[RunDirectory, subprocess.Popen]] = {}
@@ -58,7 +59,7 @@ def supervise(
 
 
 def gpu_slots(count: int, gpus: int) -> list[dict[str, str]]:
-    """Slots that take the visible GPUs in turn."""
+    """Return `count` slots for `supervise`, which are assigned to the visible GPUs in turn."""
     visible = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
     return [{"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus > 1 else {} for slot in range(count)]
 
@@ -73,7 +74,7 @@ def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Pope
 
 
 def _output_file(run: RunDirectory) -> Path:
-    """The file for what the run's process prints. The run records its name, so that no file of the user's is taken."""
+    """Return the file for the run's output. An unused name is chosen and recorded, so no user's file is overwritten."""
     if not (name := run.record().get("output_log")):
         name = names.unused(run.path / "output.log").name
         run.update_record(output_log=name)
@@ -81,19 +82,19 @@ def _output_file(run: RunDirectory) -> Path:
 
 
 def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
-    """A run records its own end, unless it was killed or never got that far."""
+    """Mark the run as failed if its process was killed, or exited before it could record why."""
     code = process.returncode
     with suppress(LongreinError, OSError):
         status = run.summary().get("status")
         if code > 128 and survey.job_of(run).kind == "local":  # It no longer waits for this launcher.
             run.job_file.unlink()
-        is_told = (status == "interrupted" and code > 128) or (survey.has_failed(run) and code == 1)
-        if code == 0 or run.is_live() or is_told:
+        is_recorded = (status == "interrupted" and code > 128) or (survey.has_failed(run) and code == 1)
+        if code == 0 or run.is_live() or is_recorded:
             return
         if code < 0:
-            hint = " It may have run out of memory." * (code == -signal.SIGKILL)
+            hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
             run.mark("failed", f"Its process was killed by {signal.Signals(-code).name}.{hint}")
         else:
             output_file = _output_file(run)
-            last_words = output_file.read_text(errors="replace").strip().rpartition("\n")[2].strip(" -")
-            run.mark("failed", f"{last_words} (exit code {code}; see {output_file.name})".strip())
+            last_line = output_file.read_text(errors="replace").strip().rpartition("\n")[2].strip(" -")
+            run.mark("failed", f"{last_line} (exit code {code}; see {output_file.name})".strip())

@@ -1,4 +1,4 @@
-"""A sweep from start to end: freeze its runs, launch the unfinished ones, and say how it went."""
+"""Starting and resuming a sweep: writing its runs' configs, launching the unfinished runs, and printing the outcome."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool) -> None:
-    """Without `multirun` it launches the one run of the command line."""
+    """Plan, check and launch a sweep. Without `multirun`, launch the single run that the command line describes."""
     launcher = choosing.from_config(master)
     planner = Planner(composer, master, launcher)
     with console.notices():
@@ -57,7 +57,7 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
 
 
 def resume(root: Path, overrides: Sequence[str]) -> None:
-    """Launch what is unfinished, as it was launched before."""
+    """Launch the unfinished runs under `root` with the launcher that they last used, and with `overrides` applied."""
     root, runs = root.expanduser().resolve(), survey.find(root)
     settings = [item for item in overrides if key_of(item).startswith("launcher")]
     changes, launcher = [item for item in overrides if item not in settings], choosing.from_record(root, settings)
@@ -92,8 +92,10 @@ def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
 
 
 def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
-    """Write each run's config into its directory. Nothing is written if any directory holds another run, or
-    one that could not go on with its new config. Returns the runs with which that was tried."""
+    """Write each run's config into its directory, and return the paths of the runs that `_rehearse` has checked.
+
+    Nothing is written if any directory holds a different run, or a run that could not continue with its new config.
+    """
     existing = {
         each.directory.path: each for each in survey.survey([j.directory for j in jobs if j.directory.exists()])
     }
@@ -138,7 +140,7 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
 def launch(
     root: Path, jobs: Sequence[Job], launcher: Launcher, advice: str = "", rehearsed: Collection[Path] = ()
 ) -> None:
-    """A launcher that waits also waits for the runs that an earlier launch has in hand."""
+    """Launch the runs that are not finished, running or queued. With `launcher.wait`, wait for earlier launches too."""
     standings = survey.survey([job.directory for job in jobs])
     if any(each.state == "unknown" for each in standings):
         raise LongreinError("squeue does not answer, so some of these runs may still be queued. Try again later.")
@@ -148,7 +150,7 @@ def launch(
         if not due:
             raise LongreinError(_listed(refusals))
         log.warning(_listed(refusals))
-    left_alone = f" ({overview.tally(standings)})" * (len(due) < len(jobs))
+    left_alone = f" ({overview.tally(standings)})" if len(due) < len(jobs) else ""
     log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
     for job in due:
         job.directory.cancel_file.unlink(missing_ok=True)
@@ -164,7 +166,8 @@ def launch(
 
 
 def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: bool = False) -> None:
-    """Raises if a run that was waited for did not finish, unless that is `tolerated`."""
+    """Print the runs' states and the commands to use next. Raise if a run that was waited for did not finish. With
+    `tolerated`, raise only if all such runs were interrupted or never started."""
     standings = survey.survey([job.directory for job in jobs])
     if launcher.wait:
         print(f"\n{overview.describe(root, standings)}")
@@ -174,19 +177,19 @@ def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: boo
     print(f"  Report   {_command('report', root)}")
     if any(wandb_section(job.config) for job in jobs):
         print(f"  Upload   {_command('upload', root)}   (sends whatever wandb lacks)")
-    short = [each for each in standings if each.state != "finished" and not each.in_hand]
-    if short and launcher.wait and all(each.state in ("interrupted", "not started") for each in short):
-        stopped = f"{len(short)} of {len(jobs)} runs were stopped"
+    unfinished = [each for each in standings if each.state != "finished" and not each.in_hand]
+    if unfinished and launcher.wait and all(each.state in ("interrupted", "not started") for each in unfinished):
+        stopped = f"{len(unfinished)} of {len(jobs)} runs were stopped"
         raise LongreinError(f"{stopped}, and did not finish. Continue with: {_command('resume', root)}")
-    if short and launcher.wait and not tolerated:
+    if unfinished and launcher.wait and not tolerated:
         raise LongreinError(
-            f"{len(short)} of {len(jobs)} runs did not finish. Each one's train.log has its traceback. "
+            f"{len(unfinished)} of {len(jobs)} runs did not finish. Each one's train.log has its traceback. "
             f"To try them again: {_command('resume', root)}"
         )
 
 
 def _rehearse(jobs: Sequence[Job]) -> dict[Path, LongreinError]:
-    """Why each run could not go on, or not start from its `init`. A launcher would find out too late."""
+    """Return the error of each run that cannot resume or start from its `init`. A launch would find out too late."""
     refusals = {}
     for job in tqdm(jobs, "Checking checkpoints", unit="run", leave=False, disable=None, delay=1):
         try:
@@ -198,7 +201,7 @@ def _rehearse(jobs: Sequence[Job]) -> dict[Path, LongreinError]:
 
 def _listed(refusals: dict[Path, LongreinError]) -> str:
     first, *others = refusals.values()
-    return str(first) + f"\n{len(others)} more of the runs are refused too." * bool(others)
+    return f"{first}\n{len(others)} more of the runs are refused too." if others else str(first)
 
 
 def _command(name: str, root: Path) -> str:

@@ -1,4 +1,4 @@
-"""Following runs that other processes work on."""
+"""Waiting for runs that other processes train, and showing their progress."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _SILENCE_SECONDS = 900
 
 
 class Patience:
-    """With a `squeue` that does not answer, which leaves the state of its runs unknown."""
+    """Raises an error once `squeue` has not answered for 15 minutes, which leaves the state of its runs unknown."""
 
     def __init__(self) -> None:
         self._heard = time.monotonic()
@@ -27,7 +27,7 @@ class Patience:
 
 
 class Overall(Progress):
-    """The progress of many runs together."""
+    """The combined progress of many runs."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._jobs = jobs
@@ -47,7 +47,7 @@ class Overall(Progress):
 
 
 def wait(jobs: Sequence[Job]) -> None:
-    """Until no run is in hand, twice in a row: a SLURM job passes through an ended state when it is requeued."""
+    """Wait until two polls in a row find no run running or queued. A SLURM job seems ended while it is requeued."""
     began, patience, quiet = time.monotonic(), Patience(), 0
     with StopSignals() as stop, closing(Overall(jobs)) as progress:
         while quiet < 2:
