@@ -1,4 +1,4 @@
-"""The command that started a study, as its record keeps it, and as `longrein resume` repeats it."""
+"""Recording the command that started a study, and repeating it for `longrein resume`."""
 
 import os
 import re
@@ -27,14 +27,14 @@ def to_record(composer: Composer, root: Path) -> dict[str, Any]:
 
 
 def has_password(text: str) -> bool:
-    """Whether the text spells a password out. A reference such as `${oc.env:NAME}` gives none away."""
+    """Whether the text contains a literal password. A reference such as `${oc.env:NAME}` does not count."""
     masked = _REFERENCE.sub("***", text)
     return redact(masked) != masked
 
 
 @contextmanager
 def repeated(command: dict[str, Any], root: Path, overrides: Sequence[str]) -> Iterator[Composer]:
-    """The stored command with `overrides`. The block runs in the directory where the command was typed."""
+    """Yield a composer for the stored command plus `overrides`. The block runs in the command's working directory."""
     replaced = {"hydra.sweep.dir", *map(key_of, overrides)}
     dropped = ("launcher", "hydra.launcher", "hydra/launcher") if "launcher" in replaced else ()
     kept = [
@@ -43,22 +43,22 @@ def repeated(command: dict[str, Any], root: Path, overrides: Sequence[str]) -> I
     if missing := list(filter(is_redacted, kept)):
         again = shlex.join(["longrein", "resume", str(root), *missing])
         raise ConfigError(f"A study does not store passwords. Give it again, in place of the stars: {again}")
-    cwd, folders = _whereabouts(command, root)
+    cwd, folders = _current_paths(command, root)
     with chdir(cwd):
         place = f"hydra.sweep.dir={quote(literal(str(root)))}"
         yield Composer([*kept, *overrides, place], folders, command["config_name"])
 
 
-def _whereabouts(command: dict[str, Any], root: Path) -> tuple[Path, list[Path]]:
-    """Where the command's working directory and config folders are now. One that is gone has moved with the study, or
-    else with the directory in which `resume` is called."""
+def _current_paths(command: dict[str, Any], root: Path) -> tuple[Path, list[Path]]:
+    """Return where the command's working directory and config folders are now. If one is gone, it is assumed to have
+    moved with the study, or else with the directory in which `resume` is called."""
     old_cwd, old_root = Path(command["cwd"]), _old_root(command)
     cwd = Path.cwd()
     if old_cwd.is_dir():
         cwd = old_cwd
     elif old_root.is_relative_to(old_cwd):
         clone = _moved(old_cwd, old_root, root)
-        if _moved(old_root, old_cwd, clone).parent == root.parent:  # The study has kept its place in it.
+        if _moved(old_root, old_cwd, clone).parent == root.parent:  # The study has kept its place inside `clone`.
             cwd = clone
     folders = []
     for old in map(Path, command["config_dirs"]):
@@ -73,11 +73,11 @@ def _whereabouts(command: dict[str, Any], root: Path) -> tuple[Path, list[Path]]
 
 
 def _moved(path: Path, old: Path, new: Path) -> Path:
-    """Where `path` is if it has moved along as `old` became `new`."""
+    """Return where `path` is if it kept its position relative to `old` when that moved to `new`."""
     return Path(os.path.normpath(new / os.path.relpath(path, old)))
 
 
 def _old_root(command: dict[str, Any]) -> Path:
-    """Format 2 does not record the study's directory. It is the one that was typed, or else one in `runs`."""
+    """Return the study's recorded directory. Format 2 has none, so the typed one or else `runs/study` is assumed."""
     typed = [item.partition("=")[2].strip("'\"") for item in command["overrides"] if key_of(item) == "hydra.sweep.dir"]
     return Path(command["cwd"], command.get("root") or (typed[-1] if typed else "runs/study"))

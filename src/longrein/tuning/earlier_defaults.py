@@ -1,4 +1,4 @@
-"""A study that an earlier release began goes on under that release's defaults, so that its trials stay comparable."""
+"""The defaults that a study from an earlier release began with. It keeps them, so that its trials stay comparable."""
 
 from longrein.assembly.env_check import wide_bounds
 from longrein.assembly.stored import config_of
@@ -16,7 +16,7 @@ _OTHER_KEYS = ("steps", "env.num_envs")
 
 
 def find(planner: Planner, space: Space) -> dict[str, list[str]]:
-    """The overrides under which today's code gives the stored runs' settings, by the options that a trial chose."""
+    """Return the overrides that reproduce the stored runs' settings, keyed by the group options that a trial chose."""
     if not study_record.is_study(planner.root):
         return {}
     stored = StudyRecord.read(planner.root)

@@ -1,4 +1,4 @@
-"""A study's end. The best of many trials is partly luck, so it runs again on fresh seeds, beside the untuned preset."""
+"""A study's final test. The best trial is partly luck, so it runs again on fresh seeds, beside the untuned preset."""
 
 import logging
 import os
@@ -50,25 +50,26 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     searched = [RunDirectory(root / name) for trial in record.trials for name in trial.runs]
     failed = sum(trial.state == "failed" for trial in record.trials)
     about = "; ".join([f"{winner.values[-1]:.5g}, in {root / winner.runs[0]}", *winner.notes])
+    failures = f" ({failed} failed)" if failed else ""
     lines = [
         ("Best", f"{shlex.join(winner.overrides)} ({about})"),
         *(_compare(arms, record.metric) or [("", "The best of many trials is partly luck. Run it on new seeds.")]),
-        ("Budget", f"{len(record.trials)} trials{f' ({failed} failed)' * bool(failed)}: {_spent(searched)}"),
-        *[("", f"and for the test, {_spent([job.directory for job in tests])}")] * bool(tests),
-        ("Use", command),
-        ("Report", shlex.join(["longrein", "report", str(root)])),
+        ("Budget", f"{len(record.trials)} trials{failures}: {_spent(searched)}"),
     ]
+    if tests:
+        lines.append(("", f"and for the test, {_spent([job.directory for job in tests])}"))
+    lines += [("Use", command), ("Report", shlex.join(["longrein", "report", str(root)]))]
     print("", *(f"  {name:<9}{line}" for name, line in lines), sep="\n")
 
 
 def _values(trial: Trial) -> dict[str, Any]:
-    """The values that its runs were given. Its `params` have null, a list or quoted text as Optuna knows them."""
+    """Return the values that the trial's runs got. `trial.params` has null, lists and quoted text in Optuna's form."""
     parsed = OverridesParser.create().parse_overrides(trial.overrides)
     return {item.get_key_element(): item.value() for item in parsed}
 
 
 def _plan(planner: Planner, space: Space, winner: Trial, seeds: range) -> dict[str, list[Job]]:
-    """Where the agent or the task was searched too, the untuned preset is that of the winner's."""
+    """Plan the runs of the winner and the untuned preset. Both use the winner's agent and env, if those vary."""
     kept = [item for item in winner.overrides if key_of(item) in ("agent", "env", "env.id")]
     folder = f"{TESTS}/untuned_like_{winner.number}" if kept else f"{TESTS}/untuned"
     arms = {"winner": planner.jobs(space.runs(winner.overrides, seeds), folder=f"{TESTS}/trial_{winner.number}")}
@@ -80,20 +81,22 @@ def _plan(planner: Planner, space: Space, winner: Trial, seeds: range) -> dict[s
 
 
 def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
-    lines, scores, doubted = [], [], False
+    lines, scores, has_caveats = [], [], False
     for name, jobs in arms.items():
         finished = [each for each in survey.survey([job.directory for job in jobs]) if each.state == "finished"]
         values = [each.directory.value_at(metric) for each in finished]
         scores.append(np.array([value for value in values if value is not None]))
         count = len(scores[-1])
-        seeds = f"{count}{f' of {len(jobs)}' * (count < len(jobs))} fresh seed{'s' * (len(jobs) > 1)}"
+        seeds = f"{count} of {len(jobs)}" if count < len(jobs) else str(count)
+        seeds += " fresh seeds" if len(jobs) > 1 else " fresh seed"
         notes = "".join(f"; {note}" for note in sorted({note for each in finished for note in each.reservations}))
-        doubted |= bool(notes) or count < len(jobs)
+        has_caveats |= bool(notes) or count < len(jobs)
         lines.append(
             (name.title(), f"{metric} {in_words(intervals.mean(scores[-1])) if count else '-'} on {seeds}{notes}")
         )
     if len(scores) == 2 and all(map(len, scores)):
-        lines.append(("Change", in_words(intervals.difference(*scores)) + ", with these reservations" * doubted))
+        change = in_words(intervals.difference(*scores))
+        lines.append(("Change", f"{change}, with these reservations" if has_caveats else change))
     return lines
 
 

@@ -9,7 +9,7 @@ from longrein.tuning.settings import Settings
 
 
 def plan(settings: Settings, trials: int, steps: int, every: int) -> dict[str, Any]:
-    """Rungs lie where the metric is logged, `every` so many steps."""
+    """Return the step of each rung, and how many trials go on from it. Rungs are multiples of the interval `every`."""
     shares = [settings.reduction**-power for power in range(settings.rungs, 0, -1)]
     rungs = [max(round(steps * share / every), 1) * every for share in shares]
     if len({*rungs, steps}) <= len(rungs) or max(rungs, default=0) > steps:
@@ -20,11 +20,14 @@ def plan(settings: Settings, trials: int, steps: int, every: int) -> dict[str, A
     return {"rungs": rungs, "quotas": [max(trials // settings.reduction ** (n + 1), 1) for n in range(len(rungs))]}
 
 
-def verdicts(record: StudyRecord, unborn: int) -> Iterator[tuple[Trial, bool]]:
-    """The paused trials whose fate no result to come can change, and whether each goes on. So the outcome does not
-    depend on the order in which the results arrive, and nobody waits for a whole rung. The furthest come first."""
+def verdicts(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool]]:
+    """Yield each paused trial whose fate no future result can change, and whether it goes on, highest rung first.
+
+    So the outcome does not depend on the order in which results arrive, and no trial has to wait for a whole rung.
+    `unstarted` is the number of trials that are still to be drawn.
+    """
     for rung, quota in reversed(list(enumerate(record.halving["quotas"]))):
-        to_come = unborn + sum(
+        to_come = unstarted + sum(
             each.state in ("running", "paused") and len(each.values) <= rung for each in record.trials
         )
         for better, trial in enumerate(record.ranked(rung)):

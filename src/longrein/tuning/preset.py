@@ -1,4 +1,4 @@
-"""A study's winner as a preset file."""
+"""Writing a study's winner as a preset file."""
 
 import logging
 import shlex
@@ -27,8 +27,11 @@ _NOT_OF_A_METHOD = ("hydra", "seed", "logger", "launcher", "cases", "groups")
 
 
 def write(planner: Planner, space: Space, record: StudyRecord, winner: Trial) -> str:
-    """Write the winner's preset, and return the command that trains with it. The preset names the winner's options,
-    builds on the preset that it had, and holds whatever differs from those, but for what only served the search."""
+    """Write the winner's preset, and return the command that trains with it.
+
+    The preset selects the winner's group options, extends any `tuned` preset that the winner used, and holds the values
+    that differ from those. Settings that only served the search are left out.
+    """
     composer = planner.composer
     overrides = [
         item for item in [*space.kept(winner.overrides), *space.fixed, *winner.overrides] if key_of(item) != "launcher"
@@ -40,7 +43,7 @@ def write(planner: Planner, space: Space, record: StudyRecord, winner: Trial) ->
     before = won.hydra.runtime.choices.get("tuned")
     typed = [f"{group}={written(name)}" for group, name in (groups | {"tuned": before}).items()]
     plain = Composer(typed, composer.config_dirs, composer.config_name).compose()
-    if not won.eval.every and not space.sets("eval.every"):  # `sweep=tune` saves the time of those evaluations.
+    if not won.eval.every and not space.sets("eval.every"):  # `sweep=tune` turns it off only to save time.
         won.eval.every = plain.eval.every
     values = _changes(*(_method(OmegaConf.to_container(config)) for config in (plain, won)))
     name = f"{before}_winner" if before and "winner" in before else "winner"
@@ -65,7 +68,7 @@ def _as_a_file(defaults: Sequence[Any], values: dict[str, Any]) -> str:
 
 
 def _lost(composer: Composer, name: str, content: str, won: DictConfig) -> str:
-    """The keys for which a preset with this content does not give the winner's values."""
+    """Return, as text, the keys for which a preset with this content does not give the winner's values."""
     with tempfile.TemporaryDirectory() as folder:
         files.make_folder(Path(folder, "tuned"))
         files.write_text(Path(folder, f"tuned/{name}.yaml"), content)
@@ -77,7 +80,7 @@ def _lost(composer: Composer, name: str, content: str, won: DictConfig) -> str:
 
 
 def _without_passwords(value: Any) -> Any:
-    """Whoever uses the preset must give a value with a password again."""
+    """Mark each value that has a password as missing, so that whoever uses the preset must give it again."""
     if isinstance(value, dict):
         return {key: _without_passwords(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -90,7 +93,7 @@ def _method(config: Any) -> dict[str, Any]:
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """The entries of `new` that `old` lacks or has otherwise. Their text is compared, since 1 equals true."""
+    """Return the entries of `new` that are absent or different in `old`. Reprs are compared, since `1 == True`."""
     changed = {}
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):

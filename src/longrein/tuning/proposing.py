@@ -1,4 +1,4 @@
-"""Optuna, asked for each trial's values and told how it did."""
+"""The interface to Optuna: asking it for each trial's values, and telling it the results."""
 
 import math
 from contextlib import suppress
@@ -23,7 +23,7 @@ _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 
 
 class Proposer:
-    """Draws the trials of the study `name` in `storage`. Without a storage it keeps nothing."""
+    """Draws the trials of the Optuna study `name` in `storage`. Without a storage, the study is only in memory."""
 
     def __init__(
         self,
@@ -61,8 +61,11 @@ class Proposer:
         return Trial(number, asked.number, asked.params, self._space.overrides(asked.params))
 
     def recover(self, number: int, ticket: int) -> Trial | None:
-        """The trial that a killed submitter was drawing, if Optuna has it. It may lack some of its values. A sampler
-        cannot go on in the middle, so the whole draw is repeated on a copy of the trials before it."""
+        """Complete and return the trial that was being drawn when the study was killed, if Optuna has it.
+
+        It may lack some values. A sampler cannot continue midway, so the whole draw is repeated on a copy of the
+        earlier trials.
+        """
         trials = self._study.get_trials()
         if ticket >= len(trials) or trials[ticket].state != TrialState.RUNNING:
             return None
@@ -82,13 +85,13 @@ class Proposer:
         return Trial(number, ticket, params, self._space.overrides(params))
 
     def tell(self, trial: Trial) -> None:
-        """Of a trial that has ended. Telling it again does nothing."""
+        """Report the trial's result to Optuna, if the trial has ended. A second call does nothing."""
         key = self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.ticket)
         if trial.state in _STATES and not self._storage.get_trial(key).state.is_finished():
             for rung, value in enumerate(trial.values):
                 self._storage.set_trial_intermediate_value(key, rung, value)
             final = trial.values[-1] if trial.state == "finished" else None
-            with suppress(RuntimeError):  # A grid's last point tries to end an `optimize` that nobody has called.
+            with suppress(RuntimeError):  # At its last point, a grid tries to stop `optimize`, which is not running.
                 self._study.tell(trial.ticket, final, _STATES[trial.state])
 
     def _draw(self, study: optuna.Study, ticket: int) -> optuna.Trial:
@@ -99,12 +102,12 @@ class Proposer:
         return asked
 
     def _sampler(self, count: int) -> Any:
-        """Each trial has its own seed, or a study that is taken up again would draw its first trials once more."""
-        own = {"search_space": self._grid} if self._grid else {}
+        """Build a sampler with a new seed for each trial, or a resumed study would draw its first trials again."""
+        arguments = {"search_space": self._grid} if self._grid else {}
         if "seed" in self._options and not self._grid:
-            own["seed"] = (self._options["seed"] * 1_000_003 + count) % 2**32
+            arguments["seed"] = (self._options["seed"] * 1_000_003 + count) % 2**32
         try:
-            return instantiate(self._options, _partial_=True, _convert_="all")(**own)
+            return instantiate(self._options, _partial_=True, _convert_="all")(**arguments)
         except (InstantiationException, TypeError, ValueError) as error:
             raise ConfigError(f"hydra.sweeper.sampler cannot be built: {error}") from error
 

@@ -1,4 +1,4 @@
-"""The files in which a study leaves its results. It replaces one only while that is still as it wrote it."""
+"""Writing a study's result files, without replacing any that the user has added or edited."""
 
 import hashlib
 import logging

@@ -1,4 +1,4 @@
-"""A study compares its runs with each other, so all of them must have run the same code of the user's."""
+"""The check that all of a study's runs ran the same user code, without which they could not be compared."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from longrein.store.study_record import StudyRecord
 
 
 class Witness:
-    """Knows the digest of each of the user's modules, from the first run with a result that used it."""
+    """Remembers the digest of each of the user's modules, from the first run that used it and gave a result."""
 
     def __init__(self, root: Path, record: StudyRecord) -> None:
         self._first: dict[str, tuple[str, Path]] = {}

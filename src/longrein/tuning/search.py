@@ -1,4 +1,4 @@
-"""The search itself: whenever there is room, the next trial starts or a paused one goes on."""
+"""A study's search loop: whenever the launcher has room, a new trial starts or a paused one goes on."""
 
 import math
 import os
@@ -23,7 +23,7 @@ from longrein.tuning.tracker import Tracker
 
 
 class Search:
-    """Every decision is written to the record before anything follows from it, so a kill at any moment loses none."""
+    """Runs a study's trials. Each decision is written to the record before it is acted on, so a kill loses none."""
 
     def __init__(
         self,
@@ -69,22 +69,22 @@ class Search:
         return [trial for trial in self._record.trials if trial.state == "running"]
 
     def _advance(self) -> bool:
-        """Prune, promote or start one trial, if any can be."""
+        """Prune, promote or start one trial, and return whether there was one."""
         trials, has_room = self._record.trials, len(self._running()) < self._at_once
-        unborn = max(self._proposer.most_trials - len(trials), 0)
-        for trial, goes_on in halving.verdicts(self._record, unborn):
+        unstarted = max(self._proposer.most_trials - len(trials), 0)
+        for trial, goes_on in halving.verdicts(self._record, unstarted):
             if not goes_on or has_room:
                 self._settle(trial, "running" if goes_on else "pruned")
                 return True
-        if unborn and has_room:
+        if unstarted and has_room:
             self._record.drawing = self._proposer.next_ticket()
             self._record.write(self._planner.root)
             self._keep(self._proposer.ask(len(trials)))
             self._begin(trials[-1])
-        return bool(unborn and has_room)
+        return bool(unstarted and has_room)
 
     def _keep(self, drawn: Trial | None) -> None:
-        """Record the end of a draw."""
+        """Add the drawn trial, if any, to the record, and note that no draw is in progress."""
         if drawn:
             self._record.trials.append(drawn)
         self._record.drawing = None
@@ -129,7 +129,7 @@ class Search:
         raise ConfigError(f"{cause} {again} with hydra.sweeper.metric= one of: {known}.")
 
     def _fail(self, trial: Trial, cause: str) -> None:
-        """The failure that ends the study is not recorded, so that a resume tries that trial again."""
+        """Mark the trial as failed. If too many have failed, raise instead, so that a resume tries this trial again."""
         failures = 1 + sum(each.state == "failed" for each in self._record.trials)
         if failures > self._settings.max_failure_rate * self._proposer.most_trials:
             again = shlex.join(["longrein", "resume", str(self._planner.root)])
@@ -150,7 +150,7 @@ class Search:
 
 
 def plan_recorded(planner: Planner, space: Space, record: StudyRecord) -> dict[int, list[Job]]:
-    """The runs of the recorded trials, by trial number. Raises if one that has begun would be another experiment."""
+    """Return the recorded trials' jobs by trial number. Raise if a run that has begun would be another experiment."""
     planned = {trial.number: _plan(planner, space, record, trial) for trial in record.trials if trial.runs}
     for job in (job for jobs in planned.values() for job in jobs if job.directory.has_begun()):
         if (steps := job.directory.config()["steps"]) != job.config["steps"]:

@@ -1,4 +1,4 @@
-"""`hydra.sweeper`, checked."""
+"""The validated settings of `hydra.sweeper`."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""A study's overrides, sorted into those that are fixed, its seeds, and the ranges that it searches."""
+"""A study's search space: its overrides, sorted into fixed values, seeds and searched ranges."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,11 +22,12 @@ class Space:
             raise ConfigError("A study tunes one experiment, so it takes no cases. Start a study for each.")
         given = {key: _as_a_range(key, spec) for key, spec in (settings.search_space or {}).items()}
         parsed = planner.parsed(defaults=given)
-        own = [item.key_or_group for item in parsed if _is_searched(item)]
-        unguided = not own and not settings.custom_search_space
-        if "agent" not in own and (unguided if settings.default_space is None else settings.default_space):
+        user_keys = [item.key_or_group for item in parsed if _is_searched(item)]
+        unguided = not user_keys and not settings.custom_search_space
+        if "agent" not in user_keys and (unguided if settings.default_space is None else settings.default_space):
             default = plain(planner.master.get("preset", {}).get("search")) or {}
-            parsed = planner.parsed(defaults={k: v for k, v in default.items() if k.split(".")[0] not in own} | given)
+            default = {key: span for key, span in default.items() if key.split(".")[0] not in user_keys}
+            parsed = planner.parsed(defaults=default | given)
         searched = list(filter(_is_searched, parsed))
         if not searched and not settings.custom_search_space:
             raise ConfigError("There is nothing to tune. Give a range, as in 'agent.lr=tag(log,interval(1e-4,1e-2))'.")
@@ -43,17 +44,17 @@ class Space:
         self.seeds = next((_seeds(item) for item in parsed if item.key_or_group == "seed"), [planner.master.seed])
 
     def overrides(self, params: Mapping[str, Any]) -> list[str]:
-        """A fixed key stays so, whatever a custom space suggests."""
+        """Return a trial's params as overrides. A fixed key stays fixed, even if a custom space suggests a value."""
         fixed = set(map(key_of, self.fixed))
         return [f"{key}={self._typed(key, value)}" for key, value in params.items() if key_of(key) not in fixed]
 
     def runs(self, overrides: Sequence[str], seeds: Iterable[int] = ()) -> list[list[str]]:
-        """The command line of each seed of a trial."""
+        """Return the overrides of each of a trial's runs, one for each seed."""
         shared = [*self.kept(overrides), *self.fixed, *self.for_the_search, *overrides]
         return [[*shared, f"seed={seed}"] for seed in seeds or self.seeds]
 
     def kept(self, overrides: Sequence[str]) -> list[str]:
-        """The earlier defaults that hold for a trial."""
+        """Return the earlier release's defaults that apply to a trial, as overrides."""
         given = set(map(key_of, [*self.fixed, *self.for_the_search, *overrides]))
         return [item for item in self.earlier_defaults.get(options_in(overrides), ()) if key_of(item) not in given]
 
@@ -62,7 +63,7 @@ class Space:
         return key in map(key_of, [*self.fixed, *self.typed])
 
     def _typed(self, key: str, value: Any) -> str:
-        """A value that Optuna has drawn, in Hydra's grammar."""
+        """Write a value that Optuna has drawn in Hydra's override grammar."""
         if key in self._choices:
             return self._choices[key][value]
         # Optuna's choices cannot be lists or mappings, so a custom space gives those as text.
@@ -70,7 +71,7 @@ class Space:
 
 
 def options_in(overrides: Sequence[str]) -> str:
-    """Those of a trial's overrides that choose an option of a group, as one text."""
+    """Return the overrides that select an option of a config group, sorted and joined into one string."""
     return " ".join(sorted(item for item in overrides if key_of(item) in catalog.GROUPS))
 
 
@@ -86,7 +87,7 @@ def _seeds(override: Override) -> list[Any]:
 
 
 def _distribution(override: Override) -> BaseDistribution:
-    """As in Hydra's plugin, a range includes its end."""
+    """Return the Optuna distribution for a sweep override. As in Hydra's Optuna plugin, a range includes its end."""
     sweep: Any = override.value()
     try:
         if isinstance(sweep, IntervalSweep):
@@ -105,8 +106,8 @@ def _distribution(override: Override) -> BaseDistribution:
 
 
 def _choices(override: Override) -> list[tuple[Any, str]]:
-    """Each choice as Optuna knows it, and as it is typed. Optuna cannot tell 1, 1.0 and true apart, so it knows all but
-    the first of such values by a text like `int(1)`."""
+    """Return each choice as a pair of its label for Optuna and its text in an override. Optuna cannot tell 1, 1.0 and
+    true apart, so all but the first of such values get a label like `int(1)`."""
     sweep: Any = copy.copy(override.value())
     if getattr(sweep, "shuffle", False):  # Optuna needs the same order after a resume, and draws at random anyway.
         sweep.shuffle = False
@@ -123,7 +124,7 @@ def _choices(override: Override) -> list[tuple[Any, str]]:
 
 
 def _as_a_range(key: str, spec: Mapping[str, Any]) -> str:
-    """From an entry of `search_space` to Hydra's grammar."""
+    """Write an entry of `search_space` in Hydra's sweep grammar."""
     kind, low, high = spec.get("type"), spec.get("low"), spec.get("high")
     if kind == "categorical" and spec.keys() == {"type", "choices"}:
         return f"choice({','.join(map(written, spec['choices']))})"

@@ -1,4 +1,4 @@
-"""Where Optuna keeps a study: a journal in its directory, or a database."""
+"""Opening a study's Optuna storage: a journal file in the study's directory, or a database."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ _JOURNAL, _ENTRY = "optuna.log", b'{"op_code"'
 
 
 def open_for(settings: Settings, root: Path, record: StudyRecord) -> BaseStorage:
-    """Open the storage, and set `record.study_name` to the study's name in it. That stays when the directory moves."""
+    """Open the storage, and set `record.study_name` to the study's name there, which survives a move of `root`."""
     storage = _database(settings.storage) if settings.storage else _journal(root, record)
     stored = {study.study_name: storage.get_study_id_from_name(study.study_name) for study in storage.get_all_studies()}
     name = settings.study_name or record.study_name or (str(root) if settings.storage else "study")
@@ -42,7 +42,7 @@ def _journal(root: Path, record: StudyRecord) -> BaseStorage:
     if is_new:  # The record comes first, so that the journal is known to be ours after a kill.
         record.write(root)
     with files.writing(path):
-        Path(f"{path}.lock").unlink(missing_ok=True)  # of a submitter that was killed
+        Path(f"{path}.lock").unlink(missing_ok=True)  # left by a study process that was killed
         if content and not content.endswith(b"\n"):  # Its last entry was cut off.
             os.truncate(path, content.rfind(b"\n") + 1)
         return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))

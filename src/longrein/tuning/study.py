@@ -1,4 +1,4 @@
-"""A study from start to end: check it, search, and put the winner to the test."""
+"""Starting and resuming a study: checking it, running the search, and testing the winner."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -92,7 +92,7 @@ class _Study:
         self.about = _describe(self.record, trying.most_trials, "their own" if varies else f"{config['steps']:,}")
 
     def take_up(self) -> dict[int, list[Job]]:
-        """Go on from the study that is already in the directory, if any. Returns the runs of its trials."""
+        """Load the study that is already in the directory, if any, and return its trials' jobs."""
         _take_up(self.root, self.record)
         return search.plan_recorded(self.planner, self.space, self.record)
 
@@ -116,7 +116,7 @@ class _Study:
 
 @contextmanager
 def _submitting(root: Path) -> Iterator[None]:
-    """Be the study's only submitter. A cancel that was meant for an earlier one does not hold."""
+    """Hold the lock that lets only one process run the study. A cancel request for an earlier process is dropped."""
     if root.is_dir() and not study_record.is_live(root):
         (root / study_record.CANCEL).unlink(missing_ok=True)
     with locks.held(root / study_record.LOCK):
@@ -127,7 +127,7 @@ def _submitting(root: Path) -> Iterator[None]:
 
 
 def _keep_storage_from_runs(master: DictConfig) -> None:
-    """Each run records Hydra's own overrides. It has no use for the storage's URL, which may hold a password."""
+    """Drop sweeper overrides with a password, such as the storage's URL, from the Hydra overrides that runs record."""
     master.hydra.overrides.hydra = [
         item
         for item in hydra_settings.typed(master, "hydra")
@@ -136,7 +136,7 @@ def _keep_storage_from_runs(master: DictConfig) -> None:
 
 
 def _default_steps(root: Path) -> int | None:
-    """The `steps` of a stored study that began while `sweep=tune` set them. Its command does not say so."""
+    """Return the `steps` of a stored study that began while `sweep=tune` set them, since its command lacks them."""
     if not study_record.is_study(root):
         return None
     stored = StudyRecord.read(root)
@@ -149,7 +149,7 @@ def _default_steps(root: Path) -> int | None:
 
 
 def _sample(planner: Planner, space: Space, proposer: Proposer) -> list[Job]:
-    """The runs of a trial that passes the check. If none of several does, the space itself is at fault."""
+    """Return the jobs of a trial that passes the check. If several trials all fail it, blame the space and raise."""
     refusals = []
     for number in range(min(_SAMPLES, proposer.most_trials)):
         try:
@@ -160,7 +160,8 @@ def _sample(planner: Planner, space: Space, proposer: Proposer) -> list[Job]:
 
 
 def _interval(settings: Settings, space: Space, config: dict) -> int:
-    """Every how many steps the metric is logged. For halving, one that comes only at the end is made to come sooner."""
+    """Return the number of steps between logged values of the metric. If the metric would be logged only at the end and
+    halving needs it sooner, an override for that is added to `space`."""
     section = "eval" if settings.metric.startswith("eval/") else "log"
     key, every = f"{section}.every", config[section]["every"]
     if section == "eval" and not config["eval"]["episodes"]:
@@ -179,14 +180,15 @@ def _interval(settings: Settings, space: Space, config: dict) -> int:
 
 
 def _take_up(root: Path, record: StudyRecord) -> None:
-    """The trials of the study that is already there."""
+    """Copy the progress of the study that is already in `root` into `record`. Raise if `root` holds different work."""
     if not (root / study_record.NAME).exists():
         if (root / choosing.RECORD).exists() or RunDirectory(root).exists():
             raise ConfigError(f"{root} holds other runs. Choose another directory for the study.")
         return
     stored = StudyRecord.read(root)
-    judged = any(trial.values for trial in stored.trials)
-    names = ["direction", "seeds", "space", "halving", *["metric"] * judged]
+    names = ["direction", "seeds", "space", "halving"]
+    if any(trial.values for trial in stored.trials):
+        names.append("metric")
     lines = [
         f"  {name}: {text(getattr(stored, name))} in the study, {text(getattr(record, name))} now"
         for name in names
@@ -200,7 +202,8 @@ def _take_up(root: Path, record: StudyRecord) -> None:
 
 
 def _describe(record: StudyRecord, trials: int, steps: str) -> str:
-    seeds = f"seed{'s' * (len(record.seeds) > 1)} {', '.join(map(str, record.seeds))}"
+    noun = "seeds" if len(record.seeds) > 1 else "seed"
+    seeds = f"{noun} {', '.join(map(str, record.seeds))}"
     lines = [f"A study of {trials} trials of {steps} steps on {seeds}, to {record.direction} {record.metric}:"]
     lines += [f"  {key}={span}" for key, span in record.space.items()]
     if kept := dict.fromkeys(item for items in record.earlier_defaults.values() for item in items):

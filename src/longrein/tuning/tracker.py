@@ -1,4 +1,4 @@
-"""Which of a study's runs are due for a launch, and which have got where they were sent."""
+"""Tracking which of a study's runs need launching, and which have paused, finished or failed."""
 
 import signal
 import time
@@ -15,11 +15,11 @@ _SQUEUE_SECONDS = 10
 
 
 class Tracker:
-    """All that it knows of an earlier submitter's runs is in their directories."""
+    """Follows runs to their next pause or their end. It learns about earlier launches from the runs' directories."""
 
     def __init__(self, root: Path, remote: bool) -> None:
         self._cancel_file, self._remote = root / study_record.CANCEL, remote
-        self._goals: dict[Path, tuple[Job, int | None]] = {}  # the step at which each is to pause
+        self._goals: dict[Path, tuple[Job, int | None]] = {}  # each run's job, and the step at which it is to pause
         self._launched: set[Path] = set()
         self._due: dict[Path, Job] = {}
         self._missed: set[Path] = set()
@@ -31,11 +31,11 @@ class Tracker:
             self._goals[job.directory.path] = job, pause
             self._standings.pop(job.directory.path, None)
             self._launched.discard(job.directory.path)
-            if survey.job_of(job.directory).kind == "local":  # It would seem to wait for us.
+            if survey.job_of(job.directory).kind == "local":  # A stale job file would make the run seem queued.
                 job.directory.job_file.unlink(missing_ok=True)
 
     def due(self) -> list[Job]:
-        """Those that the caller must now launch."""
+        """Return the jobs that the caller must now launch, and count them as launched."""
         due, self._due = list(self._due.values()), {}
         for job in due:
             job.directory.cancel_file.unlink(missing_ok=True)
@@ -44,7 +44,7 @@ class Tracker:
         return due
 
     def look(self) -> None:
-        """Look at the runs that are under way. Raises if the study has been cancelled."""
+        """Update the states of the runs that are under way. Raise if the study has been cancelled."""
         if self._cancel_file.exists():
             raise Cancelled(signal.SIGTERM)
         for standing in survey.survey([job.directory for job in self._worth_a_look()]):
@@ -53,7 +53,7 @@ class Tracker:
             self._patience.note([standing])
             if standing.in_hand:
                 self._missed.discard(path)
-                if survey.job_of(job.directory).kind == "slurm":  # A local run ends with its submitter. A job does not.
+                if survey.job_of(job.directory).kind == "slurm":  # Unlike a local run, a job outlives the study.
                     self._launched.add(path)
             elif _has_arrived(standing, pause):
                 self._standings[path] = standing
@@ -67,17 +67,17 @@ class Tracker:
                 self._standings[path] = standing
 
     def until_all_arrive(self) -> list[Job] | None:
-        """For `Launcher.serve`."""
+        """Return the jobs to launch now, or None once all have arrived. This is a `more` for `Launcher.serve`."""
         self.look()
         return None if self._standings.keys() >= self._goals.keys() else self.due()
 
     def arrived(self, jobs: Sequence[Job]) -> list[survey.Standing] | None:
-        """Once each of them has finished, paused or failed."""
+        """Return the jobs' states once each has finished, paused or failed, and None until then."""
         paths = [job.directory.path for job in jobs]
         return [self._standings[path] for path in paths] if self._standings.keys() >= set(paths) else None
 
     def _worth_a_look(self) -> list[Job]:
-        """SLURM is asked seldom, unless a run's own files say that there is news."""
+        """Return the jobs to poll now. SLURM is polled seldom, unless a run's files suggest that there is news."""
         jobs = [job for path, (job, _) in self._goals.items() if path not in self._standings]
         if not self._remote or time.monotonic() - self._asked > _SQUEUE_SECONDS:
             self._asked = time.monotonic()
