@@ -1,1 +1,1 @@
-"""From runs to figures and tables with honest intervals."""
+"""Figures and tables of the runs' results, with confidence intervals."""

@@ -1,4 +1,4 @@
-"""Methods compared across envs, by their normalised final returns (Agarwal et al., 2021)."""
+"""Comparing methods across envs by their normalised final returns (Agarwal et al., 2021)."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -19,18 +19,18 @@ _MOST_PAIRED, _THRESHOLDS = 8, 201
 
 @dataclass(frozen=True)
 class Method:
-    """The groups of one label, which has finished on every env."""
+    """The groups that share one label, and have a finished run on every env."""
 
     label: str
     groups: list[Group]
-    scores: list[np.ndarray]  # env by env
+    scores: list[np.ndarray]  # the normalised final returns, one array for each env
 
 
 def observed_ranges(groups: Sequence[Group]) -> Ranges:
-    """The lowest and the highest evaluation on each env.
+    """Return the lowest and the highest evaluation return on each env.
 
-    Where they differ by no more than their own noise, stretching that to run from 0 to 1 would give scores for
-    nothing. The range then has no width, and every run scores 0.
+    If the evaluations differ by no more than their noise, scaling them from 0 to 1 would give meaningless scores. The
+    range then has no width, and every run scores 0.
     """
     ranges = {}
     for on_env in split([group for group in groups if group.counted], lambda group: group.env):
@@ -50,14 +50,14 @@ def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
 
 
 def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
-    """`source` says where the ranges come from."""
+    """Tabulate each method's interquartile mean. `source` tells the reader where the ranges come from."""
     if not methods:
         return Section("aggregate", "Across envs", "No group has a finished run on every env.", None)
-    shown, data = [], []
+    rows, data = [], []
     for method in methods:
         estimate = intervals.interquartile_mean(method.scores, np.random.default_rng(0))
         lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], reservations(method.groups)
-        shown.append([*lead, *with_interval(estimate), notes])
+        rows.append([*lead, *with_interval(estimate), notes])
         data.append([*lead, *numbers(*estimate), notes])
     scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items() if high > low)
     about = "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
@@ -73,26 +73,26 @@ def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], rang
         "aggregate",
         "Across envs",
         about,
-        Table(["Group", "Envs", "Runs", "IQM", "95% interval", "Notes"], shown).trimmed(),
+        Table(["Group", "Envs", "Runs", "IQM", "95% interval", "Notes"], rows).trimmed(),
         Table(["group", "envs", "runs", "iqm", "ci_low", "ci_high", "notes"], data),
     )
 
 
 def improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
-    """Of each method over the baseline. Without one, of every pair, if there are few."""
+    """Tabulate each method's probability of improvement over the baseline, or, without one, of all pairs if few."""
     pairs = [(each, base) for base in methods if base.label == baseline for each in methods if each is not base]
     if baseline is None and len(methods) <= _MOST_PAIRED:
         pairs = list(itertools.combinations(methods, 2))
-    shown, data = [], []
+    rows, data = [], []
     for first, second in pairs:
         estimate, notes = intervals.improvement(first.scores, second.scores), reservations(first.groups + second.groups)
-        shown.append([first.label, second.label, *with_interval(estimate), notes])
+        rows.append([first.label, second.label, *with_interval(estimate), notes])
         data.append([first.label, second.label, *numbers(*estimate), notes])
     about = (
         "The chance that one run of a group ends on a higher return than one of the other, on an env picked at random."
     )
     tables = (
-        Table(["Group", "Over", "Probability", "95% interval", "Notes"], shown).trimmed(),
+        Table(["Group", "Over", "Probability", "95% interval", "Notes"], rows).trimmed(),
         Table(["group", "over", "probability", "ci_low", "ci_high", "notes"], data),
     )
     return Section("improvement", "Probability of a higher return", about, *tables) if pairs else None
@@ -107,7 +107,8 @@ def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, di
         for method in methods:
             shares = np.array([intervals.share_above(method.scores, each) for each in thresholds])
             data += [[method.label, *numbers(each, *share)] for each, share in zip(thresholds, shares, strict=True)]
-            pen, name = look.pen(method.label), method.label + drawing.MARK * bool(reservations(method.groups))
+            pen = look.pen(method.label)
+            name = method.label + drawing.MARK if reservations(method.groups) else method.label
             (lines[name],) = axes.step(thresholds, shares[:, 0], where="post", **pen)
             axes.fill_between(thresholds, shares[:, 1], shares[:, 2], step="post", color=pen["color"], **drawing.SHADE)
         axes.set(xlabel="Normalised return", ylabel="Share of runs above", ylim=(-0.02, 1.02))

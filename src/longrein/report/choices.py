@@ -1,4 +1,4 @@
-"""What the user says of the groups: their names and order, the baseline, and each env's reference scores."""
+"""Applying the options `--label`, `--baseline` and `--reference` to a report's groups."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from longrein.report.grouping import Group, split
 def arrange(
     groups: Sequence[Group], labels: Sequence[Sequence[str]], baseline: str | None
 ) -> tuple[list[Group], list[Group]]:
-    """The groups under their new names, and those of the baseline, which may be given by either name."""
+    """Return the relabelled groups, and the baseline's groups. `baseline` may be an old name or a new one."""
     if baseline is None or baseline in [name for _, name in labels]:
         named = _relabel(groups, labels)
         return named, [group for group in named if group.label == baseline]
@@ -21,7 +21,7 @@ def arrange(
 
 
 def _select(groups: Sequence[Group], wanted: str) -> list[Group]:
-    """At most one group on each env: those with this label, or else those with all these `key=value`."""
+    """Return the groups labelled `wanted`, or else those with all its `key=value` words. An env may have only one."""
 
     def fits(group: Group) -> bool:
         has = {*group.label.split(), *(f"{key}={value}" for key, value in group.settings.items())}
@@ -37,7 +37,7 @@ def _select(groups: Sequence[Group], wanted: str) -> list[Group]:
 
 
 def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[Group]:
-    """On each env, the groups that are named come first, in that order."""
+    """Rename the groups that `labels` selects, and put them first on each env, in the order of `labels`."""
     named = [(group, name) for wanted, name in labels for group in _select(groups, wanted)]
     places = {id(group): place for place, (group, _) in enumerate(named)}
     for group, name in named:
@@ -49,7 +49,7 @@ def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[G
 
 
 def references(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, float]]:
-    """The returns that score 0 and 1 on each env, from a CSV file. An env's id stands for all its variants."""
+    """Read the returns that score 0 and 1 on each env from a CSV file. An env's id stands for all its variants."""
     given = reference_file.read(path)
     names = {
         group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted

@@ -25,7 +25,10 @@ class Manner:
 
 
 def draw(curves: Sequence[Curve], manner: Manner, look: drawing.Look) -> tuple[dict[str, bytes], list[str]]:
-    """The files, and notes on them. An env with many groups gets several panels, with the others in grey."""
+    """Return the figure's files and its notes.
+
+    An env with many groups gets several panels. Each shows a few of the groups, with the others in grey.
+    """
     panels: list[tuple[Sequence[Curve], Sequence[Curve]]] = []
     notes = []
     for together in split(curves, lambda curve: (curve.metric, curve.group.env)):
@@ -36,25 +39,26 @@ def draw(curves: Sequence[Curve], manner: Manner, look: drawing.Look) -> tuple[d
             together = sorted(together, key=lambda curve: -curve.group.returns.mean())[:_MOST_PER_ENV]
         size = _PER_PANEL if len(together) > _CROWD else _CROWD
         panels += [(together[start : start + size], together) for start in range(0, len(together), size)]
-    drawn = [curve for shown, _ in panels for curve in shown]
-    # The t interval of so few seeds is several times as wide as they are apart, and would hide the curves.
+    drawn = [curve for highlighted, _ in panels for curve in highlighted]
+    # With few seeds, the t interval is several times as wide as their range, and would hide the curves.
     few = any(1 < len(curve.seeds) < _ENOUGH_SEEDS for curve in drawn)
     band = manner.band if manner.band != "auto" else "range" if few else "interval"
     notes = [*_explained(drawn, manner, band), *notes]
     shares_legend = len({curve.group.label for curve in drawn}) <= _CROWD + 1
-    own_lines = 0 if shares_legend else max(len(shown) for shown, _ in panels) + 1
-    with drawing.panels(look.size, len(panels), own_lines) as (figure, grid):
+    legend_lines = 0 if shares_legend else max(len(highlighted) for highlighted, _ in panels) + 1
+    with drawing.panels(look.size, len(panels), legend_lines) as (figure, grid):
         width, lines = figure.get_figwidth() * grid[0].get_position().width, dict[str, Any]()
-        for axes, (shown, context) in zip(grid, panels, strict=True):
-            for curve in context if len(context) > len(shown) else ():
-                axes.plot(curve.x, curve.mean.value, color="0.82", linewidth=0.7, zorder=0)
-            own = {curve.group.label: _plot(axes, curve, look, band, manner.seeds) for curve in shown}
-            _label(axes, shown, manner.axis, width)
+        for axes, (highlighted, context) in zip(grid, panels, strict=True):
+            if len(context) > len(highlighted):
+                for curve in context:
+                    axes.plot(curve.x, curve.mean.value, color="0.82", linewidth=0.7, zorder=0)
+            panel_lines = {curve.group.label: _plot(axes, curve, look, band, manner.seeds) for curve in highlighted}
+            _label(axes, highlighted, manner.axis, width)
             if shares_legend:
-                lines |= own
+                lines |= panel_lines
             else:
-                names = [drawing.wrapped(_name([curve]), width - 0.3) for curve in shown]
-                axes.legend(own.values(), names, loc="upper left", bbox_to_anchor=(-0.1, -0.24))
+                names = [drawing.wrapped(_name([curve]), width - 0.3) for curve in highlighted]
+                axes.legend(panel_lines.values(), names, loc="upper left", bbox_to_anchor=(-0.1, -0.24))
         for siblings in split(range(len(grid)), lambda index: id(panels[index][1])):  # One scale for an env's panels.
             lows, highs = zip(*(grid[index].get_ylim() for index in siblings), strict=True)
             for index in siblings:
@@ -80,8 +84,9 @@ def _explained(curves: Sequence[Curve], manner: Manner, band: str) -> list[str]:
 
 def _plot(axes: Axes, curve: Curve, look: drawing.Look, band: str, seeds: bool) -> Any:
     pen, is_point = look.pen(curve.group.label), len(curve.x) == 1
-    for x, values in curve.seeds if seeds or curve.is_uneven or not len(curve.x) else ():
-        axes.plot(x, values, color=pen["color"], linewidth=0.5, alpha=0.55, marker="." if len(x) == 1 else None)
+    if seeds or curve.is_uneven or not len(curve.x):
+        for x, values in curve.seeds:
+            axes.plot(x, values, color=pen["color"], linewidth=0.5, alpha=0.55, marker="." if len(x) == 1 else None)
     if band != "none" and len(curve.seeds) > 1:
         low, high = curve.mean[1:] if band == "interval" else (curve.values.min(0), curve.values.max(0))
         if is_point:
@@ -90,21 +95,19 @@ def _plot(axes: Axes, curve: Curve, look: drawing.Look, band: str, seeds: bool) 
     return axes.plot(curve.x, curve.mean.value, marker="o" if is_point else None, **pen)[0]
 
 
-def _label(axes: Axes, shown: Sequence[Curve], axis: str, width: float) -> None:
-    offline = {curve.group.settings["dataset"] != "[]" for curve in shown}
+def _label(axes: Axes, curves: Sequence[Curve], axis: str, width: float) -> None:
+    offline = {curve.group.settings["dataset"] != "[]" for curve in curves}
     unit = "Steps" if len(offline) > 1 else "Gradient steps" if True in offline else "Environment steps"
     axes.set(xlabel=unit if axis == "steps" else "Seconds of training", xlim=(0, None))
-    axes.set_ylabel(drawing.wrapped(_TITLES.get(shown[0].metric, shown[0].metric), 1.7))
-    axes.set_title(drawing.wrapped(shown[0].group.env, 0.85 * width, max_lines=3))
+    axes.set_ylabel(drawing.wrapped(_TITLES.get(curves[0].metric, curves[0].metric), 1.7))
+    axes.set_title(drawing.wrapped(curves[0].group.env, 0.85 * width, max_lines=3))
     ticks = MaxNLocator(6 if width > 2.3 else 3, steps=[1, 2, 5, 10])
     axes.xaxis.set(major_locator=ticks, major_formatter=EngFormatter(sep=""))
 
 
 def _name(curves: Sequence[Curve]) -> str:
     counts = sorted({len(curve.seeds) for curve in curves})
-    seeds = (
-        f"{counts[0]}"
-        + f"\N{EN DASH}{counts[-1]}" * (len(counts) > 1)
-        + f"\N{NO-BREAK SPACE}seed{'s' * (counts[-1] > 1)}"
-    )
-    return f"{curves[0].group.label} ({seeds}){drawing.MARK * bool(reservations(curve.group for curve in curves))}"
+    count = f"{counts[0]}\N{EN DASH}{counts[-1]}" if len(counts) > 1 else str(counts[0])
+    noun = "seeds" if counts[-1] > 1 else "seed"
+    mark = drawing.MARK if reservations(curve.group for curve in curves) else ""
+    return f"{curves[0].group.label} ({count}\N{NO-BREAK SPACE}{noun}){mark}"

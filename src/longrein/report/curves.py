@@ -1,4 +1,4 @@
-"""Learning curves as numbers: a group's seeds, and their mean."""
+"""The data of learning curves: each seed's series in a group, and their mean."""
 
 import functools
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _MOST_POINTS = 400
 class Curve:
     group: Group
     metric: str
-    seeds: list[np.ndarray]  # `[2, rows]` each, as logged or smoothed
+    seeds: list[np.ndarray]  # each seed's x and values as `[2, entries]`, after any smoothing
     x: np.ndarray
     values: np.ndarray  # `[seeds, len(x)]`
     is_uneven: bool  # whether its seeds logged at different intervals
@@ -40,8 +40,8 @@ def of(group: Group, metric: str, axis: str = "steps", window: float = 0) -> Cur
 
 
 def smoothed(series: np.ndarray, window: float) -> np.ndarray:
-    """Each value becomes the mean of those in a window centred on it. The window narrows towards both ends, so that
-    neither is pulled towards the middle."""
+    """Replace each value by the mean over a window centred on it. The window narrows towards both ends, so that neither
+    end is pulled towards the middle."""
     x, values = series
     if not window:
         return series
@@ -52,7 +52,7 @@ def smoothed(series: np.ndarray, window: float) -> np.ndarray:
 
 
 def aligned(seeds: Sequence[np.ndarray], shared_only: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Over the span that all seeds cover, so that every point is a mean of the same seeds."""
+    """Interpolate the seeds onto common x values in the span that all cover, so every mean is of the same seeds."""
     x = functools.reduce(np.intersect1d if shared_only else np.union1d, [seed[0] for seed in seeds])
     x = x[(x >= max(seed[0, 0] for seed in seeds)) & (x <= min(seed[0, -1] for seed in seeds))]
     x = x[np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).round().astype(int)]

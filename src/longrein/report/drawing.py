@@ -1,4 +1,4 @@
-"""What all of a report's figures share."""
+"""The style, panel layout, legend and rendering that all of a report's figures share."""
 
 import io
 import math
@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from longrein.report.grouping import Group, reservations
 from longrein.tables import printable
 
-MARK = " \N{DAGGER}"  # after the name of a group with reservations
+MARK = " \N{DAGGER}"  # after the name of a group with caveats
 SHADE: dict[str, Any] = {"alpha": 0.14, "linewidth": 0}
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. The dashes say the same in grey.
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The dashes tell lines apart in greyscale.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.2, 1.2)))
 _STYLE: dict[Any, Any] = {
@@ -49,7 +49,7 @@ _SIZES = {"screen": _Size(None, 3, 10), "page": _Size(6.75, 3, 8), "column": _Si
 
 @dataclass(frozen=True)
 class Look:
-    """A label has the same colour and dashes in every figure."""
+    """The size of a report's figures, and the order of labels that gives each the same colour and dashes in all."""
 
     size: str
     labels: Sequence[str]
@@ -61,7 +61,7 @@ class Look:
 
 @contextmanager
 def panels(size: str, count: int, legend_lines: int = 0) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Each has room for so many lines of a legend of its own."""
+    """Yield a figure and its `count` panels. Each panel has room for a legend of `legend_lines` lines."""
     inches, most, points = _SIZES[size]
     columns = min(2 if count == 4 or (inches and legend_lines) else count, most, count)
     rows, width = math.ceil(count / columns), (inches or 4.6 * columns) / columns
@@ -72,18 +72,19 @@ def panels(size: str, count: int, legend_lines: int = 0) -> Iterator[tuple[Figur
 
 
 def wrapped(text: str, inches: float, **options: Any) -> str:
-    """To fit that width in small type."""
+    """Wrap the text to fit a width of `inches` in small type."""
     letters = int(inches * 150 / matplotlib.rcParams["font.size"])
     return textwrap.fill(printable(text), letters, break_on_hyphens=False, **options)
 
 
 def footnote(notes: Sequence[str], groups: Sequence[Group]) -> str:
-    doubts = reservations(groups)
-    return " ".join(f"{note}." for note in [*notes, *[f"{MARK.strip()} {doubts}"] * bool(doubts)])
+    if caveats := reservations(groups):
+        notes = [*notes, f"{MARK.strip()} {caveats}"]
+    return " ".join(f"{note}." for note in notes)
 
 
 def legend(figure: Figure, lines: Mapping[str, Any], note: str) -> None:
-    """Under all panels, for which the figure grows."""
+    """Add a legend below all the panels, and make the figure taller to fit it."""
     width, points = figure.get_figwidth(), matplotlib.rcParams["font.size"]
     names = [wrapped(name, width - 0.6) for name in lines]
     longest = max((len(line) for name in names for line in name.splitlines()), default=1)

@@ -1,4 +1,4 @@
-"""Runs as a pandas frame."""
+"""Loading the runs' logged metrics as one pandas DataFrame."""
 
 import os
 from collections.abc import Sequence
@@ -17,8 +17,9 @@ def of(directories: Sequence[str | Path]) -> pd.DataFrame:
         raise ConfigError("Name at least one directory of runs.")
     found, root = survey.find_all(map(Path, directories))
     runs = grouping.load(survey.survey(found))
-    for run in (run for run in runs if not run.settings):
-        raise LongreinError(f"{run.standing.directory.path} cannot be read. {run.standing.error}")
+    for run in runs:
+        if not run.settings:
+            raise LongreinError(f"{run.standing.directory.path} cannot be read. {run.standing.error}")
     for run, versions in zip(runs, grouping.code_versions(runs), strict=True):
         run.values |= versions
     keys = dict.fromkeys(key for run in runs for key in run.values)
@@ -26,10 +27,10 @@ def of(directories: Sequence[str | Path]) -> pd.DataFrame:
     rows, has_notes = [], any(run.standing.reservations for run in runs)
     for run in runs:
         standing = run.standing
-        own = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}
+        common = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}
         for key in varying:  # A list becomes text, so that its column can be grouped by.
-            own[key] = text(value) if isinstance(value := run.values.get(key), list) else value
+            common[key] = text(value) if isinstance(value := run.values.get(key), list) else value
         if has_notes:
-            own["notes"] = "; ".join(standing.reservations)
-        rows += [own | row for row in standing.directory.rows()]
+            common["notes"] = "; ".join(standing.reservations)
+        rows += [common | entry for entry in standing.directory.rows()]
     return pd.DataFrame(rows, columns=None if rows else ["run", "state", "seed", *varying, "step"])

@@ -45,9 +45,9 @@ class Run:
     standing: Standing
     settings: dict[str, str]  # the config by dotted key, without the seed
     seed: int | None
-    values: dict[str, Any] = field(default_factory=dict)  # the same, not as text
+    values: dict[str, Any] = field(default_factory=dict)  # the same keys, with their values not turned into text
     repeats: "Run | None" = None  # a run with the same config and seed, which is counted in its place
-    is_pooled: bool = False  # whether it counts with runs of other code
+    is_pooled: bool = False  # whether `--pool-code` has hidden that its code differs from another run's
 
     @property
     def counts(self) -> bool:
@@ -55,12 +55,12 @@ class Run:
 
     @property
     def final_return(self) -> float | None:
-        """Without evaluation, that of the last training episodes."""
+        """The final evaluation return or, if the run had no evaluation, the return of its last training episodes."""
         summary = self.standing.summary
         return summary.get("train_return") if summary.get("eval_return") is None else summary["eval_return"]
 
     def series(self, metric: str, against: str = "step") -> np.ndarray:
-        """`[2, rows]`: where it was logged, and its values."""
+        """Return a `[2, entries]` array of `against` and `metric`, from the log entries that have both."""
         rows = self.standing.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
         pairs = [(row[against], row[metric]) for row in rows if row.get(metric) is not None and against in row]
         return np.array(pairs, float).reshape(-1, 2).T
@@ -79,12 +79,12 @@ class Run:
     @property
     def reservations(self) -> list[str]:
         summary = self.standing.summary
-        own = {
+        notes = {
             CUT: summary["steps"] in self.cut_at,
             "training return, not evaluated": summary["eval_return"] is None,
             "code differs between runs": self.is_pooled,
         }
-        return [*self.standing.reservations, *(note for note, holds in own.items() if holds)]
+        return [*self.standing.reservations, *(note for note, holds in notes.items() if holds)]
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Group:
         return np.array([run.final_return for run in self.counted], float)
 
     def finals(self, metric: str) -> np.ndarray:
-        """The last value of each counted run that logged it."""
+        """Return the metric's last value in each counted run that logged it."""
         return np.array([value for run in self.counted if (value := run.final(metric)) is not None], float)
 
     @cached_property
@@ -112,9 +112,9 @@ class Group:
 
 
 def load(standings: Sequence[Standing]) -> list[Run]:
-    """If some runs were written with options that others lack, the earlier ones are brought up to today's.
+    """Read the runs' configs, and fill in the options that older runs lack and newer ones have.
 
-    Nothing that a run names is imported: it may be a stranger's.
+    No class that a config names is imported, since the run may be a stranger's.
     """
     configs = [_config(standing) for standing in standings]
     sections = [
@@ -161,15 +161,16 @@ def _run(standing: Standing, config: dict[str, Any]) -> Run:
 
 
 def _for_any_seed(value: str, template: str, seed: int) -> str:
-    """A value that follows the seed, as the same text for all seeds. A path keeps the part that made it absolute."""
+    """Put `${seed}` back into a value, so that it is the same for all seeds. A path keeps its absolute prefix."""
     filled = template.replace("${seed}", str(seed))
     return value.removesuffix(filled) + template if value.endswith(filled) else template
 
 
 def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
-    """Runs of different code are different groups, unless `pool_code`.
+    """Sort the runs into named groups that differ only in their seed.
 
-    Settings that should not change a result, such as the device, split a group only if its seeds repeat.
+    Runs of different code go into different groups, unless `pool_code` is set. Settings that should not change a
+    result, such as the device, split a group only if its seeds repeat.
     """
     readable, groups = [run for run in runs if run.settings], []
     _tell_code_apart(readable, pool_code)
@@ -189,10 +190,10 @@ def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
 
 
 def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """For each run, its version of each file of which these runs have several, under the key `code.FILE`.
+    """Return each run's version of every file that differs between these runs, under the key `code.FILE`.
 
-    A run that has not begun takes that of the last one with its config. A run of format 1 recorded
-    none, so beside runs that did, its version is `unknown`.
+    A run that has not begun takes the versions of the last run with the same config. A run of format 1 recorded none,
+    so beside runs that did, its version is `unknown`.
     """
     codes = [{name: re.sub(r"(\w{6})\w*", r"\1", each) for name, each in run.standing.code.items()} for run in runs]
     for alike in split(range(len(runs)), lambda index: _essentials(runs[index].settings)):
@@ -216,12 +217,12 @@ def _tell_code_apart(runs: Sequence[Run], pool_code: bool) -> None:
 
 
 def reservations(groups: Iterable[Group]) -> str:
-    """What must be said beside a number that rests on these groups."""
+    """Return, as one string, the caveats to show beside a number that rests on these groups."""
     return "; ".join(sorted({note for each in groups for run in each.counted for note in run.reservations}))
 
 
 def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    """Items with equal keys together, in the order of their first appearance."""
+    """Group the items by `key`, in the order in which the keys first appear."""
     parts = defaultdict(list)
     for item in items:
         parts[key(item)].append(item)
@@ -241,33 +242,35 @@ def _name_envs(groups: Sequence[Group]) -> None:
 
 
 def _name_groups(groups: Sequence[Group]) -> None:
-    """A label holds what was typed differently. Differences that follow from that, such as a preset's values,
-    are left out, so one method has one label on every env. Further keys join until the labels tell an env's
-    groups apart."""
+    """Label each group with the overrides that the user typed differently for it.
+
+    Differences that follow from those, such as a preset's values, are left out, so that one method has one label on
+    every env. Further keys are added until the labels tell an env's groups apart.
+    """
     by_env = split(groups, lambda each: each.env)
     within = list(dict.fromkeys(key for on_env in by_env for key in _differing(on_env)))
     varying = {*within, *(key for key in _differing(groups) if not key.startswith(_PER_ENV))}
     keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
-    shown: dict[int, dict[str, str | None]] = {}
+    parts: dict[int, dict[str, str | None]] = {}
     for same_agent in split(groups, lambda each: each.settings["agent"]):
         untyped = {key: {each.settings.get(key) for each in same_agent if key not in each.typed} for key in keys}
         for each in same_agent:
-            own = [key for key in keys if len(keys) <= _FEW_KEYS or key == "agent" or key in each.typed]
-            agreed = [key for key in own if key in each.typed or len(untyped[key]) == 1]
-            shown[id(each)] = {key: each.settings.get(key) if key in agreed else "preset" for key in own}
+            named = [key for key in keys if len(keys) <= _FEW_KEYS or key == "agent" or key in each.typed]
+            agreed = [key for key in named if key in each.typed or len(untyped[key]) == 1]
+            parts[id(each)] = {key: each.settings.get(key) if key in agreed else "preset" for key in named}
 
     for each in groups:
-        shown[id(each)] |= {key: version for key, version in each.settings.items() if key.startswith(CODE)}
+        parts[id(each)] |= {key: version for key, version in each.settings.items() if key.startswith(CODE)}
 
     def label(each: Group) -> str:
-        words = [f"{key}={value}" for key, value in shown[id(each)].items() if value is not None]
+        words = [f"{key}={value}" for key, value in parts[id(each)].items() if value is not None]
         return " ".join(words) or f"agent={each.settings['agent']}"
 
     for on_env, key in itertools.product(by_env, sorted(within, key=lambda key: key not in _CHOICES)):
         for namesakes in split(on_env, label):
             if len({each.settings.get(key) for each in namesakes}) > 1:
                 for each in namesakes:
-                    shown[id(each)][key] = each.settings.get(key)
+                    parts[id(each)][key] = each.settings.get(key)
     exact = [label(each) for each in groups]
     digits = next((n for n in range(3, 17) if len({brief(each, n) for each in exact}) == len(set(exact))), 17)
     for each, name in zip(groups, exact, strict=True):

@@ -11,7 +11,7 @@ _SHARES = np.linspace(0, 1, 10_001)
 
 
 class Estimate(NamedTuple):
-    """With a single seed nothing is known of the spread, and `low` and `high` are NaN."""
+    """A value with its interval. A single seed says nothing of the spread, so `low` and `high` may be NaN."""
 
     value: Any
     low: Any
@@ -19,14 +19,14 @@ class Estimate(NamedTuple):
 
 
 def mean(samples: np.ndarray) -> Estimate:
-    """Over the first axis, with Student's t interval."""
+    """Return the mean over the first axis, with Student's t interval."""
     count, value = len(samples), samples.mean(0)
     half = stdtrit(count - 1, 0.975) * samples.std(0, ddof=1) / np.sqrt(count) if count > 1 else np.nan
     return Estimate(value, value - half, value + half)
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """The first mean less the second, with Welch's interval."""
+    """Return the first mean minus the second, with Welch's interval."""
     value = first.mean() - second.mean()
     if min(len(first), len(second)) < 2:
         return Estimate(value, np.nan, np.nan)
@@ -36,8 +36,11 @@ def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
 
 
 def improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:
-    """The chance that a run of the first beats one of the second on an env picked at random; a tie counts half
-    (Agarwal et al., 2021). The interval is Newcombe's (2006). A bootstrap's has no width when few seeds agree."""
+    """Return the probability that a run of `first` beats a run of `second` on a random env (Agarwal et al., 2021).
+
+    A tie counts half. The interval is Newcombe's (2006), since a bootstrap interval has no width when a few seeds all
+    agree.
+    """
     pairs = list(zip(first, second, strict=True))
     value = np.mean([(np.sign(ours[:, None] - theirs) + 1).mean() / 2 for ours, theirs in pairs])
 
@@ -46,22 +49,21 @@ def improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Es
         each = [(1 + ((len(a) + len(b)) / 2 - 1) * shape) / (len(a) * len(b)) for a, b in pairs]
         return p * (1 - p) * np.sum(each, 0) / len(pairs) ** 2
 
-    return _by_score(float(value), variance)
+    return _score_interval(float(value), variance)
 
 
 def share_above(scores: Sequence[np.ndarray], threshold: float) -> Estimate:
-    """A point of a performance profile: the share of runs that score more, with every env weighing the same.
-    The interval is Wilson's."""
+    """Return the share of runs that score above `threshold`, with Wilson's interval. Every env weighs the same."""
     value = float(np.mean([(env > threshold).mean() for env in scores]))
-    return _by_score(value, lambda p: p * (1 - p) * sum(1 / len(env) for env in scores) / len(scores) ** 2)
+    return _score_interval(value, lambda p: p * (1 - p) * sum(1 / len(env) for env in scores) / len(scores) ** 2)
 
 
 def interquartile_mean(scores: Sequence[np.ndarray], rng: np.random.Generator) -> Estimate:
-    """Of all runs' scores, given env by env, with a stratified bootstrap interval (Agarwal et al., 2021).
+    """Return the interquartile mean of the scores, with a stratified bootstrap interval (Agarwal et al., 2021).
 
-    Every env weighs the same, however many seeds it has. With few seeds the plain percentile bootstrap is too
-    narrow, so each resample draws n - 1 of an env's n runs, and the percentiles are moved out from the normal
-    quantiles to Student's.
+    `scores` has an array for each env. Every env weighs the same, however many seeds it has. With few seeds the plain
+    percentile bootstrap is too narrow, so each resample draws n - 1 of an env's n runs, and the percentiles are moved
+    out from the normal quantiles to Student's.
     """
     value = float(_middle_half([env[None] for env in scores])[0])
     if min(map(len, scores)) < 2:
@@ -72,19 +74,19 @@ def interquartile_mean(scores: Sequence[np.ndarray], rng: np.random.Generator) -
 
 
 def _freedom(samples: Sequence[np.ndarray]) -> float:
-    """Welch and Satterthwaite's degrees of freedom: one noisy sample may carry nearly all of the variance."""
+    """Return the Welch-Satterthwaite degrees of freedom, since one noisy sample may carry nearly all the variance."""
     shares = np.array([each.var(ddof=1) / len(each) + 1e-30 for each in samples])
     return shares.sum() ** 2 / (shares**2 / [len(each) - 1 for each in samples]).sum()
 
 
-def _by_score(value: float, variance: Callable[[np.ndarray], np.ndarray]) -> Estimate:
-    """All true shares under which the one observed would be no surprise."""
+def _score_interval(value: float, variance: Callable[[np.ndarray], np.ndarray]) -> Estimate:
+    """Return the score interval: all true proportions for which a 5% z-test would not reject the observed one."""
     plausible = _SHARES[np.abs(_SHARES - value) <= ndtri(0.975) * np.sqrt(variance(_SHARES))]
     return Estimate(value, float(plausible.min(initial=value)), float(plausible.max(initial=value)))
 
 
 def _middle_half(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """For each row of `[rows, seeds]` arrays. A score that straddles a quartile counts in part."""
+    """Return the interquartile mean of each row of `[rows, seeds]` arrays. A score across a quartile counts in part."""
     values = np.concatenate(scores, 1)
     weights = np.concatenate([np.full(env.shape[1], 1 / (env.shape[1] * len(scores))) for env in scores])
     order = values.argsort(1)

@@ -1,4 +1,4 @@
-"""A report for the terminal, as Markdown, and as one HTML page."""
+"""Rendering a report for the terminal, as Markdown, and as one HTML page."""
 
 import base64
 import html
@@ -19,12 +19,12 @@ th, td { text-align: left; padding: 0.25rem 1.2rem 0.25rem 0; border-bottom: 1px
 
 
 def terminal(sections: Sequence[Section]) -> str:
-    """A long table of settings is left to the files."""
+    """Return the report as plain text, without the performance profiles or any long table of settings."""
     parts = []
     for section in (section for section in sections if section.title and section.name != "profiles"):
         table = section.table and section.table.plain()
         is_long = section.name == "settings" and len(table or "") > _MOST_LETTERS
-        about = section.about + " results.md has them all." * is_long
+        about = f"{section.about} results.md has them all." if is_long else section.about
         parts.append(textwrap.fill(printable(f"{section.title}. {about}"), 110))
         parts += [table] if table and not is_long else []
     return "\n\n".join(parts)

@@ -16,7 +16,7 @@ def latex(groups: Sequence[Group], metrics: Sequence[str]) -> str:
         table = Table([metric, *envs], [[label, *(cells.get((label, env)) for env in envs)] for label in labels])
         parts += [table.latex(), r"\par\smallskip"]
     note = "Mean \N{PLUS-MINUS SIGN} half its 95% t interval (seeds)."
-    note += f" \N{DAGGER} {doubts}." if (doubts := reservations(groups)) else ""
+    note += f" \N{DAGGER} {caveats}." if (caveats := reservations(groups)) else ""
     return "\n".join([*parts, rf"{{\footnotesize {latex_text(note)}}}"]) + "\n"
 
 
@@ -26,5 +26,6 @@ def _cell(group: Group, metric: str) -> str | None:
     estimate, seeds = intervals.mean(values), len({run.seed for run in group.runs})
     mean, half = rounded(estimate.value, estimate.high - estimate.value)
     spread = f" \N{PLUS-MINUS SIGN} {half}" if half else ""
-    count = f"{len(values)}" + f" of {seeds}" * (len(values) < seeds)
-    return f"{mean}{spread} ({count})".replace("-", "\N{MINUS SIGN}") + "\N{DAGGER}" * bool(reservations([group]))
+    count = f"{len(values)} of {seeds}" if len(values) < seeds else str(len(values))
+    mark = "\N{DAGGER}" if reservations([group]) else ""
+    return f"{mean}{spread} ({count})".replace("-", "\N{MINUS SIGN}") + mark

@@ -21,7 +21,7 @@ class _Row(NamedTuple):
 
 
 def read(path: Path) -> dict[str, tuple[float, float]]:
-    """The low and the high score of each env in the file."""
+    """Return the low and the high score of each env in the file."""
     try:
         delimiter, rows = _table(path, path.expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError, csv.Error) as error:
@@ -41,7 +41,7 @@ def read(path: Path) -> dict[str, tuple[float, float]]:
 
 
 def _table(path: Path, text: str) -> tuple[str, list[_Row]]:
-    """The delimiter under which a line names our columns, and the rows with scores below that line."""
+    """Find the delimiter with which some line names the required columns. Return it, and the rows below that line."""
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -71,7 +71,7 @@ def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> 
 
 
 def _decimal_marks(cells: list[str], delimiter: str) -> list[str]:
-    """The decimal marks that the file may be using. Semicolons are a sign of a country with decimal commas."""
+    """Return the decimal marks that the file may be using. Semicolons as delimiters suggest decimal commas."""
     if delimiter != ";" and not any("," in cell for cell in cells):
         return ["."]
     fitting = [mark for mark in _THOUSANDS_MARKS if all(_parse(cell, mark) is not None for cell in cells)]
@@ -91,7 +91,7 @@ def _number(cell: str, marks: list[str], where: str) -> float:
 
 
 def _parse(cell: str, mark: str) -> float | None:
-    """The number that `cell` is with this decimal mark, or None. Its digits may be grouped in thousands."""
+    """Parse `cell` with this decimal mark, or return None. Its digits may be grouped in thousands."""
     grouping = rf"[{_THOUSANDS_MARKS[mark]}\s'\u2019]"
     cell = cell.replace("\N{MINUS SIGN}", "-")
     whole = rf"[1-9]\d{{0,2}}({grouping}\d{{3}})+|\d+|(?=[{mark}]\d)"

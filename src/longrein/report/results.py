@@ -1,4 +1,4 @@
-"""A report's numbers, as tables."""
+"""A report's sections, and its tables of final values, baseline differences, left-out runs and caveats."""
 
 import itertools
 import math
@@ -16,18 +16,18 @@ from longrein.tables import Table
 
 @dataclass(frozen=True)
 class Section:
-    """A table for readers. `data` is the same for programs, unrounded, and goes into `name`.csv."""
+    """One part of a report. `table` is for readers, and `data` has the unrounded values for `name`.csv."""
 
     name: str
     title: str
     about: str
     table: Table | None
     data: Table | None = None
-    figure: str | None = None  # the name of one that goes with it
+    figure: str | None = None  # the name of the section's figure, without a file extension
 
 
 def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
-    shown, data = [], []
+    rows, data = [], []
     for metric, group in itertools.product(metrics, groups):
         values, seeds, notes = group.finals(metric), len({run.seed for run in group.runs}), reservations([group])
         estimate = intervals.mean(values) if len(values) else intervals.Estimate(*[math.nan] * 3)
@@ -35,7 +35,7 @@ def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
         steps = max((run.standing.summary["steps"] for run in group.counted), default=None)
         count = str(seeds) if len(values) == seeds else f"{len(values)} of {seeds}"
         name = metric if list(metrics) != [RETURN] else ""
-        shown.append(
+        rows.append(
             [group.env, group.label, name, steps and f"{steps:,}", count, *with_interval(estimate, median), notes]
         )
         figures = [steps, len(values), seeds - len(group.counted), *numbers(*estimate, median)]
@@ -46,20 +46,20 @@ def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
         "results",
         "Final returns" if list(metrics) == [RETURN] else "Final values",
         f"{subject} over the seeds that finished, with Student's t interval of the mean.",
-        Table(["Env", "Group", "Metric", "Steps", "Seeds", "Mean", "95% interval", "Median", "Notes"], shown).trimmed(),
+        Table(["Env", "Group", "Metric", "Steps", "Seeds", "Mean", "95% interval", "Median", "Notes"], rows).trimmed(),
         Table(header, data),
     )
 
 
 def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics: Sequence[str]) -> Section:
-    shown, data = [], []
+    rows, data = [], []
     for metric, base, group in itertools.product(metrics, baseline, groups):
         if group.env == base.env and group is not base:
             ours, theirs, notes = group.finals(metric), base.finals(metric), reservations([group, base])
             estimate = (
                 intervals.difference(ours, theirs) if len(ours) and len(theirs) else intervals.Estimate(*[math.nan] * 3)
             )
-            shown.append(
+            rows.append(
                 [group.env, group.label, metric if list(metrics) != [RETURN] else "", *with_interval(estimate), notes]
             )
             data.append([group.env, group.label, base.label, metric, *numbers(*estimate), notes])
@@ -73,36 +73,36 @@ def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics
         "differences",
         "Against the baseline",
         about,
-        Table(["Env", "Group", "Metric", "Difference", "95% interval", "Notes"], shown).trimmed() if shown else None,
+        Table(["Env", "Group", "Metric", "Difference", "95% interval", "Notes"], rows).trimmed() if rows else None,
         Table(["env", "group", "baseline", "metric", "difference", "ci_low", "ci_high", "notes"], data),
     )
 
 
 def other_measures(groups: Sequence[Group]) -> Section | None:
-    """Success, the keys of `env.info`, and the envs of `eval.envs`."""
-    shown, data = [], []
+    """Tabulate the final values of success, the keys of `env.info`, and the envs of `eval.envs`."""
+    rows, data = [], []
     for group in groups:
         summaries = [run.standing.summary for run in group.counted]
         for name in dict.fromkeys(name for summary in summaries for name in summary.get("measures", ())):
             values = np.array([summary[name] for summary in summaries if summary.get(name) is not None])
             if len(values):
                 estimate = intervals.mean(values)
-                shown.append(
+                rows.append(
                     [group.env, group.label, name, len(values), *with_interval(estimate), reservations([group])]
                 )
                 data.append([group.env, group.label, name, len(values), *numbers(*estimate), reservations([group])])
     about = "The last value of each, as a mean over the seeds that logged it, with Student's t interval."
     tables = (
-        Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval", "Notes"], shown).trimmed(),
+        Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval", "Notes"], rows).trimmed(),
         Table(["env", "group", "measure", "seeds", "mean", "ci_low", "ci_high", "notes"], data),
     )
-    return Section("measures", "Other measures", about, *tables) if shown else None
+    return Section("measures", "Other measures", about, *tables) if rows else None
 
 
 def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Section:
-    """Its data lists every run."""
+    """Tabulate the runs that the results leave out, and why. The section's `data` lists every run."""
     names = {id(run): (group.env, group.label) for group in groups for run in group.runs}
-    shown, data = [], []
+    rows, data = [], []
     for run in runs:
         standing, (env, label) = run.standing, names.get(id(run), (None, None))
         path, summary = _name(run, root), standing.summary
@@ -113,23 +113,23 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
         notes = "; ".join(run.reservations) if standing.state == "finished" else None
         data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause, notes])
         if not run.counts:
-            shown.append([path, env, label, run.seed, standing.state, cause])
+            rows.append([path, env, label, run.seed, standing.state, cause])
     header = ["run", "env", "group", "seed", "state", "counted", "steps", "eval_return", "seconds", "exact"]
     header += ["cause", "notes"]
-    about = f"{len(shown)} of {len(runs)} runs are in no figure above. If the weaker seeds failed, the means flatter."
+    about = f"{len(rows)} of {len(runs)} runs are in no figure above. If the weaker seeds failed, the means flatter."
     return Section(
         "runs",
         "Runs left out",
-        about if shown else f"None: all {len(runs)} runs finished.",
-        Table(["Run", "Env", "Group", "Seed", "State", "Cause"], shown) if shown else None,
+        about if rows else f"None: all {len(runs)} runs finished.",
+        Table(["Run", "Env", "Group", "Seed", "State", "Cause"], rows) if rows else None,
         Table(header, data),
     )
 
 
 def caveats(groups: Sequence[Group], root: Path) -> Section | None:
-    """What the counted runs differ in that no config shows."""
+    """Tabulate the counted runs that have a caveat which no config shows, such as an early end or pooled code."""
     counted = [(group, run) for group in groups for run in group.counted]
-    shown = []
+    rows = []
     for (group, run), versions in zip(counted, code_versions([run for _, run in counted]), strict=True):
         notes = [f"Ran version {version} of {key.removeprefix(CODE)}." for key, version in versions.items()]
         notes = notes if run.is_pooled else []
@@ -141,11 +141,9 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
         if run.standing.summary["eval_return"] is None:
             notes.append("It had no evaluation, so its return is that of its last training episodes.")
         if notes:
-            shown.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
+            rows.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
     about = "These runs count above, with a reservation."
-    return (
-        Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], shown)) if shown else None
-    )
+    return Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], rows)) if rows else None
 
 
 def _name(run: Run, root: Path) -> str:

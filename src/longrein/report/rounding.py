@@ -1,4 +1,4 @@
-"""Estimates, for readers and for programs."""
+"""Formatting estimates: rounded text for readers, and plain floats for CSV files."""
 
 import math
 
@@ -10,7 +10,8 @@ def numbers(*values: float) -> list[float | None]:
 
 
 def rounded(*values: float) -> list[str | None]:
-    """To the same number of decimals: four digits of the largest, and at most three."""
+    """Format the values with the same number of decimals: enough for four digits of the largest, and at most three. If
+    all are below 0.01, each gets three significant digits instead."""
     largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
     decimals = max(3 - math.floor(math.log10(largest)), 0) if largest >= 1 else 3
     form = f"z.{decimals}f" if largest >= 0.01 or not largest else ".3g"
@@ -18,7 +19,7 @@ def rounded(*values: float) -> list[str | None]:
 
 
 def with_interval(estimate: Estimate, *others: float) -> list[str | None]:
-    """Its value, its interval, and the others rounded alike."""
+    """Format the estimate's value, its interval and the `others`, all rounded alike."""
     value, low, high, *rest = rounded(*estimate, *others)
     return [value, low and f"{low} to {high}", *rest]
 

@@ -1,4 +1,4 @@
-"""All that the groups' configs differ in, whether it was typed or came from a preset."""
+"""A report's tables of the settings that differ between groups, whether they were typed or came from a preset."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ _ABSENT = "-"
 
 
 def differing(groups: Sequence[Group]) -> list[Section]:
-    """A table for each env. The data also has what differs only from one env to another."""
+    """Return a table of differing settings for each env. The CSV data also has those that differ only between envs."""
     sections = []
     for on_env in split(groups, lambda group: group.env):
         if keys := _keys(on_env):
@@ -33,5 +33,5 @@ def _keys(groups: Sequence[Group]) -> list[str]:
 
 
 def _value(group: Group, key: str) -> str:
-    """A group's seeds may differ in what should not change a result, such as the device."""
+    """Return the key's values in the group, joined by slashes. Its runs may differ in settings such as the device."""
     return " / ".join(sorted({run.settings.get(key, _ABSENT) for run in group.runs}))

@@ -1,4 +1,4 @@
-"""A study's trials: as a table, and their value against each searched key."""
+"""A report's section on a study: a table of its trials, and a figure of their values against each searched key."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from longrein.tables import Table, brief
 
 
 def find(roots: Sequence[Path], runs: Sequence[RunDirectory]) -> dict[Path, StudyRecord]:
-    """Those at or under the roots."""
+    """Return the studies at or under the roots that hold any of these runs."""
     tops = {root.expanduser().resolve() for root in roots}
     folders = dict.fromkeys(folder for run in runs for folder in run.path.parents)
     inside = [folder for folder in folders if tops & {folder, *folder.parents}]
@@ -27,7 +27,8 @@ def find(roots: Sequence[Path], runs: Sequence[RunDirectory]) -> dict[Path, Stud
 
 
 def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
-    """Once the winner has run on fresh seeds, the runs that chose it, or tested an earlier one, only flatter."""
+    """Return the study's runs that a report leaves out once a run on the fresh seeds has finished. These are the
+    search's runs and the tests of earlier winners, which would flatter the result."""
     tested = {root / name for names in record.tests.values() for name in names}
     if not any(RunDirectory(path).is_finished() for path in tested):
         return set()
@@ -36,7 +37,7 @@ def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
 
 
 def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> None:
-    """The groups on fresh seeds are called `winner` and `untuned`, unless a name would then repeat on an env."""
+    """Label the groups on fresh seeds `winner` and `untuned`, unless a label would then repeat on an env."""
     arms = {root / run: name for root, record in tuned.items() for name, runs in record.tests.items() for run in runs}
     names = [arms.get(group.runs[0].standing.directory.path, group.label) for group in groups]
     if len({(group.env, name) for group, name in zip(groups, names, strict=True)}) == len(groups):
@@ -49,16 +50,16 @@ def describe(name: str, root: Path, record: StudyRecord, size: str) -> tuple[Sec
     stages = [*(f"at step {rung:,}" for rung in rungs), "at the end"]
     places = [trial.number for rung in reversed(range(len(stages))) for trial in record.ranked(rung)]
     order = dict.fromkeys([*places, *range(len(record.trials))])
-    shown, data = [], []
+    rows, data = [], []
     for trial in (record.trials[number] for number in order):
         params, missing = [trial.params.get(key) for key in keys], [None] * (len(stages) - len(trial.values))
         note = trial.error or "; ".join(trial.notes)
         cells = [brief(text(value)) for value in params]
-        shown.append([trial.number, trial.state, *cells, *rounded(*trial.values), *missing, note])
+        rows.append([trial.number, trial.state, *cells, *rounded(*trial.values), *missing, note])
         data.append([trial.number, trial.state, *params, *trial.values, *missing, note])
     about = f"{record.metric} in {root.name}, best first, as a mean over the seeds {text(record.seeds)}. These values "
     about += "chose the winner, so the best of them are partly luck: quote those of the fresh seeds."
-    table = Table(["Trial", "State", *keys, *(stage.capitalize() for stage in stages), "Notes"], shown).trimmed()
+    table = Table(["Trial", "State", *keys, *(stage.capitalize() for stage in stages), "Notes"], rows).trimmed()
     columns = ["trial", "state", *keys, *(f"step_{rung}" for rung in rungs), "final", "notes"]
     files = _figure(name, record, keys, stages, size) if record.ranked(0) and keys else {}
     return Section(name, "Trials", about, table, Table(columns, data), name if files else None), files
@@ -82,12 +83,12 @@ def _figure(name: str, record: StudyRecord, keys: Sequence[str], stages: Sequenc
                 (lines["winner"],) = axes.plot(places[winner.number], winner.values[-1], "o", **ring)
             axes.set(xlabel=drawing.wrapped(key, 2), ylabel=drawing.wrapped(record.metric, 1.7))
         failed = sum(trial.state == "failed" for trial in record.trials)
-        drawing.legend(figure, lines, f"{failed} of {len(record.trials)} trials failed." * bool(failed))
+        drawing.legend(figure, lines, f"{failed} of {len(record.trials)} trials failed." if failed else "")
         return drawing.rendered(figure, name)
 
 
 def _places(axes: Axes, record: StudyRecord, key: str) -> dict[int, float]:
-    """Where on the x axis each trial lies. Choices are evenly spaced."""
+    """Set up the x axis for `key`, and return each trial's position on it. Categorical choices are evenly spaced."""
     values = {trial.number: trial.params[key] for trial in record.trials if key in trial.params}
     is_numeric = all(type(value) in (int, float) for value in values.values())
     span = record.space.get(key, "interval")
