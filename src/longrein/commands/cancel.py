@@ -1,4 +1,4 @@
-"""`longrein cancel`."""
+"""`longrein cancel`: stop the runs and studies under a directory."""
 
 import shlex
 from argparse import Namespace
@@ -29,5 +29,5 @@ def main(options: Namespace) -> None:
 
 
 def _holds_any(study: Path, standings: list[survey.Standing]) -> bool:
-    """Whether one of the runs is under `study`. Its lock may not show on another machine, but its runs do."""
+    """Whether one of the runs is under `study`. A study's lock may be invisible on another machine, unlike its runs."""
     return any(each.directory.path.is_relative_to(study) for each in standings)

@@ -1,4 +1,4 @@
-"""`longrein collect`."""
+"""`longrein collect`: record a saved policy's episodes as a Minari dataset."""
 
 import itertools
 from argparse import Namespace
@@ -31,7 +31,7 @@ def main(options: Namespace) -> None:
             if options.noise and policy.spaces.actions.kind != "continuous":
                 raise ConfigError("--noise is for continuous actions. For this env, use --epsilon.")
             recipe = make_env(policy.config)
-            recipe.spaces()  # explains an env that cannot be made
+            recipe.spaces()  # raises a clear error if the env cannot be made
             spec = specs.recoverable(recipe)
             resources.enter_context(randomness.isolated(options.seed, "collect globals"))
             envs = resources.enter_context(closing(recipe.vector([options.seed], workers=0)))
@@ -43,7 +43,10 @@ def main(options: Namespace) -> None:
 
 
 def _first_observation(policy: SavedPolicy, envs: VectorEnv, seed: int, limit: float) -> Tree:
-    """Of a whole episode. If the first after a reset may start midway, that one is played to its end and dropped."""
+    """Reset the env, and return the first observation of a whole episode.
+
+    If the first episode after a reset may start midway, it is played to its end and dropped.
+    """
     observation = envs.reset([seed])
     if not envs.habits().may_start_midway:
         return observation
@@ -56,7 +59,7 @@ def _first_observation(policy: SavedPolicy, envs: VectorEnv, seed: int, limit: f
         observation = outcome.next_observation
         if outcome.resetting is not None and outcome.resetting[0]:
             return observation
-    return envs.reset([seed])  # Its episodes do not end, so there is no second.
+    return envs.reset([seed])  # The episode did not end within the limit, so there is no second one.
 
 
 def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[Episode]:
@@ -65,20 +68,21 @@ def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[
     inspect = Inspector(spaces, policy.context.outbox.warn_once)
     seeds = randomness.seeds(options.seed, "collect", options.episodes)
     for seed in tqdm(seeds, unit="episode", leave=False, disable=None):
-        player, shown, steps, ended = policy.player(1), [_first_observation(policy, envs, seed, limit)], [], False
-        inspect(shown[0], np.zeros(1))
+        player, steps, ended = policy.player(1), [], False
+        observations = [_first_observation(policy, envs, seed, limit)]
+        inspect(observations[0], np.zeros(1))
         while not ended:
-            action = player.act(shown[-1])
+            action = player.act(observations[-1])
             if rng.random() < options.epsilon:
-                action = spaces.random_action(rng, shown[-1])
+                action = spaces.random_action(rng, observations[-1])
             elif options.noise:
                 noise = rng.normal(0, options.noise, (1, actions.size))
                 action = actions.to_env(actions.to_stored(actions.to_agent(action) + noise))
             observation, reward, terminated, truncated, *_ = envs.step(action)
-            inspect(observation, np.full(1, len(shown)))
+            inspect(observation, np.full(1, len(observations)))
             require_finite(reward, "reward")
             player.record(action, reward)
-            steps.append((action, reward, terminated, truncated | (len(shown) >= limit)))
-            shown.append(observation)
+            steps.append((action, reward, terminated, truncated | (len(observations) >= limit)))
+            observations.append(observation)
             ended = bool((terminated | steps[-1][-1])[0])
-        yield Episode(tree.join(shown), *tree.join(steps))
+        yield Episode(tree.join(observations), *tree.join(steps))

@@ -1,4 +1,4 @@
-"""`longrein eval`."""
+"""`longrein eval`: evaluate a run's saved policy, and optionally record a video."""
 
 import sys
 from argparse import Namespace

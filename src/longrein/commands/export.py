@@ -1,4 +1,4 @@
-"""`longrein export`."""
+"""`longrein export`: write a run's buffer as a Minari dataset, or its policy as ONNX."""
 
 from argparse import Namespace
 

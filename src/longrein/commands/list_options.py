@@ -1,4 +1,4 @@
-"""`longrein list`."""
+"""`longrein list`: print the options of every config group."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`longrein report`."""
+"""`longrein report`: write the figures and tables for the runs under some directories."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def main(options: Namespace) -> None:
         *_across_envs(groups, baseline, options.reference, look, outputs),
     ]
     for number, study in enumerate(tuned.items(), 1):
-        section, figure = studies.describe("study" + f"_{number}" * (number > 1), *study, options.size)
+        section, figure = studies.describe(f"study_{number}" if number > 1 else "study", *study, options.size)
         sections.append(section)
         outputs |= figure
     sections += [*settings.differing(groups), results.caveats(groups, root), results.left_out(runs, groups, root)]
@@ -63,7 +63,10 @@ def main(options: Namespace) -> None:
 def _curves(
     groups: Sequence[Group], metrics: Sequence[str], options: Namespace, look: Look, outputs: dict[str, bytes]
 ) -> Section:
-    """By default, online runs that evaluated only at their end are drawn by their training returns."""
+    """Return the section of learning curves, and add its figure to `outputs`.
+
+    Without `metrics`, it draws training returns if all runs are online and were evaluated at most once after step 0.
+    """
     counted = [run for group in groups for run in group.counted]
     if not counted:
         return Section("curves", "Curves", "There are none, since no run has finished.", None)
@@ -105,7 +108,7 @@ def _across_envs(
 
 
 def _write(out: Path, outputs: dict[str, bytes]) -> None:
-    """An earlier report is replaced whole. Whatever the user has added to it, or edited in it, stays."""
+    """Replace any earlier report in `out`. Files that the user has added or edited are kept."""
     ledger = Ledger(out)
     ledger.write(outputs, "Move that away, or choose another directory with --out.")
     ledger.remove(set(ledger.names()) - set(outputs))

@@ -1,4 +1,4 @@
-"""`longrein resume`."""
+"""`longrein resume`: continue a run, a sweep, a study, or all of them under a directory."""
 
 import os
 import sys
@@ -35,9 +35,9 @@ def main(options: Namespace) -> None:
 
 
 def _resume_runs(path: Path, overrides: Sequence[str]) -> None:
-    """Resume a run, or all those in a folder. None of them is a study's."""
+    """Resume a run, or all the runs in a folder. They must not belong to a study."""
     directory = RunDirectory(path)
-    if directory.exists() and type(choosing.from_record(path, _of_the_launcher(overrides))) is Launcher:
+    if directory.exists() and type(choosing.from_record(path, _launcher_overrides(overrides))) is Launcher:
         if not directory.is_live():  # A cancel that was meant for an earlier launch does not hold for this one.
             directory.cancel_file.unlink(missing_ok=True)
         _train(directory, overrides)
@@ -49,11 +49,13 @@ def _resume_runs(path: Path, overrides: Sequence[str]) -> None:
 
 def _resume_each(root: Path, found: Sequence[Path], overrides: Sequence[str]) -> None:
     """Resume the runs and sweeps under `root`, and then the studies. One that fails does not stop the others."""
-    for study in found if overrides else ():
-        try:
-            studies().check(study, overrides)
-        except ConfigError as error:
-            raise ConfigError(f"The study in {study} cannot go on like this: {error}\nNothing was changed.") from error
+    if overrides:
+        for study in found:
+            try:
+                studies().check(study, overrides)
+            except ConfigError as error:
+                message = f"The study in {study} cannot go on like this: {error}\nNothing was changed."
+                raise ConfigError(message) from error
     of_runs = [item for item in overrides if not key_of(item).startswith("hydra.sweeper")]
     failed = []
     for path in [*_apart_from_studies(root, found), *found]:
@@ -72,7 +74,7 @@ def _resume_each(root: Path, found: Sequence[Path], overrides: Sequence[str]) ->
 
 
 def _apart_from_studies(folder: Path, found: Sequence[Path]) -> Iterator[Path]:
-    """The largest folders that hold runs, but no run of a study."""
+    """Yield the topmost folders that hold runs, but no run of a study."""
     if not any(study.is_relative_to(folder) for study in found):
         if any(folder.rglob("run.json")) and not study_record.owner(folder):
             yield folder
@@ -88,9 +90,9 @@ def _apart_from_studies(folder: Path, found: Sequence[Path]) -> Iterator[Path]:
 
 
 def _train(directory: RunDirectory, overrides: Sequence[str]) -> None:
-    changes = [item for item in overrides if item not in _of_the_launcher(overrides)]
+    changes = [item for item in overrides if item not in _launcher_overrides(overrides)]
     session.run(directory, amend(config_of(RunDirectory.open(directory.path)), changes))
 
 
-def _of_the_launcher(overrides: Sequence[str]) -> list[str]:
+def _launcher_overrides(overrides: Sequence[str]) -> list[str]:
     return [item for item in overrides if key_of(item).startswith("launcher")]

@@ -1,4 +1,4 @@
-"""`longrein status`."""
+"""`longrein status`: print the state of each run under a directory."""
 
 from argparse import Namespace
 

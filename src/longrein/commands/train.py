@@ -1,4 +1,4 @@
-"""`longrein train`."""
+"""`longrein train`: start a run, a sweep or a study, or print its config."""
 
 from argparse import Namespace
 from contextlib import nullcontext
@@ -30,12 +30,12 @@ def _start(composer: Composer, options: Namespace) -> None:
     from longrein.runs import starting
     from longrein.tuning import studies
 
-    composed = composer.compose(RunMode.MULTIRUN)  # which leaves out the keys that have several values
+    composed = composer.compose(RunMode.MULTIRUN)  # This mode leaves out the keys that have several values.
     multirun = options.multirun or is_sweep(composed)
     if multirun and (options.run or composed.hydra.mode == RunMode.RUN):
         raise ConfigError("This is a sweep, so leave out --run and hydra.mode=RUN.")
     if not multirun:
-        composed = composer.compose()  # explains any commas
+        composed = composer.compose()  # raises a clear error if a key has comma-separated values
     composed.hydra.mode = RunMode.MULTIRUN if multirun else RunMode.RUN
     if options.cfg:
         if multirun and options.cfg != "hydra":

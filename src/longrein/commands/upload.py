@@ -1,4 +1,4 @@
-"""`longrein upload`."""
+"""`longrein upload`: send wandb what it lacks of the runs under a directory."""
 
 from argparse import Namespace
 from typing import Any
