@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if rest:  # overrides that follow a flag
         options.overrides += rest
     processes.stop_with_the_supervisor()
-    if processes.is_supervised():  # What this process prints goes into a file.
+    if processes.is_supervised():  # Its output goes into a file, so keep secrets out of tracebacks.
         sys.excepthook = lambda *failure: sys.stderr.write(secrets.scrub("".join(traceback.format_exception(*failure))))
     try:
         if options.module in ("train", "resume"):
@@ -86,8 +86,8 @@ def _parser() -> argparse.ArgumentParser:
     topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
     add("--info", "-i", nargs="?", const="all", choices=topics, help="print how Hydra composes the config and stop")
     add("--shell-completion", "-sc", action="store_true", help='tab completion: eval "$(longrein -sc install=bash)"')
-    for habit in (["--run", "-r"], ["--hydra-help"]):
-        add(*habit, action="store_true", help=argparse.SUPPRESS)
+    for hydra_flags in (["--run", "-r"], ["--hydra-help"]):
+        add(*hydra_flags, action="store_true", help=argparse.SUPPRESS)
     add("--experimental-rerun", help=argparse.SUPPRESS)
     add("--version", action=_Version, nargs=0, help=argparse.SUPPRESS)
 
@@ -168,7 +168,7 @@ def _parser() -> argparse.ArgumentParser:
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *given: object) -> None:
-        from importlib.metadata import version  # It takes as long as all the rest of `--help`.
+        from importlib.metadata import version  # This import takes as long as all the rest of `--help`.
 
         print(f"Longrein {version('longrein')}, Hydra {version('hydra-core')}")
         parser.exit()

@@ -1,4 +1,4 @@
-"""Failures whose message is the whole story: the command line prints them without a traceback."""
+"""The errors that the command line prints as a message, without a traceback."""
 
 import signal
 
@@ -6,7 +6,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 class LongreinError(Exception):
-    """Something that the user can fix. The message names the cause and the fix."""
+    """An error that the user can fix. The message names the cause and the fix."""
 
     exit_code = 1
 
@@ -39,7 +39,7 @@ class Interrupted(LongreinError):
 
 
 class Cancelled(Interrupted):
-    """`longrein cancel` stopped this run, and perhaps no other."""
+    """`longrein cancel` stopped this run. Other runs of the same launch may go on."""
 
     def __str__(self) -> str:
         return f"Cancelled. {self.detail}".strip()

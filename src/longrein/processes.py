@@ -1,4 +1,4 @@
-"""Leaving no process behind: ending with the one that started this one, and letting forks be ended."""
+"""Process clean-up: exiting when the parent process dies, and keeping forked children terminable."""
 
 import functools
 import os
@@ -9,13 +9,13 @@ from collections.abc import Callable
 
 from longrein.errors import STOP_SIGNALS, ConfigError
 
-VARIABLE = "LONGREIN_SUPERVISOR"  # holds the id of the launcher's process, in the environment of its runs
+VARIABLE = "LONGREIN_SUPERVISOR"  # the environment variable that gives a run its launcher's process id
 _PATIENCE_SECONDS = 10
 _supervised = threading.Event()
 
 
 def when_gone(parent: int, end: Callable[[], None]) -> None:
-    """Call `end` from another thread, since this one may be stuck in a simulator."""
+    """Call `end` once the parent process has gone. A new thread does it, since this one may be stuck in a simulator."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -26,7 +26,7 @@ def when_gone(parent: int, end: Callable[[], None]) -> None:
 
 
 def stop_with_the_supervisor() -> None:
-    """If a launcher started this run and is killed, the run saves itself, or is killed in turn."""
+    """Make a launched run save itself and stop if its launcher dies. A run that takes too long is killed."""
 
     def end() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
@@ -44,7 +44,7 @@ def is_supervised() -> bool:
 
 
 def refuse_several_ranks() -> None:
-    """`torchrun` and its like start the same command several times, which would give identical runs."""
+    """Raise if `torchrun` or a similar tool started several copies of this command, which would give identical runs."""
     if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
         raise ConfigError(
             f"This is one of {os.environ['WORLD_SIZE']} ranks, as torchrun starts them, but a run is one process. "
@@ -54,8 +54,10 @@ def refuse_several_ranks() -> None:
 
 @functools.cache
 def keep_forks_mortal() -> None:
-    """A simulator that an env forks must not inherit our handlers, or it could not be terminated. The signals wait
-    during the fork, since one that came before the child had put its handlers back would be lost."""
+    """Reset Longrein's signal handlers in forked children, or a simulator that an env forks could not be terminated.
+
+    Stop signals are blocked during the fork, since one that arrived before the reset would be lost.
+    """
     masks: dict[int, set[int]] = {}
 
     def before() -> None:

@@ -1,4 +1,4 @@
-"""Silencing work that the user did not ask to see."""
+"""A context manager that hides all output."""
 
 import io
 import logging

@@ -1,4 +1,4 @@
-"""Tables as text. Whatever a cell holds stays text."""
+"""Tables as plain text, Markdown, HTML, LaTeX or CSV. Cells are escaped, so none is read as markup or a formula."""
 
 import csv
 import html
@@ -15,7 +15,7 @@ class Table:
     rows: Sequence[Sequence[Any]]
 
     def trimmed(self) -> "Table":
-        """Without the columns that hold nothing but empty text."""
+        """Return the table without the columns that hold only empty strings."""
         kept = [index for index in range(len(self.header)) if any(row[index] != "" for row in self.rows)]
         return Table([self.header[index] for index in kept], [[row[index] for index in kept] for row in self.rows])
 
@@ -36,13 +36,13 @@ class Table:
         return "\n".join(["<table>", line("th", self.header), *(line("td", row) for row in self.rows), "</table>"])
 
     def latex(self) -> str:
-        """It needs the booktabs package."""
+        """Return a `tabular` environment, which needs the booktabs package."""
         head, *body = (" & ".join(map(latex_text, line)) + r" \\" for line in (self.header, *self.rows))
         top = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
         return "\n".join([top, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
 
     def csv(self) -> str:
-        """A spreadsheet would run text that starts like a formula, so such text gets a leading quote."""
+        """Return CSV. Text that starts like a formula gets a leading quote, or a spreadsheet would run it."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
             [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in line]
@@ -52,28 +52,28 @@ class Table:
 
 
 def printable(cell: Any) -> str:
-    """On one line, without a terminal's control codes."""
+    """Return the cell as one line of text, without terminal control codes. None becomes a dash."""
     return "-" if cell is None else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(cell))
 
 
 def latex_text(cell: Any) -> str:
-    """In braces, so that a leading [ is no option of the line break before it."""
+    """Escape the cell for LaTeX. Braces keep a leading [ from being read as an option of the preceding line break."""
     from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-    own = UnicodeToLatexConversionRule(RULE_DICT, {ord("|"): r"\textbar"})
+    bar_rule = UnicodeToLatexConversionRule(RULE_DICT, {ord("|"): r"\textbar"})
     encoder = UnicodeToLatexEncoder(
-        conversion_rules=[own, "defaults"], unknown_char_policy="keep", unknown_char_warning=False
+        conversion_rules=[bar_rule, "defaults"], unknown_char_policy="keep", unknown_char_warning=False
     )
     return "{" + re.sub("-(?=-)", "-{}", encoder.unicode_to_latex(printable(cell))) + "}"
 
 
 def markdown_text(cell: Any) -> str:
-    """An underscore inside a word means nothing to Markdown, and is left as it is."""
+    """Escape the cell for Markdown. An underscore inside a word is not markup, so it is left alone."""
     return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(cell))
 
 
 def brief(text: str, digits: int = 3) -> str:
-    """With its long decimals rounded, as a tuner's are. The nines of a number such as 0.99951 do not count."""
+    """Round the long decimals in `text` to `digits` significant digits, not counting the leading nines of 0.99951."""
 
     def rounded(found: re.Match[str]) -> str:
         nines = re.match(r"0\.(9*)\d*$", found[0])
