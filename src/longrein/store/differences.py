@@ -5,7 +5,7 @@ from typing import Any
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Values by dotted key."""
+    """Return a nested config's values by dotted key."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
@@ -13,12 +13,15 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def in_effect(key: str, value: Any) -> Any:
-    """`env.action_limit=bounds` only confirms an env's wide bounds, which earlier releases took without asking."""
+    """Return the value that a setting is compared by.
+
+    `env.action_limit=bounds` counts as None: it only confirms wide bounds, which earlier releases accepted unasked.
+    """
     return None if (key, value) == ("env.action_limit", "bounds") else value
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str, str]]:
-    """Each differing key with both values as text. A swapped component is one difference, not many."""
+    """Yield each differing key with both values as text. A swapped component counts as one difference."""
     if prefix in ("hook.", "reward_signal.") and list(old) != list(new):
         yield prefix[:-1], text(list(old)), text(list(new))
     elif old.get("_target_") != new.get("_target_"):
@@ -33,7 +36,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
 
 
 def text(value: Any) -> str:
-    """A value as one would type it."""
+    """Format a value as it would be typed on the command line."""
     if isinstance(value, (list, tuple)):
         return "[" + ",".join(map(text, value)) + "]"
     if isinstance(value, dict):
@@ -42,7 +45,7 @@ def text(value: Any) -> str:
 
 
 def map_text(function: Callable[[str], str], values: Any) -> Any:
-    """Nested plain data, with the function applied to each text in it."""
+    """Apply the function to each string in nested dicts, lists and tuples."""
     if isinstance(values, dict):
         return {key: map_text(function, item) for key, item in values.items()}
     if type(values) in (list, tuple):

@@ -65,14 +65,14 @@ class RunDirectory:
         self.best_policy_file = self.path / "best_policy.pt"
         self.structure_file = self.path / "policy_structure.pkl"
         self.job_file = self.path / ".job"  # names the launch that is to work on this run
-        self.cancel_file = self.path / ".cancel"  # asks whoever has this run in hand to stop
-        self.pause_file = self.path / ".pause"  # holds the step at which a study wants to judge this run
+        self.cancel_file = self.path / ".cancel"  # asks the process that is responsible for this run to stop
+        self.pause_file = self.path / ".pause"  # holds the step at which a study pauses this run to rank it
         self._lock_file = self.path / ".lock"
         self._creating = self.path / ".creating"  # tells our own half-made directory from someone else's
 
     @classmethod
     def open(cls, path: str | Path) -> "RunDirectory":
-        """An existing run, with the user's own modules importable again."""
+        """Open an existing run, and make the user's modules importable again."""
         directory = cls(path)
         if not directory.exists():
             raise ConfigError(f"{directory.path} is not a run's directory: it has no run.json.")
@@ -80,18 +80,18 @@ class RunDirectory:
         return directory
 
     def import_path(self, record: dict[str, Any] | None = None) -> list[str]:
-        """The folders that hold the user's modules. If the run was moved or copied with them, the new ones."""
+        """Return the folders that hold the user's modules, following them if they moved with the run."""
         return whereabouts.import_path(self.path, record or self.record())
 
     def edits(self, record: dict[str, Any] | None = None) -> list[str]:
-        """The user's files, and the variables, that have changed since the run last worked."""
+        """Return the user's files and the environment variables that have changed since the run last trained."""
         record = record or self.record()
         if not record.get("code"):
             return []
         return user_code.edited(record["code"], [*self.import_path(record), *sys.path])
 
     def ledger(self) -> Ledger:
-        """The record of the snapshots and media that the run has written."""
+        """Return the ledger of the snapshots and media that the run has written."""
         is_older = self.exists() and self.record()["format_version"] < 3 and not (self.path / ledger.NAME).exists()
         return Ledger(self.path, migrations.unrecorded_files(self.path, self.config()) if is_older else ())
 
@@ -134,7 +134,7 @@ class RunDirectory:
         files.write_text(self.record_file, files.to_json(self.record() | entries, indent=2))
 
     def config(self) -> dict[str, Any]:
-        """In today's terms, whichever release wrote it. A path to something that moved with the run is the new one."""
+        """Read the config, upgraded to the current format and with paths updated if the project has moved."""
         record = self.record() if self.exists() else None
         config = migrations.upgrade_config(self._config_as_written(), record)
         return whereabouts.follow_paths(config, self.path, record) if record else config
@@ -143,7 +143,7 @@ class RunDirectory:
         files.write_text(self.config_file, yaml.dump(config, Dumper=_DUMPER, sort_keys=False, allow_unicode=True))
 
     def missing_options(self, config: dict[str, Any]) -> list[str]:
-        """The keys of those options in `config` that the config on disk lacks."""
+        """Return the keys of the component options in `config` that the config on disk lacks."""
         written = dict(migrations.components(self._config_as_written()))
         sections = [(key, section) for key, section in migrations.components(config) if not key.startswith("logger")]
         return [
@@ -160,7 +160,7 @@ class RunDirectory:
         return config
 
     def summary(self) -> dict[str, Any]:
-        """Empty until the run has started."""
+        """Read the summary, which is empty until the run has started."""
         return files.read_json(self.summary_file) if self.summary_file.exists() else {}
 
     def is_finished(self) -> bool:
@@ -173,7 +173,7 @@ class RunDirectory:
         return int(self.pause_file.read_bytes()) if self.pause_file.exists() else math.inf
 
     def pause_at(self, step: int | None) -> None:
-        """Let it go on until that step, or to its end."""
+        """Let the run continue until `step`, or to its end if that is None."""
         if step is None:
             self.pause_file.unlink(missing_ok=True)
         else:
@@ -182,7 +182,7 @@ class RunDirectory:
             self.mark("interrupted")
 
     def has_reached(self, steps: int) -> bool:
-        """Whether it has finished, with at least so many steps or sooner of its own accord."""
+        """Whether the run is finished and was set to train for at least `steps` steps, even if it stopped early."""
         summary = self.summary()
         return summary.get("status") == "finished" and steps <= summary.get("total_steps", summary["steps"])
 
@@ -194,7 +194,7 @@ class RunDirectory:
         files.write_text(self.summary_file, files.to_json(summary | {"format_version": files.FORMAT_VERSION}, indent=2))
 
     def rows(self, containing: str = "") -> list[dict[str, Any]]:
-        """The rows of metrics, without a last line that was cut off."""
+        """Read the log entries in `metrics.jsonl`, skipping a last line that was cut off."""
         lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
         try:
             return [json.loads(line) for line in lines if containing.encode() in line]
@@ -202,7 +202,7 @@ class RunDirectory:
             raise LongreinError(f"{self.metrics_file} holds a line that is not JSON: {error}") from error
 
     def value_at(self, metric: str, step: float = math.inf) -> float | None:
-        """Its latest value up to the first row that has reached `step`."""
+        """Return a metric's latest value, reading up to the first log entry at or after `step`."""
         value = None
         for row in self.rows():
             value = row.get(metric, value)
@@ -215,12 +215,11 @@ class RunDirectory:
             file.write(files.to_json(row))
 
     def snapshots(self) -> dict[int, Path]:
-        """The policies that were kept along the way, by step."""
+        """Return the files of the policy snapshots, by step."""
         paths = [self.path / name for name in self.ledger().names() if name.startswith("snapshots/")]
         return dict(sorted((int(path.stem), path) for path in paths))
 
     def locked(self) -> AbstractContextManager[None]:
-        """Be the only process that works here."""
         return locks.held(self._lock_file)
 
     def is_live(self) -> bool:
@@ -228,7 +227,7 @@ class RunDirectory:
 
 
 def caveats_of(summary: dict[str, Any]) -> list[str]:
-    """What must be said of a run's policy wherever a number about it appears."""
+    """Return the caveats that must accompany any number reported for the run's policy."""
     never_updated = summary.get("status") in ("finished", "paused") and summary.get("updates") == 0
     return [*(["never updated"] if never_updated else []), *summary.get("caveats", ())]
 

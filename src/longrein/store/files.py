@@ -15,7 +15,7 @@ FORMAT_VERSION = 3
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name the file when the disk is full or read-only."""
+    """Turn an OSError in the block, as from a full or read-only disk, into an error that names the file."""
     try:
         yield
     except OSError as error:
@@ -42,10 +42,11 @@ def atomic(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
 
 
 def vacant(path: Path, overwrite: bool) -> Path:
-    """A file that the user asked for, which must not replace another unasked."""
+    """Resolve an output path. Raise if it is a folder, or an existing file that may not be overwritten."""
     path = path.expanduser().resolve()
     if path.is_dir() or (path.exists() and not overwrite):
-        raise ConfigError(f"{path} already exists. Choose another name{', or pass --overwrite' * path.is_file()}.")
+        alternative = ", or pass --overwrite" if path.is_file() else ""
+        raise ConfigError(f"{path} already exists. Choose another name{alternative}.")
     return path
 
 
@@ -75,7 +76,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def to_json(values: dict[str, Any], indent: int | None = None) -> str:
-    """Strict JSON: a number that is not finite becomes null."""
+    """Return the values as JSON, with null for each top-level number that is not finite."""
     finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in values.items()}
     return json.dumps(finite, indent=indent, ensure_ascii=False) + "\n"
 

@@ -13,20 +13,21 @@ NAME = ".written.jsonl"
 
 
 class Ledger:
-    """Only a file that is recorded here, and still has the recorded content, is ever replaced or deleted.
+    """Writes and deletes files in a folder, without ever touching a file of the user's.
 
-    Files are named by their path from the folder. Each is recorded before it is written, so that no crash leaves a
-    file of ours unrecorded.
+    A file is ours only if it is recorded here and still has the recorded content. Files are named by their path from
+    the folder. Each is recorded before it is put in place, so that no crash leaves a file of ours unrecorded.
     """
 
     def __init__(self, folder: Path, inherited: Iterable[str] = ()) -> None:
-        """`inherited` names files that count as ours as they are now, because a release without a ledger wrote them."""
+        """Read the ledger. `inherited` files count as ours as they are now: a release without a ledger wrote them."""
         self.folder, self._file = folder, folder / NAME
         self._digests = {name: {_digest((folder / name).read_bytes())} for name in inherited}
-        for line in self._file.read_bytes().splitlines() if self._file.exists() else []:
-            with suppress(ValueError):  # A full disk may have cut the line off, before its file was written.
-                name, digest = json.loads(line)
-                self._digests.setdefault(name, set()).add(digest)
+        if self._file.exists():
+            for line in self._file.read_bytes().splitlines():
+                with suppress(ValueError):  # A full disk may have cut the line off, before its file was written.
+                    name, digest = json.loads(line)
+                    self._digests.setdefault(name, set()).add(digest)
 
     def names(self) -> list[str]:
         """The recorded files that still exist."""
@@ -62,17 +63,17 @@ class Ledger:
             with files.writing(self._file), self._file.open("a", encoding="utf-8") as file:
                 file.write(_lines(new))
         else:
-            files.write_text(self._file, _lines((name, each) for name, own in self._digests.items() for each in own))
+            files.write_text(self._file, _lines((name, each) for name, seen in self._digests.items() for each in seen))
 
     def remove(self, names: Iterable[str]) -> None:
-        """Delete those of these files that are ours."""
+        """Delete the named files, skipping any that is not ours."""
         for name in filter(self.owns, names):
             with files.writing(self.folder / name):
                 (self.folder / name).unlink()
 
 
 def _lines(entries: Iterable[tuple[str, str]]) -> str:
-    """Each begins with its line break, so that a line that was cut off does not spoil the next."""
+    """Format entries as JSON lines. The line break comes first, so that a cut-off line does not spoil the next."""
     return "".join(f"\n{json.dumps(entry)}" for entry in entries)
 
 

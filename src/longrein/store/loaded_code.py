@@ -1,4 +1,4 @@
-"""The code that this process really runs, which an edit of its file does not change."""
+"""Digests of the code that this process has in memory, which may differ from a file edited since its import."""
 
 import argparse
 import ast
@@ -14,29 +14,29 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
-_DEEPEST = 6  # levels of a collection, which may hold itself
+_DEEPEST = 6  # how many levels of a collection are read, since it may contain itself
 
 
 def is_outdated(module: ModuleType, source: bytes) -> bool:
-    """Whether the module was imported from other source than this: its functions, defaults or constants differ."""
+    """Whether the imported module's functions, defaults or constants differ from those in `source`."""
     try:
         parsed = ast.parse(source)
         written = set(map(_signature, _nested(compile(parsed, "", "exec", dont_inherit=True))))
     except (SyntaxError, ValueError):
         return True
     members = list(_members(module, module.__name__))
-    own = [each.__code__ for _, each in members if isinstance(each, FunctionType)]
-    if any(_signature(code) not in written for code in own if code.co_filename == module.__file__):
+    loaded = [each.__code__ for _, each in members if isinstance(each, FunctionType)]
+    if any(_signature(code) not in written for code in loaded if code.co_filename == module.__file__):
         return True
     stores = Counter(_stored_name(node) for node in ast.walk(parsed))
     return any(_differs(module, node, stores) for node in parsed.body)
 
 
 class Constants(NamedTuple):
-    """What a module's source says about values that other code could set."""
+    """The constants in a module's source, used to detect other code overwriting them."""
 
     written: dict[tuple[str, ...], Any]  # each constant of the module or of its classes that is assigned only once
-    attributes_set: set[str]  # the names of the attributes that it assigns to, on any object
+    attributes_set: set[str]  # the names of the attributes that the module assigns to, on any object
 
     @classmethod
     def of(cls, source: bytes) -> "Constants":
@@ -49,7 +49,7 @@ class Constants(NamedTuple):
         return cls(written, {_stored_name(node) or "" for node in ast.walk(parsed) if isinstance(node, ast.Attribute)})
 
     def patches(self, module: ModuleType, variables: Collection[str]) -> str:
-        """A digest of the constants that have other values now, as after `module.NAME = 2` in a script. Or nothing."""
+        """Return a digest of the constants that were overwritten, as by `module.NAME = 2`, or "" if none was."""
         changed = []
         for path, written in self.written.items():
             value: Any = module
@@ -65,13 +65,13 @@ def digest_of_module(module: ModuleType) -> str:
 
 
 def digest_of_objects(module: ModuleType, roots: Iterable[Any]) -> str:
-    """Of these classes and functions, and of what they use from their module, such as a notebook or a script.
+    """Return a digest of the classes and functions in `roots`, and of what they use from their notebook or script.
 
-    What this code itself assigns to is a variable, and its value is left out.
+    A name that this code assigns to counts as a variable, and its value is left out.
     """
     found: dict[str, Any] = {}
     waiting, variables = [(each.__qualname__, each) for each in roots], set[str]()
-    for name, value in waiting:  # which grows
+    for name, value in waiting:  # The list grows during the loop.
         if name in found:
             continue
         found[name] = value
@@ -99,7 +99,7 @@ def _digest(members: Iterable[tuple[str, Any]]) -> str:
 
 
 def _members(holder: Any, module: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The attributes of a module or a class, and those of the module's classes among them."""
+    """Yield the attributes of a module or class by dotted name, descending into the classes that it defines."""
     for name, value in list(vars(holder).items()):
         if isinstance(value, (staticmethod, classmethod)):
             value = value.__func__
@@ -119,7 +119,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _signature(code: Any) -> Any:
-    """All of a function's code but its place in the file."""
+    """Return a comparable form of a code object that leaves out its position in the file."""
     if isinstance(code, CodeType):
         return code.co_qualname, code.co_code, code.co_names, tuple(map(_signature, code.co_consts))
     return repr(sorted(map(repr, code)) if isinstance(code, frozenset) else code)
@@ -130,7 +130,7 @@ def _is_constant(value: Any) -> bool:
 
 
 def _data(value: Any, depth: int = 0) -> str | None:
-    """A text for a constant, or for an array or a collection of them, in which a notebook keeps its settings."""
+    """Return text that identifies a constant, array or collection, such as a notebook's settings, or else None."""
     if _is_constant(value):
         return repr(value)
     if type(value).__module__ in ("numpy", "torch") and hasattr(value, "tolist"):
@@ -159,26 +159,26 @@ def _stored_name(node: ast.AST) -> str | None:
 
 
 def _differs(holder: Any, node: ast.stmt, stores: Counter[str | None]) -> bool:
-    """Whether a statement of a module or class, run again, would give it a new name or another constant.
+    """Whether running a statement of a module or class again would add a name, or change a constant or a default.
 
-    A name that is assigned in several places is a variable, and its value says nothing.
+    A name that is assigned in several places is a variable, so its value is ignored.
     """
-    own = vars(holder)
-    if isinstance(node, (ast.ClassDef, ast.FunctionDef)) and node.name not in own:
+    members = vars(holder)
+    if isinstance(node, (ast.ClassDef, ast.FunctionDef)) and node.name not in members:
         return not node.name.startswith("__") or node.name.endswith("__")  # Private names are mangled.
     match node:
-        case ast.ClassDef(name, body=body) if isinstance(own[name], type):
-            return any(_differs(own[name], inner, stores) for inner in body)
-        case ast.FunctionDef(name, arguments, decorator_list=[]) if isinstance(own[name], FunctionType):
-            loaded = [*(own[name].__defaults__ or ()), *(own[name].__kwdefaults__ or {}).values()]
+        case ast.ClassDef(name, body=body) if isinstance(members[name], type):
+            return any(_differs(members[name], inner, stores) for inner in body)
+        case ast.FunctionDef(name, arguments, decorator_list=[]) if isinstance(members[name], FunctionType):
+            loaded = [*(members[name].__defaults__ or ()), *(members[name].__kwdefaults__ or {}).values()]
             written = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
-            return len(loaded) != len(written) or any(map(_is_other, written, loaded))
-        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value) if value and name in own:
-            return stores[name] == 1 and _is_other(value, own[name])
+            return len(loaded) != len(written) or any(map(_literal_differs, written, loaded))
+        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value) if value and name in members:
+            return stores[name] == 1 and _literal_differs(value, members[name])
     return False
 
 
-def _is_other(written: ast.expr, loaded: Any) -> bool:
+def _literal_differs(written: ast.expr, loaded: Any) -> bool:
     with suppress(ValueError, TypeError):
         return _is_constant(loaded) and ast.literal_eval(written) != loaded
     return False

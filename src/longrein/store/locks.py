@@ -1,4 +1,4 @@
-"""File locks, which the system frees however their process ends."""
+"""File locks, which the operating system releases no matter how their process ends."""
 
 import errno
 import fcntl
@@ -15,21 +15,22 @@ from longrein.store import files
 
 log = logging.getLogger(__name__)
 
-_ENOTSUPP = 524  # the kernel's own, which Cray's mounts let through
+_ENOTSUPP = 524  # a kernel-internal error code, which Cray's mounts pass on to programs
 
-# A lock lasts while any process has its file open, and a simulator that an env forks may outlive the run.
+# A forked child closes these files. A lock lasts while any process has its file open, and a simulator that an env
+# forks may outlive the run.
 _HELD: set[IO[str]] = set()
 os.register_at_fork(after_in_child=lambda: [file.close() for file in _HELD])
 
 
 @contextmanager
 def held(path: Path) -> Iterator[None]:
-    """Be the only process that holds `path`."""
+    """Hold an exclusive lock on `path` within the block, or raise if another process holds it."""
     with files.writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a")
     with file:
-        for _ in range(10):  # `is_held` has the lock for a moment too.
+        for _ in range(10):  # Retry, because `is_held` also takes the lock for a moment.
             if _try(file, fcntl.LOCK_EX):
                 break
             time.sleep(0.05)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 
 def numbered(path: Path) -> Iterator[Path]:
-    """`name.ext`, then `name_2.ext`, `name_3.ext` and so on."""
+    """Yield `name.ext`, then `name_2.ext`, `name_3.ext` and so on."""
     yield path
     for number in itertools.count(2):
         yield path.with_stem(f"{path.stem}_{number}")
 
 
 def unused(path: Path) -> Path:
-    """The first of those names that no file has."""
+    """Return the first path from `numbered` that does not exist yet."""
     return next(each for each in numbered(path) if not os.path.lexists(each))

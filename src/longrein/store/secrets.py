@@ -16,9 +16,9 @@ from longrein.errors import ConfigError
 from longrein.store.differences import map_text
 
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
-_TYPED = "LONGREIN_SECRET_"  # begins the name of a variable that holds what was typed
+_VARIABLE_PREFIX = "LONGREIN_SECRET_"  # the prefix of the variables that `set_aside` moves passwords into
 _HIDDEN = "***"
-# Before the host, as in `db://me:PASSWORD@host`, or in the query, as in `db://host?password=PASSWORD`.
+# Matches the password in both `db://me:PASSWORD@host` and `db://host?password=PASSWORD`.
 _URL_PASSWORD = re.compile(
     r"""(?P<before>(?P<user>\w://[^\s:/@]*:)|[?&]\w*(?:password|passwd|pwd|token|secret|api_?key)=)
         (?!\$\{)(?P<password>(?(user)(?:[^\s/]+|(?!\d*/)[^\s@'",]+)(?=@)|[^\s&'"]+))""",
@@ -31,7 +31,7 @@ _DOUBTFUL_KEY = re.compile(r"(token|secret|pwd)$", re.I)
 _LIKE_A_CREDENTIAL = re.compile(r"(?=.*\d)(?=.*[a-z]{2})[\w.+/=~:-]{8,}", re.I)
 _SHORTEST_SCRUBBED = 6
 
-_references: dict[str, str] = {}  # for each value that this process has revealed
+_references: dict[str, str] = {}  # maps each value that this process has revealed to the text that refers to it
 
 
 def reference(variable: str) -> str:
@@ -47,7 +47,7 @@ def is_credential(key: str, value: str) -> bool:
 
 
 def withhold(key: str, value: str) -> str:
-    """Text that was typed or written in a file, with any password in it replaced by a reference."""
+    """Return the config value with any password in it replaced by a reference."""
     if value and is_credential(key, value) and "${" not in value:
         return set_aside(key, value)
     suffixes = itertools.chain([""], map("_{}".format, itertools.count(2)))
@@ -55,18 +55,18 @@ def withhold(key: str, value: str) -> str:
 
 
 def set_aside(key: str, password: str) -> str:
-    """Move a password into this process's environment, which the jobs that it launches inherit. Returns a reference."""
-    variable = _TYPED + re.sub(r"\W", "_", key).upper()
+    """Move a password into an environment variable, which launched jobs inherit, and return a reference to it."""
+    variable = _VARIABLE_PREFIX + re.sub(r"\W", "_", key).upper()
     os.environ[variable] = password
     return reference(variable)
 
 
 def reveal(values: Any) -> Any:
-    """Nested plain data, with each reference replaced by its variable's value."""
+    """Replace each reference in nested data by the value of its environment variable."""
 
     def read(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
-            what = "a password" if found[1].startswith(_TYPED) else f"the variable {found[1]}"
+            what = "a password" if found[1].startswith(_VARIABLE_PREFIX) else f"the variable {found[1]}"
             raise ConfigError(f"This run needs {what}, which it does not store. Give it again: export {found[1]}=VALUE")
         _references[os.environ[found[1]]] = found[0]
         return os.environ[found[1]]
@@ -80,17 +80,17 @@ def reveal(values: Any) -> Any:
 
 
 def forget() -> None:
-    """Another run begins, whose values are not to be mistaken for those of the last."""
+    """Forget the revealed values, so that a new run's values are not mistaken for the previous run's."""
     _references.clear()
 
 
 def conceal(values: Any) -> Any:
-    """Nested plain data, with a reference again in place of each value that was revealed."""
+    """Undo `reveal`: replace each string in nested data that equals a revealed value by its reference."""
     return map_text(lambda text: _references.get(text, text), values)
 
 
 def scrub(text: str) -> str:
-    """Text such as a traceback, without the values that were revealed. Very short ones would match by chance."""
+    """Replace the revealed values in a text by their references, except those short enough to match by chance."""
     for value, stand_in in _references.items():
         for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe="")):
             if len(value) >= _SHORTEST_SCRUBBED:
@@ -99,7 +99,7 @@ def scrub(text: str) -> str:
 
 
 def unscrub(text: str) -> str:
-    """The inverse of `scrub`, for the variables that are set."""
+    """Undo `scrub`, for the variables that are set."""
     return REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
 
 
@@ -113,9 +113,10 @@ def names_a_credential(text: str) -> bool:
 
 
 def fingerprints(values: Any) -> dict[str, str]:
-    """A checksum of each variable that the values refer to, too short to give its value away.
+    """Return a checksum of each variable that the values refer to, too short to give its value away.
 
-    It tells apart runs that read different settings. A credential has none: renewing it makes no other experiment.
+    The checksums tell apart runs that read different settings. Credentials are left out, because renewing one does not
+    change the experiment.
     """
     names = [name for name in REFERENCE.findall(str(values)) if not _CREDENTIAL_VARIABLE.search(name)]
     return {f"${name}": fingerprint(name) for name in names if name in os.environ}
@@ -126,12 +127,12 @@ def fingerprint(variable: str) -> str:
 
 
 def redact(text: str) -> str:
-    """The text with the password of each URL in it blotted out."""
+    """Replace the password of each URL in the text by asterisks."""
     return _URL_PASSWORD.sub(lambda found: found["before"] + _HIDDEN, text)
 
 
 def redact_argument(argument: str) -> str:
-    """The same for an argument of a command, which may also be a `key=value` whose whole value is a password."""
+    """Redact a command-line argument, including a `key=value` whose whole value is a password."""
     key, equals, value = argument.partition("=")
     return key + equals + _HIDDEN if equals and is_credential(key.lstrip("+-"), value) else redact(argument)
 

@@ -17,7 +17,7 @@ State = Literal["running", "paused", "pruned", "finished", "failed"]
 
 @dataclass
 class Trial:
-    """`values` has the mean over its seeds at each rung that it has reached, and last at the end."""
+    """One trial of a study. `values` holds the mean over its seeds at each rung reached, and finally at the end."""
 
     number: int
     ticket: int  # its number in Optuna's storage, which other studies may share
@@ -27,7 +27,7 @@ class Trial:
     values: list[float] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)  # relative to the study's directory
     error: str | None = None
-    notes: list[str] = field(default_factory=list)  # reservations about its values
+    notes: list[str] = field(default_factory=list)  # caveats about its values
 
 
 @dataclass
@@ -44,7 +44,7 @@ class StudyRecord:
     study_name: str | None = None  # its name in Optuna's storage
     drawing: int | None = None  # the ticket of a trial that is being drawn, and is not yet among `trials`
     default_steps: int | None = None  # for a study that began while `sweep=tune` set `steps`
-    # For a study that began under other defaults: overrides that give those, by the options that a trial chose.
+    # Overrides that restore the defaults under which the study began, keyed by the options that a trial chose.
     earlier_defaults: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
@@ -59,7 +59,7 @@ class StudyRecord:
         files.write_text(root / NAME, files.to_json({"format_version": files.FORMAT_VERSION, **asdict(self)}, indent=1))
 
     def ranked(self, rung: int) -> list[Trial]:
-        """Those that have reached it, best first. Of equals, the earlier one leads."""
+        """Return the trials that have reached the rung, best first. The earlier trial wins a tie."""
         sign = -1 if self.direction == "maximize" else 1
         reached = [trial for trial in self.trials if len(trial.values) > rung]
         return sorted(reached, key=lambda trial: sign * trial.values[rung])
@@ -78,7 +78,7 @@ def is_study(folder: Path) -> bool:
 
 
 def is_live(root: Path) -> bool:
-    """Whether the study's submitter is at work."""
+    """Whether the study's submitter is running."""
     return locks.is_held(root / LOCK)
 
 
@@ -93,7 +93,7 @@ def find(root: Path) -> list[Path]:
 
 
 def owner(path: Path) -> Path | None:
-    """The study that `path` is a part of: one of its runs, or a folder of them."""
+    """Return the study that `path` belongs to, as one of its runs or a folder of them."""
     for root in filter(is_study, path.parents):
         runs = [root / name for trial in StudyRecord.read(root).trials for name in trial.runs]
         if path.is_relative_to(root / TESTS) or any(run.is_relative_to(path) for run in runs):

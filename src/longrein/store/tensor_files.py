@@ -28,14 +28,14 @@ def save(path: Path, content: dict[str, Any], keep_old_as: Path | None = None) -
 
 
 def to_bytes(content: dict[str, Any]) -> bytes:
-    """The file that `save` would write."""
+    """Return the content of the file that `save` would write."""
     file = io.BytesIO()
     torch.save(_encode({"format_version": files.FORMAT_VERSION, **content}, {}), file)
     return file.getvalue()
 
 
 def load(path: Path, mapped: bool = False) -> dict[str, Any]:
-    """With `mapped`, tensors are read from the disk only when they are used."""
+    """Read a file that `save` wrote. With `mapped`, its tensors are memory-mapped."""
     try:
         with zipfile.ZipFile(path) as archive:  # PyTorch writes checksums, but does not read them.
             if archive.testzip():
@@ -51,7 +51,7 @@ def load(path: Path, mapped: bool = False) -> dict[str, Any]:
 
 
 def load_policy(path: Path) -> dict[str, Any]:
-    """In today's format."""
+    """Read a saved policy, and upgrade it to the current format."""
     return migrations.upgrade_policy(load(path))
 
 
@@ -59,7 +59,7 @@ def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:
     if isinstance(value, (np.ndarray, np.generic)):
         if value.dtype.hasobject:
             raise LongreinError("A checkpoint cannot store an array of Python objects.")
-        if isinstance(value, np.ndarray) and np.isfortran(value):  # The layout decides a sum's last bits.
+        if isinstance(value, np.ndarray) and np.isfortran(value):  # Memory order affects how sums round.
             return _encode(value.T, dtypes) | {"transposed": True}
         raw = np.require(value, requirements=["C", "W"]).reshape(-1).view(np.uint8)  # usually without a copy
         shape = value.shape if isinstance(value, np.ndarray) else None
@@ -78,7 +78,7 @@ def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:
         return set(map(_key, value))
     if isinstance(value, (list, tuple)):
         return (list if isinstance(value, list) else tuple)(_encode(item, dtypes) for item in value)
-    if type(value) is str:  # A component may keep the token that it was given.
+    if type(value) is str:  # A component's state may contain a secret from its config.
         return secrets.scrub(value)
     if value is None or type(value) in (bool, int, float, bytes):
         return value
@@ -86,7 +86,7 @@ def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:
 
 
 def _key(key: Any) -> Any:
-    """NumPy scalars become the Python ones that they equal."""
+    """Encode a dict key or a set member, turning NumPy scalars into the equal Python ones."""
     if isinstance(key, tuple):
         return tuple(map(_key, key))
     key = key.item() if isinstance(key, np.generic) else key

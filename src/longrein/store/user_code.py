@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 from longrein.store import loaded_code, secrets
 
-SESSION = "__main__"  # stands for what a notebook or a script defines
-_PATCHED = "~"  # joins the digest of a file and that of the constants which other code has set in its module
+SESSION = "__main__"  # the module of whatever a notebook or a script defines
+_PATCHED = "~"  # separates a file's digest from the digest of its module's overwritten constants
 _OURS = Path(__file__).parents[1]
 _LIBRARIES: tuple[Any, ...] = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _OURS)
 _IMPORTING = ("import_module", "__import__")
@@ -31,30 +31,30 @@ class _Version(NamedTuple):
     spec: Any = None  # Reloading a module gives it a new one.
 
 
-_loaded: dict[str, _Version] = {}  # by file: what this process imported from it
+_loaded: dict[str, _Version] = {}  # the version of each file that this process imported
 
 
 def defines(cls: type) -> bool:
     """Whether the class is the user's: neither Python's, nor an installed package's, nor ours."""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return _is_own(file) if file else cls.__module__ == SESSION
+    return _is_user_file(file) if file else cls.__module__ == SESSION
 
 
 def digests(named: Iterable[str]) -> dict[str, str]:
-    """By file name, for the `named` modules and all of the user's that they import, directly or not.
+    """Return digests, by file name, of the `named` modules and of the user's modules that they import at any depth.
 
-    For a module that is imported, the digest is of the code in memory, whatever has become of its file since. An
-    installed package that is named also has one digest of all its files, under `PACKAGE/`.
+    The digest of an imported module describes the code in memory, even if its file has changed since. A named module of
+    an installed package also adds one digest of all the package's Python files, under `PACKAGE/`.
     """
     waiting = [name for name in dict.fromkeys(named) if name.partition(".")[0] not in _VERSIONED]
     roots, found, modules = set(waiting), {}, {}
-    for name in waiting:  # which grows
-        if (file := _file(name)) and (name in roots or _is_own(file)):
+    for name in waiting:  # The list grows during the loop.
+        if (file := _file(name)) and (name in roots or _is_user_file(file)):
             path, version = Path(file), _version(name, file)
             parts = path.parts[-1 - name.count(".") - (path.stem == "__init__") :]
             if name != SESSION:
                 found["/".join(parts)], modules["/".join(parts)] = version.digest, (name, version.constants)
-            if len(parts) > 1 and not _is_own(file):
+            if len(parts) > 1 and not _is_user_file(file):
                 found[f"{parts[0]}/"] = _digest_of_package(path.parents[len(parts) - 2])
             waiting += [other for other in version.imports if other not in waiting]
     variables = {name for _, constants in modules.values() for name in constants.attributes_set}
@@ -65,9 +65,9 @@ def digests(named: Iterable[str]) -> dict[str, str]:
 
 
 def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
-    """The files and variables of `code` that are now different. Nothing is imported to find that out.
+    """Return the files and environment variables in `code` that have changed, without importing anything.
 
-    `code` may hold a history, as `OLD+NEW`, of which the last counts. A file that is in none of `folders` is skipped.
+    Of a history such as `OLD+NEW`, the last digest counts. A file that is in none of `folders` is skipped.
     """
     changed = []
     for name, history in code.items():
@@ -75,7 +75,7 @@ def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
             now = secrets.fingerprint(name[1:]) if name[1:] in os.environ else None
         elif name.endswith("/"):
             path = next(filter(Path.is_dir, (Path(folder, name) for folder in folders)), None)
-            now = _digest_of_package(path) if path and not _is_own(str(path)) else None
+            now = _digest_of_package(path) if path and not _is_user_file(str(path)) else None
         else:
             path = next(filter(Path.is_file, (Path(folder, name) for folder in folders)), None)
             now = _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size) if path else None
@@ -89,7 +89,7 @@ def _digest_on_disk(path: Path, *stamp: int) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
-@functools.cache  # as this process first found it
+@functools.cache  # The digest stays as this process first found it.
 def _digest_of_package(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*.py")):
@@ -119,11 +119,11 @@ def _version(name: str, file: str) -> _Version:
 def _process_start() -> float:
     import psutil
 
-    return psutil.Process().create_time() - 2  # The system rounds its time of boot.
+    return psutil.Process().create_time() - 2  # a margin, because the system rounds its boot time
 
 
 def _file(name: str) -> Any:
-    """Found without running it: a module that is imported inside a function may not have been yet."""
+    """Return a module's file, or None. The module is not run, since a lazy import may not have loaded it yet."""
     if name in sys.modules:
         file = getattr(sys.modules[name], "__file__", None)
     else:
@@ -148,20 +148,20 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
 
 
 def _imported_by_name(argument: ast.expr, package: str) -> Iterator[str]:
-    """If only the start of the name is written out, as in `f"levels.{name}"`, each module that starts so counts."""
+    """Yield the modules that a dynamic import may load. For `f"levels.{name}"`, that is all with this prefix."""
     match argument:
         case ast.Constant(str(name)):
             yield importlib.util.resolve_name(name, package)
         case ast.JoinedStr([ast.Constant(str(start)), *_]) | ast.BinOp(ast.Constant(str(start))):
             parent, _, stem = importlib.util.resolve_name(f"{start}*", package).rpartition(".")
             for folder in sys.path:
-                if _is_own(folder or "."):
+                if _is_user_file(folder or "."):
                     paths = sorted(Path(folder, *parent.split(".")).glob(f"{stem}.py"))
                     yield from (f"{parent}.{path.stem}".lstrip(".") for path in paths)
 
 
 @functools.cache
-def _is_own(file: str) -> bool:
+def _is_user_file(file: str) -> bool:
     path = Path(file).resolve()
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)  # also in another environment
     return not (is_installed or any(path.is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES))

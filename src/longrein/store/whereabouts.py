@@ -8,7 +8,7 @@ from longrein.store.differences import map_text
 
 
 def import_path(run: Path, record: dict[str, Any]) -> list[str]:
-    """The folders of the record's `import_path`, where they are now. The first is the project's."""
+    """Return the current locations of the folders in the record's `import_path`. The first is the project folder."""
     if not (folders := record["import_path"]):
         return []
     project, location = Path(folders[0]), Path(record.get("location") or run)
@@ -31,7 +31,7 @@ def import_path(run: Path, record: dict[str, Any]) -> list[str]:
 
 
 def follow_paths(config: dict[str, Any], run: Path, record: dict[str, Any]) -> dict[str, Any]:
-    """Replace each path into the project, such as a dataset's, that is gone but exists in the project's new place."""
+    """Update each path in the config, such as a dataset's, that is gone but exists in the project's new location."""
     project = "".join(record["import_path"][:1])
 
     def followed(text: str) -> str:
