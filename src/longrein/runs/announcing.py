@@ -30,16 +30,16 @@ def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]
     lines = [
         f"Finished {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['train_seconds']:,.1f} s.",
         f"  Return   {result}",
-        *[f"  Also     {measures}"] * bool(measures),
-        *(f"  Ended    early: {cause}" for cause in filter(None, [summary.get("ended_because")])),
-        *(
-            f"  Cut      {n} of these episodes, at eval.max_steps"
-            for n in filter(None, [summary.get("eval_unfinished")])
-        ),
-        *(f"  Note     {note}" for note in caveats_of(summary)),
-        *(f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]),
-        f"  Results  {directory.path}",
     ]
+    if measures:
+        lines.append(f"  Also     {measures}")
+    if ended_because := summary.get("ended_because"):
+        lines.append(f"  Ended    early: {ended_because}")
+    if unfinished := summary.get("eval_unfinished"):
+        lines.append(f"  Cut      {unfinished} of these episodes, at eval.max_steps")
+    lines += [f"  Note     {note}" for note in caveats_of(summary)]
+    lines += [f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]]
+    lines.append(f"  Results  {directory.path}")
     log.debug("\n".join(lines))
     with suppress(OSError):
         print("\n".join(lines), flush=True)

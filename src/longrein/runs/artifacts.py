@@ -1,4 +1,4 @@
-"""What a run keeps along the way besides its metrics: snapshots of its policy, histograms and images."""
+"""The files that a run writes besides its metrics: policy snapshots, histograms and images."""
 
 import io
 import json
@@ -15,14 +15,17 @@ from longrein.store.directory import RunDirectory
 
 
 class Artifacts:
-    """Each file is named after its step. Those from after `step`, where this process begins, will be made again."""
+    """Writes snapshots and media, each named after its step.
+
+    Files from after `step`, where this process begins, are deleted, because they will be written again.
+    """
 
     def __init__(self, directory: RunDirectory, snapshot_every: int, step: int) -> None:
         self._ledger, self.every, self._step = directory.ledger(), snapshot_every, step
         self._ledger.remove([name for name in self._ledger.names() if _step_of(name) > step])
 
     def snapshot(self, step: int, policy: Callable[[], dict[str, Any]]) -> None:
-        """With several envs a run may pass a multiple without stopping on it. The file is named for the multiple."""
+        """Save the policy at each multiple of `every`. The file is named for the multiple even if `step` is past it."""
         if self.every and step // self.every > self._step // self.every:
             self._ledger.write({f"snapshots/{step // self.every * self.every}.pt": tensor_files.to_bytes(policy())})
         self._step = step
@@ -48,7 +51,7 @@ def require_room(directory: RunDirectory, config: dict[str, Any]) -> None:
 
 
 def media(directory: RunDirectory, after: int, up_to: float) -> Iterator[tuple[int, Any]]:
-    """The histograms and images that were kept between two steps, in their order."""
+    """Yield the histograms and images that were saved between two steps, in step order."""
     names = [name for name in directory.ledger().names() if name.startswith("media/")]
     for step, name in sorted((_step_of(name), name) for name in names if after < _step_of(name) <= up_to):
         path, title = directory.path / name, PurePath(name).parent.relative_to("media").as_posix()

@@ -1,4 +1,4 @@
-"""What a run shows while it works: notices, and a progress bar or plain lines."""
+"""A run's console output: log messages, and a progress bar or plain lines."""
 
 import logging
 import sys
@@ -17,14 +17,14 @@ _LINE_EVERY_SECONDS = 10
 
 
 class _Notices(logging.Handler):
-    """Prints above the bar."""
+    """Prints log messages above the progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         _say(record.getMessage())
 
 
 class _Scrubbed(logging.Formatter):
-    """An env's error may quote the token that it was given."""
+    """Removes secrets from log messages, since an env's error may quote a token that it was given."""
 
     def format(self, record: logging.LogRecord) -> str:
         return secrets.scrub(super().format(record))
@@ -32,7 +32,7 @@ class _Scrubbed(logging.Formatter):
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a trial of something that will be done again."""
+    """Log only errors within the block, for a dry run of work that will be done again."""
     level = _log.level
     _log.setLevel(logging.ERROR)
     try:
@@ -43,7 +43,7 @@ def silenced() -> Iterator[None]:
 
 @contextmanager
 def held_back() -> Iterator[list[logging.LogRecord]]:
-    """Keep the package's log for a file that must not be written yet."""
+    """Collect the package's log records while the log file must not be written yet."""
     handler = BufferingHandler(sys.maxsize)
     _log.addHandler(handler)
     try:
@@ -54,7 +54,7 @@ def held_back() -> Iterator[list[logging.LogRecord]]:
 
 @contextmanager
 def notices(log_file: Path | None = None, earlier: Iterable[logging.LogRecord] = ()) -> Iterator[None]:
-    """Send the package's log to the terminal or, given one, to a file."""
+    """Send the package's log to the terminal, or else to `log_file`, starting with the `earlier` records."""
     handler: logging.Handler = _Notices(logging.INFO)
     if not log_file and any(isinstance(other, _Notices) for other in _log.handlers):
         handler = logging.NullHandler()
@@ -79,7 +79,7 @@ def notices(log_file: Path | None = None, earlier: Iterable[logging.LogRecord] =
 
 
 class Progress:
-    """A bar on a terminal; elsewhere a line every ten seconds."""
+    """Shows a progress bar on a terminal, and elsewhere prints a line every ten seconds."""
 
     def __init__(self, start: int, total: int, unit: str = "steps") -> None:
         self._start, self._total, self._unit = start, total, unit
@@ -108,6 +108,6 @@ def _say(line: str) -> None:
 
 
 def _quietly(action: Callable[[], None]) -> None:
-    """A closed pipe or a lost terminal is no reason to end a run."""
+    """Call `action` and ignore an OSError, since a closed pipe or a lost terminal must not end a run."""
     with suppress(OSError):
         action()

@@ -40,7 +40,8 @@ def name_of(device: torch.device) -> str:
 def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     found = {"device": name_of(context.device), "threads": config["threads"], "compile": context.compile}
     found["kernels"] = "public" if kernels.best(context.device) is kernels.PUBLIC else "fused"
-    found |= {"processor": processor()} if context.device.type == "cpu" else {}
+    if context.device.type == "cpu":
+        found["processor"] = processor()
     found["python"] = platform.python_version()
     for module, package in _PACKAGES.items():
         if module in sys.modules:
@@ -52,9 +53,9 @@ def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
 
 
 def code(config: Mapping[str, Any]) -> dict[str, str]:
-    """Digests of the user's modules that the experiment is made of, and of the variables that it reads.
+    """Return digests of the user's modules and of the environment variables that the experiment uses.
 
-    A logger is no part of it.
+    Loggers are not part of the experiment.
     """
     skipped = ("logger", "groups", *config["groups"].get("own_keys", ()))
     experiment = {key: value for key, value in config.items() if key not in skipped}
@@ -62,26 +63,28 @@ def code(config: Mapping[str, Any]) -> dict[str, str]:
     targets = [*_targets(experiment), *(each for env in recipes for each in env.wrappers if isinstance(each, str))]
     located = [*map(schema.locate, targets), *filter(None, (env.maker() for env in recipes))]
     classes = [base for found in located for base in getattr(found, "__mro__", [found])]
-    own = [getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)]
+    user_modules = [
+        getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)
+    ]
     named = [target.partition(":")[0] if ":" in target else target.rpartition(".")[0] for target in targets]
-    found = user_code.digests([*named, *own, *(name for env in recipes for name in env.modules())])
+    found = user_code.digests([*named, *user_modules, *(name for env in recipes for name in env.modules())])
     if in_session := [each for each in classes if getattr(each, "__module__", "") == user_code.SESSION]:
         found[user_code.SESSION] = loaded_code.digest_of_objects(sys.modules[user_code.SESSION], in_session)
     return found | secrets.fingerprints(experiment)
 
 
 def edits(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """The entries of `code` that differ. Of a history such as `OLD+NEW`, the last counts."""
+    """Return the names whose digests differ between two results of `code`. Of `OLD+NEW`, the last digest counts."""
     return [name for name, history in recorded.items() if now.get(name, "") not in ("", history.rpartition("+")[2])]
 
 
 def history(recorded: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
-    """All the code that a run has trained with. A file that was edited in between has both digests, as `OLD+NEW`."""
+    """Merge the current digests into the recorded ones. A file that was edited keeps both, as `OLD+NEW`."""
     return {**now, **recorded} | {name: f"{recorded[name]}+{now[name]}" for name in edits(recorded, now)}
 
 
 def corrections(version: int, experiment: Experiment) -> Iterator[str]:
-    """The learning rules that were wrong when a checkpoint of this format version was written."""
+    """Yield each learning rule of this experiment that has been corrected since the checkpoint's format version."""
     if version >= 3:
         return
     if isinstance(experiment.buffer, Hindsight) and experiment.buffer.infers_terminations:
@@ -110,7 +113,7 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
 
 
 def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
-    """`now` has this process's `conditions`, `code` and `total`."""
+    """Yield each change that makes a resume inexact. `now` has this process's `conditions`, `code` and `total`."""
     for name, before in checkpoint["conditions"].items():
         if now["conditions"].get(name, before) != before:
             yield f"{name} changed from {text(before)} to {text(now['conditions'][name])}"
@@ -126,13 +129,14 @@ def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mappin
 
 @contextmanager
 def noting_nondeterminism(inexact: list[str]) -> Iterator[None]:
-    """On a GPU, PyTorch only warns of an operation that it cannot repeat bit for bit."""
+    """Add to `inexact` each GPU operation that PyTorch warns it cannot repeat bit for bit."""
     show = warnings.showwarning
 
     def note(message: Warning | str, *arguments: Any, **options: Any) -> None:
         if "use_deterministic_algorithms" in str(message):
             cause = f"the start: {str(message).split(', but')[0].split('. ')[0]}"
-            inexact.extend([cause] * (cause not in inexact))
+            if cause not in inexact:
+                inexact.append(cause)
         show(message, *arguments, **options)
 
     warnings.showwarning = note
@@ -143,12 +147,15 @@ def noting_nondeterminism(inexact: list[str]) -> Iterator[None]:
 
 
 def _targets(values: Any) -> Iterator[str]:
-    if isinstance(values, dict) and isinstance(values.get("_target_"), str):
-        yield values["_target_"]
-    for key, inner in (
-        values.items() if isinstance(values, dict) else enumerate(values) if isinstance(values, list) else ()
-    ):
-        yield from () if key == "kwargs" else _targets(inner)
+    if isinstance(values, dict):
+        if isinstance(values.get("_target_"), str):
+            yield values["_target_"]
+        for key, inner in values.items():
+            if key != "kwargs":
+                yield from _targets(inner)
+    elif isinstance(values, list):
+        for inner in values:
+            yield from _targets(inner)
 
 
 def _follows_total(value: Any) -> bool:
@@ -159,13 +166,16 @@ def _follows_total(value: Any) -> bool:
 
 
 def _loses_generators(state: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
-    """Each process has its own. A worker's are saved with its first env, whose seed they started from."""
+    """Whether a change in the number of workers loses the state of global random generators that the run drew from.
+
+    Each process has its own generators. A worker's are saved with its first env, whose seed they started from.
+    """
     envs = state["source"].get("envs", [])
-    saved = {row: env["generators"] for row, env in enumerate(envs) if "generators" in env}
+    saved = {index: env["generators"] for index, env in enumerate(envs) if "generators" in env}
     if len(saved) == min(len(envs) if config["env"].get("exclusive") else config["env"].get("workers", 0), len(envs)):
         return False
     if not saved:
-        own = state["generators"]
-        return randomness.were_drawn_from(own["python"], own["numpy"], *randomness.seeds(config["seed"], "globals", 1))
+        python, numpy = state["generators"]["python"], state["generators"]["numpy"]
+        return randomness.were_drawn_from(python, numpy, *randomness.seeds(config["seed"], "globals", 1))
     seeds = randomness.seeds(config["seed"], "envs", len(envs))
-    return any(randomness.were_drawn_from(python, numpy, seeds[row]) for row, (python, numpy) in saved.items())
+    return any(randomness.were_drawn_from(python, numpy, seeds[index]) for index, (python, numpy) in saved.items())

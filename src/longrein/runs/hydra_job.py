@@ -1,4 +1,4 @@
-"""What Hydra does around a job, in whichever process works on the run."""
+"""Hydra's setup around a job: config copies, environment variables, working directory, logging and callbacks."""
 
 import contextlib
 import logging
@@ -29,7 +29,7 @@ def require_room(directory: RunDirectory, hydra: dict[str, Any] | None) -> None:
 def run(
     directory: RunDirectory, config: dict[str, Any], hydra: dict[str, Any] | None, task: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
-    """`hydra` is from `hydra_settings.of_a_job`."""
+    """Run `task` as a Hydra job, with the settings in `hydra`, which come from `hydra_settings.of_a_job`."""
     if hydra is None:
         return task()
     paths = {"cwd": literal(hydra["runtime"]["cwd"]), "output_dir": literal(str(directory.path))}
@@ -67,7 +67,7 @@ def run(
 
 @contextlib.contextmanager
 def _logging(hydra: DictConfig) -> Iterator[None]:
-    """For the loggers of the user's own code, unless a caller has set logging up. Ours stay as they are."""
+    """Apply `hydra.job_logging` for the user's code, unless a caller has set up logging. Our loggers are unchanged."""
     root = logging.getLogger()
     if root.handlers:
         yield

@@ -1,4 +1,4 @@
-"""Loggers that cannot end, or hold up, a run."""
+"""A guard that keeps a logger's errors from ending a run, and limits how long closing it may take."""
 
 import heapq
 import logging
@@ -26,8 +26,10 @@ _HURRIED_SECONDS = 20  # After an interruption, a scheduler may be about to kill
 
 
 class GuardedLogger:
-    """After its first error a logger is dropped, unless it is append-only: that one is opened again to catch up. One
-    that is new to a run is sent the rows so far."""
+    """Wraps a logger, and turns it off after its first error.
+
+    An append-only logger is reopened later to catch up. A logger that is new to a run is sent the earlier log entries.
+    """
 
     def __init__(self, directory: RunDirectory, name: str, section: dict[str, Any], run: RunInfo) -> None:
         self._directory, self._name, self._section, self._run = directory, name, section, run
@@ -51,7 +53,7 @@ class GuardedLogger:
             self._attempt(lambda: logger.log_media(item, step))
 
     def saved(self, step: int, in_a_hurry: bool) -> None:
-        """A checkpoint now holds all up to `step`."""
+        """Note that a checkpoint covers everything up to `step`, and let an append-only logger catch up."""
         self._saved = step
         if self._class.append_only and not in_a_hurry:
             self._attempt(self._catch_up)
@@ -81,8 +83,9 @@ class GuardedLogger:
         self._logger, self._fed = instantiate(self._section, replace(self._run, step=0) if is_new else self._run), -1
         if self._class.append_only:
             self._catch_up()
-        for row in self._directory.rows() if is_new else ():
-            self.log(row)
+        if is_new:
+            for row in self._directory.rows():
+                self.log(row)
 
     def _catch_up(self, finished: bool = False) -> None:
         if self._logger is None:
@@ -113,15 +116,20 @@ class GuardedLogger:
 
 
 def feed(logger: Logger, directory: RunDirectory, after: int, saved: int | None) -> int:
-    """Send the rows and media that come `after` a step and can no longer change, and return the step that this has
-    reached. `saved` is that of the last checkpoint, or None for a finished run."""
+    """Send the log entries and media after step `after` that can no longer change, and return the step reached.
+
+    `saved` is the step of the last checkpoint, or None for a finished run.
+    """
     rows = [row for row in directory.rows() if row["step"] > after and (saved is None or row["step"] <= saved)]
     if saved is not None and rows and "eval/return" not in rows[-1]:
-        rows.pop()  # It gets the final evaluation if the run ends now.
+        rows.pop()  # This entry would still gain the final evaluation if the run ended now.
     reached = rows[-1]["step"] if rows else after
     media = artifacts.media(directory, after, math.inf if saved is None else reached)
     for step, item in heapq.merge(media, ((row["step"], row) for row in rows), key=lambda pair: pair[0]):
-        logger.log(item) if isinstance(item, dict) else logger.log_media(item, step)
+        if isinstance(item, dict):
+            logger.log(item)
+        else:
+            logger.log_media(item, step)
     return reached
 
 

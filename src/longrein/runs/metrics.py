@@ -1,4 +1,4 @@
-"""A run's evaluations, rows of metrics and summary."""
+"""A run's evaluations, log entries and summary."""
 
 import copy
 import hashlib
@@ -23,11 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class RunMetrics(Stateful):
-    """Decides from the step count alone when to evaluate and log, so that a resume changes no row."""
+    """Evaluates the policy and builds log entries. The step count alone decides when, so a resume changes no entry."""
 
     transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "best")
 
-    # The `steps` that the run had when it was ended early, and why. It appears when that happens.
+    # The run's `steps` setting when it stopped early, and the reason. Instances have this attribute only from then on.
     ending: tuple[int, str] | None = None
 
     def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
@@ -43,7 +43,7 @@ class RunMetrics(Stateful):
 
     @property
     def ended_because(self) -> str | None:
-        """More steps take up a run that was ended early."""
+        """Why the run stopped early, or None. Raising `steps` lets such a run continue."""
         return self.ending[1] if self.ending and self._experiment.clock.total <= self.ending[0] else None
 
     def is_over(self) -> bool:
@@ -56,7 +56,7 @@ class RunMetrics(Stateful):
         return self._crossed(self._log_every) or self._crossed(self._eval_every)
 
     def row(self, seconds: Callable[[], float], each_step: Callable[[], None]) -> dict[str, Any]:
-        """Evaluate if that is due, and gather the metrics. If `each_step` raises, nothing has changed."""
+        """Build a log entry, evaluating first if that is due. If `each_step` raises, nothing has changed."""
         experiment, step = self._experiment, self._experiment.clock.step
         self.require_healthy()
         row: dict[str, Any] = {"step": step, "updates": experiment.agent.updates}
@@ -107,7 +107,7 @@ class RunMetrics(Stateful):
         }
 
     def measure_the_best(self, each_step: Callable[[], None]) -> None:
-        """Evaluate the best policy on other seeds, since it is partly luck that made it the best on the usual ones."""
+        """Evaluate the best policy on held-out seeds, since luck on the usual seeds helped to make it the best."""
         if not self.best or self._best_return() is not None:
             return
         policy, hooks = self._experiment.agent.policy, self._experiment.hooks.detached()
@@ -122,11 +122,11 @@ class RunMetrics(Stateful):
             policy.load_state_dict(latest)
             heads.rescale_as(latest_heads)
         self.best = self.best | {"held_out_return": scores["return"]}
-        if self.ended_because == self._reached_its_goal():  # The run waited for a lucky evaluation of this policy.
+        if self.ended_because == self._reached_its_goal():  # The score that stopped the run was partly luck too.
             self.evaluation = scores
 
     def measures(self) -> dict[str, float]:
-        """The latest of what the run measures besides its own env's return, by their names in the summary."""
+        """Return the latest measures other than the main env's return, by their names in the summary."""
         plain = ("return_std", "length", "unfinished", "predicted_return", "discounted_return")
         evaluated = {
             name: value
@@ -137,17 +137,17 @@ class RunMetrics(Stateful):
         return found | {f"eval_{name.replace('/', '_')}": value for name, value in evaluated.items()}
 
     def first_row(self, each_step: Callable[[], None]) -> dict[str, Any]:
-        """Of the untrained policy, which is never the best one and ends no run."""
+        """Build the log entry for the untrained policy, which never counts as the best and never stops the run."""
         scores = {f"eval/{name}": value for name, value in self._play(each_step).items()}
         return {"step": 0, "updates": 0, **scores, "time/seconds": 0.0}
 
     def final_row(self, row: dict[str, Any], each_step: Callable[[], None]) -> dict[str, Any]:
-        """The last row, if the run came to end at its step only after it was made."""
+        """Add the final evaluation to the last log entry, which was made before the run was known to end there."""
         self._evaluate(each_step)
         return row | self._evaluated()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"best": self.best}  # It is saved state itself, and stays so.
+        return super().state_dict() | {"best": self.best}  # It is in saved form already, so it is stored as is.
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         require_entries(state, ["best"], optional=state)
@@ -155,7 +155,7 @@ class RunMetrics(Stateful):
         self.best = state["best"]
 
     def _best_return(self) -> float | None:
-        """Unknown until the run's end, unless there was only one evaluation to choose from."""
+        """The best policy's unbiased return. It is None until the run ends, unless there was only one evaluation."""
         if not self.best:
             return None
         return self.best.get("held_out_return") if self.best.get("was_chosen", True) else self.best["eval_return"]
@@ -168,7 +168,7 @@ class RunMetrics(Stateful):
         return {f"eval/{name}": value for name, value in self.evaluation.items()}
 
     def _crossed(self, every: int) -> bool:
-        """Whether a multiple of `every`, or the end, has been reached since the last row."""
+        """Whether a multiple of `every`, or the run's end, has been reached since the last log entry."""
         clock = self._experiment.clock
         if self.is_over():
             return clock.step > self.row_step
@@ -188,7 +188,7 @@ class RunMetrics(Stateful):
         return metrics
 
     def _forecast(self) -> Forecast | None:
-        """None unless the agent's first head learns the very reward that an evaluation is paid, episode by episode."""
+        """Return the value forecast, or None unless the first head learns the env's reward as is, per episode."""
         agent, signal = self._experiment.agent, self._experiment.signals.by_name.get("extrinsic")
         is_changed = any(hook.changes_rewards for hook in self._experiment.hooks.by_name.values())
         if type(signal) is not Extrinsic or signal.clip is not None or not signal.episodic or is_changed:
@@ -207,8 +207,8 @@ class RunMetrics(Stateful):
             agent.context.outbox.ending = self._reached_its_goal()
         was_chosen = self.best is not None or self._experiment.clock.step < self._experiment.clock.total
         if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:
-            own = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
-            self.best = copy.deepcopy(self.policy()) | own
+            score = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
+            self.best = copy.deepcopy(self.policy()) | score
         elif not self.best.get("was_chosen", True):
             self.best = self.best | {"was_chosen": True}
 

@@ -1,4 +1,4 @@
-"""Where a run's rows go: to `metrics.jsonl`, and then to its loggers."""
+"""Writing a run's log entries to `metrics.jsonl`, and then to its loggers."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class MetricsWriter:
         self._send(row)
 
     def amend(self, rows: list[dict[str, Any]]) -> None:
-        """All rows, of which the last has changed."""
+        """Rewrite the file with `rows`, of which only the last has changed, and send that one to the loggers."""
         self.restore("".join(map(files.to_json, rows)).encode())
         self._send(rows[-1])
 
@@ -32,7 +32,7 @@ class MetricsWriter:
             logger.log_media(item, step)
 
     def content(self) -> bytes:
-        """The rows, as a checkpoint holds them."""
+        """Return the bytes of `metrics.jsonl`, for a checkpoint to store."""
         path = self._directory.metrics_file
         return path.read_bytes() if path.exists() else b""
 
@@ -41,7 +41,7 @@ class MetricsWriter:
             file.write(content)
 
     def saved(self, step: int, in_a_hurry: bool) -> None:
-        """A checkpoint now holds all up to `step`."""
+        """Tell the loggers that a checkpoint covers everything up to `step`."""
         with randomness.isolated(0, "logger"):
             for logger in self._loggers:
                 logger.saved(step, in_a_hurry)

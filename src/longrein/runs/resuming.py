@@ -1,4 +1,4 @@
-"""Whether a stored run can go on, and bringing its parts back. Nothing here writes to the disk."""
+"""Checking that a stored run can resume, and restoring it from its checkpoint. Nothing here writes to the disk."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -20,6 +20,7 @@ from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
+# Settings that may change when a run is resumed.
 _FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.", "env.workers.", "env.exclusive.")
 _ENTRIES = ("format_version", "experiment", "metrics", "rows", "seconds", "total", "conditions", "code", "inexact")
 
@@ -27,7 +28,7 @@ _ENTRIES = ("format_version", "experiment", "metrics", "rows", "seconds", "total
 def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> None:
     stored, reached = config_of(directory), directory.summary().get("steps", 0)
     lines = [
-        f"  {key}: {old} in the run, {new} now" + f", and it has reached {reached:,}" * (key == "steps")
+        f"  {key}: {old} in the run, {new} now" + (f", and it has reached {reached:,}" if key == "steps" else "")
         for key, old, new in differences(stored, config)
         if not f"{key}.".startswith(_FREE) and not (key == "steps" and config["steps"] >= min(reached, stored["steps"]))
     ]
@@ -37,7 +38,7 @@ def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> 
 
 
 def require_same_code(directory: RunDirectory, config: dict[str, Any]) -> None:
-    """A finished run's result does not stand for code that has been edited since."""
+    """Raise if the user's code has changed since the run finished, because the result no longer describes it."""
     record = directory.record()
     if edited := dict.fromkeys([*exactness.edits(record.get("code", {}), exactness.code(config)), *directory.edits()]):
         raise ConfigError(
@@ -47,7 +48,7 @@ def require_same_code(directory: RunDirectory, config: dict[str, Any]) -> None:
 
 
 class Checkpoint:
-    """The newest one that can be read. `content` is in today's format."""
+    """A run's loaded checkpoint, with `content` upgraded to the current format."""
 
     def __init__(self, directory: RunDirectory, path: Path, content: dict[str, Any]) -> None:
         self.directory, self.path, self.version = directory, path, content["format_version"]
@@ -58,7 +59,7 @@ class Checkpoint:
 
     @classmethod
     def find(cls, directory: RunDirectory, mapped: bool = False) -> "Checkpoint | None":
-        """None for a run that has not begun."""
+        """Load the newest readable checkpoint, or return None if the run has not begun."""
         damage: list[str] = []
         for path in filter(Path.exists, (directory.checkpoint_file, directory.previous_checkpoint_file)):
             try:
@@ -75,7 +76,7 @@ class Checkpoint:
         return None
 
     def restore(self, experiment: Experiment, without: Iterable[str] = ()) -> None:
-        """The parts named in `without` are left as they were built."""
+        """Load the saved state into the experiment, except for the parts named in `without`."""
         state = self.content["experiment"]
         with self.fitting(), entry("experiment"):
             self._require_same_size("dataset", experiment.buffer, state["buffer"])
@@ -106,8 +107,10 @@ class Checkpoint:
 
 
 def rehearse(directory: RunDirectory, config: dict[str, Any]) -> None:
-    """Raise if the run could not go on with `config`, or start from its `init`. It may be meant for another machine,
-    so this uses the CPU, leaves the envs out, and does not fill a large buffer."""
+    """Raise if the run could not resume with `config`, or start from its `init`.
+
+    The run may be meant for another machine, so this uses the CPU, and restores neither the envs nor a large buffer.
+    """
     checkpoint = Checkpoint.find(directory, mapped=True) if directory.exists() else None
     if checkpoint or config["init"]:
         here = config | {"device": "cpu", "compile": False, "env": config["env"] | {"workers": 0}}
@@ -116,4 +119,4 @@ def rehearse(directory: RunDirectory, config: dict[str, Any]) -> None:
             experiment = building.build(here, resuming=bool(checkpoint))
             with closing(experiment.source):
                 if checkpoint:
-                    checkpoint.restore(experiment, ["source", *["buffer"] * large])
+                    checkpoint.restore(experiment, ["source", "buffer"] if large else ["source"])

@@ -36,8 +36,10 @@ _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 
 
 def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
-    """Train until the run is finished or has reached its pause, and return its summary. Raises if it is interrupted or
-    fails. With an `origin` that has no `hydra`, the caller is a Hydra app, and the job is its own."""
+    """Train until the run finishes or reaches its pause, and return its summary. Raise if it is interrupted or fails.
+
+    An `origin` without `hydra` means that the caller is a Hydra app, which sets up the job itself.
+    """
     artifacts.require_room(directory, config)
     if not directory.exists():
         directory.require_room()
@@ -60,7 +62,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
         else:
             directory.create(config, origin or Origin.here((), ()))
         hydra = origin.hydra if origin else directory.record().get("hydra")
-        if not processes.is_supervised():  # A request to stop that is here already was meant for an earlier process.
+        if not processes.is_supervised():  # An existing cancel file was meant for an earlier process.
             directory.cancel_file.unlink(missing_ok=True)
         secrets.forget()
         try:
@@ -121,12 +123,12 @@ class _Session:
             self.writer.close(self.summary)
 
     def resume(self) -> _Resumed | None:
-        """Bring a run that has begun back into memory. Nothing is written, so if this fails, nothing has changed."""
+        """Load the run's checkpoint, if it has one. Nothing is written, so a failure here changes nothing."""
         try:
             if not (checkpoint := resuming.Checkpoint.find(self.directory)):
                 return None
             self._build(resuming=True)
-            with self.stop.at_once():  # A replay may take long, and there is nothing to save yet.
+            with self.stop.at_once():  # Replaying the envs may take long, and there is nothing to save yet.
                 checkpoint.restore(self.experiment)
         except Exception:
             self.stop.raise_if_received()
@@ -138,16 +140,17 @@ class _Session:
         self.inexact, self._seconds_before = content["inexact"], content["seconds"]
         changes = [*exactness.breaks(content, self.circumstances, self.config)]
         changes += exactness.corrections(checkpoint.version, self.experiment)
-        for cause in [*changes, *self.experiment.source.losses] if self.clock.step else ():
-            log.warning(f"This resume is not bit-exact: {cause}.")
-            self.inexact.append(f"step {self.clock.step}: {cause}")
+        if self.clock.step:
+            for cause in [*changes, *self.experiment.source.losses]:
+                log.warning(f"This resume is not bit-exact: {cause}.")
+                self.inexact.append(f"step {self.clock.step}: {cause}")
         return _Resumed(checkpoint.path, content["rows"].tobytes())
 
     def start(self, resumed: _Resumed | None) -> None:
         directory, config = self.directory, self.config
         directory.write_summary(self.summary)
         directory.write_config(config)
-        if resumed:  # Go back to the checkpoint on disk too: what was written after it will be written again.
+        if resumed:  # Roll the files back to the checkpoint too. What came after it will be written again.
             if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
                 directory.checkpoint_file.replace(directory.damaged_checkpoint_file)
             self.writer.restore(resumed.rows)
@@ -204,7 +207,7 @@ class _Session:
             log.warning("The agent was never updated: the run ended before the buffer had a batch. Raise steps.")
 
     def _running(self) -> bool:
-        """Called between turns of the loop."""
+        """Do the logging and saving that is due between iterations of the loop, and return whether to continue."""
         if self._is_quiet():
             return True
         self.artifacts.snapshot(self.clock.step, self.metrics.policy)
@@ -229,7 +232,7 @@ class _Session:
         return True
 
     def _raise_if_stopped(self) -> None:
-        """By a signal, or by `longrein cancel`."""
+        """Raise if a signal or `longrein cancel` has asked the run to stop."""
         self.stop.raise_if_received()
         if (now := time.monotonic()) >= self._next_look:
             self._next_look = now + _SHOW_EVERY_SECONDS
@@ -248,7 +251,7 @@ class _Session:
             log.warning(f"{', '.join(outdated)} changed after this process imported it, so this run has the old code.")
 
     def _is_quiet(self) -> bool:
-        """Whether nothing is to be done between turns."""
+        """Whether nothing is due between iterations of the loop."""
         outbox, now = self.outbox, time.monotonic()
         is_early = self.clock.step < self._next_due and now < self._next_show and now < self._next_checkpoint
         return is_early and self.stop.received is None and outbox.ending is None and not outbox.media

@@ -1,4 +1,4 @@
-"""From one command line, or from the config of a user's own Hydra app, to its run."""
+"""Starting one run, from a command line or from the config of a user's Hydra app."""
 
 import copy
 from dataclasses import replace
@@ -34,7 +34,7 @@ def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
 
 
 def train_composed(given: DictConfig) -> dict[str, Any]:
-    """Inside a Hydra app, the run goes into the job's output directory."""
+    """Run the experiment of an already composed config. Inside a Hydra app, it goes in the job's output directory."""
     processes.refuse_several_ranks()
     composed = with_hydra(given)
     if composed.get("launcher") or composed.get("cases"):
@@ -55,7 +55,7 @@ def _outside_any_study(path: str) -> RunDirectory:
 
 
 def with_hydra(given: DictConfig) -> DictConfig:
-    """A copy with the `hydra` section that an app's task is not given."""
+    """Return a copy of the config with the `hydra` section, which Hydra withholds from an app's task function."""
     composed = copy.deepcopy(given)
     with read_write(composed), open_dict(composed):
         if "hydra" not in composed and HydraConfig.initialized():

@@ -12,7 +12,7 @@ from longrein.errors import STOP_SIGNALS, Interrupted
 
 
 class StopSignals:
-    """Within the block a signal is only noted. A Ctrl-C after any of them does not wait."""
+    """Records stop signals within a `with` block. A Ctrl-C that follows an earlier signal interrupts at once."""
 
     def __init__(self) -> None:
         self.received: int | None = None
@@ -31,7 +31,7 @@ class StopSignals:
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """For work that may be given up at any point."""
+        """Raise as soon as a signal arrives within the block, for work that can be abandoned at any point."""
         self._at_once = True
         try:
             self.raise_if_received()

@@ -19,7 +19,7 @@ def wandb_section(config: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def upload(directory: RunDirectory, changes: dict[str, Any], video: tuple[Path, int] | None = None) -> None:
-    """`changes` are keys of the logger. With `mode=online` among them, it is an error not to get through."""
+    """Send a run to wandb, with `changes` to the logger's options. If they set `mode=online`, raise when offline."""
     with directory.locked():
         config, summary = directory.config(), directory.summary()
         section = (wandb_section(config) or {"_target_": "longrein.loggers.Wandb"}) | changes
