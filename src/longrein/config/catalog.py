@@ -24,7 +24,7 @@ def options(group: str, config_dirs: Sequence[Path] = ()) -> dict[str, Path]:
 
 
 def description(path: Path) -> str:
-    """A file's first line of comment."""
+    """Return the first comment in a config file, other than its `@package` header."""
     for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
         if line.startswith("#") and "@package" not in line:
             return line.lstrip("# ")
@@ -37,7 +37,7 @@ def read(group: str, name: str) -> dict[str, Any]:
 
 @functools.cache
 def agent_choices(agent: str) -> dict[str, str]:
-    """The options of other groups that a shipped agent picks."""
+    """Return the options that a built-in agent's file picks from other groups."""
     entries = read("agent", agent)["defaults"] if agent in options("agent") else []
     picks = [entry for entry in entries if isinstance(entry, dict)]
     return {key.removeprefix("override /"): value for pick in picks for key, value in pick.items()}

@@ -33,7 +33,7 @@ _SINGLE_GROUPS = ("agent", "network", "exploration", "buffer", "env", "logger", 
 
 
 class Composer:
-    """One command line's worth of overrides and config folders."""
+    """Composes a config from the overrides and config folders of one command line."""
 
     def __init__(self, overrides: Sequence[str], config_dirs: Sequence[Path] = (), config_name: str = "config") -> None:
         self.overrides, self.config_name = tidy(map(interpolations.withheld, overrides)), config_name
@@ -53,7 +53,7 @@ class Composer:
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> "Composer":
-        """Overrides, among which `--config-dir DIR` may stand."""
+        """Make a composer from a list of overrides, which may include `--config-dir` and `--config-name`."""
         if isinstance(arguments, str):
             raise ConfigError("Pass the overrides as a list, such as ['agent=dqn', 'seed=1'].")
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -109,7 +109,7 @@ def has_launcher(composed: DictConfig) -> bool:
 
 
 def as_data(composed: DictConfig) -> dict[str, Any]:
-    """What belongs to the run itself, as plain data that has yet to be checked."""
+    """Return the run's part of the config as plain data, resolved but not yet validated."""
     written: Any = OmegaConf.to_container(composed)
     try:
         with hydra_settings.published(composed):
@@ -128,7 +128,7 @@ def as_data(composed: DictConfig) -> dict[str, Any]:
 
 
 def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
-    """Set single values in plain data."""
+    """Apply overrides to a plain config in place. They may only set values: no groups, sweeps or deletions."""
     try:
         parsed = OverridesParser.create().parse_overrides(tidy(map(interpolations.withheld, overrides)))
     except HydraException as error:

@@ -1,4 +1,4 @@
-"""The `hydra` section of a composed config: what it asks of a job, and what cannot be had."""
+"""The `hydra` section of a composed config: a job's settings, its callbacks, and the keys that are not supported."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ _INSTEAD = {
 
 @contextmanager
 def published(composed: DictConfig) -> Iterator[None]:
-    """`${hydra:...}` and `HydraConfig.get()` read this config within the block, and a caller's own after it."""
+    """Make `${hydra:...}` and `HydraConfig.get()` read this config within the block."""
     holder: Any = HydraConfig.instance()
     before, holder.cfg = holder.cfg, composed if "hydra" in composed else holder.cfg
     try:
@@ -36,13 +36,14 @@ def published(composed: DictConfig) -> Iterator[None]:
 
 
 def typed(composed: DictConfig, kind: str = "task") -> Any:
-    """The overrides of the `task`, or those of `hydra`, with their interpolations left as text."""
+    """Return the `task` or the `hydra` overrides, with their interpolations left as text."""
     return OmegaConf.to_container(composed.hydra.overrides[kind]) if "hydra" in composed else []
 
 
 def require_effect(composed: DictConfig) -> None:
     keys = [key_of(item).replace("/", ".") for item in typed(composed, "hydra")]
-    keys += ["hydra.sweeper.max_batch_size"] * bool(composed.hydra.sweeper.get("max_batch_size"))
+    if composed.hydra.sweeper.get("max_batch_size"):
+        keys.append("hydra.sweeper.max_batch_size")
     for key, advice in _INSTEAD.items():
         if any(f"{each}.".startswith(f"{key}.") for each in keys):
             raise ConfigError(f"{key} has no effect: {advice}.")
@@ -53,7 +54,10 @@ def place(composed: DictConfig, directory: Path) -> None:
 
 
 def of_a_job(composed: DictConfig) -> dict[str, Any]:
-    """Plain data, which a run keeps for the process that will work on it. The log's file may move with the run."""
+    """Return a job's Hydra settings as plain data, which a run stores for the process that will train it.
+
+    `job_logging` stays unresolved, because the log file may move with the run.
+    """
     hydra = composed.hydra
     with published(composed):
         job: Any = {name: OmegaConf.to_container(hydra[name], resolve=True) for name in ("job", "callbacks")}
@@ -81,7 +85,7 @@ def callbacks(composed: DictConfig) -> Callbacks:
 
 @contextmanager
 def announced(composed: DictConfig, multirun: bool) -> Iterator[JobReturn]:
-    """The callbacks of the process that starts a run, or a sweep."""
+    """Call Hydra's start and end callbacks around the block, in the process that starts a run or a sweep."""
     listeners, result = callbacks(composed), JobReturn(status=JobStatus.COMPLETED)
     arguments = {"config": composed, "config_name": composed.hydra.job.config_name}
     with published(composed):
@@ -92,4 +96,7 @@ def announced(composed: DictConfig, multirun: bool) -> Iterator[JobReturn]:
             result.return_value, result.status = error, JobStatus.FAILED
             raise
         finally:
-            listeners.on_multirun_end(**arguments) if multirun else listeners.on_run_end(**arguments, job_return=result)
+            if multirun:
+                listeners.on_multirun_end(**arguments)
+            else:
+                listeners.on_run_end(**arguments, job_return=result)

@@ -1,4 +1,4 @@
-"""What a config's values were made from: environment variables, and the seed."""
+"""Tracing config values back to environment variables and to the seed, and keeping passwords out of them."""
 
 import os
 import re
@@ -21,9 +21,9 @@ _ENTRY_OF_A_DICT = re.compile(
 
 
 def with_references(values: Any, node: Any, written: str, key: str = "") -> Any:
-    """Resolved `values`, with a reference in place of each password and of text that came from a variable.
+    """Replace each password in the resolved `values`, and text that came from a variable, by a reference.
 
-    `node` is the config that they were resolved from, and `written` the whole config as text.
+    `node` is the config that they were resolved from, and `written` is the whole config as text.
     """
     names = [name for name in re.findall(r"oc\.env:[\s'\"\\]*(\w+)", written) if name in os.environ]
     with env_override({name: secrets.reference(name) for name in names}):
@@ -32,7 +32,7 @@ def with_references(values: Any, node: Any, written: str, key: str = "") -> Any:
 
 
 def withheld(override: str) -> str:
-    """An override with a reference in place of any password. A study looks after that of its own storage."""
+    """Replace any password in an override by a reference. A study handles the password of its storage itself."""
     key, equals, value = override.partition("=")
     if (name := key.lstrip("+")).startswith("hydra.sweeper.") or not equals:
         return override
@@ -61,11 +61,11 @@ def _credential(key: str, typed: str) -> str:
 
 
 def following_the_seed(written: Mapping[str, Any]) -> dict[str, str]:
-    """The keys whose value an interpolation takes from the seed, directly or not, each with that interpolation."""
+    """Return the interpolations that depend on the seed, directly or not, by their keys."""
     candidates = {key: text(value) for key, value in flatten(written).items() if "${" in str(value)}
     found: dict[str, str] = {}
     sources = ["seed"]
-    for source in sources:  # which grows
+    for source in sources:  # The list grows during the loop.
         for key, value in candidates.items():
             if key not in found and re.search(rf"(\$\{{|oc\.select:)\s*\.*{re.escape(source)}\s*[,}}]", value):
                 found[key] = value
@@ -74,7 +74,7 @@ def following_the_seed(written: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _resolved_again(values: Any, node: Any) -> Any:
-    """Where that fails, as when a variable picks another key, the value is not the variable's own and is kept."""
+    """Resolve the strings in `values` again from `node`. Keep any that fail, as when a variable picks a key."""
     if isinstance(values, (dict, list)) and (OmegaConf.is_config(node) or isinstance(node, (dict, list))):
         again = {}
         for key, value in values.items() if isinstance(values, dict) else enumerate(values):
@@ -97,4 +97,4 @@ def _referring(value: Any, marked: Any, key: str) -> Any:
         return secrets.withhold(key, value)
     if isinstance(marked, str) and secrets.unscrub(marked) == value:
         return secrets.withhold(key, marked)
-    return secrets.set_aside(key, value)  # A resolver has made something else of the variable.
+    return secrets.set_aside(key, value)  # A resolver has transformed the variable's value.

@@ -1,4 +1,4 @@
-"""Hydra's flags that print something, and start nothing."""
+"""Hydra's flags that only print something: `--cfg`, `--info`, `--hydra-help` and shell completion."""
 
 import os
 import shlex
@@ -19,28 +19,27 @@ from longrein.errors import ConfigError
 
 
 def show(job: dict[str, Any], composed: DictConfig | None, package: str | None, resolve: bool) -> None:
-    """The checked config of the job, and the `hydra` section of `composed`."""
-    shown: Any = job
+    """Print the job's checked config for `--cfg`, with the `hydra` section of `composed` if that is given."""
+    section: Any = job
     if composed is not None:
         with hydra_settings.published(composed):
-            shown = {
+            section = {
                 "hydra": _resolved(composed.hydra) if resolve else yaml.safe_load(OmegaConf.to_yaml(composed.hydra))
             } | job
     names = package.split(".") if package and package != "_global_" else []
     for name in names:
-        if not isinstance(shown, dict) or name not in shown:
+        if not isinstance(section, dict) or name not in section:
             raise ConfigError(f"--package {package} is not in this config.")
-        shown = shown[name]
-    if isinstance(shown, (dict, list)):
-        print(
-            f"# @package {package}\n" * bool(names) + yaml.safe_dump(shown, sort_keys=False, allow_unicode=True), end=""
-        )
+        section = section[name]
+    if isinstance(section, (dict, list)):
+        header = f"# @package {package}\n" if names else ""
+        print(header + yaml.safe_dump(section, sort_keys=False, allow_unicode=True), end="")
     else:
-        print(shown)
+        print(section)
 
 
 def inform(composer: Composer, topic: str | None, multirun: bool) -> None:
-    """`--info`, or without a topic `--hydra-help`."""
+    """Print Hydra's `--info` on a topic, or `--hydra-help` if there is no topic."""
     hydra = Hydra("train", composer.loader)
     with composer.explained():
         if topic:
@@ -52,7 +51,11 @@ def inform(composer: Composer, topic: str | None, multirun: bool) -> None:
 
 
 def complete(words: Sequence[str]) -> None:
-    """`install=SHELL` and `uninstall=SHELL` print a script, which calls `query=SHELL` with the line in COMP_LINE."""
+    """Handle shell completion.
+
+    `install=SHELL` and `uninstall=SHELL` print a script. The installed one calls `query=SHELL` with the line in
+    COMP_LINE.
+    """
     composer = Composer([])
     if not any(word.startswith("query=") for word in words):
         try:
@@ -76,7 +79,7 @@ def complete(words: Sequence[str]) -> None:
 
 
 def _resolved(node: Any) -> Any:
-    """What has no value yet, such as a job's number, stays as it is written."""
+    """Resolve a node to plain data. A value that is not known yet, such as a job's number, stays as written."""
     if not isinstance(node, DictConfig):
         return yaml.safe_load(OmegaConf.to_yaml({"value": node}, resolve=True))["value"]
     written = yaml.safe_load(OmegaConf.to_yaml(node))

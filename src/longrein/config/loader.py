@@ -1,4 +1,4 @@
-"""Hydra's loader, with presets that are inherited, several loggers, and keys that need no +."""
+"""Hydra's config loader, extended with inherited presets, several loggers, and new keys that need no `+`."""
 
 import os
 import shlex
@@ -16,15 +16,15 @@ from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
 from longrein.store.differences import flatten
 
-# Notes among Hydra's choices: the agent's other files, the keys that were typed without + and are in no file, and the
-# keys that the user's own files set.
+# Entries that the loader adds to `hydra.runtime.choices`: the agent files that the chosen one builds on, the keys that
+# were typed without + and are in no file, and the keys that the user's files set.
 BUILDS_ON, STRAYS, IN_OWN_FILES = "agent_builds_on", "keys_in_no_file", "keys_in_own_files"
 _RUN_DIR = "runs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}"
 _HEADER = "Make its first line: # @package _global_"
 
 
 class Loader(ConfigLoaderImpl):
-    """Lets every key through, so that the one check can list all mistakes, and `env.kwargs.x` needs no +."""
+    """Accepts any key, so that validation can later list all mistakes at once, and `env.kwargs.x` needs no `+`."""
 
     def __init__(self, search_path: ConfigSearchPath) -> None:
         super().__init__(search_path)
@@ -32,7 +32,7 @@ class Loader(ConfigLoaderImpl):
             vars(source)["__deepcopy__"] = lambda _, same=source: same
 
     def load_configuration(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
-        # Unlike the loader's own, this repository has the folders of hydra.searchpath.
+        # Unlike `self.repository`, this repository includes the folders of hydra.searchpath.
         self._groups = self._parse_overrides_and_create_caching_repo(config_name, [*filter(is_hydras, overrides)])[1]
         composed = self._with_its_preset(config_name, overrides, *args, **kwargs)
         typed = [item for item in overrides if not is_hydras(item)]
@@ -54,7 +54,7 @@ class Loader(ConfigLoaderImpl):
         return composed
 
     def chosen(self) -> list[str]:
-        """The files that the primary config took from its groups when it was last composed, such as `agent/ppo`."""
+        """Return the group options that the primary config chose when it was last composed, such as `agent/ppo`."""
         primary = next(entry.config_path for entry in self._defaults if entry.primary)
         return [entry.config_path for entry in self._defaults if entry.parent == primary and "/" in entry.config_path]
 
@@ -64,11 +64,11 @@ class Loader(ConfigLoaderImpl):
         )
 
     def _with_its_preset(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
-        opened = [each for item in overrides for each in self._opened(item)]
-        composed = super().load_configuration(config_name, opened, *args, **kwargs)
+        rewritten = [each for item in overrides for each in self._rewritten(item)]
+        composed = super().load_configuration(config_name, rewritten, *args, **kwargs)
         choices = composed.hydra.runtime.choices
         if choices.get("tuned") and not presets.lineage(self._defaults, "tuned"):
-            typed = any(key_of(item) == "tuned" for item in opened)
+            typed = any(key_of(item) == "tuned" for item in rewritten)
             if typed and choices["tuned"] != presets.NONE:
                 raise MissingConfigException("", f"tuned/{choices['tuned']}")
             if not typed and (name := presets.inherited(self._defaults, self._has_preset)):
@@ -89,8 +89,8 @@ class Loader(ConfigLoaderImpl):
 
     def _load_single_config(self, default: Any, repo: Any) -> Any:
         loaded = super()._load_single_config(default, repo)
-        is_own = loaded.provider == "command-line" or "hydra.searchpath" in loaded.provider
-        if is_own and not default.config_path.startswith("tuned/") and "groups" not in loaded.config:
+        is_user_file = loaded.provider == "command-line" or "hydra.searchpath" in loaded.provider
+        if is_user_file and not default.config_path.startswith("tuned/") and "groups" not in loaded.config:
             values: Any = OmegaConf.to_container(loaded.config)
             self._in_own_files += [key for key, value in flatten(values).items() if "preset." not in str(value)]
         return loaded
@@ -98,7 +98,7 @@ class Loader(ConfigLoaderImpl):
     def _has_preset(self, name: str) -> bool:
         return self._groups.config_exists(f"tuned/{name}")
 
-    def _opened(self, override: str) -> list[str]:
+    def _rewritten(self, override: str) -> list[str]:
         key, value = key_of(override), override.partition("=")[2]
         if value in ("null", "") and not override.startswith("~"):
             unset = {"tuned": [f"tuned={presets.NONE}"], "logger": ["logger=none"], "launcher": [], "sweep": []}
@@ -111,7 +111,7 @@ class Loader(ConfigLoaderImpl):
         return ["++" + override.lstrip("+")]
 
     def _require_headers(self) -> None:
-        """A file that is meant to set the run's keys, and lacks the header, would put them under its group's name."""
+        """Raise if a file that is meant to set top-level keys lacks the `# @package _global_` header."""
         files: Any = self._from_files
         for entry in self._defaults:
             section = files.get(entry.package) if entry.config_path.startswith(f"{entry.package}/") else None
@@ -126,12 +126,12 @@ def is_hydras(override: str) -> bool:
 
 
 def note_overrides(composed: DictConfig, typed: Sequence[str]) -> None:
-    """As they were typed."""
+    """Record the overrides in Hydra's config as they were typed, not as the loader rewrote them."""
     job = composed.hydra.job
     style = job.config.override_dirname
     composed.hydra.overrides.task = list(typed)
-    shown = sorted(item for item in typed if key_of(item) not in style.exclude_keys)
-    job.override_dirname = style.item_sep.join(shown).replace("=", style.kv_sep)
+    included = sorted(item for item in typed if key_of(item) not in style.exclude_keys)
+    job.override_dirname = style.item_sep.join(included).replace("=", style.kv_sep)
 
 
 def _has(section: Any, key: str) -> bool:
@@ -143,21 +143,22 @@ def _has(section: Any, key: str) -> bool:
 
 
 def _give_each_logger_a_section(defaults: list[Any]) -> list[str]:
-    """Returns the chosen loggers. A file that one of them builds on goes with it."""
+    """Return the chosen loggers. If there are several, put each, with the files it builds on, under `logger.NAME`."""
     entries = {entry.config_path: entry for entry in defaults if entry.config_path.startswith("logger/")}
 
     def chosen(entry: Any) -> str:
         return chosen(entries[entry.parent]) if entry.parent in entries else entry.config_path.removeprefix("logger/")
 
     names = list(dict.fromkeys(map(chosen, entries.values())))
-    for entry in defaults if len(names) > 1 else ():
-        if entry.config_path in entries and entry.package == "logger":
-            entry.package = f"logger.{chosen(entry)}"
+    if len(names) > 1:
+        for entry in defaults:
+            if entry.config_path in entries and entry.package == "logger":
+                entry.package = f"logger.{chosen(entry)}"
     return names
 
 
 def _require_its_folder(key: str, value: str) -> None:
-    """Without its folder on the search path, a group's option would be taken for a key of the user's own."""
+    """Raise if `+key=value` seems to name a file outside the search path. It would be taken for a plain new key."""
     found = [folder for folder in (Path(), *Path().glob("*/")) if os.path.isfile(f"{folder}/{key}/{value}.yaml")]  # noqa: PTH113
     if found or key == "experiment":
         folder = shlex.quote(str(found[0])) if found else "DIR"

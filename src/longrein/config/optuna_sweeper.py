@@ -1,4 +1,4 @@
-"""The keys of `hydra/sweeper=optuna`: those of Hydra's plugin of that name, and ours."""
+"""The config of `hydra/sweeper=optuna`, which has the keys of Hydra's Optuna plugin and some of ours."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 
 TARGET = "longrein.tuning"
-# Search files that were written for Hydra's plugin name its class. A study does that class's work.
+# Configs written for Hydra's plugin name its class as their target. They run as Longrein studies too.
 TARGETS = (TARGET, "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper")
 
 _SWEEPER = {

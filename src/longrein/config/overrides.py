@@ -1,4 +1,4 @@
-"""From overrides as people type them to overrides as Hydra's grammar wants them."""
+"""Translating overrides from the way people type them into Hydra's grammar."""
 
 import ast
 import math
@@ -15,7 +15,7 @@ from longrein.config import catalog
 from longrein.errors import ConfigError
 from longrein.store.differences import text
 
-# Their values are text, commas and digits and all.
+# The values of these keys are always text, even if they contain commas or look like numbers.
 _TEXT_KEYS = {"hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint"}
 _TEXT_KEYS |= {"launcher.account", "launcher.qos", "hydra.sweeper.storage"}
 _LITERALS = ("null", "true", "false", "inf", "nan")
@@ -28,7 +28,7 @@ _SWEEP = re.compile(r"(?:\{.*:)?\s*(?:(?:int|float|str|bool)\(\s*)?(?:choice|ran
 
 
 def tidy(overrides: Iterable[str]) -> list[str]:
-    """Quote schedules and paths, and take `env=CartPole-v1` for the env of that id."""
+    """Quote schedules and paths, and turn `env=CartPole-v1` into the overrides that select the env with that id."""
     return [tidied for override in overrides for tidied in _tidy(override)]
 
 
@@ -42,7 +42,7 @@ def literal(text: str) -> str:
 
 
 def written(value: Any) -> str:
-    """A value in Hydra's grammar. Text stays text."""
+    """Format a value in Hydra's grammar, quoting any string that would otherwise be read as something else."""
     if isinstance(value, (list, tuple)):
         return f"[{','.join(map(written, value))}]"
     if isinstance(value, dict):
@@ -54,7 +54,10 @@ def written(value: Any) -> str:
 
 
 def from_a_wandb_agent(arguments: Iterable[str]) -> list[str]:
-    """An agent writes `--key=value`, with values as Python prints them. Its runs must log to wandb."""
+    """Convert a wandb sweep agent's `--key=value` arguments, whose values are Python literals, into overrides.
+
+    `logger=wandb` is added unless they choose a logger, since the agent's runs must log to wandb.
+    """
     converted = []
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -64,11 +67,13 @@ def from_a_wandb_agent(arguments: Iterable[str]) -> list[str]:
                     value = written(ast.literal_eval(value))
             argument = f"{key.removeprefix('--')}={value}"
         converted.append(argument)
-    return converted + ["logger=wandb"] * ("logger" not in map(key_of, converted))
+    if "logger" not in map(key_of, converted):
+        converted.append("logger=wandb")
+    return converted
 
 
 def count(override: Override) -> int:
-    """How many values it has, without making them."""
+    """Count the values that an override sweeps over, without expanding a range."""
     if not override.is_sweep_override() or not override.is_discrete_sweep():
         return 1
     if isinstance(sweep := override.value(), RangeSweep) and sweep.step:
@@ -103,7 +108,7 @@ def _tidy(override: str) -> list[str]:
 
 
 def _spelled_out(found: re.Match[str]) -> str:
-    """Hydra sorts a range wrongly unless its step divides its length."""
+    """Expand a range into a `choice`, because Hydra sorts a range wrongly unless its step divides its length."""
     try:
         override = OverridesParser.create().parse_override(f"key={found[1]}")
     except HydraException:

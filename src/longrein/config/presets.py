@@ -1,4 +1,4 @@
-"""Which preset an agent and an env take, when their files build on others."""
+"""Choosing the preset for an agent and an env, whose config files may build on others."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,22 +9,22 @@ NONE = "_none"  # No preset has this name, and the group is optional.
 
 
 def lineage(defaults: Sequence[Any], group: str) -> list[str]:
-    """The names of a group's files in Hydra's defaults list, the last to be merged first."""
+    """Return the names of a group's files in Hydra's defaults list, in reverse order of merging."""
     paths = map(_path, reversed(defaults))
     return [path.removeprefix(f"{group}/") for path in paths if path.startswith(f"{group}/")]
 
 
 def inherited(defaults: Sequence[Any], exists: Callable[[str], bool]) -> str | None:
-    """The preset of the nearest agent and env that have one."""
+    """Return the preset of the nearest agent and env in their lineages that have one."""
     names = (f"{agent}_{env}" for agent in lineage(defaults, "agent") for env in lineage(defaults, "env"))
     return next(filter(exists, names), None)
 
 
 def with_own_files_last(defaults: Sequence[Any]) -> list[Any]:
-    """The files that build on those for which a preset was made are merged after it."""
+    """Reorder the defaults so that a file that builds on a preset's agent or env is merged after that preset."""
     ordered, lineages = list(defaults), {group: lineage(defaults, group) for group in ("agent", "env")}
     for preset in reversed(lineage(defaults, "tuned")):
-        own = set()
+        later = set()
         for group, names in lineages.items():
             fitting = [
                 name
@@ -32,14 +32,14 @@ def with_own_files_last(defaults: Sequence[Any]) -> list[Any]:
                 if (preset.startswith(f"{name}_") if group == "agent" else preset.endswith(f"_{name}"))
             ]
             if fitting:
-                own |= {f"{group}/{name}" for name in names[: names.index(max(fitting, key=len))]}
+                later |= {f"{group}/{name}" for name in names[: names.index(max(fitting, key=len))]}
         end = [_path(entry) for entry in ordered].index(f"tuned/{preset}") + 1
-        ordered[:end] = sorted(ordered[:end], key=lambda entry, own=own: _path(entry) in own)  # type: ignore[misc]
+        ordered[:end] = sorted(ordered[:end], key=lambda entry, later=later: _path(entry) in later)  # type: ignore[misc]
     return ordered
 
 
 def describe(config: dict[str, Any]) -> str:
-    """The preset that a run took, and any that its env has under another name."""
+    """Return a line that names the run's preset, and any preset that its env has under another name."""
     groups = config["groups"]
     taken = groups.get("tuned")
     line = f"Preset: {taken} (tuned=null takes none)." if taken else "Preset: none."
@@ -49,14 +49,14 @@ def describe(config: dict[str, Any]) -> str:
             name = f"{agent}_{env}"
             if env != groups["env"] and name != taken and name in presets:
                 values = catalog.read("env", env)
-                own = values.get("env", values)
-                if own.get("id") == config["env"]["id"].rpartition(":")[2] and _same_view(own, config["env"]):
+                other = values.get("env", values)
+                if other.get("id") == config["env"]["id"].rpartition(":")[2] and _same_view(other, config["env"]):
                     return f"{line} {config['env']['id']} has the preset {name}: write env={env} to take it."
     return line
 
 
 def _same_view(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """CartPole and CartPole without velocities share an id."""
+    """Whether both envs, or neither, hide part of the observation. CartPole without velocities has CartPole's id."""
     return ("tasks.Keep" in str(first.get("wrappers"))) == ("tasks.Keep" in str(second.get("wrappers")))
 
 

@@ -1,4 +1,4 @@
-"""What Hydra and OmegaConf must be told before they can compose our configs."""
+"""Registering Longrein's config sources, stored configs and resolvers with Hydra and OmegaConf."""
 
 import functools
 import importlib.util
@@ -20,7 +20,7 @@ from longrein.errors import ConfigError
 
 
 class _UsersFolder(FileConfigSource):
-    """Hydra's own would miss a `# @package` header behind a byte-order mark, a comment or `---`."""
+    """A config source that, unlike Hydra's, finds a `# @package` header after a byte-order mark, comment or `---`."""
 
     @staticmethod
     def scheme() -> str:
@@ -48,7 +48,7 @@ def register() -> None:
     store = ConfigStore.instance()
     for name in catalog.options("sweep"):  # They lie outside conf/, so Hydra is told of each.
         store.store(name, catalog.read("sweep", name), group="sweep", package="_global_")
-    if not importlib.util.find_spec("hydra_plugins.hydra_joblib_launcher"):  # Our local launcher does its work.
+    if not importlib.util.find_spec("hydra_plugins.hydra_joblib_launcher"):  # Our local launcher stands in for it.
         store.store("joblib", {"n_jobs": -1}, group="hydra/launcher")
     OmegaConf.register_new_resolver("when", _when, replace=True)
     OmegaConf.register_new_resolver("on_large_images", _on_large_images, replace=True)
@@ -84,6 +84,6 @@ def _shared_by_envs(total: int, least: int, most: int, *, _root_: DictConfig) ->
 
 
 def _num_envs(config: DictConfig) -> int:
-    """A value that is no count is left for the check to refuse."""
+    """Return `env.num_envs`, or 1 if it is not a valid count. Validation reports such a value later."""
     count = OmegaConf.select(config, "env.num_envs", default=1)
     return int(count) if isinstance(count, (int, float)) and 1 <= count < float("inf") else 1

@@ -1,4 +1,7 @@
-"""The configs of a sweep's runs. Composing takes a tenth of a second, so runs that differ only in values share it."""
+"""The configs of a sweep's runs.
+
+Composing takes a tenth of a second, so runs that differ only in values share one composition.
+"""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -16,7 +19,7 @@ from longrein.config.overrides import key_of
 
 @contextmanager
 def parsing_once() -> Iterator[None]:
-    """OmegaConf parses an interpolation anew each time that it is read, which is a third of planning a sweep."""
+    """Cache OmegaConf's parsing of interpolations, which otherwise takes a third of the time to plan a sweep."""
     module: Any = omegaconf.base
     parse, module.parse = module.parse, functools.cache(module.parse)
     try:
@@ -32,7 +35,7 @@ class Variants:
         self._values: dict[str, Any] = {}
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """The result is good until the next call."""
+        """Return the config for these overrides. It is valid only until the next call, which may modify it."""
         keys = list(map(key_of, overrides))
         shape = tuple(key if self._is_value(item, keys) else item for key, item in zip(keys, overrides, strict=True))
         if shape not in self._composed:
@@ -47,7 +50,7 @@ class Variants:
         return composed
 
     def _is_value(self, override: str, keys: Sequence[str]) -> bool:
-        """Whether it only replaces one value, which no other override touches. A mapping would be merged."""
+        """Whether the override only replaces one value that no other override touches. A mapping would be merged."""
         key = key_of(override)
         related = [other for other in keys if f"{other}.".startswith(f"{key}.") or key.startswith(f"{other}.")]
         alone = [other for other in related if not self._is_group(other)] == [key]
@@ -58,7 +61,7 @@ class Variants:
 
     def _value(self, override: str) -> Any:
         if (text := override.partition("=")[2]).isdecimal() and text.isascii() and text == str(int(text)):
-            return int(text)  # a seed, as a rule, and the parser is slow
+            return int(text)  # This is usually a seed, and Hydra's parser is slow.
         if override not in self._values:
             self._values[override] = OverridesParser.create().parse_override(override).value()
         return self._values[override]
