@@ -14,7 +14,7 @@ import pydantic
 from longrein.errors import ConfigError
 from longrein.store import secrets
 
-# Each gives way to its variable.
+# A WANDB_* variable of the same name overrides each of these.
 _SETTINGS = {"silent": True, "console": "off", "init_timeout": 30, "finish_timeout": 240}
 SETTING_OF_LABEL = {"id": "run_id", "project": "project", "entity": "entity"}
 SETTING_OF_LABEL |= {label: f"run_{label}" for label in ("group", "name", "tags", "notes", "job_type")}
@@ -32,7 +32,7 @@ class DeletedError(UnavailableError):
 
 
 def settings() -> Any:
-    """From wandb's variables and settings files."""
+    """Return wandb's settings, from its environment variables and settings files."""
     import wandb
 
     _require_valid_variables()
@@ -43,23 +43,23 @@ def require_valid_labels(labels: dict[str, Any]) -> None:
     import wandb
 
     for label, value in labels.items():
-        with _naming(f"the {label} {value!r}", f"Choose another with logger.{label}."):
+        with _explaining_rejection(f"the {label} {value!r}", f"Choose another with logger.{label}."):
             wandb.Settings(**{SETTING_OF_LABEL[label]: value})
 
 
 def _require_valid_variables() -> None:
-    """wandb stops reading its variables at an invalid one, and may then go on without the rest, such as its mode."""
+    """Raise if a WANDB_* variable is invalid. wandb would stop reading there, and may miss others, such as the mode."""
     import wandb
 
     scratch = wandb.Settings()
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         advice = "Change it or unset it." + (" A team goes in WANDB_ENTITY." if name == "WANDB_PROJECT" else "")
-        with _naming(f"the variable {name}", advice):
+        with _explaining_rejection(f"the variable {name}", advice):
             scratch.update_from_env_vars({name: os.environ[name]})
 
 
 @contextmanager
-def _naming(setting: str, advice: str) -> Iterator[None]:
+def _explaining_rejection(setting: str, advice: str) -> Iterator[None]:
     import wandb
 
     try:
@@ -70,7 +70,7 @@ def _naming(setting: str, advice: str) -> Iterator[None]:
 
 
 def start(labels: dict[str, Any], root: Path, config: dict[str, Any], **how: Any) -> Any:
-    """It becomes the run that `wandb.log` writes to, unless the caller's own script has one."""
+    """Start a wandb run. `wandb.log` then writes to it, unless the caller's script already has a run."""
     import wandb
 
     ours: dict[str, Any] = {
@@ -90,7 +90,7 @@ def start(labels: dict[str, Any], root: Path, config: dict[str, Any], **how: Any
 
 @contextmanager
 def _command_line_without_passwords() -> Iterator[None]:
-    """wandb stores `sys.argv` with each run, and has no setting that leaves out only that."""
+    """Redact `sys.argv` within the block. wandb stores it with each run, and no setting leaves out only that."""
     typed, sys.argv = sys.argv, [*map(secrets.redact_argument, sys.argv)]
     try:
         yield
@@ -106,13 +106,13 @@ def start_online(labels: dict[str, Any], root: Path, config: dict[str, Any]) -> 
 
 
 def is_gone(page: str) -> bool:
-    """Whether the server lacks a page that it once had. Starting its run would show that only after a time-out."""
+    """Whether a run's page was deleted from the server. Starting the run would show that only after a timeout."""
     import wandb
     from wandb.apis.public.runs import RunNotFoundError
 
     with _asking_the_server():
         try:
-            wandb.Api(timeout=_patience()).run(page)
+            wandb.Api(timeout=_timeout()).run(page)
         except (wandb.errors.CommError, RunNotFoundError) as error:
             if not isinstance(getattr(error, "exc", error), RunNotFoundError):
                 raise
@@ -121,23 +121,25 @@ def is_gone(page: str) -> bool:
 
 
 def entries_on(page: str) -> int:
-    """The number after that of the page's last entry. A resumed run's own step is no guide, since it also follows the
-    summary, which may have arrived before the entries that it sums up."""
+    """Return the number of history entries on a run's page, which is its last `_step` plus one.
+
+    A resumed run's `step` is no guide, since it also follows the summary, which may arrive before the entries.
+    """
     import wandb
 
     with _asking_the_server():
-        answer = wandb.Api(timeout=_patience()).run(page)._exec(_LAST_ENTRY)
+        answer = wandb.Api(timeout=_timeout()).run(page)._exec(_LAST_ENTRY)
     tail = json.loads(answer["project"]["run"]["historyTail"] or "[]")
     return json.loads(tail[-1]).get("_step", -1) + 1 if tail else 0
 
 
 def last_step_on(page: str, entries: int) -> int:
-    """The step of the last row on a page. The history is scanned once the scan reaches the page's last entry."""
+    """Return the step of the last metrics entry on a page, after waiting for its history to show all `entries`."""
     import wandb
 
-    deadline = time.monotonic() + _patience()
+    deadline = time.monotonic() + _timeout()
     with _asking_the_server():
-        run = wandb.Api(timeout=_patience()).run(page)
+        run = wandb.Api(timeout=_timeout()).run(page)
         while not list(run.scan_history(keys=["_step"], min_step=entries - 1, use_cache=False)):
             if time.monotonic() > deadline:
                 raise TimeoutError("its history does not show this run's latest entries yet")
@@ -146,7 +148,7 @@ def last_step_on(page: str, entries: int) -> int:
         return max((int(row["step"]) for row in rows if row.get("updates") is not None), default=-1)
 
 
-def _patience() -> int:
+def _timeout() -> int:
     """The seconds to wait for the server."""
     return int(float(os.environ.get("WANDB_INIT_TIMEOUT", _SETTINGS["init_timeout"])))  # type: ignore[arg-type]
 
@@ -165,16 +167,16 @@ def _asking_the_server() -> Iterator[None]:
 
 
 def require_login() -> None:
-    """Asking `wandb.login` could prompt for a key, or go to the network."""
+    """Raise if no wandb credentials are set. This avoids `wandb.login`, which may prompt or use the network."""
     from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    own = settings()
-    if not (own.api_key or own.identity_token_file or read_netrc_auth(host=own.base_url)):
+    current = settings()
+    if not (current.api_key or current.identity_token_file or read_netrc_auth(host=current.base_url)):
         raise UnavailableError("not logged in")
 
 
 def abandon() -> None:
-    """End this process's service without waiting for it. The next run starts a new one."""
+    """Kill this process's wandb service without waiting for it. The next run starts a new one."""
     if (wandb := sys.modules.get("wandb")) is None:
         return
     import psutil

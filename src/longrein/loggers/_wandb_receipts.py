@@ -1,6 +1,6 @@
-"""Which entries of a run's page on wandb are which of our rows and media.
+"""A local record of which log entries and media were sent to a run's page on wandb.
 
-When a run is resumed, wandb says at once how many entries it has. What they hold it tells only through a scan of
+When a run is resumed, wandb reports at once how many entries it has. Their content is available only through a scan of
 the history, which may lag behind. So each entry is noted here, with its number on the page, before it is sent.
 """
 
@@ -14,7 +14,7 @@ from longrein.store import files
 class Receipt(NamedTuple):
     entry: int  # wandb's own step
     step: int
-    media: str | None = None  # the name of an image or a histogram. Otherwise, all rows up to `step` are there.
+    media: str | None = None  # an image's or histogram's name. If None, all metrics up to `step` were sent.
 
 
 class Receipts:
@@ -35,7 +35,7 @@ class Receipts:
         return [receipt for receipt in self._receipts if receipt.entry < entries]
 
     def begin(self, page: str, receipts: list[Receipt]) -> None:
-        """Start again from what the page has."""
+        """Rewrite the file with the receipts of the entries that the page has."""
         self.page, self._receipts = page, list(receipts)
         files.write_text(self._file, "".join(json.dumps(line) + "\n" for line in [page, *receipts]))
 

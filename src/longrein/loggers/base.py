@@ -14,30 +14,30 @@ class RunInfo:
     id: str  # the same after every resume
     name: str
     group: str  # shared by the seeds of one config
-    step: int  # where this process takes the run up
+    step: int  # the step at which this process starts or resumes the run
 
 
 class Logger:
-    """This one logs nothing."""
+    """The base class of loggers, which itself logs nothing."""
 
     extra: ClassVar[str | None] = None  # a package that must be installed, named like its extra
     folder: ClassVar[str | None] = None  # where it writes, inside the run's directory
-    # For a logger that cannot take a row back. It gets each row once a checkpoint holds it, and all of them again
-    # whenever it is opened, so it must skip those that it has.
+    # Set this if the logger cannot retract a log entry. It then gets an entry only once a checkpoint holds it. It gets
+    # all of them again whenever it is opened, so it must skip those that it already has.
     append_only: ClassVar[bool] = False
 
     def __init__(self, run: RunInfo) -> None:
         self.run = run
 
     def log(self, row: dict[str, Any]) -> None:
-        """One row of metrics."""
+        """Record one log entry: metrics by name, and their `step`."""
 
     def log_media(self, item: Histogram | Image, step: int) -> None:
-        """A histogram or an image."""
+        """Record a histogram or an image."""
 
     @classmethod
     def abandon(cls) -> None:
-        """An instance has failed or hangs. Free whatever would hold up this process, or another instance."""
+        """Free whatever a failed or hung instance holds that would block this process or another instance."""
 
     def close(self, summary: dict[str, Any]) -> None:
-        """The process is done with the run."""
+        """Finish logging, once this process is done with the run."""

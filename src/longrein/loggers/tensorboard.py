@@ -1,4 +1,4 @@
-"""TensorBoard."""
+"""The TensorBoard logger."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ class TensorBoard(Logger):
         from torch.utils.tensorboard import SummaryWriter
 
         super().__init__(run)
-        # Purging hides the rows that a killed process wrote after its last checkpoint.
+        # Purging hides the entries that a killed process wrote after its last checkpoint.
         self._writer = SummaryWriter(str(run.directory / "tensorboard"), purge_step=run.step + 1, flush_secs=10)
         indented = "".join(f"    {line}\n" for line in yaml.safe_dump(run.config, sort_keys=False).splitlines())
         self._writer.add_text("config", indented, run.step)

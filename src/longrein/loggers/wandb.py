@@ -1,4 +1,4 @@
-"""Weights & Biases."""
+"""The Weights & Biases logger."""
 
 import hashlib
 import json
@@ -21,9 +21,10 @@ _LONGEST_LABEL = 120
 
 
 class Wandb(Logger):
-    """Online where a login exists and the server answers, else offline. A resume continues the same run.
+    """Logs to wandb: online if the user is logged in and the server answers, and otherwise offline.
 
-    A setting comes from its key, else from the run's first process, else from wandb's own settings and variables.
+    A resume continues the same wandb run. A label such as the project comes from its config key, else from the run's
+    first process, else from wandb's settings and variables.
     """
 
     folder = "wandb"
@@ -43,16 +44,16 @@ class Wandb(Logger):
         job_type: str | None = None,
     ) -> None:
         super().__init__(run)
-        self._folder, own = run.directory / "wandb", client.settings()
+        self._folder, settings = run.directory / "wandb", client.settings()
         keys = {"project": project, "entity": entity, "group": group, "name": name, "tags": tags}
-        self._labels = self._chosen_labels(own, keys | {"notes": notes, "job_type": job_type})
+        self._labels = self._chosen_labels(settings, keys | {"notes": notes, "job_type": job_type})
         client.require_valid_labels(_shortened(self._labels))
         self._keep_labels()
         self._root = Path(os.environ.get("WANDB_DIR") or run.directory)
         self._receipts = Receipts(self._folder / "receipts.jsonl")
         self._sent, self._sent_media, self.offline_because = -1, set[tuple[int, str]](), ""
         self._run: Any
-        how = own.mode if mode == "auto" else mode
+        how = settings.mode if mode == "auto" else mode
         self._is_online = how not in ("offline", "dryrun", "disabled")
         if self._is_online:
             try:
@@ -77,11 +78,11 @@ class Wandb(Logger):
         import wandb
 
         if step > self._sent and (step, item.name) not in self._sent_media:
-            shown = wandb.Image(item.pixels) if isinstance(item, Image) else wandb.Histogram(np_histogram=item[1:])
-            self._send({"step": step, item.name: shown}, item.name)
+            media = wandb.Image(item.pixels) if isinstance(item, Image) else wandb.Histogram(np_histogram=item[1:])
+            self._send({"step": step, item.name: media}, item.name)
 
     def log_video(self, path: Path, step: int) -> None:
-        """It waits in the run's directory until it has reached the server."""
+        """Queue a video, which `close` sends. A copy stays in the run's directory until it has reached the server."""
         video = self._folder / "videos" / f"{step}{path.suffix.lower()}"
         files.make_folder(video.parent)
         self._note_written("videos", {*self._written("videos"), video})
@@ -94,7 +95,7 @@ class Wandb(Logger):
         videos: list[Any] = self._written("videos")
         for video in videos:
             self._send({"step": int(video.stem), "eval/video": wandb.Video(str(video), format=video.suffix[1:])})
-        if self._is_online:  # This accounts for the entries that the user's own code has logged since our last.
+        if self._is_online:  # This accounts for the entries that the user's own code has logged after ours.
             self._receipts.add(Receipt(self._run.step - 1, self._sent))
         self._run.summary.update(summary)
         if summary["status"] == "interrupted":
@@ -143,7 +144,7 @@ class Wandb(Logger):
         self._sent_media = {(receipt.step, receipt.media) for receipt in arrived if receipt.media}
 
     def _start_offline(self) -> None:
-        """The new offline folder gets every row. Our earlier one is set aside, or `wandb sync` would mix the two."""
+        """Start an offline run, which gets every entry. The previous one is moved, or `wandb sync` would mix them."""
         for old in self._written("offline"):
             files.make_folder(aside := old.parent / "replaced")
             with files.writing(aside):
@@ -152,32 +153,32 @@ class Wandb(Logger):
         self._note_written("offline", [Path(self._run.settings.sync_dir)])
 
     def _written(self, kind: str) -> list[Path]:
-        """The videos or the offline folders that this logger wrote. It moves and deletes no others."""
+        """Return the videos or the offline folders that this logger wrote. It moves and deletes no others."""
         file = self._folder / f"written_{kind}.json"
         paths = [self._folder / name for name in json.loads(file.read_bytes())] if file.exists() else []
         return [path for path in paths if path.exists()]
 
     def _note_written(self, kind: str, paths: Iterable[Path]) -> None:
-        """Paths inside the run's directory are relative, since it may be moved."""
+        """Record the paths that this logger wrote. Those in its folder are stored as relative, since a run may move."""
         folder = self._folder.resolve()
         names = [path.relative_to(folder) if path.is_relative_to(folder) else path for path in map(Path.resolve, paths)]
         files.write_text(folder / f"written_{kind}.json", json.dumps(sorted(map(str, names))))
 
-    def _chosen_labels(self, own: Any, keys: dict[str, Any]) -> dict[str, Any]:
+    def _chosen_labels(self, settings: Any, keys: dict[str, Any]) -> dict[str, Any]:
         file = self._folder / "labels.json"
         ours = {"id": self.run.id, "project": "longrein", "group": self.run.group, "name": self.run.name}
-        theirs = {label: getattr(own, setting) for label, setting in client.SETTING_OF_LABEL.items()}
+        theirs = {label: getattr(settings, setting) for label, setting in client.SETTING_OF_LABEL.items()}
         kept = json.loads(file.read_bytes()) if file.exists() else {}
         return {name: value for source in (ours, theirs, kept, keys) for name, value in source.items() if value}
 
     def _keep_labels(self) -> None:
-        """A requeued job or an upload may lack the variables that gave them."""
+        """Save the labels, since a requeued job or an upload may lack the variables that they came from."""
         files.make_folder(self._folder)
         files.write_text(self._folder / "labels.json", files.to_json(self._labels, indent=2))
 
 
 def _next_id(deleted: str) -> str:
-    """The id that takes the place of a deleted one. It is always the same, so a killed process leaves no stray page."""
+    """Return the id that replaces a deleted one. It is deterministic, so a killed process leaves no stray page."""
     return hashlib.sha256(deleted.encode()).hexdigest()[:12]
 
 
@@ -187,7 +188,7 @@ def _shortened(labels: dict[str, Any]) -> dict[str, Any]:
 
 
 def _short(label: str) -> str:
-    """wandb limits their length. Labels that differ must still differ."""
+    """Shorten a label to fit wandb's limit, ending it with a hash so that different labels stay different."""
     if len(label) <= _LONGEST_LABEL:
         return label
     return f"{label[: _LONGEST_LABEL - 9]} {hashlib.sha256(label.encode()).hexdigest()[:8]}"
