@@ -16,7 +16,7 @@ REWARD = "reward"
 
 
 class _EnvActions(nn.Module):
-    """The conversions of `core.actions`, on tensors. Choices in a flat vector are entries of scale 1."""
+    """Does the action conversions of `core.actions` on tensors. Discrete parts of a flat action have scale 1."""
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -24,10 +24,10 @@ class _EnvActions(nn.Module):
         self._shape, self._continuous = actions.shape, actions.kind in ("continuous", "mixed")
         self._dtype, self._nested = _torch_dtype(space), spaces.nested
         if self._continuous:
-            own = getattr(actions, "continuous", actions)
+            box = getattr(actions, "continuous", actions)
             starts = space.low.ravel()[: getattr(actions, "count", 0)].astype(actions.dtype)
             self._offset, self._scale = (
-                torch.tensor(np.append(*pair)) for pair in ((starts, own.centre), (starts * 0 + 1, own.scale))
+                torch.tensor(np.append(*pair)) for pair in ((starts, box.centre), (starts * 0 + 1, box.scale))
             )
             self._low, self._high = (torch.tensor(getattr(space, end).astype(actions.dtype)) for end in ("low", "high"))
         else:
@@ -53,7 +53,7 @@ class _EnvActions(nn.Module):
 
 
 class Deployed(nn.Module):
-    """`layout` is that of the policy's inputs, with the number of the model's input at each leaf."""
+    """The module that is exported. `layout` is the tree of the policy's inputs, with an input's index at each leaf."""
 
     def __init__(self, policy: SavedPolicy, layout: Tree, windowed: bool) -> None:
         super().__init__()
@@ -65,14 +65,14 @@ class Deployed(nn.Module):
         if self._windowed:
             inputs["action"] = self.actions.to_agent(inputs["action"])
         if self._masked:
-            shown = inputs["observation"] if self._windowed else inputs
-            shown[MASK] = shown[MASK].bool()
+            observation = inputs["observation"] if self._windowed else inputs
+            observation[MASK] = observation[MASK].bool()
         if isinstance(self.network.encoder, Recurrent):
-            return self._remembering(self.network.encoder, inputs)
+            return self._recurrent_step(self.network.encoder, inputs)
         return self.actions.parts(self.actions.to_env(self.network(inputs)))
 
-    def _remembering(self, encoder: Recurrent, inputs: Tree) -> list[Tensor]:
-        """The next state holds the chosen action. Its reward comes with the next call."""
+    def _recurrent_step(self, encoder: Recurrent, inputs: Tree) -> list[Tensor]:
+        """Return the action and the next state. The state holds that action, whose reward comes with the next call."""
         state, begun = inputs[MEMORY][:, :-2], inputs[MEMORY][:, -1:]
         reward = inputs.get(REWARD, begun[:, 0] * 0)
         advanced = encoder.advance(inputs | {MEMORY: torch.cat([state, reward[:, None] * begun, begun], -1)})

@@ -23,14 +23,14 @@ _WIDEST_RANGE = 1000  # Wider bounds say nothing of where the values lie, and of
 
 
 class Examples(NamedTuple):
-    inputs: dict[str, Tensor]  # the model's, by name
+    inputs: dict[str, Tensor]  # the exported model's inputs, by name
     outputs: dict[str, np.ndarray]
-    layout: Tree  # the policy's inputs, with the number of the model's input at each leaf
+    layout: Tree  # the policy's inputs, with the index of the model's input at each leaf
     windowed: bool
 
 
 def examples_for(policy: SavedPolicy, count: int) -> Examples:
-    """`count` rows, each a few steps into an episode, so that no memory is blank."""
+    """Make a batch of `count` examples. A policy with memory first plays a few steps, so its state is not blank."""
     spaces, actions, rng = policy.spaces, policy.spaces.actions, np.random.default_rng(0)
     memory = policy.network.memory(policy.context, count)
     for _ in range(1 if type(memory) is Memory else 3):
@@ -61,17 +61,17 @@ def examples_for(policy: SavedPolicy, count: int) -> Examples:
 
 
 def _observation_names(spaces: Spaces) -> Tree:
-    """The input's name for each leaf of an observation. The env's own all begin with `observation`, and ours never."""
+    """Name the model's input for each leaf of an observation. Only the env's leaves begin with `observation`."""
     layout = spaces.plain.layout
     remaining = iter(_unique(tree.names(layout, "observation")))
-    own = tree.apply(lambda _: next(remaining), layout)
+    names = tree.apply(lambda _: next(remaining), layout)
     if not spaces.masked:
-        return own
-    return {OWN: own, MASK: own[MASK] if _holds_its_mask(spaces) else MASK}
+        return names
+    return {OWN: names, MASK: names[MASK] if _holds_its_mask(spaces) else MASK}
 
 
 def _unique(names: list[str]) -> list[str]:
-    """Keys with dots in them can give two parts the same path. The later part gets an underscore."""
+    """Append underscores to repeated names, which arise when keys with dots give two parts the same path."""
     found: list[str] = []
     for name in names:
         while name in found:
@@ -81,25 +81,27 @@ def _unique(names: list[str]) -> list[str]:
 
 
 def _holds_its_mask(spaces: Spaces) -> bool:
-    own = spaces.plain.layout
-    return isinstance(own, dict) and getattr(own.get(MASK), "shape", None) == (spaces.actions.mask_size,)
+    layout = spaces.plain.layout
+    return isinstance(layout, dict) and getattr(layout.get(MASK), "shape", None) == (spaces.actions.mask_size,)
 
 
 def _observations(policy: SavedPolicy, rng: np.random.Generator, count: int) -> Tree:
     spaces, parts = policy.spaces, iter(policy.network.encoder.parts)
-    own = tree.apply(lambda space: _values(space, next(parts, None), rng, count), spaces.plain.layout)
+    observations = tree.apply(lambda space: _values(space, next(parts, None), rng, count), spaces.plain.layout)
     if not spaces.masked:
-        return own
+        return observations
     legal, starts = rng.random((count, spaces.actions.mask_size)) < 0.5, spaces.actions.first_columns
-    legal[:, starts] |= ~np.logical_or.reduceat(legal, starts, 1)  # Each choice needs a legal option.
+    legal[:, starts] |= ~np.logical_or.reduceat(legal, starts, 1)  # Each discrete action needs a legal value.
     if _holds_its_mask(spaces):
-        own[MASK][:] = legal
-    return {OWN: own, MASK: legal}
+        observations[MASK][:] = legal
+    return {OWN: observations, MASK: legal}
 
 
 def _values(space: Any, encoder: nn.Module | None, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Plausible values of one part: like those seen in training if its encoder has statistics, else within narrow
-    bounds, else of about unit size."""
+    """Draw plausible values for one part of an observation.
+
+    They follow the encoder's statistics if it has any, else the bounds if those are narrow, else are about unit size.
+    """
     shape = (count, *space.shape)
     if not isinstance(space, Box):
         counts, start = choices(space)

@@ -23,7 +23,7 @@ def stoppable() -> Iterator[StopSignals]:
 
 
 def until_stopped(items: Iterable[T], stop: StopSignals) -> Iterator[T]:
-    """Yield the items. A signal interrupts the making of an item, but waits while the caller is writing one."""
+    """Yield the items. A signal interrupts producing an item, but is deferred while the caller is writing one."""
     remaining = iter(items)
     while True:
         with stop.at_once():

@@ -19,12 +19,12 @@ from longrein.quiet import quietly
 from longrein.runs.saved_policy import SavedPolicy
 from longrein.store import files
 
-_TRACED_ROWS, _CHECKED_ROWS = 8, (1, 13)
+_TRACED_BATCH_SIZE, _CHECKED_BATCH_SIZES = 8, (1, 13)
 _TOLERANCE = 1e-3
 
 
 def export(policy: SavedPolicy, path: Path) -> str:
-    """Write the model, once onnxruntime has given the policy's own actions with it, and describe it."""
+    """Write the ONNX model, after checking that onnxruntime reproduces the policy's actions, and describe it."""
     try:
         import onnxruntime
         import onnxscript  # noqa: F401
@@ -33,15 +33,15 @@ def export(policy: SavedPolicy, path: Path) -> str:
     if observers := policy.hooks.by_name:
         raise ConfigError(f"Hook {next(iter(observers))} transforms observations in Python, which ONNX cannot hold.")
     with _explaining("The policy fails on made-up observations"):
-        examples = examples_for(policy, max(_CHECKED_ROWS))
+        examples = examples_for(policy, max(_CHECKED_BATCH_SIZES))
     with _explaining("PyTorch cannot convert this policy to ONNX"), quietly():
         content = _convert(policy, examples)
     with _explaining("onnxruntime cannot run the model"):
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Its errors arrive as exceptions too.
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        for rows in _CHECKED_ROWS:
-            _check(session, policy, examples, rows)
+        for size in _CHECKED_BATCH_SIZES:
+            _check(session, policy, examples, size)
     with files.new_folders([path.parent]), files.atomic(path) as file:
         file.write(content)
     ends = [*(("Input ", end) for end in session.get_inputs()), *(("Output", end) for end in session.get_outputs())]
@@ -50,7 +50,7 @@ def export(policy: SavedPolicy, path: Path) -> str:
 
 def _convert(policy: SavedPolicy, examples: Examples) -> bytes:
     model = Deployed(policy, examples.layout, examples.windowed).eval()
-    leaves = [leaf[:_TRACED_ROWS].clone() for leaf in examples.inputs.values()]
+    leaves = [leaf[:_TRACED_BATCH_SIZE].clone() for leaf in examples.inputs.values()]
     batch: Any = torch.export.Dim("batch")
     shapes = ([{0: batch} for _ in leaves],)
     with torch.no_grad():
@@ -70,20 +70,23 @@ def _convert(policy: SavedPolicy, examples: Examples) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _check(session: Any, policy: SavedPolicy, examples: Examples, rows: int) -> None:
+def _check(session: Any, policy: SavedPolicy, examples: Examples, size: int) -> None:
     """Compare the model's outputs with the policy's, for a batch of another size than the traced one."""
-    outputs = session.run(None, {end.name: examples.inputs[end.name][:rows].numpy() for end in session.get_inputs()})
+    outputs = session.run(None, {end.name: examples.inputs[end.name][:size].numpy() for end in session.get_inputs()})
     spaces = tree.leaves(policy.spaces.action_layout)
     for found, (name, expected), space in zip_longest(outputs, examples.outputs.items(), spaces):
-        if found.shape != expected[:rows].shape or not _agree(found, expected[:rows], space):
+        if found.shape != expected[:size].shape or not _agree(found, expected[:size], space):
             raise LongreinError(
-                f"The ONNX model does not give the policy's {name} for a batch of {rows}, so it was not written. "
+                f"The ONNX model does not give the policy's {name} for a batch of {size}, so it was not written. "
                 "A network of your own must treat each row by itself, and draw no random numbers when it is evaluated."
             )
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, space: Any) -> bool:
-    """Choices must be the same. Other actions may differ by a share of their range. A memory has no space."""
+    """Whether an output matches the policy's: exactly if it is discrete, else within a share of the action's range.
+
+    `space` is None for the recurrent state.
+    """
     if space is not None and not isinstance(space, Box):
         return np.array_equal(found, expected)
     scale = 1 if space is None else ContinuousActions(space).scale.reshape(space.shape)
@@ -92,7 +95,7 @@ def _agree(found: np.ndarray, expected: np.ndarray, space: Any) -> bool:
 
 @contextlib.contextmanager
 def _explaining(failure: str) -> Iterator[None]:
-    """Turn a library's error into a message with its first cause."""
+    """Turn a library's error into a message that gives its root cause."""
     try:
         yield
     except LongreinError:

@@ -26,12 +26,12 @@ class _Filmed(gymnasium.Wrapper):
         self.frames = 0
 
     def reset(self, **arguments: Any) -> Any:
-        return self._shoot(super().reset(**arguments))
+        return self._add_frame(super().reset(**arguments))
 
     def step(self, action: Any) -> Any:
-        return self._shoot(super().step(action))
+        return self._add_frame(super().step(action))
 
-    def _shoot(self, result: Any) -> Any:
+    def _add_frame(self, result: Any) -> Any:
         if self.frames < self._limit:
             try:
                 frame = self.render()
