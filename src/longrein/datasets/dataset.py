@@ -1,4 +1,4 @@
-"""Episodes in memory, checked."""
+"""A dataset's episodes in memory, and the checks that they are valid."""
 
 import logging
 import zlib
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Episode(NamedTuple):
-    """T steps in the env's own scale, with T + 1 observations."""
+    """An episode of T steps and T + 1 observations, in the env's units."""
 
     observations: Tree
     actions: np.ndarray
@@ -32,12 +32,12 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Episodes laid end to end."""
+    """Episodes concatenated into flat arrays."""
 
     spaces: Spaces
     flat: Episode  # all the episodes' arrays, concatenated
     episode: np.ndarray  # for each step, its episode's number
-    time: np.ndarray
+    time: np.ndarray  # for each step, its index in its episode
     returns: np.ndarray  # for each step, its episode's return so far
 
     @classmethod

@@ -1,4 +1,4 @@
-"""From what `dataset=` names to episodes that fit the env."""
+"""Finding and loading the datasets that `dataset=` names, and checking that they fit the env."""
 
 import logging
 import os
@@ -51,9 +51,10 @@ def load(
     env: Mapping[str, Any] | None = None,
     caveats: list[str] | None = None,
 ) -> Dataset:
-    """The named datasets, pooled. With `whole_only`, episodes that lack their start or end are left out.
-    `env` is the config of the env that they will be used with, to compare with theirs. A difference is added
-    to `caveats`."""
+    """Load the named datasets and pool them. With `whole_only`, episodes that lack their start or end are left out.
+
+    `env` is the config of the env that they will be used with. A difference from a dataset's env is added to `caveats`.
+    """
     pooled: list[Episode] = []
     for store in require_fit(names, spaces):
         episodes = store.episodes()
@@ -74,7 +75,7 @@ def load(
 
 
 def _other_envs(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """A short caveat and a whole sentence for each way in which the dataset is not meant for this env."""
+    """Yield a short caveat and a full warning for the dataset's env and its evaluation env, if they are not ours."""
     if store.env and (found := list(specs.differences(store.env, store.env | dict(ours)))):
         yield (
             "dataset of another env",
@@ -86,7 +87,7 @@ def _other_envs(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> Ite
 
 
 def _with_masks(store: RunBuffer | MinariFolder, episodes: list[Episode], spaces: Spaces) -> list[Episode]:
-    """With action masks if `spaces` has them, and else without."""
+    """Return the episodes with action masks if `spaces` has them, and otherwise without."""
     if store.spaces.masked or not spaces.masked:
         drop = store.spaces.masked and not spaces.masked
         return [episode._replace(observations=episode.observations[OWN]) for episode in episodes] if drop else episodes

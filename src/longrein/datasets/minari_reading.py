@@ -24,7 +24,7 @@ _FIELDS = Episode._fields[:5]
 
 
 class MinariFolder:
-    """`data` is the folder that holds `metadata.json`."""
+    """A Minari dataset on disk. `data` is the folder that holds `metadata.json`."""
 
     def __init__(self, data: Path) -> None:
         self.name, self._data = str(data.parent if data.name == "data" else data), data
@@ -57,14 +57,16 @@ class MinariFolder:
                 found = (tuple(item[name] for name in _FIELDS) for item in self._storage.get_episodes(range(count)))
             else:
                 found = _hdf5(self._data, layout, count) if kind == "hdf5" else _arrow(self._data, layout, count, kind)
-            for number, arrays in enumerate(found if count else ()):
+            if not count:
+                return episodes
+            for number, arrays in enumerate(found):
                 ordered = tree.apply(lambda _, array: np.asarray(array), layout, arrays)
                 episode, nested = Episode._make([*ordered, number not in self._partial]), self.spaces.nested
                 episodes.append(episode._replace(actions=nested.flatten(episode.actions)) if nested else episode)
         return episodes
 
     def masks(self) -> list[Any]:
-        """What each episode's infos hold as its action masks, or None."""
+        """Return the action masks in each episode's infos, or None for an episode that has none."""
         with self._reading():
             count = self._metadata["total_episodes"]
             return [(item.get("infos") or {}).get(MASK) for item in self._storage.get_episodes(range(count))]
@@ -84,7 +86,10 @@ class MinariFolder:
 
 
 def _supported(space: Any) -> tuple[Any, list[str] | None]:
-    """A Dict without its parts of other kinds, such as MiniGrid's text, and the keys that are left if any went."""
+    """Drop the unsupported parts of a Dict space, such as MiniGrid's text.
+
+    Returns the space and the keys that are left, or None for the keys if nothing was dropped.
+    """
     kept = (
         [key for key, part in space.items() if isinstance(part, (Dict, Tuple, *LEAVES))]
         if isinstance(space, Dict)

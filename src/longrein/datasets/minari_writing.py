@@ -39,7 +39,7 @@ class Written(NamedTuple):
 def write(
     path: Path, spaces: Spaces, spec: EnvSpec | None, episodes: Iterable[Episode], origin: str, overwrite: bool = False
 ) -> Written:
-    """The dataset appears at `path` complete, or not at all. `episodes` is not read if `path` is taken."""
+    """Write a dataset, which appears at `path` complete or not at all. `episodes` is not read if `path` is taken."""
     try:
         import h5py
         import minari
@@ -106,7 +106,7 @@ def _write_tree(group: Any, name: str, arrays: Tree) -> None:
 
 
 class _LateFailingFile(io.FileIO):
-    """A file that hides a failed write from its writer. It raises the error when asked, or at the end of its block."""
+    """A file that hides a failed write from its writer, and raises the error on request or when its block ends."""
 
     _error: BaseException | None = None
 

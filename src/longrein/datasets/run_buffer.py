@@ -18,7 +18,7 @@ from longrein.store.directory import RunDirectory
 
 
 class RunBuffer:
-    """What the buffer held at the run's last checkpoint: the env's own actions and rewards."""
+    """The experience in a run's buffer at its last checkpoint, with actions and rewards in the env's units."""
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
@@ -38,7 +38,10 @@ class RunBuffer:
         self.spaces = Spaces.from_description(policy["spaces"])
 
     def _keeps_experience(self, buffer: str) -> bool:
-        """Reading a run's data must not import its own classes. Before format 3 it recorded nothing about them."""
+        """Whether the run's buffer keeps its experience, found without importing the user's classes.
+
+        Before format 3, a run did not record this for a user's buffer, which is then assumed to keep it.
+        """
         stock = getattr(buffers, buffer.removeprefix("longrein.buffers."), None)
         return Trait.LASTING_STORE in stock.offers if stock else self._directory.record().get("keeps_experience", True)
 
@@ -49,9 +52,9 @@ class RunBuffer:
         storage.load_state_dict(state)
         episodes = []
         for part in storage.episodes():
-            shown = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
+            observed = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
             whole = bool(part.time[0] == 0 and part.env_done[-1])
             terminated, truncated = part.env_terminated, part.env_truncated
             truncated[-1] |= ~terminated[-1]
-            episodes.append(Episode(shown, part.env_action, part.env_reward, terminated, truncated, whole))
+            episodes.append(Episode(observed, part.env_action, part.env_reward, terminated, truncated, whole))
         return episodes

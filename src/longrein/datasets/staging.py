@@ -14,7 +14,8 @@ from longrein.store import files, locks
 def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a folder to write in, which becomes `path/data` when the block ends. If the block fails, nothing stays.
 
-    The scratch folder has a fixed name, so that the next attempt clears up after a process that was killed."""
+    The scratch folder has a fixed name, so that the next attempt cleans up after a process that was killed.
+    """
     beside, inside = (folder / f".{path.name}.longrein-partial" for folder in (path.parent, path))
     data = path / "data"
     with files.new_folders([path.parent]), files.writing(path):
@@ -52,7 +53,7 @@ def _require_room(path: Path, overwrite: bool, scratch: Path) -> None:
 
 
 def _files_of_dataset(data: Path) -> list[Path]:
-    """The files that Minari's metadata in `data` accounts for, with the metadata last. Empty if there is no dataset."""
+    """Return the files of the Minari dataset in `data`, with the metadata last, or none if there is no dataset."""
     try:
         metadata = json.loads((data / "metadata.json").read_bytes())
         kind, episodes = metadata["data_format"], range(metadata["total_episodes"])
@@ -68,8 +69,10 @@ def _files_of_dataset(data: Path) -> list[Path]:
 
 
 def _clear(scratch: Path, data: Path) -> None:
-    """Remove the scratch folder. A dataset that was moved into it goes back, unless the new one has arrived. In that
-    case only the user's other files do."""
+    """Remove the scratch folder, after putting back the old dataset if that was moved into it.
+
+    If the new dataset is already in place, only the user's other files are put back.
+    """
     replaced = scratch / "replaced"
     if replaced.exists() and not data.exists():
         replaced.rename(data)
