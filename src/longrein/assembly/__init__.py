@@ -1,1 +1,1 @@
-"""From a composed config to components: the one check, and building."""
+"""Checking a composed config, and building an experiment's components from it."""

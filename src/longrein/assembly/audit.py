@@ -1,4 +1,4 @@
-"""Whether every weight of an experiment is trained, and by one optimiser."""
+"""The check that every trainable parameter has an optimiser, and that Longrein's optimisers share none."""
 
 import logging
 from collections import defaultdict
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def audit(components: Mapping[str, Stateful]) -> None:
-    """`components` are by the prefix of their metrics."""
+    """Refuse wrongly shared parameters, and warn of untrained ones. `components` are keyed by metric prefix."""
     names: dict[int, str] = {}
     optimizers: dict[int, tuple[str, Any]] = {}
     for prefix, component in components.items():
@@ -29,13 +29,14 @@ def audit(components: Mapping[str, Stateful]) -> None:
     for name, optimizer in optimizers.values():
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             holders[id(weight)].append((name, optimizer))
-    for key, held_by in holders.items():  # PyTorch's own optimisers can share a weight, but ours moves it.
+    for key, held_by in holders.items():  # PyTorch's optimisers can share a weight, but ours moves its storage.
         if len(held_by) > 1 and any(isinstance(optimizer, Optimizer) for _, optimizer in held_by):
             both = " and ".join(name for name, _ in held_by)
             raise ConfigError(f"{names.get(key, 'A parameter')} is held by {both}. Give it to one optimiser only.")
     if idle := [name for key, name in names.items() if key not in holders]:
+        more = f" and {len(idle) - 4} more" if len(idle) > 4 else ""
         log.warning(
-            f"No optimiser holds {', '.join(idle[:4])}{f' and {len(idle) - 4} more' * (len(idle) > 4)}, so nothing "
+            f"No optimiser holds {', '.join(idle[:4])}{more}, so nothing "
             "will train that. Use self.trained(network), an Optimizer of your own, or requires_grad_(False)."
         )
 

@@ -1,4 +1,4 @@
-"""The one check before anything starts. It lists every problem, and returns the config in full."""
+"""The check of a config before a run starts, which reports all the problems that it finds together."""
 
 import functools
 import importlib.util
@@ -53,9 +53,11 @@ def check(
     in_own_files: Collection[str] = (),
     is_new: bool = False,
 ) -> dict[str, Any]:
-    """`typed` are the keys of the command line, and `in_own_files` those that the user's files set. A `remote` run is
-    for another machine, with `memory` bytes. `problems` are those that were found before. A run that `is_new` has not
-    been stored yet."""
+    """Return the config with its defaults filled in, or raise a `Refusal` that lists its problems.
+
+    `typed` are the keys set on the command line, and `in_own_files` those set in the user's files. A `remote` run is
+    for another machine, with `memory` bytes. `problems` were found earlier. `is_new` means not yet stored.
+    """
     checker = _Checker(secrets.reveal(config))
     checker.problems += problems
     checker.settings()
@@ -105,7 +107,7 @@ def check(
 
 
 def check_evaluation(config: dict[str, Any]) -> dict[str, Any]:
-    """For a saved policy, which needs nothing of its run's config but the env and the evaluation."""
+    """Check only what evaluating a saved policy needs, and return the config with `env` and `eval` filled in."""
     checker = _Checker(config)
     checker.settings()
     env, agent = checker.single("env"), schema.locate(config["agent"]["_target_"])
@@ -150,7 +152,7 @@ class _Checker:
         return part
 
     def loggers(self) -> None:
-        """Of several, each has a section. A key beside those goes to the loggers that take it."""
+        """Check the loggers. With several, each has a section, and a key beside those goes to all that take it."""
         values = self._mapping("logger", self.config.get("logger", {}))
         sections = {name: each for name, each in values.items() if isinstance(each, dict) and "_target_" in each}
         if "_target_" in values or not sections:
@@ -199,7 +201,7 @@ class _Checker:
             self.problems.append(Problem(cause, ("reward_signal.extrinsic.normalize=true",)))
 
     def drop_what_acts(self, typed: Collection[str]) -> None:
-        """With a dataset nothing acts and nothing arrives, so keys about either would silently do nothing."""
+        """Switch exploration off for a run on a dataset, and report typed keys that matter only when acting."""
         for key in sorted(typed):
             chosen = key == "exploration" and self.config["groups"]["exploration"] != "none"
             if chosen or key.startswith("exploration.") or key in _ONLINE_KEYS:
@@ -219,11 +221,11 @@ class _Checker:
         return None
 
     def options_together(self, part: Part, context: Context) -> None:
-        if part.options.keys() == schema.options_of(part.cls).keys():  # A missing one has been reported.
+        if part.options.keys() == schema.options_of(part.cls).keys():  # A missing option was already reported.
             with self.noting():
                 sees_masks = part.group not in _LISTED or getattr(part.cls, "sees_masks", False)
-                own = context if sees_masks else replace(context, spaces=context.spaces.plain)
-                for cause, values in part.cls.option_conflicts(part.all_options, own):
+                part_context = context if sees_masks else replace(context, spaces=context.spaces.plain)
+                for cause, values in part.cls.option_conflicts(part.all_options, part_context):
                     fix = tuple(override(f"{part.key}.{name}", value) for name, value in values.items())
                     self.problems.append(Problem(f"{part}: {cause}.", fix))
 
@@ -247,7 +249,7 @@ class _Checker:
             self.problems.append(Problem(cause, (fix,)))
 
     def own_networks(self, context: Context) -> None:
-        """Only building the agent shows whether a network or an optimiser that is not the default suits it."""
+        """Try a custom network or optimiser by building the agent, since only that shows whether it suits."""
         config = self.result
         if config["network"].get("norm") in BATCH_NORMS and config["buffer"].get("batch_size") == 1:
             self.problems.append(Problem("A batch norm needs more than one row.", ("buffer.batch_size=256",)))
@@ -258,13 +260,13 @@ class _Checker:
     def device(self) -> None:
         name, count = self.result["device"], torch.cuda.device_count()
         if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= count:
-            cause = f"device={name}, but PyTorch sees {count} GPUs here." + f" If there is one, {why_no_gpu()}" * (
-                not count
-            )
+            cause = f"device={name}, but PyTorch sees {count} GPUs here."
+            if not count:
+                cause += f" If there is one, {why_no_gpu()}"
             self.problems.append(Problem(cause, ("device=auto",)))
 
     def _part(self, blank: Part) -> Part | None:
-        """`blank` holds the group's base class and the raw values."""
+        """Import a component's class and validate its options. `blank` holds the base class and the raw values."""
         values = dict(blank.options)
         target = values.pop("_target_", None)
         if target is None:

@@ -1,4 +1,4 @@
-"""Which components go together, worked out from what they declare."""
+"""The rules for which components go together, based on the traits that they need and offer."""
 
 import functools
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _UNLESS_A_HOOK = {
 
 @dataclass(frozen=True)
 class Part:
-    """A chosen option of a group."""
+    """The component chosen for a config group, with its options."""
 
     group: str
     name: str
@@ -38,7 +38,7 @@ class Part:
 
     @property
     def all_options(self) -> dict[str, Any]:
-        """The options, with the defaults of any that only a base class takes, since that class's checks read them."""
+        """The options, plus the defaults of those that only a base class takes, since its checks read them."""
         return schema.inherited_defaults(self.cls) | self.options
 
     @property
@@ -55,7 +55,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Selection:
-    """An experiment, as far as compatibility goes. `action_kind` is None when the env could not be made."""
+    """The choices of an experiment that affect compatibility. `action_kind` is None if the env could not be made."""
 
     agent: Part
     exploration: Part
@@ -74,18 +74,18 @@ class Selection:
         return traits | {trait for trait in _UNLESS_A_HOOK if not self.spoiler(trait)}
 
     def spoiler(self, trait: Trait) -> Part | None:
-        """A hook that takes the trait away."""
+        """Return the first hook that takes the trait away, if any."""
         hooks = (part for part in self.listed if part.group == "hook")
         return next((part for part in hooks if _UNLESS_A_HOOK[trait](part.cls)), None)
 
     def lacking(self, trait: Trait) -> Part:
-        """The part that keeps a trait from being on offer."""
+        """Return the part to blame for a trait that is not on offer."""
         if trait in _UNLESS_A_HOOK:
             return self.spoiler(trait) or self.agent
         return {"buffer": self.buffer, "exploration": self.exploration}.get(trait.source, self.agent)
 
     def clashes(self) -> Iterator[tuple[Part, str]]:
-        """Each clash, with the part that should give way. The agent does so only to env and dataset."""
+        """Yield each clash as the part to replace and the reason. Only the env or a dataset rules out the agent."""
         on_offer = self.on_offer
         if self.dataset and (Trait.OFF_POLICY not in on_offer or Trait.FRESH_TRAJECTORIES in self.agent.cls.needs):
             yield self.agent, f"{self.agent} learns only from its own fresh experience, not from a dataset."
@@ -103,7 +103,7 @@ class Selection:
 
 
 def conflicts(selection: Selection) -> list[Problem]:
-    """Every conflict. Adding all their fixes to the command gives a valid experiment."""
+    """Return a problem for each conflict. Adding all their fixes to the command gives a valid experiment."""
     repaired = _repair(selection)
     swaps = {new.group: str(new) for old, new in zip(selection.parts, repaired.parts, strict=True) if new is not old}
     problems = []
@@ -116,7 +116,9 @@ def conflicts(selection: Selection) -> list[Problem]:
     dropped = [part for part, _ in unwanted]
     for part, cause in unwanted:
         kept = [other.name for other in selection.listed if other.group == part.group and other not in dropped]
-        problems.append(Problem(cause, (override(part.group, kept or ["extrinsic"] * (part.group != "hook")),)))
+        if not kept and part.group != "hook":
+            kept = ["extrinsic"]
+        problems.append(Problem(cause, (override(part.group, kept),)))
 
     on_offer = repaired.on_offer
     for part in repaired.parts:
@@ -127,8 +129,8 @@ def conflicts(selection: Selection) -> list[Problem]:
             if trait in on_offer or part in dropped:
                 continue
             if trait in _DATA:
-                idle = ("exploration=none",) * (repaired.exploration.name != "none")
-                problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH", *idle)))
+                no_exploration = ("exploration=none",) if repaired.exploration.name != "none" else ()
+                problems.append(Problem(f"{part} learns from {trait}.", ("dataset=PATH", *no_exploration)))
             else:
                 key, default = f"{part.key}.{name}", schema.options_of(part.cls)[str(name)].default
                 setting = override(key, part.options[str(name)])
@@ -138,12 +140,14 @@ def conflicts(selection: Selection) -> list[Problem]:
 
 
 def _repair(selection: Selection) -> Selection:
-    """The nearest selection whose agent, exploration and buffer go together."""
+    """Return the selection with a clashing agent, exploration or buffer replaced by a built-in one that fits."""
     for group in ("agent", "exploration", "buffer"):
         if not _blames(selection, group):
             continue
         if group == "agent":
-            names = [*_STAND_IN_AGENTS, *["iql", "bc"] * selection.dataset]
+            names = list(_STAND_IN_AGENTS)
+            if selection.dataset:
+                names += ["iql", "bc"]
         else:
             usual = catalog.agent_choices(selection.agent.name).get(group)
             names = sorted(catalog.options(group), key=lambda name: (name != usual, name == "hindsight"))

@@ -1,4 +1,4 @@
-"""From a section of a checked config to its component."""
+"""Functions that build a component from its section of a checked config."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -33,7 +33,7 @@ def make_env(config: Mapping[str, Any]) -> GymEnv:
 
 
 def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Context]:
-    """The hooks, and the context with the spaces that they leave."""
+    """Build the hooks, and return them with a context that has the spaces after their transformations."""
     hooks: dict[str, Hook] = {}
     for name, values in entries.items():
         spaces = context.spaces if schema.locate(values["_target_"]).sees_masks else context.spaces.plain
@@ -47,15 +47,17 @@ def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Expl
     network.on_policy = Trait.OWN_ACTIONS in schema.locate(config["agent"]["_target_"]).needs
     agent = make_component(config["agent"], replace(context, layer=exploration.layer, network=network))
     name = f"agent={config['groups']['agent']}"
-    for key in sorted(network.unused):
+    if network.unused:
+        key = min(network.unused)
         setting = override(f"network.{key}", config["network"][key])
         raise ConfigError(f"{setting} would have no effect: {name}, as it is set up, has no layer that takes it.")
-    for layer in _learning_layers(agent.policy) if network.on_policy else ():
-        if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
-            raise ConfigError(
-                f"{name} must learn with the very policy that acted, which rules out the {type(layer).__name__} "
-                "in its network. Use a layer norm instead."
-            )
+    if network.on_policy:
+        for layer in _learning_layers(agent.policy):
+            if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
+                raise ConfigError(
+                    f"{name} must learn with the very policy that acted, which rules out the {type(layer).__name__} "
+                    "in its network. Use a layer norm instead."
+                )
     if isinstance(encoder := agent.policy.encoder, Recurrent) and encoder.own is not None:
         for layer in encoder.own.switched():
             if isinstance(layer, MODAL) and getattr(layer, "p", None) != 0:
@@ -67,24 +69,24 @@ def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Expl
 
 
 def make_component(values: Mapping[str, Any], context: Context, name: str = "") -> Any:
-    """Its initial weights depend on the seed and its own name, and on no other component."""
+    """Build a component whose initial weights depend on the seed, its group and its name, and on no other component."""
     group = schema.locate(values["_target_"]).group
     with randomness.isolated(context.seed, f"weights/{group}/{name}"):
         return instantiate(values, replace(context, name=name))
 
 
 def evaluation_envs(config: Mapping[str, Any]) -> dict[str, GymEnv]:
-    """By the prefix of their metrics under `eval/`: the run's own env, and those of `eval.envs`."""
-    own = config["env"]
+    """Return the run's env and those of `eval.envs`, keyed by the prefix of their metrics under `eval/`."""
+    training = config["env"]
     changed = {
-        f"{name}/": own | changes | {"kwargs": (own["kwargs"] or {}) | changes.get("kwargs", {})}
+        f"{name}/": training | changes | {"kwargs": (training["kwargs"] or {}) | changes.get("kwargs", {})}
         for name, changes in config["eval"]["envs"].items()
     }
-    return {prefix: instantiate(section) for prefix, section in {"": own, **changed}.items()}
+    return {prefix: instantiate(section) for prefix, section in {"": training, **changed}.items()}
 
 
 def _learning_layers(policy: Policy) -> Iterator[nn.Module]:
-    """Those that are in training mode during an update. A policy of the user's own minds its modes itself."""
+    """Yield the layers that are in training mode during an update. A user's policy manages its modes itself."""
     for part in policy.modules():
         if isinstance(part, WhileLearning):
             yield from part.switched()

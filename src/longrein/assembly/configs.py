@@ -1,4 +1,4 @@
-"""Checked configs: of a new run, and of a stored one with changes."""
+"""Functions that produce a checked config, for a new run or for a stored one with overrides."""
 
 import copy
 from collections.abc import Sequence
@@ -19,19 +19,19 @@ from longrein.store import migrations
 
 
 def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
-    """A composed config as plain, checked data. `machine` is passed on to the check."""
+    """Check a composed config and return it as plain data. `machine` is passed on to `check`."""
     config, problems = _unchecked(composed)
     typed, is_new = set(map(key_of, hydra_settings.typed(composed))), "groups" not in composed
     in_own_files = composed.hydra.runtime.choices.get(IN_OWN_FILES, ()) if "hydra" in composed else ()
     with env_check.remembering_spaces():
         if is_new and env_check.shows_large_images(config.get("env")):
-            OmegaConf.update(composed, "preset.large_images", True, force_add=True)  # Some defaults follow this.
+            OmegaConf.update(composed, "preset.large_images", True, force_add=True)  # Some defaults read this.
             config, problems = _unchecked(composed)
         return check(config, typed, problems=problems, in_own_files=in_own_files, is_new=is_new, **machine)
 
 
 def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:
-    """Plain data, and what is wrong with the keys that are not ours."""
+    """Return the config as plain data, and the problems with the top-level keys that the user added."""
     config = as_data(composed)
     if "groups" in composed:
         config = completed(migrations.upgrade_config(config))
@@ -42,7 +42,7 @@ def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:
 
 
 def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> dict[str, Any]:
-    """A stored config with overrides applied, checked again. Only `logger=` reads a config file."""
+    """Apply overrides to a stored config and check it again. Only `logger=` reads a config file."""
     config = copy.deepcopy(stored)
     for choice in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
         sections = {name.strip(): _logger(name.strip(), config) for name in choice.strip("[]").split(",")}
@@ -53,8 +53,11 @@ def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> d
 
 
 def _logger(name: str, config: dict[str, Any]) -> dict[str, Any]:
-    """One that the run has already keeps its settings."""
+    """Return a logger's section: the run's existing one if it has that logger, or else the default."""
     if name not in catalog.options("logger"):
         raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
     chosen = catalog.read("logger", name)
-    return next((own for own in migrations.loggers(config).values() if own["_target_"] == chosen["_target_"]), chosen)
+    return next(
+        (existing for existing in migrations.loggers(config).values() if existing["_target_"] == chosen["_target_"]),
+        chosen,
+    )

@@ -1,7 +1,7 @@
-"""Whether a setting has an effect, found by training a miniature of the experiment with other values of it.
+"""The check that a changed setting has an effect, made by training a miniature of the experiment with other values.
 
-The miniature has the run's own components and spaces, narrow networks, and random experience. A setting has no effect
-if no other value of it changes a weight, an output of the policy or an action.
+The miniature has the run's components and spaces, narrow networks, and random experience. A setting has no effect if no
+other value of it changes a weight, an output of the policy or an action.
 """
 
 import copy
@@ -30,20 +30,20 @@ class _Scale(NamedTuple):
     batch_size: int
     lr: float
     seed: int
-    hurries_own_work: bool  # whether an interval of the user's own class is shortened, as the stock ones are
+    hurries_own_work: bool  # whether intervals that a user's class adds are shortened, like the built-in ones
 
 
-# Nearly every setting shows its effect in the first. The second gives a rare one, such as a tie-break, its chance.
+# Nearly every effect shows in the quick trial. The thorough one is for rare effects, such as a tie-break's.
 _QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0, True), _Scale(144, 32, 0.1, 1, False)
 _EXTREMES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3, "none", "flat")
-_verdicts: dict[tuple[Any, ...], bool] = {}  # The runs of a sweep mostly ask the same.
+_known_effects: dict[tuple[Any, ...], bool] = {}  # a cache, since the runs of a sweep mostly ask the same
 
 
 def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
-    """A problem for each of the `changed` keys that has left its default and has no effect. `config` is checked."""
+    """Yield a problem for each `changed` key of a checked config that is off its default but has no effect."""
     sizes, trials = _sizes(config, _QUICK), _Trials(config, spaces)
     for owner, section in migrations.components(dict(config)):
-        if owner.startswith("logger") or section.get("strength") == 0:  # The user has switched that one off.
+        if owner.startswith("logger") or section.get("strength") == 0:  # Strength 0 switches a signal off.
             continue
         for name, option in _stock_options(owner, section["_target_"]).items():
             key, value = f"{owner}.{name}", section[name]
@@ -54,7 +54,7 @@ def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: S
 
 
 def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:
-    """An option that the user's own class adds may act only late in a run, so those are not judged."""
+    """Return the built-in options to judge. Those that a user's class adds may act only late in a run."""
     cls = schema.locate(target)
     stock = next(base for base in cls.__mro__ if base.__module__.startswith("longrein."))
     options = {name: option for name, option in schema.options_of(cls).items() if name in schema.options_of(stock)}
@@ -66,15 +66,16 @@ def _is_a_changed_scalar(value: Any, default: Any) -> bool:
 
 
 def _other_values(value: Any, option: schema.Option) -> list[Any]:
-    """The default, and extremes. A limit shows its effect only once it is reached, and `auto` may choose this value."""
+    """Return the values to try instead: the default, and extremes. The default alone is not enough, since a limit has
+    an effect only once it is reached, and `auto` may choose the very value that was set."""
     others = [option.default, *(each for each in _EXTREMES if schema.is_valid(option, each))]
-    if not schema.is_valid(option, 0.5):  # A large count would only take long.
+    if not schema.is_valid(option, 0.5):  # The option is a count, and a large one would only be slow.
         others = [each for each in others if each is option.default or each != 1e3]
     return [not value] if isinstance(value, bool) else [each for each in others if each != value]
 
 
 class _Trials:
-    """The miniatures of one experiment. Their own outcomes serve for all of its settings."""
+    """Trains the miniatures of one experiment. The unchanged miniature's outcome is reused for every setting."""
 
     def __init__(self, config: Mapping[str, Any], spaces: Spaces) -> None:
         self._config, self._spaces = config, spaces
@@ -83,15 +84,15 @@ class _Trials:
     def has_effect(self, key: str, others: list[Any]) -> bool:
         miniature, spaces = _miniature(self._config, _QUICK), self._spaces
         targets = filter(None, (section["_target_"] for _, section in migrations.components(miniature)))
-        classes = map(schema.locate, targets)  # One may have been defined again in a notebook.
+        classes = map(schema.locate, targets)  # A notebook may have redefined a class under the same name.
         question = (key, json.dumps(_outline(miniature)), str(spaces.layout), str(spaces.own_action), *classes)
-        if question not in _verdicts:
+        if question not in _known_effects:
             with quietly():
-                _verdicts[question] = any(self._differs(key, others, scale) for scale in (_QUICK, _THOROUGH))
-        return _verdicts[question]
+                _known_effects[question] = any(self._differs(key, others, scale) for scale in (_QUICK, _THOROUGH))
+        return _known_effects[question]
 
     def _differs(self, key: str, others: list[Any], scale: _Scale) -> bool:
-        """A trial that fails shows nothing. If no two work, the setting is given the benefit of the doubt."""
+        """Return whether another value changes the outcome. Failed trials are skipped; if all fail, assume it does."""
         miniature, compared = _miniature(self._config, scale), False
         with randomness.isolated(0, "caller"):
             try:
@@ -107,7 +108,7 @@ class _Trials:
 
 
 def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
-    """The values that make the miniature quick. These keys always have an effect, and are not judged."""
+    """Return the settings that make the miniature small and quick. They always have an effect, and are not judged."""
     network, agent = config["network"], config["agent"]
     span = network.get("memory_span", 1) if network.get("memory", "none") != "none" else 1
     width = 4 * agent.get("attention_heads", 2)
@@ -129,7 +130,7 @@ def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
 
 
 def _miniature(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
-    """The user's own hooks are left out, since they may write to files, unless the policy depends on them."""
+    """Return the miniature's config. A user's hook may write files, so it stays only if it transforms observations."""
     hooks = {
         name: section
         for name, section in config["hook"].items()
@@ -150,7 +151,7 @@ def _miniature(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
 
 
 def _unscheduled(value: Any) -> Any:
-    """A schedule may not leave 0 within the miniature's few steps, so its largest value stands in for it."""
+    """Replace a schedule by its value of largest size, since it might stay at 0 for all the miniature's few steps."""
     with suppress(ValueError):
         if isinstance(value, str) and value.endswith(")"):
             return max(schedules.parse(value).corners, key=abs)
@@ -158,7 +159,7 @@ def _unscheduled(value: Any) -> Any:
 
 
 def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy with these values, for the keys that it has."""
+    """Return a copy of the config with these values set. Keys that it lacks are ignored."""
     changed = copy.deepcopy(dict(config))
     for owner, section in migrations.components(changed):
         section |= {name: values[f"{owner}.{name}"] for name in section if f"{owner}.{name}" in values}
@@ -166,7 +167,7 @@ def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any
 
 
 def _outcome(config: dict[str, Any], spaces: Spaces) -> str:
-    """A digest of what the miniature learns and does."""
+    """Train the miniature, and return a hash of its weights, its actions and its policy's outputs."""
     digest, recipe = hashlib.sha256(), StandIn(spaces, config["env"]["num_envs"], config["env"]["images"])
 
     def note(module: Any, inputs: Any, output: Any) -> None:
@@ -193,7 +194,7 @@ def _outcome(config: dict[str, Any], spaces: Spaces) -> str:
 
 
 def _outline(value: Any) -> Any:
-    """Without the exact size of its fractions, which decides nothing here."""
+    """Replace every float other than 0 and 1 by 0.5, so that configs which differ only there share a cached result."""
     if isinstance(value, dict):
         return {key: _outline(item) for key, item in value.items()}
     return 0.5 if isinstance(value, float) and value not in (0, 1) else value

@@ -24,8 +24,8 @@ from longrein.store import secrets
 
 _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
-_WIDE = 50  # Simulators often give actions of about unit size bounds such as plus and minus 100.
-_OWN_METRICS = ("return", "return_std", "length", "count", "unfinished")
+_WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
+_BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished")
 _IDLE_WITHOUT_EPISODES: dict[str, Any] = {
     "stop_at": None,
     "max_steps": None,
@@ -47,7 +47,7 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
     if recipe.num_envs > _MOST_INSTANCES and not recipe.batched:
         cause = f"env.num_envs={recipe.num_envs} is above the limit of {_MOST_INSTANCES:,} separate instances."
         yield Problem(f"{cause} For more, use a batched env.", ("env.num_envs=8",))
-    for key in recipe.info.keys() & _OWN_METRICS:
+    for key in recipe.info.keys() & _BUILT_IN_METRICS:
         yield Problem(f"env.info.{key} would overwrite episode/{key}. Give that entry of the info another name.")
     if agent and recipe.action_mask and not agent.cls.takes_masks:
         yield Problem(f"{agent} does not take action masks.", ("env.action_mask=false",))
@@ -55,9 +55,10 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
         yield Problem(
             f"eval.stochastic=true needs a stochastic policy, which rules out {agent}.", ("eval.stochastic=false",)
         )
-    for key, idle in _IDLE_WITHOUT_EPISODES.items() if not evaluation["episodes"] else ():
-        if evaluation[key] != idle:
-            yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
+    if not evaluation["episodes"]:
+        for key, idle in _IDLE_WITHOUT_EPISODES.items():
+            if evaluation[key] != idle:
+                yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
     for name, changes in (evaluation["envs"] or {}).items():
         section = {key: value for key, value in (env | changes).items() if key != "_target_"}
         values, problems = schema.validate(schema.locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
@@ -66,7 +67,8 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
 
 
 def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> Iterator[Problem]:
-    """Exploration is measured in half-ranges, so bounds that are only a safety limit would make it far too wide."""
+    """Yield the problems with `env.action_limit`, or with its absence. Exploration noise scales with the action range,
+    so bounds that are only a safety limit would make it far too large."""
     if limit := config["env"].get("action_limit"):
         boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
         if not boxes:
@@ -84,13 +86,13 @@ def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> 
 
 
 def wide_bounds(spaces: Spaces) -> list[float]:
-    """The upper bounds of those actions that reach so far to both sides of 0 that this may be only a safety limit."""
+    """Return the upper bounds of actions whose range is so wide on both sides of 0 that it may be a safety limit."""
     boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
     return [float(high) for box in boxes for high in box.high[box.low <= -_WIDE] if _WIDE <= high < HUGE]
 
 
 def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Problem]:
-    """What only making the envs can show."""
+    """Yield the problems that show only when the envs are made: mismatched spaces, and instances that interfere."""
     for prefix, recipe in evaluation_envs(config).items():
         try:
             if prefix:
@@ -100,7 +102,7 @@ def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Pro
     recipe, evaluation = make_env(config), config["eval"]
     training = 0 if config["dataset"] else 1 if recipe.batched else recipe.num_envs
     at_once = training + bool(evaluation["episodes"] and 0 < evaluation["every"] < config["steps"])
-    alone = ("env.num_envs=1",) * (training > 1) + ("eval.every=0",)
+    alone = ("env.num_envs=1", "eval.every=0") if training > 1 else ("eval.every=0",)
     if recipe.exclusive and at_once < 2:
         return
     match _trouble(json.dumps(config["env"])):
@@ -110,7 +112,8 @@ def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Pro
             yield Problem(f"A second {recipe.id} cannot be made while one is open.", ("env.exclusive=true", *alone))
         case "shared":
             cause = f"Two instances of {recipe.id} in one process disturb each other, so they share some state."
-            yield Problem(cause, ("env.exclusive=true", *("env.workers=0",) * bool(recipe.workers)))
+            fix = ("env.exclusive=true", "env.workers=0") if recipe.workers else ("env.exclusive=true",)
+            yield Problem(cause, fix)
         case failure:
             cause = f"A second {recipe.id} cannot be made while one is open, even in another process: {failure}."
             yield Problem(cause, alone)
@@ -136,7 +139,7 @@ def spaces_of(env: Mapping[str, Any]) -> Spaces:
 
 
 def shows_large_images(section: Any) -> bool:
-    """For an `env` section that has not been checked. Whatever is wrong with it is left for the check to say."""
+    """Return whether an unchecked `env` section gives large images. Errors are left for the check to report."""
     try:
         options = secrets.reveal(dict(section))
         target = options.pop("_target_")
@@ -148,7 +151,7 @@ def shows_large_images(section: Any) -> bool:
 
 @contextmanager
 def remembering_spaces() -> Iterator[None]:
-    """Within the block, each env is made only once for its spaces. The runs of a sweep mostly share theirs."""
+    """Cache each env's spaces within the block. The runs of a sweep mostly share their env, which is then made once."""
     token = _KNOWN_SPACES.set(_KNOWN_SPACES.get({}))
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a run needs of a machine, and what this machine has."""
+"""Estimates of the memory that a run needs, and the memory and cores that this machine has."""
 
 import functools
 import json
@@ -27,12 +27,12 @@ from longrein.core.component import Context
 from longrein.store import migrations
 from longrein.store.differences import flatten
 
-_ANY_MACHINE = 1e12  # bytes, where a run is for a machine that is not known yet
-_SUSPECT, _MOST_TENSORS = 16, 10_000  # times a setting's default; of one component
+_ANY_MACHINE = 1e12  # bytes of memory assumed for a machine that is not known yet
+_SUSPECT, _MOST_TENSORS = 16, 10_000  # a multiple of a setting's default; tensors in one component
 
 
 def buffer_bytes(config: Mapping[str, Any]) -> float:
-    """The most that the buffer of a checked config will take. A dataset is allowed for as a full buffer."""
+    """Return the most memory that a checked config's buffer will take. A dataset counts as a full buffer."""
     buffer, env = config["buffer"], config["env"]
     _, steps = schema.locate(buffer["_target_"]).planned_capacity(buffer, env["num_envs"])
     return (steps if config["dataset"] else min(steps, config["steps"])) * _bytes_per_step(json.dumps(env))
@@ -41,7 +41,8 @@ def buffer_bytes(config: Mapping[str, Any]) -> float:
 def too_large(
     learners: Sequence[Part], buffer: Part | None, context: Context, available: float | None
 ) -> Iterator[Problem]:
-    """Networks and batches that cannot fit, by a low estimate: one network with its gradient and Adam's moments."""
+    """Yield problems for networks and batches that cannot fit in memory. The estimate is low: it counts one network,
+    with its gradient and Adam's moments."""
     spaces, limit = context.spaces, available or _ANY_MACHINE
     leaves = tree.leaves(spaces.layout)
     inputs = sum(
@@ -61,14 +62,17 @@ def too_large(
                 )
                 return
     if buffer and isinstance(size := buffer.options.get("batch_size"), int):
-        rows = size * buffer.options.get("n_step", buffer.options.get("length", 1))
-        if (needed := rows * (Storage.bytes_per_step(spaces) + 8 * widest)) > limit:
-            cause = f"A batch of {rows:,} steps needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB."
+        steps = size * buffer.options.get("n_step", buffer.options.get("length", 1))
+        if (needed := steps * (Storage.bytes_per_step(spaces) + 8 * widest)) > limit:
+            cause = (
+                f"A batch of {steps:,} steps needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB."
+            )
             yield Problem(cause, ("buffer.batch_size=256",))
 
 
 def oversized_networks(config: Mapping[str, Any], context: Context, available: float | None) -> Iterator[Problem]:
-    """If a setting is far above its default, the networks are built, and given up before they outgrow the memory."""
+    """Yield a problem if the networks would not fit in memory. They are built to find out only if a setting is far
+    above its default, and building stops before the memory runs out."""
     growth = dict(_growth(config))
     if max(growth.values(), default=0) < _SUSPECT:
         return
@@ -90,11 +94,11 @@ def oversized_networks(config: Mapping[str, Any], context: Context, available: f
 
 
 class _TooHeavyError(BaseException):
-    """No constructor is to catch it."""
+    """Stops a trial build. It is a `BaseException`, so that a constructor's `except Exception` does not catch it."""
 
 
 class _Weighing(TorchFunctionMode):
-    """Adds up new tensors, each with a gradient and Adam's two moments."""
+    """Raises once new tensors, each counted with a gradient and Adam's two moments, are too large or too many."""
 
     def __init__(self, limit: float) -> None:
         self._left, self._tensors_left = limit, _MOST_TENSORS
@@ -109,7 +113,7 @@ class _Weighing(TorchFunctionMode):
 
 
 def _growth(config: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
-    """For each whole number of the parts that have networks, how many times its default it is."""
+    """Yield each integer setting of the agent, network and reward signals, as a multiple of its default."""
     for owner, section in migrations.components(dict(config)):
         if owner.partition(".")[0] in ("agent", "network", "reward_signal"):
             for name, option in schema.options_of(schema.locate(section["_target_"])).items():
@@ -123,7 +127,7 @@ def _whole_size(value: Any) -> int:
 
 
 def memory_here() -> float:
-    """The machine's memory, or a container's limit if that is lower."""
+    """Return the machine's memory in bytes, or the container's limit if that is lower."""
     limit = _container_limit("memory.max")
     return min(psutil.virtual_memory().total, limit[0] if limit else math.inf)
 

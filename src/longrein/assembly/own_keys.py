@@ -1,4 +1,4 @@
-"""Top-level keys of the user's own, told apart from mistakes."""
+"""Finding the top-level keys that the user added to a config, and telling them from mistakes."""
 
 import difflib
 import re
@@ -16,8 +16,8 @@ KNOWN = (*schema.options_of(settings.Top), *catalog.GROUPS[:-2], *settings.SECTI
 
 
 def find(composed: DictConfig, config: Mapping[str, Any]) -> tuple[list[str], list[Problem]]:
-    """A key is the user's own if a file has it or it was added with +. One that looks like a key of ours must also be
-    read by an interpolation, or it would silently do nothing."""
+    """Return the top-level keys that are not Longrein's, and the problems with them. Such a key must come from a file
+    or be added with +. If it resembles one of ours, an interpolation must also read it, or it would do nothing."""
     keys = [key for key in config if key not in (*KNOWN, "groups")]
     if not keys:
         return [], []

@@ -1,4 +1,4 @@
-"""What the check found."""
+"""The problems that the config check finds, and the error that lists them."""
 
 import shlex
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from longrein.store.differences import text
 @dataclass(frozen=True)
 class Problem:
     cause: str
-    fix: tuple[str, ...] = ()  # overrides to add
-    is_idle: bool = False  # whether it is only that a setting has no effect
+    fix: tuple[str, ...] = ()  # overrides that fix it when added to the command
+    is_idle: bool = False  # whether the only problem is that a setting has no effect
 
     def __str__(self) -> str:
         return self.cause + (f"  Fix: {shlex.join(self.fix)}" if self.fix else "")
@@ -29,5 +29,5 @@ class Refusal(ConfigError):
 
 
 def override(key: str, value: Any) -> str:
-    """`key=value` as one would type it."""
+    """Return `key=value` as it would be typed on the command line."""
     return f"{key}={text(value)}"

@@ -8,9 +8,10 @@ _OF_THE_USERS_CODE = ("kwargs", "wrappers", "envs")
 
 
 def restore(checked: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A value of one of Longrein's own options, such as `device` or `dataset`, is a setting and is stored as it is.
+    """Return `checked` with the references of `given` put back wherever their values may be secrets.
 
-    Whatever is passed on to other code may be a secret, and so is anything from a variable that is named like one.
+    A value may be a secret if it is passed on to other code, or if its variable is named like a credential. Any other
+    value of one of Longrein's options, such as `device` or `dataset`, is stored as it is.
     """
     references = {secrets.reveal(text): text for text in _texts(given) if secrets.REFERENCE.search(text)}
     if not references:

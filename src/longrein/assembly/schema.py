@@ -1,4 +1,4 @@
-"""A constructor's signature is its config's schema: names, types, ranges and defaults."""
+"""Validation of a config section against a constructor's signature, which gives names, types, ranges and defaults."""
 
 import difflib
 import functools
@@ -29,7 +29,7 @@ def locate(target: str) -> Any:
 
 @functools.cache
 def options_of(cls: type) -> dict[str, Option]:
-    """The constructor's arguments besides the context. Through `**kwargs` it has its base class's too."""
+    """Return the constructor's arguments other than the context. With `**kwargs`, the base class's are included."""
     options: dict[str, Option] = {}
     for base in cls.__mro__[:-1]:
         if (constructor := vars(base).get("__init__")) is None:
@@ -50,13 +50,13 @@ def options_of(cls: type) -> dict[str, Option]:
 
 
 def inherited_defaults(cls: type) -> dict[str, Any]:
-    """The default of every option of `cls` and of its base classes, also of those that `cls` does not pass on."""
+    """Return the defaults of all options of `cls` and its base classes, including those that `cls` does not pass on."""
     options = {name: option for base in reversed(cls.__mro__[:-1]) for name, option in options_of(base).items()}
     return {name: option.default for name, option in options.items() if option.default is not REQUIRED}
 
 
 def validate(cls: type, values: Mapping[str, Any], prefix: str, owner: str) -> tuple[dict[str, Any], list[Problem]]:
-    """The values in their declared types, with defaults filled in for absent and invalid ones."""
+    """Return the values in their declared types, and the problems. Absent and invalid values get their defaults."""
     options, result, problems = options_of(cls), {}, []
     for name, value in values.items():
         if name not in options:

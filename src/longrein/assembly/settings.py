@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Real
 
-CHANGEABLE = ("id", "kwargs", "wrappers", "max_episode_steps")  # of the env, for an evaluation
+CHANGEABLE = ("id", "kwargs", "wrappers", "max_episode_steps")  # the env's options that eval.envs may change
 
 
 def _device(name: str) -> str:
@@ -18,7 +18,7 @@ def _device(name: str) -> str:
 
 
 def _env_changes(envs: Any) -> dict[str, dict[str, Any]]:
-    """Their values are checked with the env's own."""
+    """Validate the names and keys of `eval.envs`. The values are checked later, against the env's options."""
     named = envs or {}
     if not (isinstance(named, dict) and all(re.fullmatch(r"[\w-]+", str(name)) for name in named)):
         raise ValueError("should hold names of letters, digits, - and _, as in eval.envs.heavy.kwargs.g=20")

@@ -1,4 +1,4 @@
-"""Random experience in an env's own spaces, for trying an experiment without touching its env or its data."""
+"""Random experience in an env's spaces, for trying an experiment without touching its env or its data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +15,11 @@ from longrein.datasets import Dataset, Episode
 from longrein.envs import GymEnv
 from longrein.envs.masks import Masked
 
-_LENGTHS = (3, 7, 5)  # of episodes, which end by termination and by a time limit in turn
+_LENGTHS = (3, 7, 5)  # episode lengths; episodes are terminated and truncated in turn
 
 
 def observations(layout: Tree, count: int, rng: np.random.Generator) -> Tree:
-    """A batch of random ones, near 0 where the space allows that."""
+    """Return a batch of random observations, near 0 where the space allows that."""
 
     def draw(space: Any) -> np.ndarray:
         if not isinstance(space, Box):
@@ -46,14 +46,16 @@ class StandIn(GymEnv):
         return Masked(env) if self.action_mask else env
 
     def dataset(self, names: Sequence[str], spaces: Spaces, *_: Any, **__: Any) -> Dataset:
-        """In place of `datasets.load`."""
+        """Return a small random dataset. This stands in for `datasets.load`."""
         rng, actions, episodes = np.random.default_rng(1), spaces.actions, []
         for number, length in enumerate(_LENGTHS * 2):
-            shown = observations(spaces.plain.layout, length + 1, rng)
-            rewards, last = _rewards(tree.take(shown, slice(1, None)), rng), np.arange(length) == length - 1
-            shown = {OWN: shown, MASK: np.ones((length + 1, actions.mask_size), bool)} if spaces.masked else shown
+            observed = observations(spaces.plain.layout, length + 1, rng)
+            rewards, last = _rewards(tree.take(observed, slice(1, None)), rng), np.arange(length) == length - 1
+            observed = (
+                {OWN: observed, MASK: np.ones((length + 1, actions.mask_size), bool)} if spaces.masked else observed
+            )
             taken = actions.to_env(actions.to_stored(actions.uniform(rng, length)))
-            episodes.append(Episode(shown, taken, rewards, last & (number % 2 == 0), last & (number % 2 == 1)))
+            episodes.append(Episode(observed, taken, rewards, last & (number % 2 == 0), last & (number % 2 == 1)))
         return Dataset.of(spaces, episodes)
 
 
@@ -70,15 +72,15 @@ class _Noise(gymnasium.Env):
 
     def step(self, action: Any) -> Any:
         self._left -= 1
-        shown, is_cut = observations(self._spaces.layout, 1, self.np_random), self._episodes % 2 == 0
-        ending = (not self._left and not is_cut, not self._left and is_cut)
-        return tree.take(shown, 0), float(_rewards(shown, self.np_random)[0]), *ending, self._info()
+        observation, is_cut = observations(self._spaces.layout, 1, self.np_random), self._episodes % 2 == 0
+        done_flags = (not self._left and not is_cut, not self._left and is_cut)
+        return tree.take(observation, 0), float(_rewards(observation, self.np_random)[0]), *done_flags, self._info()
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
         return -np.abs(achieved.astype(float) - desired).sum()
 
     def _info(self) -> dict[str, Any]:
-        """All actions are legal. The mask has a part for each part of the action, so that its order is clear."""
+        """Return an info whose mask allows every action. It is nested like the action, so its order is unambiguous."""
 
         def all_legal(space: Any) -> np.ndarray | None:
             return None if isinstance(space, Box) else np.ones(int(choices(space)[0].sum()), bool)
@@ -86,8 +88,10 @@ class _Noise(gymnasium.Env):
         return {MASK: tree.apply(all_legal, self._spaces.action_layout)}
 
 
-def _rewards(shown: Tree, rng: np.random.Generator) -> np.ndarray:
-    count = len(tree.leaves(shown)[0])
-    if isinstance(shown, dict) and np.shape(shown.get(ACHIEVED, 0)) == np.shape(shown.get(DESIRED, [])):
-        return -np.abs(shown[ACHIEVED].astype(float) - shown[DESIRED]).reshape(count, -1).sum(1)
+def _rewards(observation: Tree, rng: np.random.Generator) -> np.ndarray:
+    count = len(tree.leaves(observation)[0])
+    if isinstance(observation, dict) and np.shape(observation.get(ACHIEVED, 0)) == np.shape(
+        observation.get(DESIRED, [])
+    ):
+        return -np.abs(observation[ACHIEVED].astype(float) - observation[DESIRED]).reshape(count, -1).sum(1)
     return rng.normal(0, 3, count)

@@ -1,4 +1,4 @@
-"""Stored configs, brought up to the components as they are today."""
+"""Functions that bring a stored config up to date with the options that its components now have."""
 
 import copy
 from typing import Any
@@ -13,12 +13,12 @@ from longrein.store.directory import RunDirectory
 
 
 def config_of(directory: RunDirectory) -> dict[str, Any]:
-    """The config of the same command typed today. This imports the run's classes."""
+    """Return a run's config as the same command would produce it today. This imports the run's classes."""
     return with_todays_images(directory, completed(directory.config()))
 
 
 def with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
-    """Where an old way of reading images makes no difference on the run's own env, put today's default in its place."""
+    """Give an old run today's defaults for reading images, where that makes no difference on its env."""
     keys = [key for key in directory.missing_options(config) if key.rpartition(".")[2] in ("images", "whiten_images")]
     if keys and directory.policy_file.exists():
         leaves = tree.leaves(Spaces.from_description(tensor_files.load_policy(directory.policy_file)["spaces"]).layout)
@@ -36,8 +36,8 @@ def with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[
 
 
 def completed(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored config with the options that its components have gained since. Where no migration says otherwise,
-    as for a user's own option, the default stands for the old behaviour."""
+    """Return a stored config with the options that its components have gained since. An option gets its default unless
+    `ADDED_OPTIONS` gives another value, so a user's new option must default to the old behaviour."""
     config = copy.deepcopy(stored)
     for _, section in migrations.components(config):
         try:
@@ -55,9 +55,9 @@ def completed(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def own_defaults(config: dict[str, Any]) -> list[str]:
-    """The keys of those options of the user's components that are at their defaults.
+    """Return the keys of the options of the user's components that are at their defaults.
 
-    A report imports no class, so only this tells it what an older run had in place of a new option.
+    A report imports no class, so this is its only way to know the value of an option that an older run lacks.
     """
     found = []
     for key, section in migrations.components(config):

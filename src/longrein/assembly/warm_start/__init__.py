@@ -1,7 +1,7 @@
-"""`init=RUN`: another run's weights and normalisation, as far as they mean the same here.
+"""The warm start of `init=RUN`, which copies another run's weights and normalisation where they still apply.
 
-Layers are first taken by name and shape. The old and the new networks then run on the same observations, and whatever
-turns out to mean something else is adapted, or left as new.
+Layers are first matched by name and shape. The old and the new networks then run on the same observations, and a layer
+whose inputs or outputs mean something else is adapted, or keeps its fresh weights.
 """
 
 import copy
@@ -27,7 +27,7 @@ from longrein.store.differences import text
 
 
 class WarmStart:
-    """`notes` says what was taken, what was adapted, and what was left as new."""
+    """Loads an old run's weights into an experiment. `notes` says what was taken, adapted, or left as new."""
 
     def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
         self._experiment, self._agent, self._config = experiment, experiment.agent, config
@@ -78,8 +78,10 @@ class WarmStart:
 
     def _load(self, values: Mapping[str, Any]) -> None:
         for name, network in self._networks().items():
-            own = {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}
-            network.load_state_dict(own, strict=False)
+            weights = {
+                key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")
+            }
+            network.load_state_dict(weights, strict=False)
             norms.constrain(network.parameters())
         for name in (name for name in values if "." not in name):
             self._state[name].detach().copy_(values[name])
@@ -105,7 +107,7 @@ class WarmStart:
         self._rescale_temperature()
 
     def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:
-        """Statistics that began empty would change the policy's inputs at the first update."""
+        """Initialise empty observation statistics, or the first update would shift the policy's inputs."""
         encoder = self._agent.policy.encoder
         if any(name.endswith(".normalizer.mean") for name in self._state) and not encoder.statistics():
             if on_real_observations:
@@ -116,14 +118,14 @@ class WarmStart:
                 self.notes.append("It learned from raw observations. Set agent.normalize_observations=false.")
 
     def _rescale_spread(self) -> None:
-        """A Gaussian's spread is counted in half-ranges of the action."""
+        """Convert a Gaussian policy's log standard deviation to the new action range, since it is relative to that."""
         before, now = self._old.spaces.actions, self._agent.context.spaces.actions
         if "policy.distribution" in self._taken and before.kind == now.kind == "continuous":
             log_std = self._state["policy.distribution.log_std"].detach()
             log_std += torch.from_numpy(np.log(before.scale / now.scale)).to(log_std)
 
     def _rescale_temperature(self) -> None:
-        """SAC's is counted in the unit of its values."""
+        """Convert SAC's temperature to the new unit of values, in which it is measured."""
         before, now = (
             float(context.heads.combined_unit) for context in (self._old.restored.context, self._agent.context)
         )
@@ -150,7 +152,7 @@ class WarmStart:
 
     def _take_other_statistics(self) -> None:
         signals = self._experiment.signals
-        # With other signals, the layers that give values are new.
+        # With different signals the value layers are new, so the old scale of the rewards does not apply.
         if signals.normalizer and list(self._old.state["signals"]["by_name"]) == list(signals.by_name):
             low, high, is_known = self._old.range_of_returns(signals.heads().gamma.cpu())
             holds = is_known and _source_of_rewards(self._old.config) == _source_of_rewards(self._config)
@@ -173,7 +175,7 @@ def _source_of_rewards(config: Mapping[str, Any]) -> list[Any]:
 
 
 def _brief(layers: list[str], others: list[str]) -> str:
-    """Each layer by the shortest part of its name that none of the `others` shares. The policy is listed by part."""
+    """List layers by their shortest prefixes that none of the `others` share. The policy is listed by its parts."""
 
     def shortest(layer: str) -> str:
         parts = layer.split(".")

@@ -1,4 +1,4 @@
-"""Making the new networks mean what the old ones did, as far as comparing them on probes allows."""
+"""Adapting copied weights, so that the new networks compute on the probes what the old ones did."""
 
 import math
 from collections.abc import Iterable
@@ -10,9 +10,9 @@ from torch import Tensor
 from longrein.assembly.warm_start.watching import Call, Watched
 from longrein.networks import norms
 
-_SAME, _NEAR = 1e-3, 0.05  # relative errors: of rounding, and of a layer that was fitted
-_NEAR_ACTIONS = 0.15  # No tanh comes much closer than a tenth to a clipped action.
-_WIDEST = 8192  # inputs of a layer, each of which is compared with each
+_SAME, _NEAR = 1e-3, 0.05  # relative errors allowed for rounding, and for a layer that was fitted
+_NEAR_ACTIONS = 0.15  # A tanh cannot match a clipped action much more closely than 0.1.
+_WIDEST = 8192  # the most inputs of a layer to rewrite, since every old input is compared with every new one
 
 
 class Layers(Protocol):
@@ -28,10 +28,10 @@ class Layers(Protocol):
 
 
 def carry_over(old: Watched, new: Watched, names: tuple[str, str], layers: Layers, has_moved: bool) -> None:
-    """Go through one network, which has the first of `names` in the old agent and the second in the new.
+    """Adapt one network to compute what it did in the old agent. `names` are its old name and its new one.
 
-    A first layer is rewritten for inputs that come in another order or scale. From a layer that is given anything
-    else than it used to be, the network is left as new. The last layer is fitted if its outputs mean something else.
+    A first layer is rewritten if its inputs come in another order or scale. If a later layer gets different inputs, it
+    and all after it get fresh weights. The last layer is fitted if its outputs mean something else.
     """
     theirs = old.chains(names[0])
     chains = [chain for chain in new.chains(names[1]) if chain in theirs]
@@ -42,7 +42,8 @@ def carry_over(old: Watched, new: Watched, names: tuple[str, str], layers: Layer
 
 
 def _carry_chain(theirs: list[Call], new: Watched, network: str, chain: str, layers: Layers, has_moved: bool) -> bool:
-    """Whether each layer now gets what it used to. After a first layer that is new, the others stay, as a start."""
+    """Adapt a chain of layers, and return whether each now gets the inputs that it used to. If the first layer has to
+    be left as new, the others keep the old weights as a starting point."""
     calls = new.chains(network)[chain]
     for index, before in enumerate(_linear(theirs)[: len(_linear(calls))]):
         call = _linear(calls)[index]
@@ -61,19 +62,19 @@ def _carry_chain(theirs: list[Call], new: Watched, network: str, chain: str, lay
 
 
 def _rewrite(old: Call, new: Call, is_taken: bool) -> bool:
-    """Give `new` the weights under which it computes what `old` did, if each old input is one of the new up to a
-    scale and an offset, or is constant."""
+    """Rewrite the weights of `new` to compute what `old` did, and return whether that was possible. Each old input must
+    be constant, or equal one of the new inputs up to a scale and an offset."""
     assert old.weight is not None and new.weight is not None and old.inputs is not None and new.inputs is not None
     if old.bias is None or new.bias is None or max(old.weight.shape[1], new.weight.shape[1]) > _WIDEST:
         return False
     if len(old.inputs) != len(new.inputs):
         return False
     if not is_taken and (len(old.weight) != len(new.weight) or old.weight.shape == new.weight.shape):
-        return False  # It was left for another reason than its inputs.
+        return False  # Its inputs are not the reason why it was not copied.
     theirs, ours = old.inputs.cpu().double(), new.inputs.cpu().double()
-    centred, own_centred = theirs - theirs.mean(0), ours - ours.mean(0)
-    spreads = own_centred.norm(dim=0).clamp_min(1e-30)
-    products = centred.T @ (own_centred / spreads)
+    centred, new_centred = theirs - theirs.mean(0), ours - ours.mean(0)
+    spreads = new_centred.norm(dim=0).clamp_min(1e-30)
+    products = centred.T @ (new_centred / spreads)
     partners = products.abs().argmax(1)
     scale = products.gather(1, partners[:, None])[:, 0] / spreads[partners] * (theirs != theirs[0]).any(0)
     offset = theirs.mean(0) - scale * ours.mean(0)[partners]
@@ -114,7 +115,7 @@ def _match_outputs(old: Watched, new: Watched, names: tuple[str, str], last: lis
 
 
 def _convert(call: Call, before: tuple[float, float], now: tuple[float, float]) -> None:
-    """Make a layer give the same values from another offset and in another unit."""
+    """Rescale a layer to give the same values under a new offset and unit. Each pair is `(offset, unit)`."""
     if call.weight is not None and call.bias is not None:
         call.weight.mul_(before[1] / now[1])
         call.bias.mul_(before[1] / now[1]).add_((before[0] - now[0]) / now[1])

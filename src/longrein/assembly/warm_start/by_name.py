@@ -1,4 +1,4 @@
-"""Which of the old run's weights stand for which of the new one's, going by names and shapes."""
+"""Matching the old run's weights to the new run's by name and shape."""
 
 import re
 from collections import defaultdict
@@ -12,14 +12,14 @@ from longrein.assembly.warm_start.old_run import OldRun
 from longrein.assembly.warm_start.probes import matching_leaves, outline_of
 from longrein.loop import Experiment
 
-STATE_VALUES = ("critic", "baseline", "value")  # what different agents call the same network
+STATE_VALUES = ("critic", "baseline", "value")  # different agents' names for the state-value network
 _STARTS_FROM = {"log_temperature": "initial_temperature", "policy.distribution.log_std": "initial_log_std"}
 
 
 def proposal(old: OldRun, experiment: Experiment, config: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
-    """The old weights under their new names, for those layers of `ours` that they fit as a whole."""
+    """Return the old weights under their new names, for the layers of `ours` that they fit completely."""
     theirs, spaces = _renamed(old, experiment), experiment.agent.context.spaces
-    for name, option in _STARTS_FROM.items():  # A setting that was changed wins over the weight that it starts.
+    for name, option in _STARTS_FROM.items():  # If its initial value was changed, the old weight is not copied.
         if old.config["agent"].get(option, config["agent"].get(option)) != config["agent"].get(option):
             theirs.pop(name, None)
     if outline_of(old.spaces.actions) != outline_of(spaces.actions):
@@ -40,7 +40,7 @@ def proposal(old: OldRun, experiment: Experiment, config: Mapping[str, Any], our
 
 
 def layers(names: Iterable[str]) -> dict[str, list[str]]:
-    """Tensors' names by their layer's. The batched critics list their weights apart from their biases."""
+    """Group tensor names by layer. Batched critics keep their weights and biases in separate lists."""
     found = defaultdict(list)
     for name in names:
         stacked = re.fullmatch(r"(.*)\.(?:weights|biases)\.(\d+)", name)
@@ -49,10 +49,11 @@ def layers(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
-    """The encoder's parts go with their key of the observation, and a network of state values has three names."""
+    """Return the old agent's state under the new agent's names. An encoder's parts follow their observation keys, and
+    the state-value network may have any name in `STATE_VALUES`."""
     pairs = matching_leaves(old.spaces.plain, experiment.agent.context.spaces.plain)
     places = {str(before): now for now, before in pairs.items()}
-    own_name = next((name for name in STATE_VALUES if hasattr(experiment.agent, name)), None)
+    new_name = next((name for name in STATE_VALUES if hasattr(experiment.agent, name)), None)
     theirs = {}
     for name, entry in old.state["agent"].items():
         for key, value in entry.items() if isinstance(entry, dict) else [("", entry)]:
@@ -60,12 +61,12 @@ def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
                 if part[1] not in places:
                     continue
                 key = f"encoder.parts.{places[part[1]]}.{part[2]}"
-            theirs[f"{own_name if name in STATE_VALUES else name}.{key}".rstrip(".")] = value
+            theirs[f"{new_name if name in STATE_VALUES else name}.{key}".rstrip(".")] = value
     return theirs
 
 
 def _output_layers(state: Mapping[str, Any], network: str) -> list[str]:
-    """The last layer of a network, or of each of its members."""
+    """Return the name of a network's last layer, or of each member's last layer in an ensemble."""
     last: dict[str, str] = {}
     for layer in layers(name for name in state if name.startswith(f"{network}.")):
         if found := re.fullmatch(r"(.*)\.(layers\.\d+|output)", layer):
@@ -81,7 +82,7 @@ def _drop_output(state: dict[str, Any], network: str) -> None:
 
 
 def _match_means(theirs: dict[str, Any], ours: Mapping[str, Any], size: int) -> None:
-    """SAC's last layer gives means and then log-spreads, and the other continuous actors' only means."""
+    """Convert an actor's last layer between SAC's form (means, then log standard deviations) and means alone."""
     for layer in _output_layers(ours, "policy.head"):
         names = [f"{layer}.weight", f"{layer}.bias"]
         if not all(
@@ -102,13 +103,14 @@ def _shape(value: Any) -> Any:
 
 
 def _add_other_forms(state: dict[str, Any]) -> None:
-    """A norm or dropout nests a layer one deeper, and makes the critics separate networks."""
+    """Add each weight under the other names that it may have. A norm or dropout nests a layer one level deeper, and
+    turns batched critics into separate networks."""
     members: dict[str, list[Tensor]] = defaultdict(list)
     for name, value in list(state.items()):
         if found := re.fullmatch(r"critics\.(weights|biases)\.(\d+)", name):
             for member, part in enumerate(value):
-                kind, own = ("weight", part.T) if found[1] == "weights" else ("bias", part[0])
-                state[f"critics.members.{member}.layers.{found[2]}.{kind}"] = own
+                kind, tensor = ("weight", part.T) if found[1] == "weights" else ("bias", part[0])
+                state[f"critics.members.{member}.layers.{found[2]}.{kind}"] = tensor
         elif found := re.fullmatch(r"critics\.members\.\d+\.layers\.(\d+)(?:\.0)?\.(weight|bias)", name):
             is_weight = found[2] == "weight"
             members[f"critics.{'weights' if is_weight else 'biases'}.{found[1]}"].append(

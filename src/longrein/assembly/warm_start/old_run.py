@@ -1,4 +1,4 @@
-"""The run that `init` names, as far as a warm start needs it."""
+"""The parts of the run named by `init` that a warm start needs."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,7 +18,7 @@ from longrein.store.directory import RunDirectory
 
 
 class OldRun:
-    """`networks` are its agent's, with their weights, by attribute. Without a checkpoint there is only the policy."""
+    """The run to start from. `networks` are its agent's, by attribute name; without a checkpoint, only the policy."""
 
     def __init__(self, path: str) -> None:
         run = RunDirectory(path)
@@ -37,7 +37,7 @@ class OldRun:
             if saved := self.state["signals"].get("normalizer"):  # A policy of an earlier format lacks the unit.
                 self.restored.context.heads.normalized = True
                 RewardNormalizer(self.restored.context.heads).start_from(saved["low"], saved["high"])
-            with suppress(Exception):  # A constructor of the user's may have read something that is no longer there.
+            with suppress(Exception):  # A user's constructor may read something that is no longer there.
                 self.agent = make_agent(self.config, self.restored.context)[0]
                 self.networks = {name: part for name, part in vars(self.agent).items() if isinstance(part, nn.Module)}
             self.networks = {name: part for name, part in self.networks.items() if name in self.state["agent"]}
@@ -45,8 +45,8 @@ class OldRun:
                 network.load_state_dict(self.state["agent"][name])
 
     def range_of_returns(self, gamma: Tensor) -> tuple[Tensor, Tensor, bool]:
-        """The ends for each signal, and whether all are known. Raw rewards are judged from the buffer, which has only
-        the env's. Any other signal keeps its unit."""
+        """Return each signal's lowest and highest return, and whether all are known. If the run did not normalise
+        rewards, the extrinsic range is estimated from its buffer, and the other signals keep their unit."""
         if saved := self.state["signals"].get("normalizer"):
             return saved["low"], saved["high"], True
         low, high = torch.full_like(gamma, -REACH), torch.full_like(gamma, REACH)
@@ -61,7 +61,7 @@ class OldRun:
         return low, high, len(gamma) == 1
 
     def observations(self, count: int, rng: np.random.Generator) -> Tree:
-        """Some of those that its buffer held, as the env showed them. None if there are none."""
+        """Sample raw observations from the run's buffer. Return None if it has none, or if a hook transformed them."""
         storage = self.state.get("buffer", {}).get("storage")
         if not storage or not storage["added"] or self.restored.hooks.by_name:
             return None

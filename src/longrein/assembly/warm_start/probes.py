@@ -1,4 +1,4 @@
-"""The same experience for the old and the new networks, each in its own spaces."""
+"""Probes: the same test inputs for the old and the new networks, each in its run's spaces."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from longrein.core.actions import DiscreteActions, choices
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 
-_ROWS, _ROWS_OF_IMAGES, _MOST_ROWS = 1024, 128, 8192
+_SAMPLES, _IMAGE_SAMPLES, _MOST_SAMPLES = 1024, 128, 8192
 
 
 class Probe(NamedTuple):
@@ -24,32 +24,32 @@ class Probe(NamedTuple):
 
 
 class Probes:
-    """Half of the observations are real ones from the old run, where it kept any. The others are shaken, so that
-    every entry varies by itself.
+    """The `old` and the `new` probe of a warm start. Half the observations are real ones from the old run, if it kept
+    any. The rest are perturbed, so that every entry varies independently.
 
-    An entry that never varied in the old run has no meaning for its networks. If the new env, of which `examples` are
-    some observations, shows another value there, then it `has_moved`, and keeps that value in all probes.
+    An entry that never varied in the old run has no meaning for its networks. If the new env's `examples` have another
+    value there, `has_moved` is set. If that value is constant too, all probes use it.
     """
 
     def __init__(self, old: OldRun, new: Spaces, examples: Tree) -> None:
         rng, spaces = np.random.default_rng(0), old.restored.spaces.plain
         leaves, pairs = tree.leaves(spaces.layout), matching_leaves(spaces, new.plain)
-        most_choices = max((int(choices(leaf)[0].max()) for leaf in leaves if not isinstance(leaf, Box)), default=0)
-        count = _ROWS_OF_IMAGES if any(map(spaces.image, leaves)) else _ROWS
-        count = min(max(count, 2 * most_choices), _MOST_ROWS)
+        most_categories = max((int(choices(leaf)[0].max()) for leaf in leaves if not isinstance(leaf, Box)), default=0)
+        count = _IMAGE_SAMPLES if any(map(spaces.image, leaves)) else _SAMPLES
+        count = min(max(count, 2 * most_categories), _MOST_SAMPLES)
         real = old.observations(count, rng)
         self.are_real, self.has_moved = real is not None, False
         theirs = tree.leaves(
             _plain(real, old.spaces) if self.are_real else stand_ins.observations(spaces.layout, count, rng)
         )
-        shown = (
+        new_examples = (
             dict(zip(pairs.values(), (tree.leaves(examples)[now] for now in pairs), strict=True))
             if examples is not None
             else {}
         )
         moments = {} if old.restored.hooks.by_name else old.restored.network.encoder.statistics()
         for index, space in enumerate(leaves):
-            theirs[index] = self._varied(theirs[index], space, moments.get(index), shown.get(index), rng)
+            theirs[index] = self._varied(theirs[index], space, moments.get(index), new_examples.get(index), rng)
         ours = tree.leaves(stand_ins.observations(new.plain.layout, count, rng))
         for now, before in pairs.items():
             ours[now] = theirs[before].astype(ours[now].dtype)
@@ -59,30 +59,30 @@ class Probes:
         self.new = Probe(_nested(ours, new), new_actions, reward)
 
     def _varied(
-        self, rows: np.ndarray, space: Any, moments: Any, examples: Any, rng: np.random.Generator
+        self, samples: np.ndarray, space: Any, moments: Any, examples: Any, rng: np.random.Generator
     ) -> np.ndarray:
-        half = len(rows) // 2
+        half = len(samples) // 2
         if not isinstance(space, Box):
             counts, start = choices(space)
-            every = rng.permuted(np.arange(len(rows) - half).reshape(-1, *[1] * counts.ndim) % counts, axis=0)
-            return np.concatenate([rows[:half], (start + every).astype(rows.dtype)])
-        if rows.dtype.kind != "f":
-            return np.concatenate([rows[:half], stand_ins.observations(space, len(rows) - half, rng)])
-        noise = rng.normal(size=rows.shape).clip(-3, 3)
-        spread = np.where(rows.std(0) > 0, rows.std(0), 1)
+            every = rng.permuted(np.arange(len(samples) - half).reshape(-1, *[1] * counts.ndim) % counts, axis=0)
+            return np.concatenate([samples[:half], (start + every).astype(samples.dtype)])
+        if samples.dtype.kind != "f":
+            return np.concatenate([samples[:half], stand_ins.observations(space, len(samples) - half, rng)])
+        noise = rng.normal(size=samples.shape).clip(-3, 3)
+        spread = np.where(samples.std(0) > 0, samples.std(0), 1)
         if moments:
             mean, spread = (each.reshape(space.shape) for each in (moments.mean, np.sqrt(moments.variance)))
-            rows = rows if self.are_real else mean + spread * rng.normal(size=rows.shape).clip(-3, 3)
+            samples = samples if self.are_real else mean + spread * rng.normal(size=samples.shape).clip(-3, 3)
             if examples is not None and (moved := (spread == 0) & (examples != mean).any(0)).any():
                 self.has_moved = True
-                rows = np.where(moved & (examples == examples[0]).all(0), examples[0], rows)
+                samples = np.where(moved & (examples == examples[0]).all(0), examples[0], samples)
         noise[:half] = 0
-        return (rows + 0.3 * spread * noise).astype(space.dtype)
+        return (samples + 0.3 * spread * noise).astype(space.dtype)
 
 
 def matching_leaves(old: Spaces, new: Spaces) -> dict[int, int]:
-    """For each part of the new observation, by its place, the old part that it stands for: the one with the same key
-    or, if no key is the same, in the same place."""
+    """Map the index of each leaf of the new observation to that of a compatible leaf of the old one. Leaves are paired
+    by key or, if no key is shared, by position."""
     before, now = (dict(zip(tree.names(each.layout), tree.leaves(each.layout), strict=True)) for each in (old, new))
     keys = {key: key for key in now if key in before} or dict(zip(now, before, strict=False))
     return {
@@ -93,7 +93,7 @@ def matching_leaves(old: Spaces, new: Spaces) -> dict[int, int]:
 
 
 def outline_of(actions: Any) -> tuple[Any, ...]:
-    """What must be equal for two networks' outputs to stand for the same actions, bounds aside."""
+    """Return what must be equal for two networks' outputs to stand for the same actions, bounds aside."""
     if not isinstance(actions, DiscreteActions):
         return actions.kind, actions.size, *getattr(actions, "first_columns", ())
     return actions.kind, *actions.counts.flat, *np.ravel(actions.to_stored(np.zeros_like(actions.counts)))
@@ -110,7 +110,7 @@ def _holds(new: Any, old: Any) -> bool:
 
 
 def _actions(old: Any, new: Any, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The same for both, within the bounds of both, if they are of one kind and size."""
+    """Return random actions for the old and the new space: the same, within both bounds, if kind and size agree."""
     theirs, ours = (each.to_env(each.to_stored(each.uniform(rng, count))) for each in (old, new))
     if (old.shape, outline_of(old)) != (new.shape, outline_of(new)):
         return theirs, ours
@@ -126,7 +126,7 @@ def _plain(observation: Tree, spaces: Spaces) -> Tree:
 
 
 def _nested(leaves: list[np.ndarray], spaces: Spaces) -> Tree:
-    """Every action is legal."""
+    """Nest leaves into an observation. If it has an action mask, every action is legal."""
     remaining = iter(leaves)
-    own = tree.apply(lambda _: next(remaining), spaces.plain.layout)
-    return {OWN: own, MASK: np.ones((len(leaves[0]), spaces.actions.mask_size), bool)} if spaces.masked else own
+    plain = tree.apply(lambda _: next(remaining), spaces.plain.layout)
+    return {OWN: plain, MASK: np.ones((len(leaves[0]), spaces.actions.mask_size), bool)} if spaces.masked else plain

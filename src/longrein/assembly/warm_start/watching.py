@@ -21,21 +21,21 @@ from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.modes import evaluating
 from longrein.networks.value_heads import Categorical
 
-_STEPS = 3  # that a policy with memory has seen when it is watched
+_STEPS = 3  # steps that a policy with memory has seen when it is probed
 
 
 class Call(NamedTuple):
-    """A layer at work. If it is linear, `weight` is `[outputs, inputs]`, and `inputs` are `[rows, inputs]`."""
+    """One call of a layer. For a linear layer, `weight` is `[outputs, inputs]` and `inputs` is `[samples, inputs]`."""
 
-    tensors: list[Tensor]  # all of the layer's own
+    tensors: list[Tensor]  # the layer's parameters and buffers
     weight: Tensor | None = None
     bias: Tensor | None = None
     inputs: Tensor | None = None
-    is_first: bool = False  # whether nothing that is learned lies between it and the features
+    is_first: bool = False  # whether no learned layer lies between it and the encoder's features
 
 
 class Watched:
-    """An agent's networks, with their probes."""
+    """Runs an agent's networks on a probe, and reports their outputs and the inputs of their layers."""
 
     def __init__(
         self, networks: Mapping[str, nn.Module], context: Context, hooks: Hooks, probe: Probe, value_head: Any
@@ -45,7 +45,7 @@ class Watched:
         self.observation = hooks.observation(probe.observation)
 
     def meaning(self, network: str) -> Tensor:
-        """`[rows, ...]`: action values, actions in the env's scale, or a critic's values in the env's units."""
+        """Return a network's outputs per sample: action values, actions in the env's scale, or values in its units."""
         module = self.networks[network]
         with evaluating(self.policy), evaluating(module):
             inputs = self._inputs()
@@ -62,7 +62,7 @@ class Watched:
             ).transpose(0, 1)
 
     def can_run(self, network: str) -> bool:
-        """A user's own agent may give a network a known name, and other inputs."""
+        """Return whether a network runs on the probe. A user's agent may give a familiar name to other inputs."""
         try:
             return isinstance(self.meaning(network), Tensor)
         except (TypeError, RuntimeError):
@@ -73,20 +73,20 @@ class Watched:
         return type(self.policy).values is not Policy.values
 
     def units_of(self, network: str) -> tuple[float, float] | None:
-        """The offset and the unit of the network's outputs, if all of them are values of one signal."""
+        """Return the offset and unit of a network's outputs, or None unless they are all values of one signal."""
         heads, gives_values = self.context.heads, network != "policy" or self.has_action_values
         if heads.count > 1 or not gives_values or isinstance(self._value_head, Categorical):
             return None
         return float(heads.offset), float(heads.unit)
 
     def chains(self, network: str) -> dict[str, list[Call]]:
-        """The network's layers in the order in which they ran. Each critic is a chain, and so is a memory's input."""
+        """Return a network's layers in the order they ran, with one chain per critic and one for a memory's input."""
         calls: dict[str, dict[str, Call]] = defaultdict(dict)
 
         def note(name: str) -> Callable[..., None]:
             def hook(module: Any, arguments: tuple[Any, ...]) -> None:
                 for chain, call in _calls(name, module, arguments[0], len(self._probe.reward)).items():
-                    calls[chain][name] = call  # A memory runs several times, and the last counts.
+                    calls[chain][name] = call  # A memory runs several times, and the last call counts.
 
             return hook
 
@@ -124,16 +124,16 @@ def _calls(name: str, module: Any, inputs: Tensor, probes: int) -> dict[str, Cal
         *module.parameters(recurse=False),
         *module.buffers(recurse=False),
     ]
-    is_first, rows = not inputs.requires_grad, inputs.detach()
+    is_first, samples = not inputs.requires_grad, inputs.detach()
     if weight.ndim == 3 and bias is not None and bias.ndim == 3:  # a layer of all the batched critics
-        members = enumerate(zip(weight.detach(), bias.detach(), rows, strict=True))
+        members = enumerate(zip(weight.detach(), bias.detach(), samples, strict=True))
         return {str(number): Call(tensors, w.T, b[0], x, is_first) for number, (w, b, x) in members}
     member = re.match(r"members\.(\d+)\.", name)
     chain = member[1] if member else "memory" if name.startswith("encoder") else "0"
     if not isinstance(module, nn.Linear):
         return {chain: Call(tensors)}
-    if not len(rows := rows.flatten(0, -2)) % probes:  # Of a window of steps, the earlier ones are padding.
-        rows = rows.unflatten(0, (probes, -1))[:, -_STEPS:]
+    if not len(samples := samples.flatten(0, -2)) % probes:  # Earlier steps of a window are padding.
+        samples = samples.unflatten(0, (probes, -1))[:, -_STEPS:]
     return {
-        chain: Call(tensors, weight.detach(), None if bias is None else bias.detach(), rows.flatten(0, -2), is_first)
+        chain: Call(tensors, weight.detach(), None if bias is None else bias.detach(), samples.flatten(0, -2), is_first)
     }
