@@ -1,9 +1,10 @@
-"""Checkpointing by default: an object's state is all its attributes that hold data.
+"""`Stateful`, the base class whose checkpoint holds every attribute that contains data.
 
-A resume runs the constructors again, and fills in what they made. So each object keeps a blueprint of that, and
-its saved state notes where it has departed from it. Any difference that no note explains is an error.
+A resume runs the constructors again and loads the saved values into what they made. So each object keeps a blueprint of
+what its constructor made, and its saved state has a note for each departure from that. Any difference that no note
+explains is an error.
 
-A constructor's option comes from the config. An attribute that just holds one is saved only once it has changed.
+Constructor options come from the config, so an attribute that only holds one is saved only once it has changed.
 """
 
 import itertools
@@ -29,10 +30,12 @@ class _Blueprinted(ABCMeta):
 
 
 class Stateful(metaclass=_Blueprinted):
-    """Saves numbers, text, arrays, tensors, NumPy generators, anything with a `state_dict`, and lists, tuples,
-    deques, sets and dicts of these, with the links among them. Functions, spaces and paths come from the
-    constructor. Whatever a resume could not bring back is an error when it is saved, so nothing is left out
-    unnoticed: name the attribute in `transient` if it does not matter, or if another part owns it."""
+    """An object that saves and restores its attributes automatically, with the references among them.
+
+    It saves numbers, text, arrays, tensors, NumPy generators, anything with a `state_dict`, and lists, tuples, deques,
+    sets and dicts of these. Functions, spaces and paths come from the constructor. Saving anything that a resume could
+    not restore is an error: name the attribute in `transient` if it does not matter, or if another part owns it.
+    """
 
     transient: ClassVar[tuple[str, ...]] = ()
 
@@ -47,15 +50,15 @@ class Stateful(metaclass=_Blueprinted):
 
 
 def take_as_built(owner: Stateful) -> None:
-    """Note that a resume will find `owner` and all its parts as they are now."""
+    """Record the current form of `owner` and all its parts as the one that a resume will start from."""
     _record(owner, range(next(_SERIAL)))
 
 
 def _record(owner: Stateful, serials: range, options: Mapping[str, Any] | None = None) -> None:
-    """Make the blueprint of `owner`, and again of those parts whose blueprints have one of these serial numbers."""
+    """Make the blueprint of `owner`, and of each part that has none or whose blueprint's serial is in `serials`."""
     blueprint = vars(owner)[BLUEPRINT] = Blueprint(owner, next(_SERIAL), options)
     for part in blueprint.visible.values():
         if isinstance(part, CompiledStep):
             part.take_as_built()
-        elif isinstance(part, Stateful) and (not (own := vars(part).get(BLUEPRINT)) or own.serial in serials):
+        elif isinstance(part, Stateful) and (not (existing := vars(part).get(BLUEPRINT)) or existing.serial in serials):
             _record(part, serials)

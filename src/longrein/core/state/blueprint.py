@@ -1,4 +1,4 @@
-"""What an object's constructor made, and so what a resume can start from."""
+"""The blueprint: a record of what an object's constructor made, which is what a resume starts from."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,13 +13,14 @@ BLUEPRINT = "__blueprint__"
 
 
 class Blueprint:
-    """`visible` holds all but the scalars, by place, and `slots` the hidden state behind them. `objects` has both."""
+    """The objects that a constructor made, by place. `visible` holds the attributes and their contents, except scalars.
+    `slots` says where the hidden state behind them is, and `objects` holds the values of both."""
 
     def __init__(self, owner: Any, serial: int = -1, options: Mapping[str, Any] | None = None) -> None:
         self.serial, self._owner, self._class = serial, id(owner), type(owner)
         self.names: list[str] = list(attributes(owner))
         before = vars(owner).get(BLUEPRINT)
-        # Its own constructor did not make these, so a saved policy's copy of the object will lack them.
+        # These were set after the constructor, so a saved policy's copy of the object will lack them.
         self.later: list[str] = [
             name for name in self.names if before and (name in before.later or name not in before.names)
         ]
@@ -43,7 +44,7 @@ class Blueprint:
 
     @staticmethod
     def of(owner: Any) -> "Blueprint":
-        """A copy, or an object that is still in its constructor, is taken as it is."""
+        """Return an object's blueprint. A copy, or an object still in its constructor, gets one of its current form."""
         blueprint = vars(owner).get(BLUEPRINT)
         return blueprint if blueprint and blueprint._owner == id(owner) else Blueprint(owner)
 
@@ -60,7 +61,7 @@ class Blueprint:
     def find_slots(self) -> dict[Place, tuple[Any, str]]:
         found = {((), label): (holder, name) for label, holder, name in hidden.class_slots(self._class)}
         waiting, seen = list(self.visible.items()), {self._owner}
-        for place, value in waiting:  # which grows
+        for place, value in waiting:  # The list grows during the loop.
             if id(value) not in seen and not isinstance(value, kinds.SCALARS):
                 seen.add(id(value))
                 waiting += [((*place, key), item) for key, item in kinds.items(value)]
@@ -84,13 +85,13 @@ class Blueprint:
 
 def attributes(owner: Any) -> dict[str, Any]:
     state = object.__getstate__(owner)
-    found = vars(owner) | (state[1] if isinstance(state, tuple) else {})  # the second are those in `__slots__`
+    found = vars(owner) | (state[1] if isinstance(state, tuple) else {})  # state[1] holds the `__slots__`.
     skipped = {BLUEPRINT, *kinds.declared_transient(owner)}
     return {name: value for name, value in found.items() if name not in skipped}
 
 
 def optimizer_orders(objects: Mapping[Place, Any]) -> dict[str, list[str]]:
-    """For each optimiser, the names of its parameters. Its own state knows them only by their order."""
+    """Return the names of each optimiser's parameters in order, since its state identifies them only by position."""
     names: dict[int, str] = {}
     for place, value in objects.items():
         for key, tensor in _tensors(value) if isinstance(value, nn.Module) else [(None, value)]:

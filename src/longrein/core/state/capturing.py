@@ -1,6 +1,6 @@
-"""From an object to its saved state.
+"""Capturing an object's state for a checkpoint.
 
-Under `NOTES` the state says, by place, where a value is not simply the constructor's object filled in:
+Under `NOTES`, the state has a note for each place whose value is not just the constructor's object with new contents:
 
     ("new", kind)            made later; `kind` names a special dict
     ("replaced",)            an array made later, of the shape of the constructor's
@@ -14,7 +14,7 @@ Under `NOTES` the state says, by place, where a value is not simply the construc
 
 import functools
 from collections import defaultdict, deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class _Capture:
         self.changes: dict[Place, tuple[Any, ...]] = {}
         self.seen: dict[int, Place] = {}
         self.new_arrays: dict[Place, Any] = {}
-        self.by_home: dict[Place, Any] = {}  # what needs a constructor, by the place that it will be loaded into
+        self.by_home: dict[Place, Any] = {}  # arrays and what needs a constructor, by the place to load them into
         self.makes_its_own = not kinds.is_stock(type(owner).load_state_dict)
 
     def state(self) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class _Capture:
         }
 
     def _is_given(self, name: str, value: Any) -> bool:
-        """Whether it is a setting that a resume will have anyway."""
+        """Return whether an attribute is a setting that a resume will have without it being saved."""
         if not kinds.is_setting(value):
             return False
         born = self.blueprint.objects.get((name,))
@@ -86,8 +86,8 @@ class _Capture:
         for place, now in self.blueprint.take_fingerprints(slots).items():
             if place in before and now == before[place]:
                 continue
-            # All runs of a process share a class, and tests collect things there. It is saved where it can be.
-            with suppress(*[LongreinError] * (place[0] == ())):
+            # Class attributes are shared by all runs of a process, so one that cannot be saved is no error.
+            with suppress(LongreinError) if place[0] == () else nullcontext():
                 if place in before or place[0] in self.blueprint.objects:
                     inside[place] = self._value(hidden.read(*slots[place]), place)
         return inside
@@ -146,7 +146,7 @@ class _Capture:
         )
 
     def _constructed(self, value: Any, place: Place, home: Place | None, made_on_demand: bool) -> Any:
-        """One that was made later can be loaded into the constructor's, if it is built the same way."""
+        """Capture a value that needs a constructor. A later replacement is allowed if it is built like the original."""
         objects = self.blueprint.objects
         if home is None and type(objects.get(place)) is type(value):
             home = place
@@ -183,15 +183,19 @@ class _Capture:
             self.changes[place] = ("new", special)
 
     def _link_views(self) -> None:
+        if not self.new_arrays:
+            return
         born = {place: value for place, value in self.blueprint.objects.items() if isinstance(value, kinds.ARRAYS)}
         sharers = defaultdict(list)
-        for is_new, arrays in ((False, born), (True, self.new_arrays)) if self.new_arrays else ():
+        for is_new, arrays in ((False, born), (True, self.new_arrays)):
             for place, array in arrays.items():
                 sharers[memory.block(array)[0]].append((place, array, is_new))
         for number, group in enumerate(sharers.values()):
             first_place, first, first_is_new = group[0]
             size = memory.block(first)[1]
-            for place, array, is_new in group if len(group) > 1 and size else ():
+            if len(group) < 2 or not size:
+                continue
+            for place, array, is_new in group:
                 if is_new and isinstance(array, np.ndarray) != isinstance(first, np.ndarray):
                     cause = f"shares its memory with {dotted(first_place)}, across NumPy and PyTorch"
                     raise self._refusal(place, cause, "Copy it, or make it in the constructor")

@@ -1,4 +1,4 @@
-"""State outside an object's attributes: on its networks, in closures, in a space's generator, on its class."""
+"""Finding state outside an object's attributes: on its networks, in closures, in a space's generator, on its class."""
 
 import functools
 import hashlib
@@ -18,18 +18,18 @@ from longrein.core.state import kinds
 from longrein.store import user_code
 
 _OF_EVERY_MODULE = set(vars(nn.Module())) - {"training"}
-_GLOBAL_GENERATORS = [getattr(draw, "__self__", None) for draw in (random.random, np.random.rand)]  # saved apart
+_GLOBAL_GENERATORS = [getattr(draw, "__self__", None) for draw in (random.random, np.random.rand)]  # saved elsewhere
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
 
 
 def slots(value: Any) -> Iterator[tuple[str, Any, str]]:
-    """A label, a holder and an attribute's name for each thing in `value` that no `state_dict` covers."""
+    """Yield a label, a holder and an attribute name for each piece of state in `value` that no `state_dict` covers."""
     if isinstance(value, nn.Module):
         for prefix, module in value.named_modules():
             if type(module).get_extra_state is nn.Module.get_extra_state:
                 skipped = _OF_EVERY_MODULE.union(kinds.declared_transient(module))
                 for name in sorted(vars(module).keys() - skipped):
-                    if not isinstance(getattr(module, name), torch.distributions.Distribution):  # a forward's scratch
+                    if not isinstance(getattr(module, name), torch.distributions.Distribution):  # set by forward()
                         yield f"{prefix}.{name}".lstrip("."), module, name
     elif isinstance(value, torch.Tensor):
         if value.is_leaf:
@@ -65,7 +65,7 @@ def read(holder: Any, name: str) -> Any:
 
 
 def fingerprint(value: Any, saved_anyway: Container[int], within: tuple[int, ...] = ()) -> Any:
-    """Equal at two moments if `value` has not changed. `saved_anyway` holds the ids of objects to pass over."""
+    """Return something that stays equal while `value` is unchanged. Objects in `saved_anyway` count by id alone."""
     if isinstance(value, kinds.SCALARS):
         return repr(value)
     if id(value) in saved_anyway or id(value) in within:

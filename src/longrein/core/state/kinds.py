@@ -23,13 +23,14 @@ ARRAYS = (np.ndarray, torch.Tensor)
 VALUE_SETTINGS: tuple[type, ...] = (PurePath, torch.device, torch.dtype, np.dtype)
 _SETTINGS = (*VALUE_SETTINGS, Spaces, gymnasium.Space, type, functools.partial, np.ufunc, Schedule, CompiledStep)
 
-# The special dicts that can be made again by name.
+# The dict subclasses that a resume can rebuild from their names.
 DICTS: dict[str, Callable[[], dict]] = {"Counter": Counter, "OrderedDict": OrderedDict}
 DICTS |= {f"defaultdict({of.__name__})": functools.partial(defaultdict, of) for of in (int, float, list, dict, set)}
 
 
 def is_setting(value: Any) -> bool:
-    """A reference to the whole experiment is one too: it is not saved again within its own parts."""
+    """Return whether a value comes from the constructor and is not saved. That includes a reference to the whole
+    experiment, which would otherwise be saved again within its parts."""
     return isinstance(value, _SETTINGS) or inspect.isroutine(value) or hasattr(type(value), "is_the_whole")
 
 
@@ -38,7 +39,7 @@ def has_state(value: Any) -> bool:
 
 
 def needs_constructor(value: Any) -> bool:
-    """Whether its saved state is too little to make it again."""
+    """Return whether a value can only be loaded into an existing object, and not rebuilt from its saved state."""
     return has_state(value) or (isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf)
 
 
@@ -47,14 +48,14 @@ def is_container(value: Any) -> bool:
 
 
 def items(value: Any) -> Iterable[tuple[Any, Any]]:
-    """A set's members, like a dict's keys, are plain values."""
+    """Return a container's keys and items. A set has none, since its members, like a dict's keys, are plain values."""
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if type(value) in (list, tuple, deque) else ()
 
 
 def outline(value: Any) -> Any:
-    """What must match for one value to be filled in with another."""
+    """Return the structure that must match for one value to be loaded into another."""
     if isinstance(value, ARRAYS):
         return tuple(value.shape), str(value.dtype)
     if isinstance(value, torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Arrays and tensors that share memory, as a view does with its base."""
+"""Locating and rebuilding arrays and tensors that share memory, as a view does with its base."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch
 
 
 def block(value: np.ndarray | torch.Tensor) -> tuple[int, int]:
-    """The address and the size of the memory that `value` lies in."""
+    """Return the address and size of the block of memory that `value` lies in."""
     whole = _whole(value)
     if isinstance(whole, np.ndarray) and not isinstance(whole.base, torch.Tensor):
         return whole.ctypes.data, whole.nbytes
@@ -16,7 +16,7 @@ def block(value: np.ndarray | torch.Tensor) -> tuple[int, int]:
 
 
 def position(value: np.ndarray | torch.Tensor) -> tuple[int, tuple[int, ...]]:
-    """Where it lies in its block: an offset and strides."""
+    """Return the offset and strides of `value` within its block."""
     if isinstance(value, torch.Tensor):
         return int(value.storage_offset()), value.stride()
     return value.ctypes.data - _whole(value).ctypes.data, value.strides
@@ -27,7 +27,7 @@ def blank(size: int, like: np.ndarray | torch.Tensor) -> np.ndarray | torch.Tens
 
 
 def view(sharer: Any, offset: int, strides: tuple[int, ...], values: Any) -> Any:
-    """`values`, at that position in the block of `sharer`."""
+    """Return a view into the block of `sharer` at this offset and these strides, filled with `values`."""
     if isinstance(values, np.ndarray):
         result = np.ndarray(values.shape, values.dtype, _whole(sharer).data, offset, strides)
     else:

@@ -1,4 +1,4 @@
-"""From saved state back into an object. `capturing` explains the notes."""
+"""Loading saved state back into an object. The `capturing` module explains the notes."""
 
 import copy
 from collections import defaultdict, deque
@@ -26,7 +26,7 @@ class _Restore:
         self.changes = notes.get("changes", {})
         self.done: dict[Place, Any] = {}
         self.blocks: dict[int, Any] = {}
-        # Format 1 has no notes. Our own classes made nothing late there, but a user's may have.
+        # Format 1 has no notes. Built-in classes then made nothing after their constructors, but a user's may have.
         self.unnoted = "changes" not in notes
         self.writes_its_own = not all(map(kinds.is_stock, (type(owner).state_dict, type(owner).load_state_dict)))
         self.lenient = self.unnoted and not kinds.is_stock(type(owner))
@@ -55,7 +55,7 @@ class _Restore:
         for name in configured & blueprint.settings.keys():
             setattr(owner, name, blueprint.settings[name])
         if not self.writes_its_own:
-            for name in now.keys() - state.keys() - configured:  # The state is older than the object.
+            for name in now.keys() - state.keys() - configured:  # The object gained these after the state was saved.
                 if name in given and name not in gone:
                     setattr(owner, name, blueprint.objects[name,])
                 else:
@@ -65,7 +65,8 @@ class _Restore:
                 self._hidden(saved, place)
 
     def _require_same_order(self) -> None:
-        """A migration lists buffers among the parameters, since it cannot tell them apart."""
+        """Require each optimiser's parameters to be in the saved order. The saved list may be longer, since a migration
+        cannot tell buffers from parameters and lists both."""
         for name, before in self.notes.get("optimizers", {}).items():
             now, remaining = self.blueprint.optimizers.get(name, []), iter(before)
             if moved := next((weight for weight in now if weight not in remaining), None):
@@ -115,14 +116,14 @@ class _Restore:
         return value
 
     def _guess(self, saved: Any, born: Any, place: Place) -> tuple[Any, ...] | None:
-        """The note that format 1 would have had. What the constructor left empty may have become anything."""
+        """Guess the note that a format 1 state lacks. What the constructor left empty may have become anything."""
         if not (isinstance(born, kinds.ARRAYS) or kinds.is_container(born)):
             return None
         free = self.lenient or (
             0 in born.shape if isinstance(born, kinds.ARRAYS) else not self.blueprint.outlines[place]
         )
         if isinstance(born, np.ndarray):
-            is_scalar = not born.shape and isinstance(saved, np.generic)  # what arithmetic makes of such an array
+            is_scalar = not born.shape and isinstance(saved, np.generic)  # Arithmetic on a 0-d array gives a scalar.
             return ("new", None) if free or is_scalar else ("replaced",)
         if not free or (isinstance(born, torch.Tensor) and kinds.outline(saved) == kinds.outline(born)):
             return None
@@ -130,7 +131,7 @@ class _Restore:
         return ("resized",) if same_kind and isinstance(born, (dict, list, deque, set)) else ("new", None)
 
     def _fill(self, target: Any, saved: Any, place: Place, outline: Any) -> Any:
-        """In place, since other objects may refer to `target`. A container must still have its `outline`."""
+        """Load `saved` into `target` in place, since others may refer to it. A container must match any `outline`."""
         if isinstance(target, nn.Module):
             load_module(target, saved)
         elif kinds.has_state(target):
@@ -173,7 +174,7 @@ class _Restore:
         return items
 
     def _new(self, saved: Any, place: Place) -> Any:
-        """A value of which the constructor made no likeness."""
+        """Build a value from its saved state alone, with no object of the constructor's to load it into."""
         if isinstance(saved, torch.Tensor):
             context = getattr(self.owner, "context", self.blueprint.objects.get(place))
             on_gpu = place in self.notes.get("on_gpu", ())

@@ -1,4 +1,4 @@
-"""Comparing saved state with what it is to be loaded into."""
+"""Strict checks that saved state fits what it is loaded into."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,12 +20,13 @@ class MisfitError(LongreinError):
 
     def __str__(self) -> str:
         lines = [f"{name or 'the state'} {fault}" for name, fault in self.faults.items()]
-        return "; ".join(lines[:6]) + f"; and {len(lines) - 6} more" * (len(lines) > 6)
+        more = f"; and {len(lines) - 6} more" if len(lines) > 6 else ""
+        return "; ".join(lines[:6]) + more
 
 
 @contextmanager
 def entry(name: Any) -> Iterator[None]:
-    """Whatever does not fit within the block is under this entry."""
+    """Report a failure to load within the block as a `MisfitError` under the entry `name`."""
     try:
         yield
     except MisfitError as error:
@@ -50,7 +51,7 @@ def require_like(saved: Any, like: Any, name: Any = "") -> None:
 
 
 def require_same_layout(saved: Any, like: Any) -> None:
-    """For nested plain data."""
+    """Require nested plain data to have the same keys, shapes and dtypes as `like`."""
     if isinstance(like, Mapping):
         require_entries(saved, like)
         for name, part in like.items():
@@ -61,16 +62,16 @@ def require_same_layout(saved: Any, like: Any) -> None:
 
 
 def put(into: np.ndarray, saved: Any, name: Any) -> None:
-    """Without NumPy's broadcasting and casting."""
+    """Copy `saved` into an array, refusing what NumPy would broadcast or cast."""
     require_like(saved, into, name)
     into[...] = saved
 
 
 def load_module(module: nn.Module, saved: Any) -> None:
-    """PyTorch's own check casts other dtypes, and knows nothing of the entry that the module is in."""
-    own = module.state_dict()
-    require_entries(saved, own)
-    for name, tensor in own.items():
+    """Load a module's state strictly. PyTorch's check would cast other dtypes, and not name the enclosing entry."""
+    expected = module.state_dict()
+    require_entries(saved, expected)
+    for name, tensor in expected.items():
         if isinstance(tensor, torch.Tensor) and not name.endswith("_extra_state"):
             require_like(saved[name], tensor, name)
     module.load_state_dict(saved)
