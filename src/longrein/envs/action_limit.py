@@ -11,7 +11,7 @@ from longrein.errors import ConfigError
 
 
 def limit_actions(env: Any, limit: float) -> Any:
-    """A plain or a batched env whose continuous actions are declared to lie within plus and minus `limit`."""
+    """Narrow the declared bounds of a plain or batched env's continuous actions to plus and minus `limit`."""
     if hasattr(env, "single_action_space"):
         env.single_action_space = _narrowed(env.single_action_space, limit)
         return env
@@ -21,7 +21,7 @@ def limit_actions(env: Any, limit: float) -> Any:
 
 
 def with_action_limit(wrappers: Sequence[Any], limit: float | str | None) -> Sequence[Any]:
-    """An env's wrappers, and after them the one that `env.action_limit` stands for."""
+    """Return an env's wrappers, followed by the one that applies `env.action_limit` if that is a number."""
     return (
         wrappers
         if limit in (None, "bounds")

@@ -1,4 +1,4 @@
-"""ALE's own batched env, which has the standard preprocessing built in."""
+"""Support for ALE's batched env, which has the standard Atari preprocessing built in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +16,8 @@ _BUILT_IN = {
 
 
 def batched_arguments(arguments: dict[str, Any], wrappers: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
-    """Its arguments in place of the wrappers of `env=atari`, and the wrappers that are left. Left to itself it
-    would clip the rewards, and so the logged scores, and press fire at each reset."""
+    """Turn the wrappers of `env=atari` into arguments of ALE's batched env, and return those and the other wrappers. By
+    default ALE would clip the rewards, and so the logged scores, and press fire at each reset. Both are turned off."""
     arguments, left = {"reward_clipping": False, "use_fire_reset": False} | arguments, []
     for wrapper in wrappers:
         recipe = from_recipe(wrapper)
@@ -30,5 +30,5 @@ def batched_arguments(arguments: dict[str, Any], wrappers: Sequence[Any]) -> tup
 
 
 def is_batched_and_stacks_frames(env: Any, observation: Any) -> bool:
-    """Whether this is ALE's batched env, showing grey frames as `[stack, height, width]`."""
+    """Return whether this is ALE's batched env, with grey frames stacked as `[stack, height, width]`."""
     return any(cls.__module__.startswith("ale_py.") for cls in type(env).__mro__) and len(observation.shape or ()) == 3

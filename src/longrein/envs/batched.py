@@ -1,4 +1,4 @@
-"""One natively batched env, in any of Gymnasium's autoreset modes, with arrays or tensors."""
+"""The adapter for a natively batched env, in any of Gymnasium's autoreset modes, with arrays or tensors."""
 
 import functools
 import inspect
@@ -23,14 +23,15 @@ from longrein.errors import ConfigError, EnvError, Interrupted
 
 _ALL = slice(None)
 _COLUMNS = ("reward", "terminated", "truncated")
-_RESET_SINGLE_ROWS = ("gymnasium.vector.sync_vector_env", "gymnasium.vector.async_vector_env", "ale_py.vector_env")
+_RESET_SINGLE_ENVS = ("gymnasium.vector.sync_vector_env", "gymnasium.vector.async_vector_env", "ale_py.vector_env")
 
 
 class BatchedEnvs:
-    """`make` takes the number of envs and a seed, for an env that can be seeded only when it is made.
+    """A `VectorEnv` around one natively batched env.
 
-    It cannot be seeded again without cutting its episodes, so a replay starts from its first reset. It remembers
-    the actions of at most `most_replayed` steps over all rows.
+    `make` takes the number of envs and a seed, since some envs can be seeded only when they are made. Seeding again
+    would cut episodes short, so a replay starts from the first reset. Actions are kept for at most `most_replayed`
+    steps, summed over all envs.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class BatchedEnvs:
         self._make, self._count, self._most_replayed, self._limit = make, len(seeds), most_replayed, limit
         self._seed, self._seedings = seeds[0], 0
         self._env: Any = None
-        self._open(self._own_seed(0))
+        self._open(self._derived_seed(0))
         try:
             self._describe(masked)
         except BaseException:
@@ -58,7 +59,7 @@ class BatchedEnvs:
         return Habits(bool(self._limit), not self._is_a_librarys, transforms)
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
-        seed = self._own_seed(self._seedings) if seeds is None else seeds[0] % 2**30
+        seed = self._derived_seed(self._seedings) if seeds is None else seeds[0] % 2**30
         self._seedings += 1
         if self._is_seeded_once and (seed != self._made_with or self._seedings > 1):
             self._open(seed)
@@ -66,12 +67,12 @@ class BatchedEnvs:
         self._layers.seed_spaces(seed)
         self._actions: list[np.ndarray] | None = None if seeds or self._layers.complete else []
         self._reward_sum, self._time = 0.0, np.zeros(self._count, int)
-        self._ended = np.zeros(self._count, bool)  # in the last step, and so to be reset in the next
+        self._ended = np.zeros(self._count, bool)  # envs that ended in the last step, and reset in the next
         try:
             observation, info = two_values(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
             self._device = getattr(tree.leaves(observation)[0], "device", None) if _is_tensor(observation) else None
             self._offers_a_mask = bool(masks.offered(observation, info, self._mask_method))
-            self._current = self._shown(observation, info, self._ended)
+            self._current = self._observation(observation, info, self._ended)
         except EnvError as error:
             raise located(error, None, 0) from None
         return self._current
@@ -91,20 +92,20 @@ class BatchedEnvs:
 
     def state(self) -> list[dict[str, Any]]:
         actions = None if self._actions is None else np.array(self._actions)
-        own = {"layers": self._layers.state(), "time": self._time, "ended": self._ended}
+        saved = {"layers": self._layers.state(), "time": self._time, "ended": self._ended}
         history = {"seedings": self._seedings, "actions": actions, "reward_sum": self._reward_sum, "earlier": None}
-        return [history | {"at_seeding": self._at_seeding, "own": own, "shown": as_bytes(self._current, _ALL)}]
+        return [history | {"at_seeding": self._at_seeding, "own": saved, "shown": as_bytes(self._current, _ALL)}]
 
     def restore(self, states: list[dict[str, Any]]) -> Restored:
-        (state,), own = states, states[0]["own"]
-        if "attributes" in own["layers"]:
-            self._seedings, self._time, self._ended = state["seedings"], own["time"].copy(), own["ended"].copy()
+        (state,), saved = states, states[0]["own"]
+        if "attributes" in saved["layers"]:
+            self._seedings, self._time, self._ended = state["seedings"], saved["time"].copy(), saved["ended"].copy()
             self._current = self._spaces.new_observations(self._count)
             put_bytes(self._current, _ALL, state["shown"])
             cause = unsaved_cause(self._layers)
         else:
             cause = self._replay(state)
-        self._layers.load(own["layers"])
+        self._layers.load(saved["layers"])
         if cause:
             self._seedings = state["seedings"]
             self.reset()
@@ -113,8 +114,8 @@ class BatchedEnvs:
     def close(self) -> None:
         self._env.close()
 
-    def _own_seed(self, seedings: int) -> int:
-        return int(np.random.SeedSequence([self._seed, seedings]).generate_state(1)[0]) % 2**30  # Each row adds to it.
+    def _derived_seed(self, seedings: int) -> int:
+        return int(np.random.SeedSequence([self._seed, seedings]).generate_state(1)[0]) % 2**30  # Each env adds to it.
 
     def _open(self, seed: int) -> None:
         if self._env is not None:
@@ -130,21 +131,21 @@ class BatchedEnvs:
                 f"This is a {type(env).__name__} of {getattr(env, 'num_envs', 'no')} envs."
             )
         self._is_seeded_once = any(cls.__module__.startswith("envpool.") for cls in type(inner).__mro__)
-        resets_single_rows = self._is_seeded_once or type(inner).__module__ in _RESET_SINGLE_ROWS
-        self._is_a_librarys = resets_single_rows or type(inner).__module__.startswith("gymnasium.")
+        resets_single_envs = self._is_seeded_once or type(inner).__module__ in _RESET_SINGLE_ENVS
+        self._is_a_librarys = resets_single_envs or type(inner).__module__.startswith("gymnasium.")
         stated = getattr(env, "metadata", {}).get("autoreset_mode")
         self._mode_is_stated = stated is not None
-        # GPU simulators state none, and reset in the same step. The first ending shows whether this env does too.
+        # GPU simulators state no mode, and reset in the same step. The first episode's end checks that guess.
         self._mode = AutoresetMode(
             stated or (AutoresetMode.NEXT_STEP if self._is_a_librarys else AutoresetMode.SAME_STEP)
         )
-        if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_rows:
-            self._mode = AutoresetMode.DISABLED  # That spares the step which a reset would take.
+        if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_envs:
+            self._mode = AutoresetMode.DISABLED  # Resetting the envs ourselves saves the step that an autoreset takes.
         if self._mode is AutoresetMode.SAME_STEP:
             last_observations.copy_what_members_return(inner)
             last_observations.pass_through_wrappers(list(self._layers))
         takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
-        self._takes_ids: Any = next(takers, None)  # the layer whose reset takes rows that way, as mjlab's does
+        self._takes_ids: Any = next(takers, None)  # the layer whose reset takes env_ids, as mjlab's does
         observation = env.single_observation_space
         stack = observation.shape[0] if atari.is_batched_and_stacks_frames(inner, observation) else 1
         self._plain = Spaces(
@@ -168,21 +169,21 @@ class BatchedEnvs:
         if not self._is_a_librarys and np.count_nonzero(ended):
             self._require_its_mode(info)
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._ended, after = ended, self._shown(observation, info, ended)
+            self._ended, after = ended, self._observation(observation, info, ended)
             return Outcome(after, reward, terminated, truncated, BatchInfos(info, self._count), None, resetting)
         if not np.count_nonzero(ended):
-            after, upcoming, infos = self._shown(observation, info, ended), None, BatchInfos(info, self._count)
+            after, upcoming, infos = self._observation(observation, info, ended), None, BatchInfos(info, self._count)
         elif self._mode is AutoresetMode.SAME_STEP:
-            upcoming, infos = self._shown(observation, info, resetting), BatchInfos(info, self._count, ended)
+            upcoming, infos = self._observation(observation, info, resetting), BatchInfos(info, self._count, ended)
             after = self._last_observations(upcoming, info, infos, terminated, truncated)
         else:
-            after, infos = self._shown(observation, info, ended), BatchInfos(info, self._count)
-            upcoming = self._reset_rows(after, ended)
+            after, infos = self._observation(observation, info, ended), BatchInfos(info, self._count)
+            upcoming = self._reset_ended(after, ended)
         self._time *= ~ended
         return Outcome(after, reward, terminated, truncated, infos, upcoming)
 
     def _require_its_mode(self, info: dict[str, Any]) -> None:
-        """At an ending, only an env that resets in the same step gives the last observation in its info."""
+        """Check the autoreset mode when an episode ends. Only an env that resets in the same step gives `final_obs`."""
         has_reset = last_observations.in_info(info) is not None
         if not (self._mode_is_stated or has_reset):
             raise EnvError(
@@ -199,7 +200,7 @@ class BatchedEnvs:
         self, upcoming: Tree, info: dict[str, Any], infos: BatchInfos, terminated: np.ndarray, truncated: np.ndarray
     ) -> Tree:
         after, ended = tree.copy(upcoming), terminated | truncated
-        final, own = last_observations.in_info(info), after[OWN] if self._spaces.masked else after
+        final, plain = last_observations.in_info(info), after[OWN] if self._spaces.masked else after
         if final is None:
             if (truncated & ~terminated).any():
                 raise EnvError(
@@ -208,45 +209,50 @@ class BatchedEnvs:
                 )
         elif last_observations.has_holes(final):
             for row in np.flatnonzero(ended).tolist():
-                put_checked(own, row, final[row], self._plain.layout, "final observation")
+                put_checked(plain, row, final[row], self._plain.layout, "final observation")
         else:
-            tree.put(own, ended, tree.take(self._batch(final, "final observation"), ended))
-        for row in np.flatnonzero(ended).tolist() if self._spaces.masked else ():
-            given = masks.offered(tree.take(own, row), infos[row] if "final_info" in info else None)
-            if self._mask_method and self._mask_method.overrules:  # It can no longer be asked about that observation.
+            tree.put(plain, ended, tree.take(self._batch(final, "final observation"), ended))
+        if not self._spaces.masked:
+            return after
+        for row in np.flatnonzero(ended).tolist():
+            given = masks.offered(tree.take(plain, row), infos[row] if "final_info" in info else None)
+            if self._mask_method and self._mask_method.overrules:  # The method now describes the next episode.
                 given = []
             if not given and not terminated[row]:
                 raise EnvError("The env reset itself at a time limit without giving the last action mask in final_info")
             after[MASK][row] = masks.combined(given, self._spaces, ended[row, None])[0]
         return after
 
-    def _reset_rows(self, after: Tree, ended: np.ndarray) -> Tree:
+    def _reset_ended(self, after: Tree, ended: np.ndarray) -> Tree:
         upcoming, rows = tree.copy(after), np.flatnonzero(ended)
         if self._takes_ids is self._env:
             observation, info = two_values(self._env.reset, env_ids=self._on_its_device(rows))
         else:
             with _resetting_only(self._takes_ids, self._on_its_device(rows)) if self._takes_ids else nullcontext():
                 observation, info = two_values(self._env.reset, options={"reset_mask": ended.copy()})
-        if self._is_seeded_once:  # EnvPool returns those rows alone.
-            tree.put(upcoming, info["env_id"], self._shown(observation, info, np.zeros(len(rows), bool)))
+        if self._is_seeded_once:  # EnvPool returns only the envs that it reset.
+            tree.put(upcoming, info["env_id"], self._observation(observation, info, np.zeros(len(rows), bool)))
             return upcoming
-        shown = self._shown(observation, info, ~ended)
+        returned = self._observation(observation, info, ~ended)
         if not (self._takes_ids or self._is_a_librarys):
-            now, before = (each[OWN] if self._spaces.masked else each for each in (shown, after))
+            now, before = (each[OWN] if self._spaces.masked else each for each in (returned, after))
             if not np.array_equal(as_bytes(now, ~ended), as_bytes(before, ~ended)):
                 raise EnvError(
                     "The env's reset() changed the observations of rows that options['reset_mask'] leaves out, so it "
                     "seems to reset them all. Have it return those rows as they were, without new noise, or take "
                     "env_ids, or reset in the same step"
                 )
-        tree.put(upcoming, rows, tree.take(shown, rows))
+        tree.put(upcoming, rows, tree.take(returned, rows))
         return upcoming
 
-    def _shown(self, observation: Tree, info: dict[str, Any], may_be_stuck: np.ndarray) -> Tree:
-        own = self._batch(observation, "observation", len(may_be_stuck))
+    def _observation(self, observation: Tree, info: dict[str, Any], may_be_stuck: np.ndarray) -> Tree:
+        plain = self._batch(observation, "observation", len(may_be_stuck))
         if not self._spaces.masked:
-            return own
-        return {OWN: own, MASK: masks.combined(masks.offered(own, info, self._mask_method), self._spaces, may_be_stuck)}
+            return plain
+        return {
+            OWN: plain,
+            MASK: masks.combined(masks.offered(plain, info, self._mask_method), self._spaces, may_be_stuck),
+        }
 
     def _batch(self, observation: Tree, part: str, count: int | None = None) -> Tree:
         batch = self._plain.new_observations(count or self._count)
@@ -272,7 +278,7 @@ class BatchedEnvs:
             return f"a batched env without a state_dict is replayed only up to {self._most_replayed:,} steps"
         self._seedings = state["seedings"] - 1
         if self._is_seeded_once:
-            self._open(self._own_seed(self._seedings))
+            self._open(self._derived_seed(self._seedings))
         self._layers.load(state["at_seeding"])
         try:
             self.reset()
@@ -280,7 +286,7 @@ class BatchedEnvs:
                 self.step(actions)
         except Interrupted:
             raise
-        except Exception:  # An env that has gone another way may reject the old actions.
+        except Exception:  # An env that has diverged may reject the old actions.
             return DIVERGED
         same = self._reward_sum == state["reward_sum"] and np.array_equal(as_bytes(self._current, _ALL), state["shown"])
         return None if same else DIVERGED
@@ -288,7 +294,7 @@ class BatchedEnvs:
 
 @contextmanager
 def _resetting_only(layer: Any, ids: Any) -> Iterator[None]:
-    """Gymnasium's wrappers do not pass `env_ids` on, so the layer inside them gets it directly."""
+    """Make `layer.reset` reset only these envs within the block. Gymnasium's wrappers do not pass `env_ids` on."""
     reset = layer.reset
     layer.reset = functools.partial(reset, env_ids=ids)
     try:

@@ -1,4 +1,4 @@
-"""What an env returns, checked at every step: its form row by row, and its values for the whole batch."""
+"""Checks of what an env returns at every step: its form for each env, and its values for the whole batch."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
 from longrein.errors import EnvError, NonFiniteError
 
-_FEW = 32  # Python goes through so many numbers before NumPy has begun.
+_FEW = 32  # Up to this many numbers, plain Python is faster than a NumPy call.
 
 
 def put_checked(batch: Tree, row: int | slice, observation: Tree, layout: Tree, part: str = "observation") -> None:
@@ -55,13 +55,13 @@ def put_checked(batch: Tree, row: int | slice, observation: Tree, layout: Tree, 
 
 
 def to_numpy(value: Any) -> Any:
-    """For a tensor on any device. Anything else is left as it is."""
+    """Convert a tensor on any device to an array. Anything else is returned as it is."""
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def number(value: Any, what: str) -> float:
-    """Also from an array with one entry."""
-    if isinstance(value, (float, Real)):  # The first is much the quicker to tell.
+    """Convert a number, or an array with one entry, to a float."""
+    if isinstance(value, (float, Real)):  # The test for float is much faster than that for Real.
         return float(value)
     array = _array(value)
     if array.size != 1 or array.dtype.kind not in "fiub":
@@ -72,7 +72,7 @@ def number(value: Any, what: str) -> float:
 def five_values(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
     try:
         result = step(action)
-    except ValueError as error:  # A wrapper has met it first.
+    except ValueError as error:  # A wrapper may have failed to unpack the result first.
         if "values to unpack (expected 5" not in str(error):
             raise
         result = ()
@@ -119,7 +119,7 @@ class _Range:
 
 
 class Inspector:
-    """Checks the values of batches of observations. A float beyond its bounds is only worth a warning."""
+    """Checks batches of observations against their space. A float beyond its bounds only gives a warning."""
 
     def __init__(self, spaces: Spaces, warn_once: Callable[[str, str], None]) -> None:
         self._warn_once = warn_once
@@ -128,7 +128,7 @@ class Inspector:
         self._ranges = list(map(_range, self._spaces))
 
     def __call__(self, observation: Tree, time: np.ndarray) -> None:
-        """`time` counts each row's steps since its reset."""
+        """Check one batch. `time` holds each env's steps since its reset, for the message."""
         for index, leaf in enumerate(tree.leaves(observation)):
             if bounds := self._ranges[index]:
                 if not bounds.hold(leaf):
@@ -148,7 +148,7 @@ class Inspector:
 
 
 def require_finite(values: Tree, what: str) -> None:
-    """`values` has a row per env."""
+    """Raise if any value is NaN or infinite. The first axis of `values` is the env."""
     if type(values) is np.ndarray and values.size <= _FEW and math.isfinite(sum(values.ravel().tolist())):
         return
     for leaf in tree.leaves(values):
@@ -165,7 +165,7 @@ def _array(value: Any) -> np.ndarray:
 
 
 def _range(space: Any) -> _Range | None:
-    """None if the dtype allows nothing else. A float's range leaves out the infinities."""
+    """Return a space's range, or None if its dtype allows nothing outside it. A float range excludes the infinities."""
     if not isinstance(space, Box):
         counts, start = choices(space)
         return _Range(start, start + counts - 1)

@@ -1,4 +1,4 @@
-"""A number for the data in an env's attribute, which shows whether a replay has restored it."""
+"""Checksums of an env's attributes, which show whether a replay has restored them."""
 
 import enum
 import io
@@ -20,14 +20,14 @@ import numpy as np
 from longrein.store import user_code
 
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)
-_MOST_SUMMED = 10_000  # entries of an array or a list; of a longer one, an even sample
+_MOST_SUMMED = 10_000  # entries of an array or a list; a longer one is sampled at even intervals
 
 
 def checksum(root: Any, layers: Sequence[Any]) -> int:
-    """Of the data in a value, also inside the user's own objects. Others, such as a simulator, count as equal."""
+    """Return a checksum of the data in a value and in the user's objects within it. Other objects count as equal."""
     total, seen = 0, {id(layer): layer for layer in layers}  # Objects often refer to each other.
-    waiting = [(0, root)]  # each value with a number for its place
-    for place, value in itertools.islice(waiting, 10 * _MOST_SUMMED):  # which grows
+    waiting = [(0, root)]  # each value with a hash of its path
+    for place, value in itertools.islice(waiting, 10 * _MOST_SUMMED):  # The list grows during the loop.
         if (content := _content(value)) is None and id(value) not in seen:
             if not isinstance(value, tuple):
                 seen[id(value)] = value
@@ -37,7 +37,7 @@ def checksum(root: Any, layers: Sequence[Any]) -> int:
 
 
 def shared_numbers(cls: type) -> dict[str, Any]:
-    """The numbers that the user's class keeps outside its instances: in the class, or in globals that it uses."""
+    """Return the numbers that a user's class keeps outside its instances: in the class, or in globals that it uses."""
     found: dict[str, Any] = {}
     for base in filter(user_code.defines, reversed(cls.__mro__)):
         found |= vars(base)
@@ -47,7 +47,7 @@ def shared_numbers(cls: type) -> dict[str, Any]:
 
 
 def _content(value: Any) -> bytes | None:
-    """None unless the value is a number, a text, an array or a generator."""
+    """Return the bytes of a scalar, an array, a random generator or a library's iterator, or else None."""
     if isinstance(value, _SCALARS):
         return repr(value).encode()
     if isinstance(value, np.random.Generator):
@@ -57,7 +57,7 @@ def _content(value: Any) -> bytes | None:
     if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):  # A worker may never import PyTorch.
         entries = value.detach().to_dense().flatten()
         return repr(entries[:: max(len(entries) // _MOST_SUMMED, 1)].tolist()).encode()
-    if isinstance(value, Iterator) and not (isinstance(value, (GeneratorType, io.IOBase)) or _is_own(value)):
+    if isinstance(value, Iterator) and not (isinstance(value, (GeneratorType, io.IOBase)) or _is_user_defined(value)):
         return _position(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.flat[:: max(value.size // _MOST_SUMMED, 1)].tobytes()
@@ -65,12 +65,12 @@ def _content(value: Any) -> bytes | None:
 
 
 def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
-    """What a container or an object of the user's holds, each with a key that is the same in every process."""
+    """Yield the contents of a container or a user's object, each with a key that is the same in every process."""
     if isinstance(value, (dict, list, tuple, deque, set, frozenset)):
         yield b"length", len(value)
     elif isinstance(value, GeneratorType):
         value = value.gi_frame and {**value.gi_frame.f_locals, 0: value.gi_frame.f_lasti}
-    elif _is_own(value):
+    elif _is_user_defined(value):
         value = getattr(value, "__dict__", None)
     if isinstance(value, dict):
         yield from ((repr(key).encode() if _is_literal(key) else b"", part) for key, part in value.items())
@@ -82,14 +82,14 @@ def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
 
 
 def _position(iterator: Iterator[Any]) -> bytes:
-    """How far a library's iterator has got. If it does not tell, it never counts as the same."""
+    """Return a checksum of an iterator's position. If that is unknown, return random bytes, so it never matches."""
     with warnings.catch_warnings(), suppress(TypeError, NotImplementedError):
         warnings.simplefilter("ignore", DeprecationWarning)
         return checksum(iterator.__reduce__()[1:], ()).to_bytes(4)
     return os.urandom(4)
 
 
-def _is_own(value: Any) -> bool:
+def _is_user_defined(value: Any) -> bool:
     return user_code.defines(type(value))
 
 

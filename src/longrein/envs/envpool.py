@@ -8,7 +8,7 @@ from longrein.errors import ConfigError
 
 
 class EnvPool(GymEnv):
-    """`id` is one of EnvPool's, and `kwargs` go to `envpool.make`. It steps its envs in one thread unless told."""
+    """A recipe for EnvPool's env `id`. `kwargs` are passed to EnvPool, which gets one thread by default."""
 
     extra = "envpool"
 

@@ -1,4 +1,4 @@
-"""An env's own functions of goals, after Gymnasium's convention, on many steps at once."""
+"""Calling a goal env's `compute_reward` and `compute_terminated` on many steps at once, for hindsight relabelling."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -15,9 +15,10 @@ _FUNCTIONS = ("compute_reward", "compute_terminated")
 
 
 class Goals:
-    """`env` is an instance of its own, and `observation` and `info` are those of one step.
+    """Computes rewards and terminations for other goals, with the env's functions.
 
-    A vector env that only holds plain ones has no functions of goals, so it comes with one `member`, which has.
+    `env` is an instance made for this purpose, and `observation` and `info` are from one example step. A vector env
+    that only holds plain envs lacks the functions, so they are taken from one `member`.
     """
 
     def __init__(
@@ -48,14 +49,15 @@ class Goals:
         return {key: [info[key] for info in infos] for key in self.info}
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
-        """`[B, T]`, from `[B, T, ...]` each."""
+        """Return rewards of shape `[B, T]`, from inputs of shape `[B, T, ...]`."""
         return self._on_windows("compute_reward", achieved, desired, infos).astype(np.float32)
 
     def endings(self, achieved: np.ndarray, desired: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
         return self._on_windows("compute_terminated", achieved, desired, infos).astype(bool)
 
     def _on_windows(self, name: str, achieved: Any, desired: Any, infos: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Not every env's function takes a batch. Where one does, it is first compared with single calls."""
+        """Call the env's function on every step of `[B, T, ...]` inputs. Not every such function takes a batch, so it
+        is given batches only after one has agreed with single calls."""
         shape, function = achieved.shape[:2], self._functions[name]
         achieved, desired, *columns = (
             part.reshape(-1, *part.shape[2:]) for part in (achieved, desired, *infos.values())
@@ -73,14 +75,14 @@ class Goals:
 
 
 class _Row(dict):
-    """`get` must not hide that an entry was not stored."""
+    """One step's stored info. `get` raises for a missing key, since a default would hide that it was not stored."""
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key]
 
 
 class _Infos(Sequence):
-    """Envs read a batch's infos as `[info["key"] for info in infos]`, or as `infos["key"]`."""
+    """A batch's infos, which an env can read as `[info["key"] for info in infos]` or as `infos["key"]`."""
 
     def __init__(self, columns: Mapping[str, np.ndarray], count: int) -> None:
         self._columns, self._count = columns, count
@@ -96,20 +98,20 @@ class _Infos(Sequence):
 
 
 def _method(env: Any, name: str) -> Any:
-    """The outermost wrapper's."""
+    """Return the attribute `name` of the outermost layer that has it, or None."""
     while not hasattr(env, name) and hasattr(env, "env"):
         env = env.env
     return getattr(env, name, None)
 
 
 def _widest(value: Any) -> type:
-    """An entry that is 0 at one step may be 0.5 at the next."""
+    """Return the dtype in which to store an info entry. Numbers get float64, since a 0 may be 0.5 at the next step."""
     return np.bool_ if np.asarray(value).dtype == bool else np.float64
 
 
-def _explained(name: str, function: Callable[..., Any], *row: Any) -> Any:
+def _explained(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*row)
+        return function(*arguments)
     except KeyError as error:
         raise ConfigError(f"The env's {name} reads info[{error}]. Add that key to buffer.info=[...].") from error
 

@@ -28,18 +28,21 @@ from longrein.envs.vector import LocalEnvs, VectorEnv
 from longrein.envs.workers import WorkerEnvs
 from longrein.errors import ConfigError
 
-_REPLAYED_PER_RESEEDING = 1000  # A batched env is replayed for so many times `reseed_every` steps.
+_REPLAYED_PER_RESEEDING = 1000  # A batched env is replayed for at most this many times `reseed_every` steps.
 _MOST_AT_ONCE = 32
 # The envs and wrappers of these packages share no state, and a seed decides an episode whatever came before it.
 _LIBRARIES = ("gymnasium.", "ale_py.", "minigrid.", "minatar.", "longrein.")
 
 
 class GymEnv:
-    """`id` also takes the forms `module:Name-v0` and `module:ClassOrFactory`. A wrapper is an import path, or a
-    mapping with the path under `_target_` beside its arguments. `workers` subprocesses share the envs; with 0 they
-    run in this process, and with `exclusive` each has its own. A resume replays each env's actions since it was last
+    """A recipe for a Gymnasium env, from which single and vector envs are made.
+
+    `id` also takes the forms `module:Name-v0` and `module:ClassOrFactory`. A wrapper is an import path, or a mapping
+    with the path under `_target_` beside its arguments. The envs are divided among `workers` subprocesses; with 0 they
+    run in this process, and with `exclusive` each gets a process. A resume replays each env's actions since it was last
     seeded, which happens at its first reset after `reseed_every` steps. `action_limit` narrows the bounds of continuous
-    actions to plus and minus that, or with `bounds` confirms that very wide ones are meant."""
+    actions to plus and minus that value, or with `bounds` confirms that very wide ones are meant.
+    """
 
     group = "env"
 
@@ -65,10 +68,10 @@ class GymEnv:
         self.workers, self.reseed_every = workers, reseed_every
         self.batched, self.exclusive, self.action_mask = batched, exclusive, action_mask
         self.images, self.info = images, info or {}
-        self._spec: EnvSpec | None = None  # Found once, it travels to workers, which may not know the id.
+        self._spec: EnvSpec | None = None  # Looked up once and sent to workers, which may not know the id.
 
     def make(self, **overrides: Any) -> gymnasium.Env:
-        """One env that is not batched."""
+        """Make one env that is not batched."""
         registry.hush(str(self.spec().entry_point))
         # Our limit replaces the env's own. It goes outermost, so it counts the agent's steps, not frames.
         limit: dict[str, Any] = {"max_episode_steps": -1} if self.max_episode_steps else {}
@@ -81,10 +84,10 @@ class GymEnv:
         return Masked(env) if self.action_mask else env
 
     def make_batched(self, count: int, seed: int) -> Any:
-        """`seed` is for an env that can be seeded only now."""
+        """Make the natively batched env. `seed` is for subclasses: EnvPool takes its seed in the constructor."""
         spec, arguments, wrappers = self.spec(), copy.deepcopy(self.kwargs), self.wrappers
         registry.hush(str(spec.entry_point))
-        if str(spec.vector_entry_point).startswith("ale_py"):  # It takes no limit in steps, so its rows are cut here.
+        if str(spec.vector_entry_point).startswith("ale_py"):  # ALE takes no step limit, so BatchedEnvs truncates.
             arguments, wrappers = atari.batched_arguments(arguments, wrappers)
         elif limit := self.batched_time_limit():
             arguments = {"max_episode_steps": limit} | arguments
@@ -96,13 +99,13 @@ class GymEnv:
         return self._wrapped(factory(num_envs=count, **copy.deepcopy(spec.kwargs) | arguments), wrappers)
 
     def batched_time_limit(self) -> int | None:
-        """The one that a batched env is given: the config's, or else that of the id's registration."""
+        """Return a batched env's time limit: the config's, or else the one registered with the id."""
         if "max_episode_steps" in self.kwargs:
             return self.kwargs["max_episode_steps"]
         return self.max_episode_steps or (self.spec().max_episode_steps if self.spec().vector_entry_point else None)
 
     def vector(self, seeds: Sequence[int], workers: int | None = None) -> VectorEnv:
-        """An env for each seed."""
+        """Make a vector env with one env per seed, in this process or in workers."""
         count = 1 if self.batched else len(seeds) if self.exclusive else self.workers if workers is None else workers
         if not (self.exclusive or (count and not self.batched)):
             return self._here(seeds, 0)
@@ -112,21 +115,21 @@ class GymEnv:
         return WorkerEnvs(makers, list(map(len, shares)), seeds)
 
     def is_a_librarys(self) -> bool:
-        """Whether the env and all its wrappers come from packages whose habits are known."""
+        """Return whether the env and all its wrappers come from packages whose behaviour is known."""
         wrappers = [each if isinstance(each, str) else each["_target_"] for each in self.wrappers]
         return all(f"{name}.".startswith(_LIBRARIES) for name in [*self.modules()[-1:], *wrappers])
 
     def evaluation_width(self) -> int:
-        """How many episodes an evaluation plays side by side, unless the config says.
+        """Return how many episodes an evaluation plays in parallel by default.
 
-        Any other env may take the next of a list of levels or days at each reset, so one instance plays them all.
+        An unfamiliar env may move on through a list of levels or days at each reset, so one instance plays them all.
         """
         if self.batched:
             return max(self.num_envs, _MOST_AT_ONCE)
         return _MOST_AT_ONCE if self.is_a_librarys() and not self.exclusive else 1
 
     def spaces(self) -> Spaces:
-        """Make one env and read its spaces. Whatever goes wrong is the config's fault, and says so."""
+        """Make one env and return its spaces. Any failure is reported as a `ConfigError`."""
         registry.require_no_ignored_argument(self.id, self.kwargs)
         try:
             with warnings.catch_warnings():
@@ -139,7 +142,7 @@ class GymEnv:
         return Spaces(found.observation, found.own_action, found.frame_stack, self.images, found.masked)
 
     def goals(self, keys: Sequence[str]) -> Goals:
-        """For relabelling. `keys` are the entries of the info that the env's functions read."""
+        """Return the env's goal functions, for relabelling. `keys` are the entries of the info that they read."""
         with closing(self._here([0], 0)) as envs:
             trial = envs.step(envs.spaces().random_action(np.random.default_rng(0), envs.reset()))
             observation = tree.take(trial.next_observation, 0)
@@ -157,12 +160,12 @@ class GymEnv:
         return self._spec
 
     def maker(self) -> Any:
-        """The class or function that makes the env."""
+        """Return the class or function that makes the env."""
         entry: Any = (self.batched and self.spec().vector_entry_point) or self.spec().entry_point
         return load_env_creator(entry) if isinstance(entry, str) else getattr(entry, "func", entry)
 
     def modules(self) -> list[str]:
-        """Those that register the env and define it."""
+        """Return the names of the modules that register and define the env."""
         maker: Any = (self.batched and self.spec().vector_entry_point) or self.spec().entry_point
         home = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "func", maker).__module__
         return [name for name in (self.id.rpartition(":")[0], home) if name]

@@ -1,4 +1,4 @@
-"""The infos of many envs: by row for hooks, and by key for metrics."""
+"""Reading the infos of many envs: per env for hooks, and per key for metrics."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -8,12 +8,12 @@ import numpy as np
 from longrein.envs.checking import number, to_numpy
 from longrein.errors import EnvError
 
-_OF_THE_ENDING = ("final_obs", "final_observation", "final_info")
+_FINAL_KEYS = ("final_obs", "final_observation", "final_info")
 
 
 class BatchInfos(Sequence):
-    """A batched env's one dict, read as a dict for each row. `_KEY` says which rows have `KEY`. Where an episode has
-    `ended` and its env was reset in the same step, its own last info is under `final_info`."""
+    """Presents a batched env's single info dict as a dict per env. `_KEY` says which envs have `KEY`. An env that has
+    `ended` and was reset in the same step gets its episode's last info, from `final_info`."""
 
     def __init__(self, info: dict[str, Any], count: int, ended: np.ndarray | None = None) -> None:
         self._info, self._count = _copied(info) if info else {}, count
@@ -52,7 +52,7 @@ def has_none_of(keys: frozenset[str], infos: Sequence[dict[str, Any]]) -> bool:
 
 
 def column(infos: Sequence[dict[str, Any]], key: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """The rows that have `key`, and their values."""
+    """Return the indices of the envs whose info has `key`, and their values. Return None if the key is absent."""
     return infos.column(key) if isinstance(infos, BatchInfos) else _column(infos, key)
 
 
@@ -66,8 +66,8 @@ def _column(infos: Sequence[dict[str, Any]], key: str) -> tuple[np.ndarray, np.n
 
 
 def _copied(info: dict[str, Any]) -> dict[str, Any]:
-    """An env may write to the same arrays at its next step."""
-    values = {key: to_numpy(value) for key, value in info.items() if key not in _OF_THE_ENDING[:2]}
+    """Copy an info without its final observations, since an env may write to the same arrays at its next step."""
+    values = {key: to_numpy(value) for key, value in info.items() if key not in _FINAL_KEYS[:2]}
     return {
         key: _copied(v) if isinstance(v, dict) else v.copy() if isinstance(v, np.ndarray) else v
         for key, v in values.items()
@@ -75,11 +75,13 @@ def _copied(info: dict[str, Any]) -> dict[str, Any]:
 
 
 def _row(info: dict[str, Any], row: int, count: int) -> dict[str, Any]:
-    own = {}
+    single = {}
     for key, values in info.items():
-        if key.removeprefix("_") in _OF_THE_ENDING or (key.startswith("_") and key[1:] in info):
+        if key.removeprefix("_") in _FINAL_KEYS or (key.startswith("_") and key[1:] in info):
             continue
         if f"_{key}" not in info or info[f"_{key}"][row]:
             is_batched = isinstance(values, (np.ndarray, list)) and np.ndim(values) and len(values) == count
-            own[key] = _row(values, row, count) if isinstance(values, dict) else values[row] if is_batched else values
-    return own
+            single[key] = (
+                _row(values, row, count) if isinstance(values, dict) else values[row] if is_batched else values
+            )
+    return single

@@ -18,13 +18,13 @@ _STEPS, _PATIENCE_SECONDS = 6, 3
 
 
 def trouble_in_one_process(recipe: GymEnv) -> str | None:
-    """`second` if a second instance cannot be made, and `shared` if it changes what the first one does. The trial runs
-    in a fork, so that an env which hangs or dies in it leaves no trace. None also if nothing could be told."""
+    """Return `second` if a second instance cannot be made, and `shared` if it changes what the first does. None means
+    no trouble, or no answer. The trial runs in a fork, so that an env which hangs or dies in it does no harm."""
     if recipe.batched or recipe.is_a_librarys():
         return None
     reader, writer = os.pipe()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a fork among threads
+        warnings.simplefilter("ignore")  # Python warns about forking with threads running.
         if not (child := os.fork()):
             try:
                 os.setsid()
@@ -36,8 +36,8 @@ def trouble_in_one_process(recipe: GymEnv) -> str | None:
                 os._exit(0)
     os.close(writer)
     try:
-        verdict = os.read(reader, 16).decode() if select.select([reader], [], [], _PATIENCE_SECONDS)[0] else ""
-        return verdict if verdict in ("second", "shared") else None
+        result = os.read(reader, 16).decode() if select.select([reader], [], [], _PATIENCE_SECONDS)[0] else ""
+        return result if result in ("second", "shared") else None
     finally:
         os.close(reader)
         for kill in (os.killpg, os.kill):
@@ -54,30 +54,31 @@ def _trial(recipe: GymEnv) -> str | None:
         except Exception:
             return "second"
         other = _player(second, 1)
-        # In an uneven order, so that what an env does once in its life, or in a cycle, is not taken for a disturbance.
+        # The order is irregular, so that what an env does only once, or in a cycle, is not taken for a disturbance.
         traces = [_trace(first, between) for between in (None, other, None, None, other)]
         return "shared" if traces[0] == traces[2] == traces[3] not in (traces[1], traces[4]) else None
 
 
 def _player(envs: VectorEnv, seed: int) -> Callable[[], tuple[Any, ...]]:
-    """Each call takes a step, or begins an episode."""
+    """Return a function that takes one random step per call, or begins an episode if none is running."""
     spaces, rng = envs.spaces(), np.random.default_rng(seed)
-    shown: list[Any] = []
+    current: list[Any] = []
 
     def play() -> tuple[Any, ...]:
-        if not shown:
-            shown.append(envs.reset([seed]))
-            return (as_bytes(shown[0], 0).tobytes(),)
+        if not current:
+            current.append(envs.reset([seed]))
+            return (as_bytes(current[0], 0).tobytes(),)
         actions = spaces.actions
-        outcome = envs.step(actions.to_env(actions.to_stored(actions.uniform(rng, 1, spaces.legal(shown[0])))))
-        shown[:] = [] if outcome.terminated[0] or outcome.truncated[0] else [outcome.next_observation]
-        return as_bytes(outcome.next_observation, 0).tobytes(), outcome.reward[0], not shown
+        outcome = envs.step(actions.to_env(actions.to_stored(actions.uniform(rng, 1, spaces.legal(current[0])))))
+        current[:] = [] if outcome.terminated[0] or outcome.truncated[0] else [outcome.next_observation]
+        return as_bytes(outcome.next_observation, 0).tobytes(), outcome.reward[0], not current
 
     return play
 
 
 def _trace(envs: VectorEnv, between: Callable[[], Any] | None) -> list[Any]:
-    """Global generators are shared by design, so the other instance's draws are taken back."""
+    """Record a few steps, calling `between` after each. Global generators are meant to be shared, so the draws that
+    `between` makes from them are undone."""
     play, trace = _player(envs, 0), []
     for _ in range(_STEPS):
         trace.append(play())

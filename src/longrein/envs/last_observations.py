@@ -1,4 +1,4 @@
-"""The last observations of a batched env that resets in the same step, as its wrappers would show them."""
+"""Applying a batched env's wrappers to the final observations that it puts in the info on a same-step reset."""
 
 import copy
 import functools
@@ -16,7 +16,7 @@ from longrein.errors import EnvError
 from longrein.store import user_code
 
 KEYS = ("final_obs", "final_observation")
-_WATCHED_STEPS = 64  # Later, only the steps that end an episode are copied to see whether a wrapper changes them.
+_WATCHED_STEPS = 64  # After this many steps, observations are copied for comparison only when an episode ends.
 _DATA = (np.ndarray, np.random.Generator, list, tuple, deque, dict)
 
 
@@ -25,7 +25,7 @@ def in_info(info: dict[str, Any]) -> Any:
 
 
 def has_holes(final: Any) -> bool:
-    """Whether it has an entry for each env, which is None where no episode ended, and is not one batch."""
+    """Return whether `final` holds a separate entry per env (None where no episode ended), rather than one batch."""
     return isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object)
 
 
@@ -34,20 +34,23 @@ def transforms(layer: Any) -> bool:
 
 
 def pass_through_wrappers(layers: Sequence[Any]) -> None:
-    """Have each wrapper's transformation of observations also reach those in the info. `layers` go from the outside in.
+    """Make each wrapper transform the final observations in the info too. `layers` go from the outside in.
 
-    Wrappers commonly transform what `step` returns, and hand the info on untouched.
+    Wrappers commonly transform the observation that `step` returns, and pass the info on untouched.
     """
+    if len(layers) < 2:
+        return
     inner = None
-    for layer in reversed(layers if len(layers) > 1 else []):
+    for layer in reversed(layers):
         inner = _Tap(layer, inner)
         layer.step = inner.step
 
 
 def copy_what_members_return(env: Any) -> None:
-    """Gymnasium's `SyncVectorEnv` keeps a last observation as it is, and an env's reset may write to that array."""
-    for member in env.envs if isinstance(env, SyncVectorEnv) else ():
-        vars(member)["step"] = functools.partial(_step_with_copies, member.step)
+    """Make the envs of a `SyncVectorEnv` return copies at an episode's end, since a reset may overwrite the arrays."""
+    if isinstance(env, SyncVectorEnv):
+        for member in env.envs:
+            vars(member)["step"] = functools.partial(_step_with_copies, member.step)
 
 
 def _step_with_copies(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
@@ -56,14 +59,14 @@ def _step_with_copies(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...
 
 
 class _Tap:
-    """Sees what one layer's `step` returns, and compares that with what the layer inside it returned."""
+    """Intercepts one layer's `step`, and compares its result with that of the layer inside it."""
 
     def __init__(self, layer: Any, inner: "_Tap | None") -> None:
         self._layer, self._step, self._inner = layer, layer.step, inner
         self._changes_observations, self._steps = False, 0
-        self._transformed: Tree = None  # the batch with this step's last observations, as the layer would show it
+        self._transformed: Tree = None  # this step's final observations, after the layer's transformation
         self.observation: Tree = None
-        self.finals: dict[int, Tree] = {}  # by row, of the episodes that this step ended
+        self.finals: dict[int, Tree] = {}  # by env, for the episodes that this step ended
         if inner and transforms(layer):
             layer.observations = self._observations
 
@@ -89,7 +92,7 @@ class _Tap:
         return observation, reward, terminated, truncated, info
 
     def _observations(self, observation: Tree) -> Tree:
-        """The last observations go through a twin of the wrapper, so that its own state sees each step once."""
+        """Transform a batch. Final observations go through a copy of the wrapper, so its state sees each step once."""
         transform = type(self._layer).observations
         if self._inner and self._inner.finals and self._transformed is None:
             batch = _copy(self._inner.observation)
@@ -100,7 +103,7 @@ class _Tap:
 
 
 def _twin(wrapper: Any) -> Any:
-    """A copy with data of its own. It shares the env, and anything else that is not data, such as a network."""
+    """Copy a wrapper with its data. The copy shares the env, and anything else that is not data, such as a network."""
     twin, shared = object.__new__(type(wrapper)), {id(wrapper.env): wrapper.env, id(wrapper): wrapper}
     for name, value in vars(wrapper).items():
         is_data = isinstance(value, _DATA) or hasattr(value, "clone") or user_code.defines(type(value))

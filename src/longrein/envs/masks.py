@@ -1,4 +1,4 @@
-"""Action masks, in the three ways that envs give them."""
+"""Reading and checking action masks, which an env gives in its info, in its observation or through a method."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -22,12 +22,12 @@ class Method(NamedTuple):
     """The outermost `action_masks` method of an env and its wrappers."""
 
     call: Callable[[], Any]
-    overrules: bool  # whether it is the last word, whatever mask the observation or the info holds
-    gives_way: bool = False  # whether such a mask is the last word, since a wrapper further out changes the actions
+    overrules: bool  # whether it takes precedence over any mask in the observation or the info
+    gives_way: bool = False  # whether such a mask takes precedence, since a wrapper further out changes the actions
 
 
 def offered(observation: Any, info: Any, method: Method | None = None) -> list[Any]:
-    """The masks that hold now, as the env gives them. An action must be allowed by all."""
+    """Return the masks that apply now, as the env gives them. A legal action must be allowed by all of them."""
     if method and method.overrules:
         return [method.call()]
     given = [
@@ -37,7 +37,8 @@ def offered(observation: Any, info: Any, method: Method | None = None) -> list[A
 
 
 def method_of(env: Any) -> Method | None:
-    """A wrapper's method overrules the masks inside it, unless a wrapper of the user's further out may edit those."""
+    """Find the outermost `action_masks` method. A wrapper's method overrules the masks from inside it, unless a user's
+    wrapper further out may edit those."""
     is_outermost, gives_way = True, False
     while not (call := _own_method(env)):
         if not isinstance(env, _WRAPPERS):
@@ -50,16 +51,16 @@ def method_of(env: Any) -> Method | None:
 
 
 def combined(given: Sequence[Any], spaces: Spaces, ended: np.ndarray) -> np.ndarray:
-    """`[rows, choices]`: what all of an env's masks allow."""
-    legal = [_of_rows(mask, spaces, ended) for mask in given]
+    """Return the actions that all the given masks allow, as `[envs, mask_size]`."""
+    legal = [_checked_batch(mask, spaces, ended) for mask in given]
     if len(legal) == 1:
         return legal[0]
     return checked(np.logical_and.reduce(legal) if legal else None, spaces.actions, ended)
 
 
 def checked(mask: Any, actions: Any, ended: np.ndarray) -> np.ndarray:
-    """`[rows, choices]`, from an array or from one for each part of the action. An episode's last observation may
-    have no legal action, and then all count as legal."""
+    """Validate a mask, given as one array or one per part of the action, and return it as `[envs, mask_size]`. An
+    episode's last observation may have no legal action, and then all count as legal."""
     if mask is None:
         if ended.all():
             return np.ones((len(ended), actions.mask_size), bool)
@@ -70,7 +71,7 @@ def checked(mask: Any, actions: Any, ended: np.ndarray) -> np.ndarray:
             f"The env's action mask must hold a 0 or a 1 for each of {actions.mask_size} choices, but is {mask!r:.60}"
         )
     legal = legal.astype(bool)
-    stuck = ~np.logical_or.reduceat(legal, actions.first_columns, 1)  # [rows, parts of the action]
+    stuck = ~np.logical_or.reduceat(legal, actions.first_columns, 1)  # [envs, parts of the action]
     if stuck.any():
         if stuck[~ended].any():
             raise EnvError("The env's action mask allows no action, although the episode has not ended")
@@ -79,7 +80,7 @@ def checked(mask: Any, actions: Any, ended: np.ndarray) -> np.ndarray:
 
 
 class Masked(gymnasium.Wrapper):
-    """Shows the mask beside the env's own observation."""
+    """Returns each observation as a dict of the env's observation and its action mask."""
 
     shows_its_mask = True
 
@@ -91,19 +92,19 @@ class Masked(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = two_values(self.env.reset, **arguments)
-        return self._shown(observation, info, False), info
+        return self._with_mask(observation, info, False), info
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = five_values(self.env.step, action)
-        return self._shown(observation, info, bool(terminated or truncated)), reward, terminated, truncated, info
+        return self._with_mask(observation, info, bool(terminated or truncated)), reward, terminated, truncated, info
 
-    def _shown(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
+    def _with_mask(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:
         legal = combined(offered(observation, info, self._method), self._spaces, np.array([ended]))
         return {OWN: observation, MASK: legal[0]}
 
 
 def _require_the_masks_order(env: Any) -> None:
-    """A mask from inside a wrapper that reorders the actions would forbid the wrong ones."""
+    """Refuse a wrapper that reorders the actions but not the mask, which would then forbid the wrong ones."""
     while isinstance(env, gymnasium.Wrapper) and not _own_method(env):
         if is_passive(env) and reorders(env):
             raise EnvError(
@@ -116,13 +117,13 @@ def _require_the_masks_order(env: Any) -> None:
 
 
 def _own_method(layer: Any) -> Any:
-    """Not one that a wrapper's `__getattr__` fetches from inside."""
+    """Return the layer's `action_masks` method, ignoring one that `__getattr__` would fetch from an inner layer."""
     is_own = inspect.getattr_static(layer, "action_masks", None) is not None
     return layer.action_masks if is_own and callable(layer.action_masks) else None
 
 
 def _method_of_members(env: Any) -> Method | None:
-    """Of Gymnasium's vector envs, which hold plain ones."""
+    """Return a method that collects the masks of the plain envs inside one of Gymnasium's vector envs."""
     if not isinstance(env, (SyncVectorEnv, AsyncVectorEnv)) or not all(env.call("has_wrapper_attr", "action_masks")):
         return None
     with closing(env.env_fns[0]()) if isinstance(env, AsyncVectorEnv) else nullcontext(env.envs[0]) as member:
@@ -130,18 +131,18 @@ def _method_of_members(env: Any) -> Method | None:
     return method and method._replace(call=lambda: np.fromiter(env.call("action_masks"), object))
 
 
-def _of_rows(mask: Any, spaces: Spaces, ended: np.ndarray) -> np.ndarray:
+def _checked_batch(mask: Any, spaces: Spaces, ended: np.ndarray) -> np.ndarray:
     if getattr(mask, "dtype", None) == np.dtype(object):  # Gymnasium keeps each env's list or tuple as one object.
-        return np.concatenate([_of_rows(each, spaces, ended[row, None]) for row, each in enumerate(mask)])
+        return np.concatenate([_checked_batch(each, spaces, ended[row, None]) for row, each in enumerate(mask)])
     if spaces.nested:
         require_one_order(mask, spaces.action_layout)
     return checked(mask, spaces.actions, ended)
 
 
-def _flat(mask: Any, rows: int) -> np.ndarray:
+def _flat(mask: Any, count: int) -> np.ndarray:
     if isinstance(mask, dict):
         mask = tuple(mask[key] for key in sorted(mask) if mask[key] is not None)
     if isinstance(mask, (tuple, list)) and any(not np.isscalar(part) for part in mask):
-        return np.concatenate([_flat(part, rows) for part in mask if part is not None], 1)
+        return np.concatenate([_flat(part, count) for part in mask if part is not None], 1)
     array = np.asarray(to_numpy(mask))
-    return array.reshape(rows, -1) if array.size % rows == 0 else array.reshape(1, -1)
+    return array.reshape(count, -1) if array.size % count == 0 else array.reshape(1, -1)

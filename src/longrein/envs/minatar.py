@@ -10,7 +10,7 @@ if "MinAtar/Breakout-v1" not in gymnasium.registry:
 
 
 class FreshStart(gymnasium.Wrapper):
-    """MinAtar's sticky action outlasts a seeded reset, and a replay could not bring it back."""
+    """Clears MinAtar's sticky action at a seeded reset. It would otherwise carry over, and a replay could differ."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:

@@ -18,14 +18,17 @@ _OF_EVERY_WRAPPER = ("env", "_metadata", "_cached_spec", "_saved_kwargs")
 
 
 class Layers:
-    """An env and its wrappers, the outermost first. If the env itself can be saved, then all is: a wrapper without
-    the methods has its plain attributes saved, and each layer its generator and those of its spaces."""
+    """An env and its wrappers, outermost first, saved and loaded together.
+
+    If the env has a `state_dict`, the state is `complete`: it also holds the plain attributes of wrappers without one,
+    and the random generators of the env and the spaces.
+    """
 
     def __init__(self, env: Any) -> None:
         self._layers = [env]
         while isinstance(self._layers[-1], (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)):
             self._layers.append(self._layers[-1].env)
-        _own_its_spaces(self._layers[-1])
+        _unshare_spaces(self._layers[-1])
         self.complete = _saves_itself(self._layers[-1])
         self._spaces = list({id(space): space for layer in self._layers for space in _spaces_of(layer)}.values())
 
@@ -33,18 +36,18 @@ class Layers:
         return iter(self._layers)
 
     def seed_spaces(self, seed: int) -> None:
-        """An env may draw from its spaces, which a seeded reset leaves alone."""
+        """Seed the spaces, since an env may sample from them and a seeded reset leaves them alone."""
         for number, space in enumerate(self._spaces):
             space.seed((seed + 1 + number) % 2**32)
 
     def state(self) -> dict[str, Any]:
-        """Empty if no layer has the methods."""
+        """Return a copy of the layers' state, which is empty if none has a `state_dict`."""
         state = {
             f"{n} {type(layer).__name__}": layer.state_dict() for n, layer in self._numbered() if _saves_itself(layer)
         }
         if self.complete:
             state["attributes"] = [self._attributes(layer)[0] for layer in self._layers]
-            state["generators"] = [vars(part).get("_np_random") for part in self._drawers()]
+            state["generators"] = [vars(part).get("_np_random") for part in self._generator_holders()]
         return copy.deepcopy(state)
 
     def load(self, state: dict[str, Any]) -> None:
@@ -52,23 +55,25 @@ class Layers:
         if "attributes" in state:
             for layer, attributes in zip(self._layers, state["attributes"], strict=True):
                 vars(layer).update(attributes)
-            for part, generator in zip(self._drawers(), state["generators"], strict=True):
-                if isinstance(own := vars(part).get("_np_random"), np.random.Generator) and generator:
-                    own.bit_generator.state = generator.bit_generator.state
+            for part, generator in zip(self._generator_holders(), state["generators"], strict=True):
+                if isinstance(current := vars(part).get("_np_random"), np.random.Generator) and generator:
+                    current.bit_generator.state = generator.bit_generator.state
         for number, layer in self._numbered():
             if (name := f"{number} {type(layer).__name__}") in state:
                 layer.load_state_dict(state[name])
 
     def unsaved(self) -> list[str]:
-        """The wrappers' attributes that are neither plain data nor settings."""
+        """Return the names of the wrappers' attributes that cannot be saved, being neither plain data nor settings."""
         return [f"{type(layer).__name__}.{name}" for layer in self._layers for name in self._attributes(layer)[1]]
 
     def checksums(self) -> dict[str, int]:
-        """A number for each attribute of the user's own layers that only a replay can restore."""
-        own = [layer for layer in self._layers if user_code.defines(type(layer)) and not _saves_itself(layer)]
+        """Return a checksum for each attribute of the user's layers that only a replay can restore."""
+        if self.complete:
+            return {}
+        replayed = [layer for layer in self._layers if user_code.defines(type(layer)) and not _saves_itself(layer)]
         return {
             f"{type(layer).__name__}.{name}": value if type(value) is int else checksum(value, self._layers)
-            for layer in ([] if self.complete else own)
+            for layer in replayed
             for name, value in (shared_numbers(type(layer)) | vars(layer)).items()
             if name not in _OF_EVERY_WRAPPER
         }
@@ -76,9 +81,9 @@ class Layers:
     def _numbered(self) -> Any:
         return enumerate(reversed(self._layers))
 
-    def _drawers(self) -> list[Any]:
+    def _generator_holders(self) -> list[Any]:
         spaces = list(self._spaces)
-        for space in spaces:  # which grows
+        for space in spaces:  # The list grows during the loop.
             inner = getattr(space, "spaces", ())
             spaces += inner.values() if isinstance(inner, dict) else inner
         return [self._layers[-1], *spaces]
@@ -86,22 +91,24 @@ class Layers:
     def _attributes(self, layer: Any) -> tuple[dict[str, Any], list[str]]:
         if _saves_itself(layer):
             return {}, []
-        own = {name: value for name, value in vars(layer).items() if name not in _OF_EVERY_WRAPPER}
-        plain = {name: value for name, value in own.items() if _is_plain(value)}
+        attributes = {name: value for name, value in vars(layer).items() if name not in _OF_EVERY_WRAPPER}
+        plain = {name: value for name, value in attributes.items() if _is_plain(value)}
         ours = type(layer).__module__.startswith("longrein.")
         settings = [
-            name for name, value in own.items() if ours or isinstance(value, _NO_STATE) or inspect.isroutine(value)
+            name
+            for name, value in attributes.items()
+            if ours or isinstance(value, _NO_STATE) or inspect.isroutine(value)
         ]
-        return plain, [name for name in own if name not in plain and name not in settings]
+        return plain, [name for name in attributes if name not in plain and name not in settings]
 
 
 def _saves_itself(layer: Any) -> bool:
-    """Not through a wrapper's `__getattr__`."""
+    """Return whether the layer itself has `state_dict` and `load_state_dict`, and not just through `__getattr__`."""
     return all(inspect.getattr_static(layer, name, None) for name in ("state_dict", "load_state_dict"))
 
 
-def _own_its_spaces(env: Any) -> None:
-    """A space that belongs to the class or the module would draw for all instances at once."""
+def _unshare_spaces(env: Any) -> None:
+    """Give the env copies of its spaces. One defined on a class or module would share its generator among instances."""
     for name in _SPACES:
         if isinstance(space := inspect.getattr_static(env, name, None), gymnasium.Space):
             holders = [name, *(other for other, value in vars(env).items() if value is space)]

@@ -19,7 +19,7 @@ _IGNORED_BESIDE = {name: {"map_name": "desc"} for name in ("FrozenLake", "Frozen
 
 
 def find(id: str) -> EnvSpec:
-    """A registered id, or else a class or a factory in the module."""
+    """Return the spec of a registered id, or else of a class or factory named as `module:Name`."""
     module, _, name = id.rpartition(":")
     for registrar in [module, *(value for key, value in _REGISTRARS.items() if name.startswith(key))]:
         if registrar:
@@ -30,7 +30,7 @@ def find(id: str) -> EnvSpec:
 
 
 def require_no_ignored_argument(id: str, arguments: Mapping[str, Any]) -> None:
-    """Refuse an argument that a registered env is known to ignore, without a word, when it is given another."""
+    """Refuse an argument that a registered env is known to ignore silently when it is given another."""
     for ignored, other in _IGNORED_BESIDE.get(id.rpartition(":")[2].partition("-v")[0], {}).items():
         if arguments.get(ignored) and arguments.get(other):
             raise ConfigError(
@@ -54,14 +54,15 @@ def explain(id: str, error: Exception) -> ConfigError:
     frame = traceback.extract_tb(
         (error.__context__ if cause != str(error) and error.__context__ else error).__traceback__
     )[-1]
+    detail = f": {cause}" if cause else ""
     return ConfigError(
-        f"env.id={id} could not be made: {type(error).__name__}{f': {cause}' * bool(cause)}, at {frame.filename}:"
+        f"env.id={id} could not be made: {type(error).__name__}{detail}, at {frame.filename}:"
         f"{frame.lineno} ({frame.line}). Check env.id, env.kwargs and env.wrappers."
     )
 
 
 def call_with_tuples_if_need_be(function: Any, *leading: Any, **arguments: Any) -> Any:
-    """YAML has only lists, and some of Gymnasium's wrappers insist on a tuple."""
+    """Call a function, and on failure retry with lists as tuples, which some wrappers need and YAML lacks."""
     try:
         return function(*leading, **arguments)
     except (AssertionError, TypeError, ValueError):
@@ -72,7 +73,7 @@ def call_with_tuples_if_need_be(function: Any, *leading: Any, **arguments: Any) 
 
 @functools.cache
 def hush(entry_point: str) -> None:
-    """Simulators print the same lines for every env that is made, and each evaluation makes many."""
+    """Silence the lines that ALE and MuJoCo print for every env that is made, since each evaluation makes many."""
     if entry_point.startswith("ale_py"):
         import ale_py
 
@@ -80,5 +81,5 @@ def hush(entry_point: str) -> None:
     elif entry_point.startswith("gymnasium.envs.mujoco"):
         import mujoco
 
-        if mujoco.get_mju_user_warning() is None:  # What Gymnasium's own models use is not the user's to fix.
+        if mujoco.get_mju_user_warning() is None:  # The user cannot fix deprecations in Gymnasium's models.
             mujoco.set_mju_user_warning(lambda text: "is deprecated" in text or warnings.warn(text, stacklevel=1))

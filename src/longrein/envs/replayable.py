@@ -22,10 +22,10 @@ _PROGRESS_SECONDS = 3
 
 
 class ReplayableEnv:
-    """Restores itself by the env's own `state_dict`, or else by playing again the actions since its last seeded
-    reset. Pickling would lose the state of MuJoCo and Atari envs without a word, and is unsafe to load.
+    """An env that is restored by its `state_dict`, or else by replaying the actions since its last seeded reset.
+    Pickling would silently lose the state of MuJoCo and Atari envs, and is unsafe to load.
 
-    The stretch before that reset is played too. It shows whether the env carries state over a seeded reset.
+    The previous seed's actions are replayed too, which shows whether the env carries state over a seeded reset.
     """
 
     def __init__(self, env: gymnasium.Env, seed: int, reseed_every: int) -> None:
@@ -41,10 +41,10 @@ class ReplayableEnv:
         self._as_built: dict[str, int] | None = None  # Only an env that may be saved needs these checksums.
 
     def start(self, seed: int | None = None) -> Tree:
-        """Begin an episode from `seed`, or from the next of its own."""
+        """Begin an episode from `seed`, or else from the next seed in this env's sequence."""
         if seed is None:
             self._as_built = self.layers.checksums() if self._as_built is None else self._as_built
-            self._earlier = self._stretch() if self._actions else None
+            self._earlier = self._history() if self._actions else None
             self._seedings, self._steps, self._actions, self._reward_sum = self._seedings + 1, 0, [], 0.0
             self._at_seeding = {} if self.layers.complete else self.layers.state()
             seed = int(np.random.SeedSequence([self._seed, self._seedings]).generate_state(1)[0])
@@ -55,7 +55,7 @@ class ReplayableEnv:
         return self.start() if self._steps >= self._reseed_every else self._reset()
 
     def step(self, action: Any, flat: Any) -> tuple[Tree, float, Any, Any, dict[str, Any]]:
-        """`flat` is the same action, as a row of a batch."""
+        """Step the env. `flat` is the same action in its flat form, which is kept for a replay."""
         self.time += 1
         self._steps += 1
         if not self.layers.complete:
@@ -70,14 +70,14 @@ class ReplayableEnv:
         built = self._as_built or {}
         changed = {name: value for name, value in self.layers.checksums().items() if value != built.get(name)}
         more = {"layers": self.layers.state(), "steps": self._steps, "time": self.time, "counters": changed}
-        return self._stretch() | {"earlier": self._earlier, "own": more}
+        return self._history() | {"earlier": self._earlier, "own": more}
 
     def restore(self, state: dict[str, Any], spaces: Spaces) -> tuple[Tree | None, str | None]:
-        """The observation that a replay leads to, and why the env could not be restored, if it could not."""
-        own = state["own"]
-        if own and "attributes" in own["layers"]:
-            self.layers.load(own["layers"])
-            self._seedings, self._steps, self.time = state["seedings"], own["steps"], own["time"]
+        """Restore the env. Return the observation after a replay and the reason for failure; either may be None."""
+        saved = state["own"]
+        if saved and "attributes" in saved["layers"]:
+            self.layers.load(saved["layers"])
+            self._seedings, self._steps, self.time = state["seedings"], saved["steps"], saved["time"]
             return None, unsaved_cause(self.layers)
         observation, carries_state = None, False
         if state["earlier"]:
@@ -85,12 +85,12 @@ class ReplayableEnv:
             carries_state = self._replay(state["earlier"], spaces) is None and drawn == _global_draws()
         observation = self._replay(state, spaces)
         self._earlier = state["earlier"]
-        if own:
-            self.layers.load(own["layers"])
+        if saved:
+            self.layers.load(saved["layers"])
         return observation, DIVERGED if observation is None or carries_state else None
 
     def unrestored(self, state: dict[str, Any]) -> list[str]:
-        """The attributes of the user's own classes that differ from those of the env that was saved.
+        """Return the attributes of the user's classes that differ from those of the env that was saved.
 
         They may hold state that has not shown in observations or rewards yet, as a curriculum's does.
         """
@@ -98,31 +98,31 @@ class ReplayableEnv:
         saved = state["own"]["counters"] if state["own"] and not self.layers.complete else {}
         return [name for name, value in saved.items() if now.get(name) != value]
 
-    def _stretch(self) -> dict[str, Any]:
-        stretch = {"seedings": self._seedings, "actions": np.array(self._actions), "reward_sum": self._reward_sum}
-        return stretch | {"at_seeding": self._at_seeding}
+    def _history(self) -> dict[str, Any]:
+        history = {"seedings": self._seedings, "actions": np.array(self._actions), "reward_sum": self._reward_sum}
+        return history | {"at_seeding": self._at_seeding}
 
     def _reset(self, **seed: Any) -> Tree:
         self.time = 0
         observation, self.info = two_values(self.env.reset, **seed)
         return observation
 
-    def _replay(self, stretch: dict[str, Any], spaces: Spaces) -> Tree | None:
-        """None if the actions earn another reward this time."""
-        self._seedings, self._actions, actions = stretch["seedings"] - 1, [], stretch["actions"]
-        self.layers.load(stretch["at_seeding"])
+    def _replay(self, history: dict[str, Any], spaces: Spaces) -> Tree | None:
+        """Replay the actions since a seeded reset. Return the last observation, or None if the env has diverged."""
+        self._seedings, self._actions, actions = history["seedings"] - 1, [], history["actions"]
+        self.layers.load(history["at_seeding"])
         observation = self.start()
         try:
-            for row in with_progress(range(len(actions))):
-                (action,) = spaces.for_envs(actions[row : row + 1].copy())
-                observation, _, terminated, truncated, _ = self.step(action, actions[row])
+            for index in with_progress(range(len(actions))):
+                (action,) = spaces.for_envs(actions[index : index + 1].copy())
+                observation, _, terminated, truncated, _ = self.step(action, actions[index])
                 if terminated or truncated:
                     observation = self._reset()
         except Interrupted:
             raise
-        except Exception:  # An env that has gone another way may reject the old actions.
+        except Exception:  # An env that has diverged may reject the old actions.
             return None
-        return observation if self._reward_sum == stretch["reward_sum"] else None
+        return observation if self._reward_sum == history["reward_sum"] else None
 
 
 def unsaved_cause(layers: Layers) -> str | None:
@@ -130,7 +130,7 @@ def unsaved_cause(layers: Layers) -> str | None:
 
 
 def with_progress(steps: Sequence[Any]) -> Iterator[Any]:
-    """A replay that takes long says so."""
+    """Yield the steps of a replay, and log its progress if it takes long."""
     began = said = time.monotonic()
     for done, step in enumerate(steps):
         if (now := time.monotonic()) - said > _PROGRESS_SECONDS * (1 if said == began else 5):

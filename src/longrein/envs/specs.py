@@ -1,4 +1,4 @@
-"""An env's spec as a dataset records it, and how two differ."""
+"""The env spec that a dataset records, and the comparison of two envs' settings."""
 
 import dataclasses
 import json
@@ -19,7 +19,7 @@ _TIME_LIMIT = "gymnasium.wrappers:TimeLimit"
 
 
 def recoverable(recipe: GymEnv) -> EnvSpec | None:
-    """One from which `gymnasium.make` gives the env again, if there is one that can be written as JSON."""
+    """Return a spec from which `gymnasium.make` rebuilds the env, or None if none can be written as JSON."""
     if recipe.batched:
         return None
     spec = recipe.spec()
@@ -48,7 +48,7 @@ def recoverable(recipe: GymEnv) -> EnvSpec | None:
 
 
 def settings_of(spec: str) -> dict[str, Any]:
-    """A recorded spec as the keys of an env's config."""
+    """Convert a recorded JSON spec to the keys of an env's config."""
     data = json.loads(spec)
     wrappers = [
         {"_target_": each["entry_point"], **(each["kwargs"] or {})} for each in data.get("additional_wrappers", ())
@@ -60,7 +60,7 @@ def settings_of(spec: str) -> dict[str, Any]:
 
 
 def differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:
-    """Between two envs' configs, with what the id's registration supplies."""
+    """Yield the differences between two envs' configs, after filling in what the id's registration supplies."""
     names = [settings["id"].rpartition(":")[2] for settings in (theirs, ours)]
     if names[0] != names[1]:
         yield f"{theirs['id']}, not {ours['id']}"
@@ -73,18 +73,16 @@ def differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[
 
 
 def overrides_for(settings: Mapping[str, Any], kept: list[str] | None) -> list[str]:
-    """What chooses that env. With `kept`, only those parts of its observation are left."""
+    """Return the overrides that select this env. With `kept`, its observation is filtered to those keys."""
     registered = _registered(settings["id"])
     given = _effective(settings, registered).items() - _effective({}, registered).items()
     wrappers = list(settings["wrappers"])
-    wrappers += [{"_target_": "gymnasium.wrappers.FilterObservation", "filter_keys": kept}] * bool(kept)
+    if kept:
+        wrappers.append({"_target_": "gymnasium.wrappers.FilterObservation", "filter_keys": kept})
     changes = [f"{key}={value}" for key, value in sorted(given) if key != "env.wrappers"]
-    return [
-        "env=gym",
-        f"env.id={settings['id']}",
-        *changes,
-        *[f"env.wrappers={text(_dotted(wrappers))}"] * bool(wrappers),
-    ]
+    if wrappers:
+        changes.append(f"env.wrappers={text(_dotted(wrappers))}")
+    return ["env=gym", f"env.id={settings['id']}", *changes]
 
 
 def _effective(settings: Mapping[str, Any], registered: EnvSpec) -> dict[str, str]:

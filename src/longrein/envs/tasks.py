@@ -11,7 +11,7 @@ from longrein.core.spaces import ACHIEVED, DESIRED
 
 
 class Keep(gymnasium.ObservationWrapper):
-    """Shows only these entries of a vector."""
+    """Keeps only these entries of a vector observation."""
 
     def __init__(self, env: gymnasium.Env, entries: Sequence[int]) -> None:
         super().__init__(env)
@@ -24,8 +24,9 @@ class Keep(gymnasium.ObservationWrapper):
 
 
 class Corridor(gymnasium.Env):
-    """A cue of -1 or 1, then `length` blank steps, then a turn, which pays 1 if it is towards the cue. The actions are
-    left, on and right, or any number between. With `masked`, the info rules out all but those that make sense."""
+    """A memory task: a cue of -1 or 1, then `length` blank steps, then a turn, which pays 1 if it is towards the cue.
+    The actions are left (-1), ahead (0) and right (1), or with `continuous` any number between. With `masked`, the
+    info's mask allows only turning at the turn, and only going ahead elsewhere."""
 
     def __init__(self, length: int = 10, continuous: bool = False, masked: bool = False) -> None:
         self.observation_space = Box(-1, 1, (2,))
@@ -40,8 +41,8 @@ class Corridor(gymnasium.Env):
     def step(self, action: Any) -> Any:
         ended, self._time = self._time == self._turn, self._time + 1
         solved = bool(ended and action * self._cue > 0)
-        shown = np.array([0, self._time == self._turn], np.float32)
-        return shown, float(solved), ended, False, self._info() | {"is_success": solved}
+        observation = np.array([0, self._time == self._turn], np.float32)
+        return observation, float(solved), ended, False, self._info() | {"is_success": solved}
 
     def _info(self) -> dict[str, Any]:
         turning = self._time == self._turn
@@ -49,8 +50,8 @@ class Corridor(gymnasium.Env):
 
 
 class BitFlipping(gymnasium.Env):
-    """An action flips one bit. Each of up to `bits` steps costs 1, until all bits equal the goal's
-    (Andrychowicz et al., 2017)."""
+    """A goal task in which each action flips one bit (Andrychowicz et al., 2017). Each of up to `bits` steps costs 1,
+    until all bits equal the goal's."""
 
     def __init__(self, bits: int = 20) -> None:
         self.observation_space = Dict({key: MultiBinary(bits) for key in (ACHIEVED, DESIRED)})

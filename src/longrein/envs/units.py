@@ -1,4 +1,4 @@
-"""An env in other units, for testing that a method does not depend on them."""
+"""A wrapper that puts an env in other units, for testing that a method does not depend on them."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 
 class Rescaled(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructorArgs):
-    """Shows `observation * scale + shift` in float64, and pays `reward * reward_scale`. It takes a Box."""
+    """Turns a Box observation into `observation * scale + shift` in float64, and multiplies the reward by a scale."""
 
     def __init__(self, env: gymnasium.Env, scale: float = 1.0, shift: float = 0.0, reward_scale: float = 1.0) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, scale=scale, shift=shift, reward_scale=reward_scale)

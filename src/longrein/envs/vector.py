@@ -1,4 +1,4 @@
-"""Many envs stepped as one: the interface, and separate envs in this process."""
+"""The interface for stepping many envs as one, and its implementation for separate envs in this process."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +24,7 @@ _LEARNING_WRAPPERS = {
 
 
 class Outcome(NamedTuple):
-    """Arrays with a row per env, which no env can write to afterwards."""
+    """The result of one step of all envs, in arrays that no env can write to afterwards. The first axis is the env."""
 
     next_observation: Tree  # an episode's true last observation, where one ended
     reward: np.ndarray
@@ -32,19 +32,19 @@ class Outcome(NamedTuple):
     truncated: np.ndarray
     info: Sequence[dict[str, Any]]
     upcoming: Tree | None  # `next_observation` with the resets filled in; None if no episode ended
-    # Only from an env that spends a step on each reset: the rows that did so, and made no transition. Their
+    # Set only if a reset takes a whole step: which envs spent this step resetting, and so made no transition. Their
     # `next_observation` starts the new episode, and `upcoming` is always None.
     resetting: np.ndarray | None = None
 
 
 class Restored(NamedTuple):
-    observation: Tree  # It counts only for the envs that are `lost`.
+    observation: Tree  # meaningful only for the envs that are `lost`
     lost: np.ndarray  # the envs that could not be restored, and began a new episode instead
     causes: list[str]  # why the resume is not exact
 
 
 class Habits(NamedTuple):
-    """What others must know of how an env behaves."""
+    """Facts about an env's behaviour that its callers need."""
 
     has_time_limit: bool
     # Simulators often set their episode clocks at random in a full reset, so that the first episodes are short.
@@ -54,14 +54,14 @@ class Habits(NamedTuple):
 
 class VectorEnv(Protocol):
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
-        """With `seeds`, each env is to play one episode from its seed. Only a batched env goes on after that."""
+        """Reset all envs. With `seeds`, each plays one episode from its seed, and only a batched env then goes on."""
 
     def step(self, actions: np.ndarray) -> Outcome: ...
 
     def spaces(self) -> Spaces: ...
 
     def offers_a_mask(self) -> bool:
-        """Known after a reset."""
+        """Return whether the env gives an action mask. This is known only after a reset."""
 
     def habits(self) -> Habits: ...
 
@@ -73,7 +73,7 @@ class VectorEnv(Protocol):
 
 
 class LocalEnvs:
-    """Envs in this process. `first` is the number of the first, among those of all processes."""
+    """A `VectorEnv` of separate envs in this process. `first` is the first env's index among those of all processes."""
 
     def __init__(
         self, make: Callable[[], gymnasium.Env], seeds: Sequence[int], reseed_every: int, first: int = 0
@@ -83,7 +83,7 @@ class LocalEnvs:
             self._spaces, self._first = Spaces.of(self._envs[0].env), first
             self.close = stack.pop_all().close
         self._current: Tree = None
-        self._playing: list[int] | None = None  # when each env plays one episode
+        self._playing: list[int] | None = None  # the envs still playing, when each plays only one episode
 
     def spaces(self) -> Spaces:
         refuse_learning_wrappers(self._envs[0].layers)

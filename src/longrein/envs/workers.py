@@ -28,11 +28,12 @@ _GRACE_SECONDS = 3
 
 
 class WorkerEnvs:
-    """Gives the same results as the envs would here. Each of `makers` builds a worker's `VectorEnv`, of so many rows.
+    """A `VectorEnv` whose envs run in subprocesses, with the same results as in this process. Each of `makers` builds
+    one worker's `VectorEnv`, and `rows` gives the number of envs in each.
 
-    Workers are fresh interpreters, so they neither inherit locks and CUDA state nor run the user's script
-    again. They take no notice of the stop signals, which SLURM sends to every process: the run still needs them
-    for its checkpoint. Each leads a process group, which ends with it, and so with this process.
+    Workers are fresh interpreters, so they neither inherit locks and CUDA state nor run the user's script again. They
+    ignore the stop signals, which SLURM sends to every process, because the run still needs them for its checkpoint.
+    Each leads a process group, which ends with the worker, and so with this process.
     """
 
     def __init__(self, makers: Sequence[Callable[[], VectorEnv]], rows: Sequence[int], seeds: Sequence[int]) -> None:
@@ -122,7 +123,7 @@ class _Worker:
         self._readable.register(self.pipe, select.POLLIN)
 
     def receive(self) -> Any:
-        """The pipe alone would not show the worker's death, if a simulator that it forked still holds it."""
+        """Wait for a reply, and raise `EOFError` if the worker dies. A forked simulator may keep its pipe open."""
         while not self._readable.poll(200):
             if self.process.poll() is not None and not self._readable.poll(0):
                 raise EOFError
@@ -137,7 +138,7 @@ class _Worker:
 
 
 def serve(descriptor: int, parent: int) -> None:
-    """A worker's whole life."""
+    """Run a worker: answer the parent's calls until the pipe closes."""
     _take_no_notice_of_signals()
     processes.when_gone(parent, lambda: _end_group(_GRACE_SECONDS))
     os.set_inheritable(descriptor, False)
@@ -164,18 +165,18 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
-    """This process's global generators are saved with its first env."""
+    """Call a method of the envs. The process's global generators are saved and restored with its first env."""
     result = getattr(envs, method)(*arguments)
     if method == "state":
         result[0]["generators"] = random.getstate(), np.random.get_state()
-    elif method == "restore" and (generators := arguments[0][0].get("generators")):  # if it is still the first
+    elif method == "restore" and (generators := arguments[0][0].get("generators")):  # if that env was first when saved
         random.setstate(generators[0])
         np.random.set_state(generators[1])
     return result
 
 
 def _take_no_notice_of_signals() -> None:
-    """With handlers, since a simulator that an env starts would inherit signals that are blocked or ignored."""
+    """Ignore the stop signals through empty handlers. A simulator would inherit blocked or `SIG_IGN` signals."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
