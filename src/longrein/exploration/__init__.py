@@ -1,4 +1,4 @@
-"""Explorations: how a policy's output becomes the action that is tried."""
+"""Exploration strategies, which turn a policy's output into the action that the env gets."""
 
 from longrein.exploration.action_noise import Gaussian, OrnsteinUhlenbeck, Pink
 from longrein.exploration.base import Exploration

@@ -1,4 +1,4 @@
-"""Noise added to continuous actions. It is measured in half-ranges of the action: on Box(-2, 2), a
+"""Explorations that add noise to continuous actions. Noise is measured in half-ranges of the action: on Box(-2, 2), a
 `sigma` of 0.1 is 0.2 in the env's units."""
 
 import math
@@ -19,7 +19,7 @@ from longrein.networks.policy import Policy
 
 
 class Gaussian(Exploration):
-    """Independent normal noise."""
+    """Adds independent normal noise to each action."""
 
     action_kinds = ("continuous",)
 
@@ -37,7 +37,7 @@ class Gaussian(Exploration):
 
 
 class OrnsteinUhlenbeck(Exploration):
-    """Noise that is correlated in time, times `scale`. Each env's process restarts with its episode."""
+    """Adds noise that is correlated in time, multiplied by `scale`. Each env's process restarts with its episode."""
 
     action_kinds = ("continuous",)
 
@@ -74,9 +74,9 @@ class OrnsteinUhlenbeck(Exploration):
 
 
 class Pink(Exploration):
-    """Noise whose power falls as 1 / frequency ** `exponent` (Eberhard et al., 2023): 0 is white, 1 pink and 2 red.
-    Each env draws `length` steps of it when an episode begins, and again when those are used up. Without a `sigma`, it
-    takes the place of the white noise in a stochastic policy's own samples."""
+    """Adds noise whose power falls as 1 / frequency ** `exponent` (Eberhard et al., 2023): 0 is white, 1 pink and 2
+    red. Each env draws `length` steps of it when an episode begins, and again when those are used up. Without a
+    `sigma`, it replaces the white noise in a stochastic policy's samples."""
 
     action_kinds = ("continuous",)
 
@@ -114,7 +114,7 @@ class Pink(Exploration):
         return {} if self.sigma is None else {"sigma": self.context.clock.read(self.sigma)}
 
     def _next(self) -> np.ndarray:
-        """White noise is filtered, and scaled so that each entry has a variance of 1."""
+        """Return the next step of each env's noise, which is white noise filtered and scaled to a variance of 1."""
         count, length, size = self.signal.shape
         if (due := self.used == length).any():
             gain = np.maximum(np.abs(np.fft.fftfreq(length)), 1 / length) ** (-self.exponent / 2)

@@ -22,7 +22,7 @@ _MEASURE_EVERY = 10
 
 
 class Exploration(Component, ABC):
-    """A subclass writes `explore`. For the first `random_steps` steps, actions are uniformly random."""
+    """Base class of explorations, which implement `explore`. The first `random_steps` steps are uniformly random."""
 
     group = "exploration"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.OFF_POLICY,)
@@ -42,10 +42,10 @@ class Exploration(Component, ABC):
 
     @abstractmethod
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
-        """An action for each env, in agent form."""
+        """Return an exploratory action for each env, in agent form."""
 
     def act(self, policy: Policy, inputs: Tree, deterministic: bool = False) -> np.ndarray:
-        """An action for each env. The deterministic one is free of all noise, and changes no state."""
+        """Return an action for each env. With `deterministic`, there is no noise and no state changes."""
         if deterministic:
             return self.greedy(policy, inputs)
         if self.context.spaces.masked:
@@ -61,7 +61,7 @@ class Exploration(Component, ABC):
         return policy.act(inputs)
 
     def uniform(self) -> np.ndarray:
-        """Among the actions that are legal now."""
+        """Return a uniformly random legal action for each env."""
         return self.context.spaces.actions.uniform(self.rng, self.context.num_envs, self._legal_now)
 
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
@@ -69,18 +69,18 @@ class Exploration(Component, ABC):
         return plain_layer(inputs, outputs, hidden)
 
     def reset(self, ended: np.ndarray) -> None:
-        """The envs where `ended` holds have begun a new episode."""
+        """Called when the envs marked in `ended` have begun a new episode."""
 
     def update(self, policy: Policy, batch: Batch) -> None:
-        """The agent has just learned from `batch`."""
+        """Called after the agent has learned from `batch`."""
 
     def state(self) -> dict[str, float]:
-        """Current settings worth logging."""
+        """Return the current settings that are worth logging."""
         return {}
 
     def metrics(self) -> dict[str, float]:
-        """`state`, and the noise applied since the last call, measured at every tenth step: the RMS
-        distance from the deterministic action in half-ranges, or the share of choices that differ."""
+        """Return `state` and the noise applied since the last call, measured at every tenth step. The noise is the RMS
+        distance from the deterministic action in half-ranges, or the share of discrete actions that differ from it."""
         self._calls = 0
         metrics = self.state() | super().metrics()
         if "noise" in metrics and self.context.spaces.actions.kind == "continuous":
@@ -88,12 +88,13 @@ class Exploration(Component, ABC):
         return metrics
 
     def _greedy_without_trace(self, policy: Policy, inputs: Tree) -> np.ndarray:
-        """How often this is called depends on the logging, so a layer must not draw or change anything in it."""
+        """Return the greedy action without side effects, since how often this runs depends on the logging interval."""
         if not self._calls or self._is_inert is None:
             self._is_inert = not isinstance(policy, nn.Module) or modes.is_inert(policy)
         if self._is_inert:
             return self.greedy(policy, inputs)
-        with torch.random.fork_rng([self.context.device] * (self.context.device.type == "cuda")), policy.evaluating():
+        gpus = [self.context.device] if self.context.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus), policy.evaluating():
             return self.greedy(policy, inputs)
 
     def _measure(self, action: np.ndarray, greedy: np.ndarray) -> None:

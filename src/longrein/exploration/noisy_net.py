@@ -18,10 +18,10 @@ from longrein.networks.policy import Policy
 
 
 class _NoisyLinear(nn.Linear):
-    """A linear layer with a learned spread per weight. In evaluation mode it is its mean."""
+    """A linear layer with a learned noise scale per weight. In evaluation mode it uses the mean weights."""
 
     noise: Tensor
-    follows_the_policy = True  # It also carries its noise while the policy acts.
+    follows_the_policy = True  # It keeps the policy's mode, so it is also noisy while the policy acts.
 
     def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
         super().__init__(inputs, outputs)
@@ -32,8 +32,9 @@ class _NoisyLinear(nn.Linear):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        for spread in (self.weight_sigma, self.bias_sigma) if hasattr(self, "_sigma") else ():
-            nn.init.constant_(spread, self._sigma)
+        if hasattr(self, "_sigma"):  # nn.Linear's constructor calls this before the noise scales exist.
+            for spread in (self.weight_sigma, self.bias_sigma):
+                nn.init.constant_(spread, self._sigma)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:

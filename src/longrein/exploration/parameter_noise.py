@@ -25,12 +25,12 @@ _ADAPTATION, _DISTANCE = 1.01, 0.2
 
 
 class ParameterNoise(Exploration):
-    """Each env plays each episode with a perturbed copy of the policy of its own.
+    """Gives each env a perturbed copy of the policy, drawn anew for each episode.
 
-    The spread of the perturbation adapts so that perturbed and clean policy stay `target_distance` apart:
-    the RMS difference of continuous actions, or the KL divergence between softmaxes of action values.
-    With `epsilon`, the target is the divergence of an epsilon-greedy policy from the greedy one.
-    Hidden layers are layer-normalised; those norms, an image encoder and memory are not perturbed.
+    The perturbation's scale adapts so that the perturbed and the clean policy stay `target_distance` apart: the RMS
+    difference of continuous actions, or the KL divergence between softmaxes of action values. With `epsilon`, the
+    target is the divergence of an epsilon-greedy policy from the greedy one. Hidden layers are layer-normalised; those
+    norms, an image encoder and memory are not perturbed.
     """
 
     needs = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS)
@@ -60,8 +60,9 @@ class ParameterNoise(Exploration):
             return []
         if context.spaces.actions.kind == "continuous":
             return [("epsilon stands for a distance only among discrete actions", {"epsilon": None})]
-        given = options["target_distance"] != _DISTANCE
-        return [("epsilon and target_distance both set the distance", {"epsilon": None})] * given
+        if options["target_distance"] != _DISTANCE:
+            return [("epsilon and target_distance both set the distance", {"epsilon": None})]
+        return []
 
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
         linear = nn.Linear(inputs, outputs)
@@ -123,7 +124,7 @@ class ParameterNoise(Exploration):
 
 
 def _with_weights(policy: Policy, weights: list[Tensor]) -> Policy:
-    """A copy of the policy that shares its observation normalisation, and a batch norm's statistics."""
+    """Return a copy of the policy with these weights, which shares its observation and batch norm statistics."""
     replaced: dict[int, Any] = {id(part): part for part in policy.modules() if isinstance(part, Normalizer)}
     replaced |= {id(buffer): buffer for buffer in policy.buffers()}
     for old, new in zip(policy.parameters(), weights, strict=True):

@@ -14,21 +14,21 @@ from longrein.networks.policy import Policy
 
 
 class NoExploration(Exploration):
-    """The deterministic action."""
+    """Takes the policy's deterministic action."""
 
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
         return policy.act(inputs)
 
 
 class Random(Exploration):
-    """Uniformly random actions throughout."""
+    """Takes uniformly random actions throughout."""
 
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
         return self.uniform()
 
 
 class Stochastic(Exploration):
-    """A sample from the policy's own distribution."""
+    """Samples from the policy's distribution."""
 
     offers = (Trait.OWN_ACTIONS,)
     needs = (Trait.STOCHASTIC_POLICY,)
@@ -38,7 +38,7 @@ class Stochastic(Exploration):
 
 
 class SoftQ(Exploration):
-    """Boltzmann exploration: a sample from the softmax of the action values over a temperature."""
+    """Samples from the softmax of the action values divided by `temperature` (Boltzmann exploration)."""
 
     action_kinds = ("discrete",)
     needs = (Trait.OFF_POLICY, Trait.ACTION_VALUES)
