@@ -1,4 +1,4 @@
-"""Reward signals: each labels sampled experience with a reward of its own."""
+"""Reward signals, each of which labels sampled experience with a separate reward."""
 
 from longrein.reward_signals.base import RewardSignal, Signals
 from longrein.reward_signals.curiosity import Curiosity

@@ -17,12 +17,12 @@ from longrein.reward_signals.normalization import RewardNormalizer
 
 
 class RewardSignal(Component, ABC):
-    """A subclass writes `reward`. With `episodic` false, its return runs on into the next episode."""
+    """Base class of reward signals, which implement `reward`. Unless `episodic`, a return spans episode boundaries."""
 
     group = "reward_signal"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
     transient: ClassVar[tuple[str, ...]] = ("normalizes_all",)
-    normalizes_all: bool | None = None  # whether the rewards of all signals are normalised; None has no say
+    normalizes_all: bool | None = None  # whether all signals' rewards are normalised; None leaves that to others
 
     def __init__(
         self, context: Context, *, strength: NonNegative = 1.0, gamma: Fraction = 0.99, episodic: bool = True
@@ -42,17 +42,17 @@ class RewardSignal(Component, ABC):
 
     @abstractmethod
     def reward(self, batch: Batch) -> Tensor:
-        """`[B, T]`, without gradients, and not yet multiplied by the strength."""
+        """Return the rewards as `[B, T]`, without gradients, and not yet multiplied by the strength."""
 
     @for_blocks
     def observe(self, step: Step) -> None:
-        """See each step as it is stored."""
+        """Called with each step as it is stored."""
 
     def update(self, batch: Batch) -> None:
-        """The agent has just learned from `batch`."""
+        """Called after the agent has learned from `batch`."""
 
     def label(self, batch: Batch) -> Tensor:
-        """`reward`, whose mean over the batch's real steps is logged."""
+        """Return `reward(batch)`, and log its mean over the steps that are not padding."""
         reward = self.reward(batch)
         has_padding = batch.mask.shape[1] > 1
         self.log(reward=(reward * batch.mask).sum() / batch.mask.sum() if has_padding else reward)
@@ -66,7 +66,7 @@ class RewardSignal(Component, ABC):
 class Signals(Stateful):
     """A run's reward signals, in the order of the signal axis. They see observations without the action mask.
 
-    The env's reward decides whether all are normalised. Without it, `normalize` does.
+    The extrinsic signal decides whether all rewards are normalised. If there is none, `normalize` does.
     """
 
     transient = ("_masked", "_heads")
@@ -85,11 +85,11 @@ class Signals(Stateful):
             self.normalizer = RewardNormalizer(self._heads)
 
     def heads(self) -> Heads:
-        """What an agent's context must hold."""
+        """Return the description of the value heads, which an agent's context must hold."""
         return self._heads
 
     def label(self, batch: Batch) -> Batch:
-        """The batch with its `signals` filled in, by the signals' networks as they are now."""
+        """Return the batch with its `signals` filled in, using the signals' current networks."""
         seen = batch.without_masks() if self._masked else batch
         each = [signal.label(seen) for signal in self.by_name.values()]
         rewards = each[0].unsqueeze(-1) if len(each) == 1 else torch.stack(each, -1)

@@ -13,10 +13,10 @@ from longrein.reward_signals.learned import LearnedSignal, Moves
 
 
 class Curiosity(LearnedSignal):
-    """Pays a forward model's error in predicting the next observation's features.
+    """Rewards a forward model's error in predicting the next observation's features.
 
-    The features learn only from the inverse model, which must tell the action from them, and are
-    layer-normalised. Otherwise the forward loss shrinks them, and the bonus with them.
+    The features are layer-normalised, and learn only from the inverse model, which predicts the action from them.
+    Otherwise the forward loss shrinks them, and the bonus with them.
     """
 
     def __init__(

@@ -12,8 +12,7 @@ from longrein.reward_signals.base import RewardSignal
 
 class Extrinsic(RewardSignal):
     """The stored reward, optionally clipped to `[-clip, clip]`. With `normalize`, the rewards of all the run's signals
-    are normalised. Both change what is learned from, never what is logged or stored.
-    """
+    are normalised. Both options change what the agent learns from, never the stored rewards or the episode returns."""
 
     needs = ()
 

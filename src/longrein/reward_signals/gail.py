@@ -22,24 +22,25 @@ from longrein.reward_signals.learned import LearnedSignal, Moves
 
 _CODE_SIZE = 32
 _MULTIPLIER_RATE = 5e-4
-_LONGEST_AFTERLIFE = 1000
+_LONGEST_HORIZON = 1000
 _LEAST_ABSORBED = 0.1  # Without this floor on the absorbing state's share of time, its reward would have no bound.
 _FRESH_WINDOW, _REPLAY_WINDOW = 2048, 32_768  # labelled steps over which the agent's terminations are counted
 
 
 class GAIL(LearnedSignal):
-    """Pays `log D - log(1 - D)`, where D is a discriminator's belief that a step is from the demonstrations.
+    """Rewards `log D - log(1 - D)`, where D is a discriminator's probability that a step is from the demonstrations.
 
-    It sees the observation and the action or, without `use_actions`, the observation and the next one.
+    The discriminator sees the observation and the action or, without `use_actions`, the observation and the next one.
 
-    An episode that terminates is taken to stay in one absorbing state for ever, and the terminal step is paid all that
-    this state earns. So neither ending nor going on pays in itself. The network judges real steps alone. What an ideal
-    discriminator would make of the absorbing state follows from how often the agent and the demonstrations terminate.
+    A terminated episode is taken to stay in an absorbing state for ever, and the terminal step gets that state's whole
+    return. So neither terminating nor surviving is rewarded in itself. The network judges only real steps. The
+    absorbing state's reward is that of an ideal discriminator, given how often the agent and the demonstrations
+    terminate.
     """
 
     needs = (Trait.VALUE_HEADS, Trait.RAW_OBSERVATIONS)
     transient = ("_demonstrations", "_afterlife", "_expert_rate")
-    largest = math.inf  # A terminal step may be paid hundreds of times as much as another.
+    largest = math.inf  # A terminal step's reward may be hundreds of times another's.
 
     def __init__(
         self,
@@ -59,7 +60,7 @@ class GAIL(LearnedSignal):
         self.bottleneck, self.kl_target = bottleneck, kl_target
         self._demonstrations = (context.load_dataset or datasets.load)(dataset, context.spaces)
         # The discounted number of steps after a termination. A return that runs on into the next episode has none.
-        self._afterlife = self.gamma / max(1 - self.gamma, 1 / _LONGEST_AFTERLIFE) * self.episodic
+        self._afterlife = self.gamma / max(1 - self.gamma, 1 / _LONGEST_HORIZON) * self.episodic
         self.checksum = self._demonstrations.checksum()
         self.encoder, self.actions = self.new_encoder(), ActionFeatures(context.spaces)
         terminations = 0
@@ -84,11 +85,11 @@ class GAIL(LearnedSignal):
         return super().option_conflicts(options, context)
 
     def bonus(self, moves: Moves) -> Tensor:
-        own_rate = (self.recent[0] + self._expert_rate) / (self.recent[1] + 1)
+        agent_rate = (self.recent[0] + self._expert_rate) / (self.recent[1] + 1)
         # The shares of their time that the demonstrations and the agent spend in real steps, and in the absorbing state
-        real = 1 / (1 + self._afterlife * torch.stack([self._expert_rate, own_rate]))
-        expert, own = torch.stack([real, (1 - real).clamp(min=_LEAST_ABSORBED)], 1).log()
-        for_a_step, for_absorbing = expert - own
+        real = 1 / (1 + self._afterlife * torch.stack([self._expert_rate, agent_rate]))
+        expert, agent = torch.stack([real, (1 - real).clamp(min=_LEAST_ABSORBED)], 1).log()
+        for_a_step, for_absorbing = expert - agent
         return self._judge(self._inputs(moves))[0] + for_a_step + self._afterlife * moves.terminated * for_absorbing
 
     def update(self, batch: Batch) -> None:
@@ -117,7 +118,7 @@ class GAIL(LearnedSignal):
         return torch.cat([self.encoder(moves.observation), second], -1)
 
     def _judge(self, inputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The logit of D, and the information that passed the bottleneck."""
+        """Return the logit of D, and the information (a KL divergence) that passed the bottleneck."""
         code = self.body(inputs)
         information = torch.zeros_like(code[..., 0])
         if self.bottleneck:
@@ -126,10 +127,12 @@ class GAIL(LearnedSignal):
             code = code if noise is None else code + log_std.exp() * noise
         return self.head(code).squeeze(-1), information
 
-    def _step(self, own: Moves, expert: Moves, share: Tensor, blend: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
-        inputs = torch.stack([self._inputs(own), self._inputs(expert)])
-        (own_logit, expert_logit), information = self._judge(inputs, noise)
-        loss = ((functional.softplus(own_logit) + functional.softplus(-expert_logit)) * share).sum()
+    def _step(
+        self, agent: Moves, expert: Moves, share: Tensor, blend: Tensor, noise: Tensor | None
+    ) -> dict[str, Tensor]:
+        inputs = torch.stack([self._inputs(agent), self._inputs(expert)])
+        (agent_logit, expert_logit), information = self._judge(inputs, noise)
+        loss = ((functional.softplus(agent_logit) + functional.softplus(-expert_logit)) * share).sum()
 
         between = torch.lerp(inputs[0], inputs[1], blend).detach().requires_grad_()
         (slope,) = torch.autograd.grad(self._judge(between)[0].sum(), between, create_graph=True)
@@ -141,7 +144,7 @@ class GAIL(LearnedSignal):
         metrics = {
             "loss": loss,
             "gradient_penalty": penalty,
-            "policy_score": (own_logit.sigmoid() * share).sum(),
+            "policy_score": (agent_logit.sigmoid() * share).sum(),
             "expert_score": (expert_logit.sigmoid() * share).sum(),
         }
         if self.bottleneck:

@@ -1,4 +1,4 @@
-"""What signals with networks of their own share: their training schedule, and a scale for their reward."""
+"""The base class of reward signals that train networks, with their training schedule and reward scaling."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -21,7 +21,7 @@ _MEMORY = 10_000  # labelled steps over which the scale is averaged
 
 
 class Moves(NamedTuple):
-    """Steps in one flat list."""
+    """A flat batch of transitions."""
 
     observation: Tree
     action: Tensor
@@ -30,23 +30,23 @@ class Moves(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "Moves":
-        """Still `[B, T, ...]`."""
+        """Take the transitions of a batch without flattening them, so each field is still `[B, T, ...]`."""
         return cls(batch.observation, batch.action, batch.next_observation, batch.terminated)
 
 
 class LearnedSignal(RewardSignal):
-    """A subclass writes `bonus` and `learn`, and lists its `encoders`.
+    """A reward signal that trains networks. A subclass implements `bonus` and `learn`, and lists its `encoders`.
 
     By default the bonus is divided by its recent mean size, so that on any env a typical step earns about 1 before the
-    strength. With `scaling=returns` it is divided by the spread of its discounted return over the whole run
-    (Burda et al., 2019), and so fades as it is learned, as it does with `none`.
+    strength. With `scaling=returns` it is divided by the standard deviation of its discounted return over the whole run
+    (Burda et al., 2019). With that or with `none`, the bonus fades as the networks learn.
 
-    On fresh trajectories the networks train for `epochs` epochs of `batch_size`. On replay they
-    take one step for every `update_every` batches of the agent.
+    On fresh trajectories the networks train for `epochs` epochs, in minibatches of `batch_size`. On replay they take
+    one step for every `update_every` batches of the agent.
     """
 
     transient: ClassVar[tuple[str, ...]] = ("encoders", "_last_batch")
-    largest: ClassVar[float] = 20.0  # a scaled bonus, in multiples of the mean
+    largest: ClassVar[float] = 20.0  # the cap on a scaled bonus, in multiples of the mean
 
     def __init__(
         self,
@@ -72,14 +72,14 @@ class LearnedSignal(RewardSignal):
 
     @abstractmethod
     def bonus(self, moves: Moves) -> Tensor:
-        """`[N]`, on any scale. This is part of a pure step."""
+        """Return the bonus of each transition as `[N]`, on any scale. This runs inside a pure step."""
 
     @abstractmethod
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
-        """Take a gradient step on a loss whose rows are weighted by `share`, and return what to log."""
+        """Take a gradient step on a loss whose samples are weighted by `share`, and return the metrics to log."""
 
     def new_encoder(self) -> Encoder:
-        """One whose normalisation this class keeps up."""
+        """Return a new encoder, whose observation statistics this class keeps up to date."""
         self.encoders.append(Encoder(self.context.spaces, normalize=True, whiten_images=self.whiten_images))
         return self.encoders[-1]
 
@@ -110,8 +110,8 @@ class LearnedSignal(RewardSignal):
         moves = Moves.of(batch)
         if batch.fresh:
             flat = flatten(moves)
-            for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
-                self.logged.add(self.learn(Moves(*tree.take(flat, rows)), share))
+            for indices, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
+                self.logged.add(self.learn(Moves(*tree.take(flat, indices)), share))
         elif self.batches % self.update_every == 0:
             share = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
             self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
@@ -126,5 +126,5 @@ class LearnedSignal(RewardSignal):
             mean, size = ((each * batch.mask).sum() / batch.mask.sum() for each in (bonus, bonus.abs()))
             if self.scaling != "mean":
                 return bonus, (mean, size)
-            scale = torch.where(self.mean > 0, self.mean, size)  # The first batch has only itself to go by.
+            scale = torch.where(self.mean > 0, self.mean, size)  # The first batch is scaled by its mean size.
             return (bonus / (scale + 1e-12)).clamp(max=self.largest), (mean, size)

@@ -1,4 +1,4 @@
-"""Rewards whose returns have the same size on every env, whatever its units."""
+"""Reward normalisation, which gives returns the same size on every env, whatever its units."""
 
 import math
 from typing import Any
@@ -12,18 +12,18 @@ from longrein.core.state import Stateful
 
 REACH = 4.0  # Normalised returns lie within plus and minus this.
 _WINDOW = 2048  # labelled steps from which the range is estimated
-_DEVIATIONS = 3.0  # A policy may keep up a reward that is so many mean absolute deviations from the mean.
-_LONGER = 10.0  # A policy may make its episodes so many times as long.
+_DEVIATIONS = 3.0  # A policy might sustain a reward this many mean absolute deviations from the mean.
+_LONGER = 10.0  # A policy might make its episodes this many times as long.
 _LONGEST_HORIZON = 1000.0
 _RESOLUTION = 1e-4  # A narrower range, relative to its distance from 0, would only magnify rounding error.
 
 
 class RewardNormalizer(Stateful):
-    """Keeps the range of returns that each signal has made plausible so far, and maps it into `[-REACH, REACH]`.
+    """Estimates each signal's range of plausible returns, and rescales rewards to map it into `[-REACH, REACH]`.
 
-    The range only ever widens. Its point nearest to 0 is the offset, which is taken off every return alike: a step
-    gives up `(1 - gamma)` times the offset, and a terminal step all of it. So no policy gains on another. The
-    estimate stays on the device.
+    Once settled, the range only widens. Its point nearest to 0 is the offset, which is subtracted from every return
+    alike: `(1 - gamma)` times the offset from an ordinary step, and all of it from a terminal step. So the ranking of
+    policies is unchanged. The estimate stays on the device.
     """
 
     transient = ("_heads", "_gain", "_step_offset")
@@ -51,7 +51,7 @@ class RewardNormalizer(Stateful):
         return (centred * self._gain).clamp(-3 * REACH, 3 * REACH)
 
     def start_from(self, low: Tensor, high: Tensor, settled: bool = True) -> None:
-        """Take up the range under which a critic has learned. Unless it is `settled`, estimates replace it."""
+        """Start from the range under which a critic has learned. Unless it is `settled`, new estimates replace it."""
         self.low.copy_(low)
         self.high.copy_(high)
         self.settled = settled
@@ -83,21 +83,21 @@ class RewardNormalizer(Stateful):
 
 
 def plausible_returns(rewards: Tensor, terminal: Tensor, real: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
-    """The lowest and the highest discounted return that `[N, S]` rewards suggest, `[S]` each.
+    """Return the lowest and the highest discounted return that `[N, S]` rewards suggest, as `[S]` each.
 
-    A return is either a terminal reward, or a rate of reward that is kept up over the horizon, or a single large
-    reward among average ones. Rows that are not `real` are padding.
+    A return is either a terminal reward, or a rate of reward sustained over the horizon, or a single large reward among
+    average ones. Steps that are not `real` are padding.
     """
-    ending, going = real & terminal, real & ~terminal
-    count = going.sum(0).clamp(min=1)
-    (least, most), (least_final, most_final) = _extremes(rewards, going), _extremes(rewards, ending)
-    mean = ((rewards * going).sum(0) / count).clamp(least, most)
-    spread = _DEVIATIONS * ((rewards - mean).abs() * going).sum(0) / count
-    survival = 1 - ending.sum(0) / real.sum(0) / _LONGER
+    final, ongoing = real & terminal, real & ~terminal
+    count = ongoing.sum(0).clamp(min=1)
+    (least, most), (least_final, most_final) = _extremes(rewards, ongoing), _extremes(rewards, final)
+    mean = ((rewards * ongoing).sum(0) / count).clamp(least, most)
+    spread = _DEVIATIONS * ((rewards - mean).abs() * ongoing).sum(0) / count
+    survival = 1 - final.sum(0) / real.sum(0) / _LONGER
     horizon = 1 / (1 - gamma * survival).clamp(min=1 / _LONGEST_HORIZON)
     low = torch.minimum((mean - spread).maximum(least) * horizon, mean * horizon + (least - mean))
     high = torch.maximum((mean + spread).minimum(most) * horizon, mean * horizon + (most - mean))
-    has_rate = going.any(0)
+    has_rate = ongoing.any(0)
     return low.where(has_rate, math.inf).minimum(least_final), high.where(has_rate, -math.inf).maximum(most_final)
 
 

@@ -11,8 +11,8 @@ from longrein.reward_signals.learned import LearnedSignal, Moves
 
 
 class RND(LearnedSignal):
-    """Pays the error with which a network predicts a fixed random network's view of the next observation.
-    The error is small where the agent has often been."""
+    """Rewards the error with which a network predicts a fixed random network's output for the next observation. The
+    error is small where the agent has often been."""
 
     def __init__(
         self,
