@@ -4,7 +4,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from helpers import checked, cli, probe, small, train, trained
-from untuned import untuned
+from untuned import rescaled, untuned
 
 import longrein
 from longrein.assembly.env_check import wide_bounds
@@ -104,3 +104,11 @@ def test_a_run_says_what_it_assumes_of_unbounded_actions_and_many_envs():
         "train", *untuned("Blind", bound="inf"), "env.num_envs=512", "steps=1", "eval.episodes=0", "agent.epochs=1"
     )
     assert "about size 1" in result.out + result.err and "Minibatches have 512 steps" in result.out + result.err
+
+
+def test_a_dataset_from_a_wrapper_with_other_arguments_gets_a_caveat():
+    env = ["env=cartpole", "tuned=null"]
+    train("source", *small("ppo", steps=20), *env, rescaled(scale=2))
+    assert cli("collect", "source", "--episodes", 2, "--out", "data").code == 0
+    same, other = (train(str(n), *small("bc", steps=8), *env, rescaled(scale=n), "dataset=data") for n in (2.0, 3))
+    assert not same.summary()["caveats"] and "Rescaled with scale=2, not 3" in str(other.summary()["caveats"])

@@ -199,7 +199,7 @@ def test_names_a_baseline_and_reference_scores():
         assert result.code == 2 and words in result.err
 
 
-def test_a_reservation_stands_beside_every_number_that_it_touches():
+def test_a_caveat_stands_beside_every_number_that_it_touches():
     two_methods()
     cut, inexact = RunDirectory("runs/0"), RunDirectory("runs/1")
     cut.append_row({"step": 200, "eval/return": 0, "eval/unfinished": 2})

@@ -42,7 +42,7 @@ class Rows(NamedTuple):
 
 
 class Agent(Component, ABC):
-    """A subclass sets `policy` and writes `learn`."""
+    """A policy and the update that improves it. A subclass sets `policy` and writes `learn`."""
 
     group = "agent"
     policy: Policy
@@ -80,13 +80,14 @@ class Agent(Component, ABC):
         return None
 
     def trained(self, module: Module) -> Module:
-        """A network of your own, put on the device, and trained by the optimiser that trains the encoder."""
+        """Put a network of your own on the device, and into the optimiser that trains the encoder."""
         if not self._sync.join_the_encoder(module.to(self.context.device)):
             raise ConfigError(f"{type(self).__name__} makes its own optimisers, so give the network to one of them.")
         return module
 
     def every(self, updates: int, work: Callable[[], None]) -> None:
-        """Call `work` after every so many gradient steps, once `learn` has returned: so at most once a rollout."""
+        """Call `work` after every `updates` gradient steps. It waits for `learn` to return, so at most once a
+        rollout."""
         if self.updates:
             raise ConfigError("Call every() in the constructor, so that a resume has the same work to do.")
         if updates < 1:
@@ -133,8 +134,10 @@ class Agent(Component, ABC):
         return result
 
     def td_error(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor | None:
-        """`[B]`, if the batch is prioritised, from `values` of `[B, S]` or `[critics, B, S]`. Their mean and
-        their fit are logged."""
+        """Log the mean and the fit of a critic's values, and return the TD errors, `[B]`, if the batch is prioritised.
+
+        `values` is `[B, S]` or `[critics, B, S]`.
+        """
         combine = self.context.heads.combine
         self.log(value=self.context.heads.in_env_units(combine(values)))
         self.log_value_fit(values, target)
@@ -205,7 +208,7 @@ class Agent(Component, ABC):
             self.policy(observation)
 
     def _recalled(self, batch: Batch) -> Batch:
-        """Observations come with the memory that they meet, so an update treats them as it would without."""
+        """Add to each observation the memory that it meets, so that an update can treat it like any other."""
         if batch.history is None:
             raise LongreinError("network.memory needs batches with their history, which this buffer leaves out.")
         own, *trailing = self._rebuild(batch)

@@ -15,7 +15,10 @@ from longrein.networks.torch_optimizer import TorchOptimizer
 
 
 class NetworkSync:
-    """Networks are known by their path from the agent, such as `policy.head`, so that one may be replaced."""
+    """Keeps optimisers and target networks in step with an agent's networks.
+
+    Networks are known by their path from the agent, such as `policy.head`, so that one may be replaced.
+    """
 
     def __init__(self, agent: Any) -> None:
         self._agent = agent
@@ -54,7 +57,7 @@ class NetworkSync:
         self._structure = Structure(self._agent)
 
     def finish_building(self) -> None:
-        """Target networks start as copies of what the constructors left."""
+        """Make each target network a copy of what the constructors left."""
         self.follow_edits()
         for target in self.trailed:
             target.follow(1.0)

@@ -100,7 +100,7 @@ class PPO(PolicyGradient):
 
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:
-        """Nothing has changed since the policy acted, so its log-probs now are those it acted with."""
+        """Work out the advantages, and the log-probabilities that the policy acted with, since it has not changed."""
         encoder = self.policy.encoder
         samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
         return samples, self.policy.evaluate(encoder(samples.observation), samples.action, samples.observation)[0]

@@ -77,7 +77,8 @@ class PQN(Agent):
 
     @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:
-        """`[B * T, S]`. A lambda-return is any baseline plus the advantage estimate over it, so the first is 0."""
+        """The lambda-returns, `[B * T, S]`, as a baseline plus its advantage estimate. Any baseline will do for the
+        first step, so that is 0."""
         heads = self.context.heads
         next_values = self.state_values(flatten(batch.next_observation)).view_as(batch.signals)
         if not heads.all_episodic:

@@ -23,7 +23,10 @@ from longrein.networks.actors import DeterministicActor
 
 
 class TD3(Agent):
-    """Noise is measured in half-ranges of the action. An image encoder learns from the critics alone."""
+    """A deterministic actor that climbs the first of several critics.
+
+    Noise is measured in half-ranges of the action. An image encoder learns from the critics alone.
+    """
 
     action_kinds = ("continuous",)
     logs_dormant_units = _values_use_the_actor = True

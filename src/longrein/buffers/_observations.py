@@ -18,7 +18,7 @@ _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
 
 
 class Pairs:
-    """Both in full: the fastest way for small observations."""
+    """Stores each observation and next observation in full, which is the fastest way for small ones."""
 
     def __init__(self, space: gymnasium.Space, capacity: int, num_envs: int, reader: Callable[[], RingReader]) -> None:
         self._num_envs = num_envs
@@ -41,7 +41,7 @@ class Pairs:
         return self._readers[after].take(self._next if after else self._now, added, slots)
 
     def save(self, size: int) -> dict[str, Any]:
-        """Most next observations are also the env's following observation. Only the others are saved."""
+        """The state to save. It leaves out each next observation that is also the env's following observation."""
         following = _as_bytes(self._now)[self._num_envs : size]
         differs = np.ones(size, bool)
         differs[: len(following)] = _as_bytes(self._next)[: len(following)] != following
@@ -60,10 +60,10 @@ class Pairs:
 
 
 class Frames:
-    """Each frame once, in a ring that steps refer to by frame number.
+    """Stores each frame once, in a ring that steps refer to by frame number.
 
-    A frame is shared only after comparing it, so this is lossless whatever the env does. The ring grows
-    if episodes are so short, or stacks so irregular, that it would overwrite a frame still in use.
+    A frame is shared only after comparing it, so this is lossless whatever the env does. The ring grows if episodes are
+    so short, or stacks so irregular, that it would overwrite a frame still in use.
     """
 
     def __init__(
@@ -134,7 +134,7 @@ class Frames:
         return numbers
 
     def _make_room(self, position: int) -> None:
-        """For one more step of every env. The steps that those replace hold the oldest frames in use."""
+        """Make room for one more step of every env. The steps that these replace hold the oldest frames in use."""
         slot = position % len(self._now)
         oldest = int(self._now[slot : slot + self._num_envs].min()) if position >= len(self._now) else 0
         needed = self._pushed - oldest + 2 * self._num_envs * self._stack

@@ -8,8 +8,11 @@ from longrein.core.component import Context
 
 
 class RingReader:
-    """With `resident`, the device keeps a copy of the ring. Each row then crosses to it once, however often it
-    is sampled, and a batch is gathered there. The array on the host stays the one that is saved."""
+    """Reads rows of a ring as tensors.
+
+    With `resident`, the device keeps a copy of the ring. Each row then crosses to it once, however often it is sampled,
+    and a batch is gathered there. The array on the host stays the one that is saved.
+    """
 
     def __init__(self, context: Context, resident: bool) -> None:
         self._context, self._resident = context, resident
@@ -37,7 +40,7 @@ class RingReader:
         return self._copy[self._context.tensors(rows)]
 
     def forget(self) -> None:
-        """The ring has been replaced."""
+        """Drop the device's copy, because the ring has been replaced."""
         self._copy = None
 
 

@@ -8,7 +8,8 @@ _FAN_OUT = 32  # A level costs a few NumPy calls whatever its width, so a wide, 
 
 
 class SumTree:
-    """Sums are always recomputed from their children: no error builds up, and the leaves are the state."""
+    """A binary tree of sums. Each is recomputed from its children, so no error builds up and only the leaves are
+    state."""
 
     def __init__(self, capacity: int) -> None:
         self._levels = [np.zeros(-(-capacity // _FAN_OUT) * _FAN_OUT)]  # leaves first

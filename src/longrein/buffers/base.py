@@ -36,7 +36,7 @@ class Buffer(Component, ABC):
         """The batches that have come due since the last call: often none."""
 
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
-        """The agent has just learned from `batch`."""
+        """Take note of the TD errors of a batch that the agent has just learned from."""
 
     def steps_to_go(self) -> int:
         """How many steps may arrive in one `add`, because no batch comes due before the last of them."""
@@ -48,7 +48,7 @@ class Buffer(Component, ABC):
 
     @property
     def granularity(self) -> int:
-        """A run's steps are rounded up to a multiple of this."""
+        """The number of steps to a multiple of which a run's length is rounded up."""
         return self.context.num_envs
 
     @property

@@ -17,8 +17,10 @@ from longrein.errors import LongreinError
 
 
 class Hindsight(Replay):
-    """For each window that keeps its real goal, `goals` windows get one that their episode achieved: at their first
-    step or later (`future`), at its newest step (`final`), or at any (`episode`). What is stored stays real.
+    """Replay in which most samples get a goal that their episode achieved.
+
+    For each window that keeps its real goal, `goals` windows get one that their episode achieved: at their first step
+    or later (`future`), at its newest step (`final`), or at any (`episode`). What is stored stays real.
 
     `info` names the entries of a step's info that the env's `compute_reward` reads.
     """
@@ -99,7 +101,8 @@ class Hindsight(Replay):
         self.first[positions % capacity], self.last[positions % capacity] = np.where(begins, positions, first), -1
 
     def _goal_slots(self, starts: np.ndarray) -> np.ndarray:
-        """Steps of the same episodes that are still held."""
+        """Draw, for each start, a step of its episode that is still held and whose achieved goal will be the new
+        goal."""
         storage, stride = self.storage, self.storage.stride
         now = storage.oldest + (starts - storage.oldest) % storage.capacity
         last = np.where(self.last[starts] < 0, storage.added - stride + starts % stride, self.last[starts])
@@ -110,7 +113,8 @@ class Hindsight(Replay):
     def _outcomes(
         self, slots: np.ndarray, goal: np.ndarray, real_goal: np.ndarray, relabelled: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rewards and endings, `[B, T]` each. An ending that the real goal does not explain, such as a crash, stays."""
+        """The rewards and terminations under new goals, `[B, T]` each. A termination that the real goal does not
+        explain, such as a crash, stays."""
         columns, achieved = self.storage.columns, self.storage.next_part(ACHIEVED, slots)
         infos = {key: values[slots] for key, values in self.infos.items()}
         stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
@@ -161,7 +165,7 @@ class Hindsight(Replay):
             endings.seen = storage.added
 
     def _require_computed_rewards(self, slots: np.ndarray) -> None:
-        """A relabelled step earns what `compute_reward` gives, so a real one must too."""
+        """Raise if a real step did not earn what `compute_reward` gives, since a relabelled one does."""
         (achieved, goal, infos), paid = self._real(slots), self.storage.columns["reward"][slots, None]
         # The env may have shown its next goal already, or have decided a close call before its numbers were rounded.
         before = self.storage.part(DESIRED, slots[:, None])

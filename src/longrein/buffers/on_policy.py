@@ -17,7 +17,7 @@ from longrein.errors import LongreinError
 
 
 class _Fresh(Buffer):
-    """With memory, it also keeps what the policy remembered at each step."""
+    """A buffer of on-policy trajectories. With memory, it also keeps what the policy remembered at each step."""
 
     memory: np.ndarray | None = None
 

@@ -18,7 +18,9 @@ _HALF = 0.5
 
 
 class Replay(Buffer):
-    """Yields `updates` uniform batches per `train_every` steps, once `warmup` steps have arrived. Each
+    """Samples past steps uniformly.
+
+    Once `warmup` steps have arrived, it yields `updates` batches after every `train_every` environment steps. Each
     sample is a window of `n_step` steps. A dataset is held whole, and yields one batch per call.
 
     `demonstrations` stay in a second buffer of the same class, which fills their share of each batch.
@@ -107,7 +109,8 @@ class Replay(Buffer):
         return (self.rng.random(count) * self.storage.size).astype(int)  # quicker than `integers`
 
     def _batch_from(self, starts: np.ndarray, **extras: Any) -> Batch:
-        """With memory, each start begins a sequence. It runs on across episodes, so that no row is padding."""
+        """The batch of windows from these slots on. With memory, each slot begins a sequence, which runs on across
+        episodes, so that no row is padding."""
         storage = self.storage
         if self.context.sequences is None:
             return storage.batch(*storage.windows(starts, self.n_step), **extras)

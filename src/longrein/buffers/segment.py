@@ -77,7 +77,7 @@ class Segment(Replay):
         return self.storage.batch(slots, mask, time=time, return_to_go=self.returns_to_go[slots])
 
     def stats(self) -> dict[str, float]:
-        """Of the whole episodes alone."""
+        """The statistics of the whole episodes alone."""
         size, total = int(self.lengths.sum()), self.returns_to_go[self.starts % self.storage.capacity].sum(dtype=float)
         means = {"mean_reward": float(total / size), "mean_return": float(total / len(self.starts))} if size else {}
         return {"size": size, "episodes": len(self.starts), **means}

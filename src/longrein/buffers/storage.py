@@ -73,7 +73,7 @@ class Storage:
         self.added += count
 
     def done(self, slots: np.ndarray | slice, prefix: str = "") -> np.ndarray:
-        """With the prefix `env_`, the env's own endings instead of those that are learned from."""
+        """Whether these steps end their episodes for the agent or, with the prefix `env_`, for the env."""
         return self.columns[f"{prefix}terminated"][slots] | self.columns[f"{prefix}truncated"][slots]
 
     def batch(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
@@ -103,11 +103,12 @@ class Storage:
         return (starts[:, None] + np.minimum(offsets, last)) % self.capacity, mask
 
     def along(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The slots so many steps on in the same env. After its newest step comes its oldest."""
+        """The slots that are `steps` later in the same env. After its newest step comes its oldest."""
         return (slots + steps * self.stride) % self.size
 
     def history(self, slots: np.ndarray, memory: np.ndarray | None = None) -> History:
-        """Of `[sequences, steps]` consecutive slots. With the `memory` that they met, it needs no observations."""
+        """The history of `[sequences, steps]` consecutive slots. With the `memory` that they met, it needs no
+        observations."""
         tensors, columns = self._context.tensors, self.columns
         follows = (columns["time"].take(slots) > 0) & ((slots - self.oldest) % self.capacity >= self.stride)
         follows[:, 0] = False
@@ -128,7 +129,7 @@ class Storage:
         return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read(slots)
 
     def episodes(self) -> Iterator[Step]:
-        """All that is held, env by env, an episode at a time. An env's first and last may be parts of one."""
+        """Yield every episode that is held, env by env. An env's first and last may be parts of one."""
         for env in range(self.stride if self.added else 0):
             slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity
             for part in np.split(slots, np.flatnonzero(self.done(slots[:-1], "env_")) + 1):
@@ -175,8 +176,8 @@ class Storage:
                 put(column[: self.size], state["columns"][name], name)
 
     def _close_abandoned(self, starting: np.ndarray) -> None:
-        """An env may start an episode without having ended the last, after a resume that could not restore
-        it. Its last step then counts as truncated, so that no window or return runs across the gap."""
+        """Mark an env's last step as truncated if a new episode starts without it having ended, so that no window or
+        return runs across the gap. That happens after a resume that could not restore the env."""
         slot = (self.added - self.stride) % self.capacity
         slots = slice(slot, slot + self.stride)
         for prefix in ("", "env_"):
@@ -184,7 +185,7 @@ class Storage:
 
 
 def saved_observations(state: dict[str, Any], spaces: Spaces, slots: np.ndarray) -> Any:
-    """Those at these slots of a storage's saved state, without loading all of it."""
+    """Read the observations at these slots from a storage's saved state, without loading all of it."""
     saved = iter(state["observations"])
     return tree.apply(lambda leaf: _observations.saved_rows(next(saved), leaf, slots), spaces.layout)
 

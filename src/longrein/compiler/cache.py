@@ -22,8 +22,8 @@ def prepare() -> Path:
 
 
 def _choose() -> None:
-    """PyTorch's default is a temporary folder, which the nodes of a cluster do not share. Compiled code is
-    specific to the processor, so each kind has a folder of its own."""
+    """Put the cache under the user's home. PyTorch's default is a temporary folder, which the nodes of a cluster do not
+    share. Compiled code is specific to the processor, so each kind has a folder of its own."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     features = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
@@ -37,7 +37,8 @@ def _choose() -> None:
 
 @functools.cache
 def _mend(folder: Path) -> Path:
-    """Inductor trusts any file that exists, and loading a library that is cut off kills the process."""
+    """Delete files that were cut off. Inductor trusts any file that exists, and loading a library that is cut off kills
+    the process."""
     for path in folder.glob("??/*"):
         with suppress(OSError):
             if _is_cut_off(path):

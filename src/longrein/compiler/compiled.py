@@ -23,10 +23,13 @@ log = logging.getLogger(__name__)
 
 
 class CompiledStep:
-    """Tensors that a method reaches through its object, such as weights and schedules, are read and written in
-    place at each call. If its networks are edited, it is traced again. It runs eagerly, and says why, if it cannot
-    be traced, while a layer has hooks, and while a plain attribute that it reads differs from the constructor's.
-    None of that depends on when the process began, so a resumed run takes the same path."""
+    """A pure step that is compiled when it is first called.
+
+    Tensors that a method reaches through its object, such as weights and schedules, are read and written in place at
+    each call. If its networks are edited, it is traced again. It runs eagerly, and says why, if it cannot be traced,
+    while a layer has hooks, and while a plain attribute that it reads differs from the constructor's. None of that
+    depends on when the process began, so a resumed run takes the same path.
+    """
 
     def __init__(self, step: Callable[..., Any], constants: Constants | None = None, learns: bool = True) -> None:
         self._step, self._constants = step if learns else torch.no_grad()(step), constants

@@ -20,9 +20,12 @@ _REHEARSALS = 3
 
 
 def checked_graph(program: Program, state: list[Tensor], examples: list[Tensor]) -> Runner:
-    """`program` reads and writes `state` in place. Its recording is used only if a replay leaves behind the very bits
-    that the program does, on two sets of inputs. Either way the state and the generators are as they were, so a
-    resumed run, which records again, takes the same steps as one that never stopped."""
+    """Record `program`, which reads and writes `state` in place, as a CUDA graph.
+
+    Its recording is used only if a replay leaves behind the very bits that the program does, on two sets of inputs.
+    Either way the state and the generators are as they were, so a resumed run, which records again, takes the same
+    steps as one that never stopped.
+    """
 
     def plain(tensors: list[Tensor]) -> Sequence[Tensor]:
         return program(*tensors)
@@ -78,7 +81,7 @@ def _same_bits(first: Tensor, second: Tensor) -> bool:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Freeing another graph in the middle of a recording would break it."""
+    """Pause garbage collection, since freeing another graph in the middle of a recording would break it."""
     was_on = gc.isenabled()
     gc.collect()
     gc.disable()

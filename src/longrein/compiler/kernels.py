@@ -28,10 +28,10 @@ class Adam(NamedTuple):
 
 
 class PublicKernels:
-    """In plain operations, which a compiler can also fuse with their neighbours."""
+    """The kernels in PyTorch's public operations, which a compiler can also fuse with their neighbours."""
 
     def gradients(self, loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Any]:
-        """None for a weight that the loss does not depend on."""
+        """Each weight's gradient, or None if the loss does not depend on it."""
         return torch.autograd.grad(loss, weights, allow_unused=True)
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:

@@ -4,6 +4,6 @@ import torch
 
 
 def processor() -> str:
-    """Its maker. The same instructions do not make the maths libraries take the same path."""
+    """The processor's maker. The same instructions do not make the maths libraries take the same path."""
     name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
     return next(iter(name.split()), "unknown")

@@ -9,8 +9,11 @@ from torch._inductor.output_code import CompiledFxGraph
 
 
 class Shortcut:
-    """The first call goes through the wrappers, and is watched. If they handed the very same tensors in and
-    out, they have nothing to do for this program, and later calls go straight to its kernel."""
+    """Runs a compiled program with the least overhead.
+
+    The first call goes through the wrappers, and is watched. If they handed the very same tensors in and out, they have
+    nothing to do for this program, and later calls go straight to its kernel.
+    """
 
     def __init__(self, program: Callable[..., Sequence[Tensor]], state: list[Tensor]) -> None:
         self._program, self._state = program, state

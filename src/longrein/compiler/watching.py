@@ -129,7 +129,7 @@ def names_in(method: Any) -> set[str]:
 
 
 def hook_count(module: nn.Module) -> int:
-    """On the module, its layers and its weights."""
+    """The number of hooks on a module, its layers and its weights."""
     on_weights = sum(len(weight._backward_hooks or ()) for weight in module.parameters())
     return on_weights + sum(len(vars(part)[name]) for part in module.modules() for name in _HOOKS)
 

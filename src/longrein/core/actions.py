@@ -20,7 +20,7 @@ HUGE = 1e30  # Envs often write "unbounded" as the largest float32.
 
 
 class DiscreteActions:
-    """One choice (Discrete) or several at once (MultiDiscrete, MultiBinary)."""
+    """One discrete action (Discrete), or several at once (MultiDiscrete, MultiBinary)."""
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         self.kind: ActionKind = "discrete" if isinstance(space, spaces.Discrete) else "multi-discrete"
@@ -47,7 +47,7 @@ class DiscreteActions:
         return np.stack([part.argmax(1) for part in lots], 1).reshape(count, *self.shape)
 
     def are_legal(self, action: np.ndarray, legal: np.ndarray) -> Any:
-        """For each row of actions in agent form, and of masks."""
+        """Whether each of a batch of actions, in agent form, is allowed by its mask."""
         return np.take_along_axis(legal, action.reshape(len(action), -1) + self.first_columns, 1).all(1)
 
 
@@ -110,7 +110,7 @@ class ContinuousActions:
 
 
 class MixedActions:
-    """Choices and then continuous entries, side by side."""
+    """Discrete and continuous actions in one flat vector, with the discrete ones first."""
 
     kind: ActionKind = "mixed"
 
@@ -152,5 +152,5 @@ def choices(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _terse(*arrays: np.ndarray) -> list[np.ndarray]:
-    """One number for an array whose entries are all the same. Broadcasting a row takes NumPy twice as long."""
+    """Reduce an array whose entries are all the same to one number. Broadcasting a row takes NumPy twice as long."""
     return [np.array(array.flat[0]) if (array == array.flat[0]).all() else array for array in arrays]

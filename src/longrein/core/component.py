@@ -63,7 +63,7 @@ class Context:
     goals: Callable[[Sequence[str]], Any] = _no_goals  # from keys of the info to the env's `Goals`
 
     def tensors(self, arrays: Tree) -> Tree:
-        """NumPy arrays as tensors on the run's device."""
+        """Convert NumPy arrays to tensors on the run's device."""
         if not isinstance(arrays, np.ndarray):
             return tree.apply(self.tensors, arrays)
         tensor = torch.from_numpy(arrays)
@@ -96,17 +96,19 @@ class Component(Stateful):
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Trait | tuple[Trait, ...]]:
-        """Further needs that arise from config keys which have left their default, by key."""
+        """What else this part needs of the others because of its options, by the option that causes each need."""
         return {}
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        """Config values that are valid alone but not together: what is wrong, and values that fix it.
-        Only the context's spaces, number of envs and sequences are known this early."""
+        """Find options that are valid alone but not together. Each conflict is a cause, and values that fix it.
+
+        Of the context, only the spaces, the number of envs and `sequences` are known this early.
+        """
         return []
 
     def log(self, **values: float | torch.Tensor) -> None:
-        """Report scalars. Each row of metrics holds their means since the row before."""
+        """Report scalars. Each log entry holds their means since the entry before."""
         refuse_in_a_trace("it calls log")
         self.logged.add(values)
 
@@ -126,7 +128,7 @@ class Component(Stateful):
         return "/".join(filter(None, (self.group, self.context.name, name)))
 
     def metrics(self) -> dict[str, float]:
-        """This component's entries for a row of metrics."""
+        """This component's values for a log entry."""
         return self.logged.take()
 
     def noise(self, *shape: int) -> torch.Tensor:

@@ -35,7 +35,7 @@ class Step(NamedTuple):
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        """The fields before `info`."""
+        """The fields that hold arrays, which are all those before `info`."""
         return self[:-2]
 
     @property
@@ -47,7 +47,7 @@ class Step(NamedTuple):
         return self.env_terminated | self.env_truncated
 
     def without_masks(self) -> "Step":
-        """For parts that see the env's own observations."""
+        """The same step with the action masks taken out of its observations."""
         return self._replace(**{name: getattr(self, name)[OWN] for name in _OBSERVATIONS})
 
     def rows(self, which: slice) -> "Step":
@@ -55,12 +55,12 @@ class Step(NamedTuple):
         return Step._make([*tree.take(self.arrays, which), self.info[which], memory])
 
     def observations(self) -> Iterable[Tree]:
-        """As they arrived."""
+        """The observations, as one batch of all envs for each step."""
         return (self.observation,)
 
     @staticmethod
     def join(steps: Sequence["Step"]) -> "Step":
-        """The rows of several steps, one after another."""
+        """Concatenate the rows of several steps."""
         arrays = tree.join([step.arrays for step in steps])
         memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
         return Step._make([*arrays, [info for step in steps for info in step.info], memory])
@@ -99,7 +99,7 @@ def is_for_blocks(bound_method: Any) -> bool:
 
 
 class Sequences(NamedTuple):
-    """How a network with memory learns."""
+    """The lengths of the sequences that a network with memory learns from."""
 
     span: int  # consecutive steps that are learned from together, and that gradients flow through
     burn_in: int  # replayed steps before those, which only warm the memory up

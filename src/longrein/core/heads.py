@@ -10,7 +10,8 @@ _LEAST_LOSS_WEIGHT = 0.01  # A signal that has paid nothing yet still has its he
 
 
 class Heads:
-    """All that an agent knows of the reward signals. Values carry the axis last: `[..., S]`.
+    """All that an agent knows of the reward signals. A tensor of values has one for each signal in its last axis,
+    `[..., S]`.
 
     Where rewards are `normalized`, a head's value v stands for the return `offset + unit * v` of its signal, and
     `strength` holds the weights under which such values add up to the same objective. `rescale` changes these in place.

@@ -20,8 +20,11 @@ class Reading(NamedTuple):
 
 
 def reading(space: gymnasium.Space, rule: ImageRule) -> Reading | None:
-    """An image has sides of at least 5 and three or four dimensions, or is a grey frame of bytes with sides of at
-    least 16. Without bounds, a Box must have sides of 16 to be taken for one."""
+    """Say how to read a space as an image, or return None if it is not one.
+
+    An image has sides of at least 5 and three or four dimensions, or is a grey frame of bytes with sides of at least
+    16. Without bounds, a Box must have sides of 16 to be taken for one.
+    """
     if not isinstance(space, Box) or len(space.shape) not in (2, 3, 4) or rule == "none":
         return None
     axes = _axes(space.shape, rule)

@@ -16,7 +16,9 @@ _MOST_PENDING = 256
 
 
 class Means(Stateful):
-    """Tensors wait on their device and are read in bulk, so logging them does not stall a GPU. One with several entries
+    """Running means of logged values.
+
+    Tensors wait on their device and are read in bulk, so logging them does not stall a GPU. One with several entries
     counts as their mean.
 
     With `guard`, a NaN or infinite value raises an error that names it after that prefix.
@@ -35,7 +37,7 @@ class Means(Stateful):
             self.settle()
 
     def extend(self, columns: Mapping[str, np.ndarray]) -> None:
-        """Many values under each name, summed at once."""
+        """Add an array of values under each name."""
         if self._pending:
             self.settle()
         for name, values in columns.items():
@@ -62,7 +64,7 @@ class Means(Stateful):
             self.sums[name] = (total + number, count + 1)
 
     def take(self) -> dict[str, float]:
-        """The means since the last call."""
+        """Return the means since the last call, and start anew."""
         self.settle()
         sums, self.sums = self.sums, {}
         return {name: total / count for name, (total, count) in sums.items()}

@@ -12,8 +12,8 @@ from longrein.core.component import Component, Context
 def minibatches(
     owner: Component, mask: Tensor, size: int, epochs: int, span: int = 1
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each real step of a flattened batch, once per epoch, as row numbers and shares that sum to 1. Rows are shuffled
-    in sequences of `span`.
+    """Yield minibatches that cover each real step once per epoch, as row numbers and weights that sum to 1. Rows are
+    shuffled in sequences of `span`.
 
     When `size` does not divide the steps, the last minibatch is padded with rows whose share is 0.
     """
@@ -31,7 +31,7 @@ def minibatches(
 
 
 def batch_size_conflicts(options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-    """With memory, a batch is made of whole sequences."""
+    """Refuse a batch size that does not hold a whole number of a memory's sequences."""
     size, span = options["batch_size"], context.sequences.span if context.sequences else 1
     cause = f"batch_size counts steps, so it must be a multiple of network.memory_span={span}"
     return [(cause, {"batch_size": size + -size % span})] if size % span else []

@@ -44,5 +44,5 @@ class ReturnScale(Stateful):
 
     @property
     def deviation(self) -> float:
-        """1 until the returns have varied at all."""
+        """The standard deviation of the returns, or 1 until they have varied."""
         return float(np.sqrt(self.moments.variance)) or 1.0

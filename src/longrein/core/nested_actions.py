@@ -13,7 +13,10 @@ from longrein.core.tree import Tree
 
 
 class NestedActions:
-    """The flat form has all choices and then all continuous entries, each in the order of the sorted keys."""
+    """Converts Dict and Tuple actions to and from a flat form.
+
+    That form has all discrete entries and then all continuous entries, each in the order of the sorted keys.
+    """
 
     def __init__(self, layout: Tree) -> None:
         self.layout = layout
@@ -43,7 +46,7 @@ class NestedActions:
             self.space = Box(low, high, dtype=dtype)
 
     def nest(self, flat: Any, cast: Callable[[Any, Any], Any] | None = None) -> Tree:
-        """From `[B, ...]` actions in the env's flat form. `cast` gives a part the dtype of its space."""
+        """Turn `[B, ...]` flat actions into the env's Dict or Tuple. `cast` gives a part the dtype of its space."""
         rows, start, parts = flat.reshape(flat.shape[0], -1), 0, {}
         for index in self._order:
             leaf = self._leaves[index]

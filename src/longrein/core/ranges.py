@@ -72,7 +72,7 @@ def from_recipe(recipe: str | Mapping[str, Any]) -> functools.partial:
 
 
 def dataset_names(value: Any) -> list[str]:
-    """Paths become absolute, so that a resume finds them from any working directory."""
+    """Make the paths among the names absolute, so that a resume finds them from any working directory."""
     names = value if isinstance(value, (list, tuple)) else [] if value is None else [value]
     if any(isinstance(name, (list, dict, bool)) or name in (None, "") for name in names):
         raise ValueError("should be a directory, a Minari id, or a list of them")

@@ -50,7 +50,7 @@ class Spaces:
         return cls(env.observation_space, env.action_space, stack, masked=env.has_wrapper_attr("shows_its_mask"))
 
     def showing(self, observation: gymnasium.Space, masked: bool = False) -> "Spaces":
-        """The same with another observation of the env's own, to which the mask is added if `masked`."""
+        """These spaces with another observation space, to which the action mask is added if `masked`."""
         if masked:
             if not self.actions.mask_size:
                 raise ConfigError("env.action_mask=true, but the env has no discrete actions. Leave it out.")
@@ -59,11 +59,11 @@ class Spaces:
 
     @property
     def plain(self) -> "Spaces":
-        """Without the mask."""
+        """These spaces without the action mask."""
         return self.showing(self.observation[OWN]) if self.masked else self  # type: ignore[index]
 
     def random_action(self, rng: np.random.Generator, observation: Tree) -> np.ndarray:
-        """A legal one for a batch of one observation, as the env accepts it."""
+        """Draw a legal action for a batch of one observation, in the form that the env accepts."""
         return self.actions.to_env(self.actions.to_stored(self.actions.uniform(rng, 1, self.legal(observation))))
 
     def legal(self, observation: Tree) -> Any:
@@ -80,7 +80,7 @@ class Spaces:
         return tree.apply(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self.layout)
 
     def for_envs(self, actions: np.ndarray) -> list[Any]:
-        """The rows of a batch as envs expect them: NumPy integers for a Discrete space, else arrays."""
+        """Split a batch of actions into what each env expects: NumPy integers for a Discrete space, else arrays."""
         if self.nested:
             rows = tree.apply(_rows, self.action_layout, self.nested.nest(actions))
             return [tree.take(rows, row) for row in range(len(actions))]
@@ -113,7 +113,7 @@ def _rows(space: gymnasium.Space, actions: np.ndarray) -> list[Any]:
 
 
 def same_space(first: Any, second: Any, bounds: bool) -> bool:
-    """For trees of spaces. Floats of different widths count as the same."""
+    """Whether two trees of spaces are the same. Floats of different widths count as the same."""
     if isinstance(first, (dict, tuple)) or isinstance(second, (dict, tuple)):
         keys = [
             sorted(part) if isinstance(part, dict) else type(part) is tuple and len(part) for part in (first, second)

@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class Trait(Enum):
-    """Each has the group that can offer it, and words for a message."""
+    """Something that a part can offer or need. Its value is the group that can offer it, and its name in a message."""
 
     FRESH_TRAJECTORIES = "buffer", "fresh on-policy trajectories"
     ONE_POLICY = "buffer", "batches that the current policy alone has played"

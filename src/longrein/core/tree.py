@@ -28,7 +28,7 @@ def leaves(tree: Tree) -> list[Any]:
 
 
 def copy(tree: Tree) -> Tree:
-    """Of a tree of arrays."""
+    """Copy each array of a tree."""
     return tree.copy() if type(tree) is np.ndarray else apply(np.copy, tree)
 
 
@@ -48,7 +48,7 @@ def put(tree: Tree, index: Any, values: Tree) -> None:
 
 
 def join(trees: Sequence[Tree]) -> Tree:
-    """Trees of arrays, concatenated leaf by leaf."""
+    """Concatenate trees of arrays, leaf by leaf."""
     if isinstance(trees[0], dict):
         return {key: join([each[key] for each in trees]) for key in trees[0]}
     if isinstance(trees[0], tuple):

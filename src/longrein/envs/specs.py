@@ -70,6 +70,13 @@ def differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[
     for key in {**first, **second}:
         if first.get(key, "unset") != second.get(key, "unset"):
             yield f"{key}={first.get(key, 'unset')}, not {second.get(key, 'unset')}"
+    if first["env.wrappers"] == second["env.wrappers"]:
+        for recorded, given in zip(_wrappers(theirs), _wrappers(ours), strict=True):
+            # A spec may also list a wrapper's defaults, so only the arguments that both sides give are compared.
+            for name in sorted(recorded.keys() & given.keys() - {"_target_"}):
+                if recorded[name] != given[name] and text(recorded[name]) != text(given[name]):
+                    wrapper = given["_target_"].rpartition(".")[2]
+                    yield f"{wrapper} with {name}={text(recorded[name])}, not {text(given[name])}"
 
 
 def overrides_for(settings: Mapping[str, Any], kept: list[str] | None) -> list[str]:
@@ -88,10 +95,13 @@ def overrides_for(settings: Mapping[str, Any], kept: list[str] | None) -> list[s
 def _effective(settings: Mapping[str, Any], registered: EnvSpec) -> dict[str, str]:
     kwargs = registered.kwargs | (settings.get("kwargs") or {})
     values = {f"env.kwargs.{key}": text(value) for key, value in kwargs.items() if key != "render_mode"}
-    wrappers = with_action_limit(settings.get("wrappers", ()), settings.get("action_limit"))
-    names = [each["_target_"].rpartition(".")[2] for each in _dotted(wrappers)]
+    names = [each["_target_"].rpartition(".")[2] for each in _wrappers(settings)]
     limit = settings.get("max_episode_steps") or registered.max_episode_steps
     return values | {"env.max_episode_steps": text(limit), "env.wrappers": text(names)}
+
+
+def _wrappers(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return _dotted(with_action_limit(settings.get("wrappers", ()), settings.get("action_limit")))
 
 
 def _dotted(wrappers: Any) -> list[dict[str, Any]]:

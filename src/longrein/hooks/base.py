@@ -21,7 +21,8 @@ _CHANGEABLE = ("reward", "action", "terminated", "truncated")
 
 
 class Hook(Component):
-    """A subclass writes any of `__call__`, `observation`, `on_start` and `on_row`. Its attributes are checkpointed."""
+    """Sees or changes a run's steps and metrics. A subclass writes any of `__call__`, `observation`, `on_start` and
+    `on_row`. Its attributes are checkpointed."""
 
     group = "hook"
     transient: ClassVar[tuple[str, ...]] = ("_experiment",)
@@ -37,7 +38,7 @@ class Hook(Component):
         return self._experiment
 
     def on_start(self) -> None:
-        """The experiment has been built. Like the constructor, this runs again before each resume."""
+        """Called once the experiment has been built. Like the constructor, this runs again before each resume."""
 
     def on_row(self, row: Mapping[str, Any]) -> Mapping[str, float] | None:
         """See a row of metrics before it is written. Return any values to add to it."""
@@ -86,7 +87,7 @@ class Hooks(Stateful):
         return any(hook.sees_steps() or hook.transforms_observations() for hook in self.by_name.values())
 
     def observers(self) -> "Hooks":
-        """Those that transform observations, and so belong to the policy."""
+        """The hooks that transform observations, and so belong to the policy."""
         return Hooks(
             {name: hook for name, hook in self.by_name.items() if hook.transforms_observations()}, self._masked
         )

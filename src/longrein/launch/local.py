@@ -21,7 +21,7 @@ from longrein.launch.gpus import runs_per_gpu
 from longrein.launch.supervisor import gpu_slots, supervise
 from longrein.launch.watching import Overall
 from longrein.status import survey
-from longrein.store import files, names
+from longrein.store import files
 from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Local(Launcher):
 def _detach(root: Path, jobs: Sequence[Job]) -> None:
     """Hand the launch to a process that outlives the terminal, and return once that process has queued the runs."""
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(root), "launcher.wait=true"]
-    output_file = names.unused(root / "launcher.log")
+    output_file = files.unused_name(root / "launcher.log")
     with files.writing(output_file), output_file.open("xb") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True

@@ -15,7 +15,7 @@ from longrein import processes
 from longrein.errors import LongreinError
 from longrein.runs.stop_signals import StopSignals
 from longrein.status import survey
-from longrein.store import files, names
+from longrein.store import files
 from longrein.store.directory import RunDirectory
 
 LAUNCHED = "LONGREIN_LAUNCHED"  # tells `longrein resume` to work on just the run that it is given
@@ -76,7 +76,7 @@ def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Pope
 def _output_file(run: RunDirectory) -> Path:
     """Return the file for the run's output. An unused name is chosen and recorded, so no user's file is overwritten."""
     if not (name := run.record().get("output_log")):
-        name = names.unused(run.path / "output.log").name
+        name = files.unused_name(run.path / "output.log").name
         run.update_record(output_log=name)
     return run.path / name
 
@@ -93,7 +93,8 @@ def _record_crash(run: RunDirectory, process: subprocess.Popen) -> None:
             return
         if code < 0:
             hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
-            run.mark("failed", f"Its process was killed by {signal.Signals(-code).name}.{hint}")
+            name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
+            run.mark("failed", f"Its process was killed by {name}.{hint}")
         else:
             output_file = _output_file(run)
             last_line = output_file.read_text(errors="replace").strip().rpartition("\n")[2].strip(" -")

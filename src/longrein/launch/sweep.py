@@ -137,9 +137,7 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
     return {job.directory.path for job in unfinished}
 
 
-def launch(
-    root: Path, jobs: Sequence[Job], launcher: Launcher, advice: str = "", rehearsed: Collection[Path] = ()
-) -> None:
+def launch(root: Path, jobs: Sequence[Job], launcher: Launcher, rehearsed: Collection[Path] = ()) -> None:
     """Launch the runs that are not finished, running or queued. With `launcher.wait`, wait for earlier launches too."""
     standings = survey.survey([job.directory for job in jobs])
     if any(each.state == "unknown" for each in standings):
@@ -159,15 +157,14 @@ def launch(
         if due:
             launcher.launch(root, due)
     except Interrupted as interruption:
-        advice = advice or f"Continue with: {_command('resume', root)}"
+        advice = f"Continue with: {_command('resume', root)}"
         raise Interrupted(interruption.signal, f"Every run is saved. {advice}") from None
     if launcher.wait and ((launcher.remote and due) or any(each.in_hand for each in standings)):
         watching.wait(jobs)
 
 
-def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: bool = False) -> None:
-    """Print the runs' states and the commands to use next. Raise if a run that was waited for did not finish. With
-    `tolerated`, raise only if all such runs were interrupted or never started."""
+def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
+    """Print the runs' states and the commands to use next. Raise if a run that was waited for did not finish."""
     standings = survey.survey([job.directory for job in jobs])
     if launcher.wait:
         print(f"\n{overview.describe(root, standings)}")
@@ -181,7 +178,7 @@ def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher, tolerated: boo
     if unfinished and launcher.wait and all(each.state in ("interrupted", "not started") for each in unfinished):
         stopped = f"{len(unfinished)} of {len(jobs)} runs were stopped"
         raise LongreinError(f"{stopped}, and did not finish. Continue with: {_command('resume', root)}")
-    if unfinished and launcher.wait and not tolerated:
+    if unfinished and launcher.wait:
         raise LongreinError(
             f"{len(unfinished)} of {len(jobs)} runs did not finish. Each one's train.log has its traceback. "
             f"To try them again: {_command('resume', root)}"

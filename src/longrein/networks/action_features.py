@@ -37,7 +37,7 @@ class ActionFeatures(nn.Module):
         return self.bounds.squash(output) if self._kind == "continuous" else self.distribution.mode(output)
 
     def loss(self, output: Tensor, action: Tensor) -> Tensor:
-        """`[B]`: the squared error or the cross-entropy of that prediction, or their sum."""
+        """The squared error or the cross-entropy of a predicted action, `[B]`. For mixed actions it is their sum."""
         if self._kind == "mixed":
             logits, rest = output.split(self._sizes, -1)
             chosen = action[:, : self._count].long()

@@ -20,14 +20,15 @@ class _Cell(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """The second gate keeps the state. Units start with time scales up to the span (Tallec and Ollivier, 2018)."""
+        """Draw new weights. The gate that keeps the state starts with time scales of up to the span (Tallec and
+        Ollivier, 2018)."""
         self.inputs.reset_parameters()
         orthogonal(self.recurrent, 1.0)
         self.inputs.bias[self.size : 2 * self.size].uniform_(1, max(self._span, 2)).log_()
 
 
 class GRU(_Cell):
-    """Cho et al. (2014)."""
+    """The gated recurrent unit (Cho et al., 2014)."""
 
     gates, states = 3, 1
 
@@ -38,7 +39,7 @@ class GRU(_Cell):
 
 
 class LSTM(_Cell):
-    """Hochreiter and Schmidhuber (1997), with a forget gate."""
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997), with a forget gate."""
 
     gates, states = 4, 2
 

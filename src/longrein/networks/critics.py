@@ -53,7 +53,7 @@ class Critics(nn.Module):
         self.layers = nn.ModuleList(_Stacked(self.weights, self.biases, index) for index in range(len(sizes)))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """`[critics, B, outputs]`."""
+        """Every critic's output, `[critics, B, outputs]`."""
         return through(self.layers, self._activation, torch.cat([features, action], -1).expand(self.count, -1, -1))
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:
@@ -85,5 +85,5 @@ def judged(critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
 
 
 def _start(tensor: Tensor, fan_in: int) -> Tensor:
-    """As `nn.Linear` does."""
+    """Draw initial weights in place, as `nn.Linear` does."""
     return nn.init.uniform_(tensor, -(fan_in**-0.5), fan_in**-0.5)

@@ -13,7 +13,7 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Categorical(nn.Module):
-    """Independent choices: one for a Discrete space, several for MultiDiscrete and MultiBinary."""
+    """Independent categorical distributions: one for a Discrete space, several for MultiDiscrete and MultiBinary."""
 
     columns: Tensor
     unused: Tensor
@@ -28,14 +28,14 @@ class Categorical(nn.Module):
         self.register_buffer("unused", (choice >= counts).reshape(*self._shape, -1), persistent=False)
 
     def _logits(self, output: Tensor) -> Tensor:
-        """`[B, *action shape, choices]`, padded with impossible choices."""
+        """The logits as `[B, *action shape, values]`. An entry with fewer values is padded with impossible ones."""
         return output[:, self.columns].masked_fill(self.unused, -1e9) if self._shape else output
 
     def mode(self, output: Tensor) -> Tensor:
         return self._logits(output).argmax(-1)
 
     def describe(self, output: Tensor) -> Tensor:
-        """What `sample` needs to know."""
+        """The parameters that `sample` takes."""
         return self._logits(output)
 
     def sample(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -62,7 +62,7 @@ class Gaussian(nn.Module):
         return output
 
     def describe(self, output: Tensor) -> Tensor:
-        """What `sample` needs to know: the means, and in a last row the spread."""
+        """The parameters that `sample` takes: the means, and in a last row the spread."""
         return torch.cat([output, self.log_std.exp().unsqueeze(0)])
 
     def sample(self, described: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -77,7 +77,7 @@ class Gaussian(nn.Module):
 
 
 class Mixed(nn.Module):
-    """Choices and continuous entries, independent of each other."""
+    """Discrete and continuous actions, which are independent of each other."""
 
     def __init__(self, actions: MixedActions, log_std: float) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class Mixed(nn.Module):
         return torch.cat([self.choices.mode(logits).float(), mean], -1)
 
     def describe(self, output: Tensor) -> Tensor:
-        """What `sample` needs to know: the padded logits, the means and the spreads."""
+        """The parameters that `sample` takes: the padded logits, the means and the spreads."""
         logits, mean = output.split(self._sizes, -1)
         return torch.cat([self.choices.describe(logits).flatten(1), mean, self.rest.log_std.exp().expand_as(mean)], -1)
 
@@ -128,7 +128,7 @@ class Bounds(nn.Module):
         return action.clamp(-1, 1) if self._all_bounded else action.clamp(self.low, self.high)
 
     def squash(self, x: Tensor) -> Tensor:
-        """tanh, for the entries that have two bounds."""
+        """Apply tanh to the entries that have two bounds."""
         return x.tanh() if self._all_bounded else torch.where(self.bounded, x.tanh(), self.clip(x))
 
     def log_slope(self, x: Tensor) -> Tensor:

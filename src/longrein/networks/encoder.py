@@ -74,7 +74,7 @@ class Encoder(nn.Module):
         return torch.cat([part(leaf) for part, leaf in zip(self.parts, leaves, strict=True)], -1)
 
     def restrict(self, scores: Tensor, observation: Tree) -> Tensor:
-        """Logits or action values, with those of illegal actions far below any other. Choices come first in them."""
+        """Put the logits or values of illegal actions far below any other. Discrete actions come first in `scores`."""
         if not self._masked:
             return scores
         if observation is None:
@@ -84,7 +84,7 @@ class Encoder(nn.Module):
         return torch.cat([torch.where(legal, choices, _ILLEGAL), rest], -1)
 
     def windows(self, observation: Tree) -> Tensor:
-        """From `[B, T, ...]` to `[B, T, size]`."""
+        """Encode `[B, T, ...]` observations as `[B, T, size]`."""
         shape = tree.leaves(observation)[0].shape[:2]
         return self(flatten(observation)).unflatten(0, shape)
 
@@ -97,11 +97,12 @@ class Encoder(nn.Module):
                 normalizer.accumulate(leaves[self._relabelled[1]])
 
     def statistics(self) -> dict[int, RunningMoments]:
-        """What has been accumulated of each part that is normalised, by its place in the observation."""
+        """The running moments of each normalised part, by its index among the observation's leaves."""
         return {index: each.moments for index, each in self._normalizers.items() if each.moments.count}
 
     def expect_relabelled_goals(self, spaces: Spaces) -> None:
-        """Achieved goals will stand in for desired ones, so they count towards the normalisation of those."""
+        """Count achieved goals towards the normalisation of desired ones, since hindsight will put them in their
+        place."""
         names = tree.names(spaces.plain.layout)
         self._relabelled = names.index(DESIRED), names.index(ACHIEVED)
 
@@ -135,7 +136,7 @@ def _examples(spaces: Spaces) -> Tree:
 
 
 def flatten(windows: Tree) -> Tree:
-    """From `[B, T, ...]` to `[B * T, ...]`."""
+    """Merge the first two axes of each leaf, from `[B, T, ...]` to `[B * T, ...]`."""
     return tree.apply(lambda leaf: leaf.flatten(0, 1), windows)
 
 
@@ -200,5 +201,5 @@ def _as_given(spaces: Spaces, space: Any) -> gymnasium.Space:
 
 
 def _byte_scale(space: gymnasium.Space) -> float:
-    """Bytes are brought into [0, 1]."""
+    """The factor that brings a Box of bytes into [0, 1], or 1 for any other space."""
     return 1 / max(int(space.high.max()), 1) if isinstance(space, Box) and space.dtype == np.uint8 else 1

@@ -30,7 +30,7 @@ class Pixels(nn.Module):
 
 
 class Convolutions(Pixels):
-    """DQN's (Mnih et al., 2015) for frames of 36 pixels or more, else two small ones."""
+    """DQN's convolutions (Mnih et al., 2015) for frames of 36 pixels or more, and otherwise two small ones."""
 
     def __init__(self, space: Box, reading: Reading, whiten: bool, layer_norm: bool) -> None:
         super().__init__(space, reading, whiten)

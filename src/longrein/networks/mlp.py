@@ -21,8 +21,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class MLP(nn.Module):
-    """`layers` are called in turn, with the activation in between. With `output_gain`, weights start orthogonal,
-    as is usual for policy gradients."""
+    """A multilayer perceptron, whose `layers` are called in turn with the activation in between. With `output_gain`,
+    weights start orthogonal, as is usual for policy gradients."""
 
     flattens_windows = True
 
@@ -72,7 +72,7 @@ def through(layers: Iterable[nn.Module], activation: Callable[[Tensor], Tensor],
 
 
 def orthogonal(layer: Any, gain: float) -> None:
-    """The layer remembers the gain, so that it can be started over in the same way."""
+    """Give a layer orthogonal weights. It remembers the gain, so that it can be started over in the same way."""
     layer.orthogonal_gain = gain
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:

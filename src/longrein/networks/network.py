@@ -73,7 +73,7 @@ class Network(Component):
 
     @staticmethod
     def sequences(options: Mapping[str, Any]) -> Sequences | None:
-        """For the context of a run whose network has these options."""
+        """The sequences that a network with these options learns from, or None if it has no memory."""
         if options["memory"] == "none":
             return None
         return Sequences(*(options[name] for name in ("memory_span", "burn_in")))
@@ -139,7 +139,7 @@ class Network(Component):
         layer: LayerFactory,
         gain: float | None = None,
     ) -> nn.Module:
-        """The part of a policy after its encoder. `layer` is the exploration's, from the context."""
+        """Make the part of a policy that follows its encoder. `layer` is the exploration's, from the context."""
         self._norming = self._regularize == "all"
         self._dropping = self._norming and not self.on_policy
         try:
@@ -148,13 +148,13 @@ class Network(Component):
             self._dropping = self._norming = True
 
     def critic(self, inputs: int, hidden: Sequence[int], activation: str, gain: float | None = None) -> nn.Module:
-        """From features to a value for each reward signal."""
+        """Make a network from features to a value for each reward signal."""
         return self._head(inputs, hidden, self.context.heads.count, activation, plain_layer, gain)
 
     def critics(
         self, count: int, inputs: int, hidden: Sequence[int], activation: str, atoms: int = 1
     ) -> Critics | Ensemble:
-        """From features and an action, `inputs` in all, to `[count, B, S * atoms]`."""
+        """Make `count` networks from features and an action, `inputs` numbers in all, to `[count, B, S * atoms]`."""
         outputs = self.context.heads.count * atoms
         if self.is_plain:
             return Critics(count, inputs, hidden, outputs, activation).to(self.context.device)
@@ -215,12 +215,12 @@ class _Headed(nn.Module):
 
 
 def _changed(options: Mapping[str, Any]) -> list[str]:
-    """The memory's settings that have left their defaults."""
+    """The names of the memory's options that are not at their defaults."""
     return [name for name, default in _MEMORY.items() if not np.array_equal(options[name], default)]
 
 
 def _with_layers(module: nn.Module, layer: LayerFactory) -> nn.Module:
-    """Its linear layers become the exploration's, where that has its own, and keep their weights."""
+    """Replace a module's linear layers with the exploration's kind, if it has one, and keep their weights."""
     if type(module) is nn.Linear and module.bias is not None:
         with torch.random.fork_rng(devices=[]):
             special = layer(module.in_features, module.out_features, False)

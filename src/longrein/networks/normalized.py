@@ -10,7 +10,7 @@ from longrein.networks.norms import cancels_biases, freeze_bias
 
 
 class Normalized(Network):
-    """The norm stands before the first layer and after each, where it takes the place of the bias."""
+    """A torso whose norm stands before the first layer and after each, where it takes the place of the bias."""
 
     def torso(self, inputs: int, hidden: Sequence[int], activation: Callable[[Tensor], Tensor]) -> nn.Module:
         first = self.regularizer(inputs, dropout=False)

@@ -12,8 +12,10 @@ _TINY = 1e-30  # so that the scale is finite in float32
 
 
 class Normalizer(nn.Module):
-    """Statistics accumulate as steps arrive, but take effect only at `publish`, after an update. So an
-    on-policy update sees the very inputs that the policy acted on.
+    """Standardises observations by their running mean and variance.
+
+    Statistics accumulate as steps arrive, but take effect only at `publish`, after an update. So an on-policy update
+    sees the very inputs that the policy acted on.
 
     The result depends on neither the unit nor the origin of an entry. One that has never varied is 0.
     """

@@ -73,7 +73,8 @@ class Optimizer(Stateful):
 
     @property
     def param_groups(self) -> list[Mapping[str, Any]]:
-        """As in `torch.optim`, but only to be read: a learning rate changes by its schedule."""
+        """The parameter groups as in `torch.optim`. They are only to be read: a learning rate changes by its
+        schedule."""
         return [MappingProxyType({"params": list(self._parameters)})]
 
     @property
@@ -122,8 +123,8 @@ class Optimizer(Stateful):
 
     @torch.no_grad()
     def hold(self, groups: Sequence[Sequence[Tensor]] | None = None) -> None:
-        """Take up these parameters for its groups, or again the same ones, whose `.data` may have been replaced.
-        Those that it had before keep their past."""
+        """Optimise these parameters from now on. Without any, take up the same ones again, since their `.data` may have
+        been replaced. A parameter that was held before keeps its moments."""
         places = {id(weight): index for index, weight in enumerate(self._parameters)}
         moments = [[part.clone() for part in self._state_of(n, n + 1)[1:]] for n in range(len(self._parameters))]
         if groups is not None:
@@ -180,7 +181,7 @@ def as_groups(parameters: Iterable[Any], lr: float | str) -> list[tuple[list[Ten
 
 
 def gradients(loss: Tensor, parameters: Sequence[Tensor], by: kernels.PublicKernels = kernels.PUBLIC) -> Sequence[Any]:
-    """None for a parameter that is frozen, or that the loss does not depend on."""
+    """Each parameter's gradient, or None if it is frozen or the loss does not depend on it."""
     free = [weight for weight in parameters if weight.requires_grad]
     found = by.gradients(loss, free) if free and loss.requires_grad else [None] * len(free)
     if len(free) == len(parameters):

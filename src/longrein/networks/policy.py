@@ -35,7 +35,7 @@ class Memory(Stateful):
         return False
 
     def aim_at(self, returns: np.ndarray) -> None:
-        """For a policy that is told what return to earn: ask for these, one for each env."""
+        """Set each env's target return, if the policy takes one."""
 
     def inputs(self, observation: Tree) -> Tree:
         """The policy's input tensors, given each env's newest observation."""
@@ -49,7 +49,8 @@ class Memory(Stateful):
 
 
 class RecurrentMemory(Memory):
-    """For a policy with a `Recurrent` encoder, which describes what is held. Only `record` moves it on."""
+    """The memory of a policy with a `Recurrent` encoder, whose module describes its layout. Only `record` advances
+    it."""
 
     transient = ("_policy", "_encoder", "_advanced")
 
@@ -63,7 +64,7 @@ class RecurrentMemory(Memory):
         return "reward" in self._encoder.extras
 
     def inputs(self, observation: Tree) -> Tree:
-        """They come with their features, however often the policy is then called."""
+        """The policy's inputs, with their features already worked out, so that it can be called many times cheaply."""
         encoder, tensors = self._encoder, self.context.tensors
         inputs = tensors(encoder.with_memory(observation, self.held))
         self._advanced = self._policy.infer(encoder.advance, inputs)
@@ -79,7 +80,7 @@ class RecurrentMemory(Memory):
 
 
 class Policy(nn.Module):
-    """`forward` maps inputs to the deterministic action, in agent form."""
+    """The network that acts. Its `forward` maps inputs to the deterministic action, in agent form."""
 
     transient: ClassVar[tuple[str, ...]] = ("compiled", "_constants")
 
@@ -120,13 +121,13 @@ class Policy(nn.Module):
         return {**super().__getstate__(), "compiled": None, "_constants": None}
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
-        """A sampled action. For agents that offer a stochastic policy."""
+        """Sample an action. Only agents that offer a stochastic policy have this."""
         raise NotImplementedError
 
     def values(self, inputs: Tree) -> torch.Tensor:
-        """`[B, actions]`, combined over heads and in the env's units. For agents that offer action values."""
+        """Each action's combined value in the env's units, `[B, actions]`, if the agent offers action values."""
         raise NotImplementedError
 
     def learned_values(self, inputs: Tree) -> torch.Tensor:
-        """The same in the units that the agent learns in, which differ where rewards are normalised."""
+        """Each action's value in the units that the agent learns in, which differ where rewards are normalised."""
         return self.values(inputs)

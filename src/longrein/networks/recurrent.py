@@ -25,7 +25,7 @@ MEMORY, FOLLOWS, FEATURES, TRAILING = "memory", "follows", "features", "trailing
 
 
 class Recurrent(Encoder):
-    """Its features are those of the observation, and then the cell's output."""
+    """An encoder whose features are those of the observation, followed by a recurrent cell's output."""
 
     def __init__(
         self,
@@ -52,7 +52,8 @@ class Recurrent(Encoder):
         return inputs[FEATURES] if FEATURES in inputs else self.advance(inputs)[:, : self.size]
 
     def advance(self, inputs: Tree, span: int | None = None) -> Tensor:
-        """`[N, ...]`: the observation's features, and then the cell's new state, which begins with its output."""
+        """Run the cell. Each row of the result has the observation's features, and then the cell's new state, which
+        begins with its output."""
         encoded = self.encode(inputs if self._masked else inputs[OWN])
         state, action, reward, begun = inputs[MEMORY].split(self._columns, -1)
         extras = [self.actions(action) * begun] if "action" in self.extras else []
@@ -63,7 +64,7 @@ class Recurrent(Encoder):
         return torch.cat([encoded, self._unrolled(given, state, inputs[FOLLOWS], span or self.sequences.span)], -1)
 
     def with_memory(self, observation: Tree, memory: Any, **more: Any) -> Tree:
-        """An input. The action mask stays where it was."""
+        """Put an observation and its memory together as an input. The action mask stays where it was."""
         return {**(observation if self._masked else {OWN: observation}), MEMORY: memory, **more}
 
     def left(self, advanced: Tensor, action: Tensor, reward: Tensor) -> Tensor:
@@ -95,7 +96,8 @@ class Recurrent(Encoder):
         return before[steps], after[steps], follows[steps]
 
     def recalled(self, batch: Batch, memories: tuple[Tensor, Tensor, Tensor]) -> Batch:
-        """The batch with inputs for observations. An episode's last observation meets that episode's memory."""
+        """The batch with the memory added to each observation. An episode's last observation meets that episode's
+        memory."""
         before, after, follows = memories
         upcoming = batch.upcoming
         if upcoming is not None and batch.history is not None:
@@ -108,7 +110,7 @@ class Recurrent(Encoder):
         )
 
     def _unrolled(self, given: Tensor, state: Tensor, follows: Tensor, span: int) -> Tensor:
-        """The rows are sequences of `span` steps, one after another."""
+        """Run the cell along sequences of `span` steps, which lie one after another in the rows."""
         count = len(given)
         span = min(span, count)
 
@@ -122,5 +124,5 @@ class Recurrent(Encoder):
 
 
 def for_the_target(inputs: Tree) -> Tree:
-    """A target encoder has rebuilt a memory of its own."""
+    """The same inputs with the memory that the target encoder has rebuilt, if there is one."""
     return inputs | {MEMORY: inputs[TRAILING]} if isinstance(inputs, dict) and TRAILING in inputs else inputs

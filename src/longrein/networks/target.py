@@ -83,5 +83,5 @@ class Target(nn.Module):
 
 
 def _kind(module: nn.Module) -> tuple[Any, ...]:
-    """Pruning or parametrising a layer changes this, and its twin must then be copied anew."""
+    """A layer's class and buffers. Pruning or parametrising it changes these, and its twin must then be copied anew."""
     return type(module), [name for name, _ in module.named_buffers(recurse=False)]

@@ -18,7 +18,8 @@ from longrein.networks.optimizer import as_groups, gradients
 
 
 class TorchOptimizer:
-    """`recipe` names the class and its arguments. The learning rates follow their schedules."""
+    """Wraps an optimiser of `torch.optim`, whose class and arguments `recipe` names. The learning rates follow their
+    schedules."""
 
     rate_factor: Tensor | None = None
 

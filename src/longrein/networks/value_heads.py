@@ -42,7 +42,7 @@ class ValueHead:
         self.heads, self._regression = heads, regression
 
     def mean(self, output: Tensor) -> Tensor:
-        """`[..., S]`."""
+        """The expected value of each signal, `[..., S]`."""
         return output
 
     def at_action(self, output: Tensor, action: Tensor) -> Tensor:
@@ -54,14 +54,14 @@ class ValueHead:
         return self.heads.pessimistic(outputs)
 
     def target(self, following: Tensor, reward: Tensor, discount: Tensor, bonus: Tensor | None = None) -> Tensor:
-        """For `reward + discount * (following + bonus)`, all but `following` being `[B, S]`."""
+        """The target for `reward + discount * (following + bonus)`. `following` is an output, and the rest `[B, S]`."""
         return torch.addcmul(reward, discount, following if bonus is None else following + bonus)
 
     def mean_of_target(self, target: Tensor) -> Tensor:
         return target
 
     def loss(self, output: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-        """The output may have a leading axis of critics. `weight` is `[B]`."""
+        """The mean loss. The output may have a leading axis of critics, and `weight` is `[B]`."""
         target = target if target.ndim == output.ndim else target.expand_as(output)
         return returns.regression_loss(self._regression, output, target, weight, self.heads)
 
@@ -70,7 +70,7 @@ class ValueHead:
 
 
 class _Distribution(ValueHead):
-    """Targets are `[B, S, ...]`."""
+    """A head that learns a distribution of returns. Its targets are `[B, S, ...]`."""
 
     def __init__(self, heads: Heads, size: int) -> None:
         self.heads, self.size = heads, size
@@ -106,7 +106,7 @@ class Categorical(_Distribution):
         return (logits.softmax(-1) * self.atoms).sum(-1).flatten(-2)
 
     def target(self, following: Tensor, reward: Tensor, discount: Tensor, bonus: Tensor | None = None) -> Tensor:
-        """Each moved atom shares its mass between its two neighbours. Beyond the support, the edge takes it."""
+        """Project the target onto the atoms. Each moved atom's mass goes to its two neighbours, or to the edge."""
         shift = reward if bonus is None else reward + discount * bonus
         moved = shift.unsqueeze(-1) + discount.unsqueeze(-1) * self.atoms
         place = ((moved - self._low) / self._gap).clamp(0, self.size - 1)
@@ -157,7 +157,7 @@ class Quantile(_Distribution):
 def value_head_of(
     context: Context, kind: Kind, atoms: int, support: Any, regression: Callable[..., Tensor]
 ) -> ValueHead:
-    """`regression` is the loss of a scalar head."""
+    """Make a value head of this kind. `regression` is the loss of a scalar one."""
     if kind == "scalar":
         return ValueHead(context.heads, regression)
     return Categorical(context.heads, atoms, support) if kind == "categorical" else Quantile(context.heads, atoms)

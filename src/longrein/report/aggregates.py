@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from longrein.report import drawing, intervals
-from longrein.report.grouping import RETURN, Group, Run, reservations, split
+from longrein.report.grouping import RETURN, Group, Run, caveat_notes, split
 from longrein.report.results import Section
 from longrein.report.rounding import numbers, with_interval
 from longrein.tables import Table
@@ -56,7 +56,7 @@ def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], rang
     rows, data = [], []
     for method in methods:
         estimate = intervals.interquartile_mean(method.scores, np.random.default_rng(0))
-        lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], reservations(method.groups)
+        lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], caveat_notes(method.groups)
         rows.append([*lead, *with_interval(estimate), notes])
         data.append([*lead, *numbers(*estimate), notes])
     scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items() if high > low)
@@ -85,7 +85,7 @@ def improvements(methods: Sequence[Method], baseline: str | None) -> Section | N
         pairs = list(itertools.combinations(methods, 2))
     rows, data = [], []
     for first, second in pairs:
-        estimate, notes = intervals.improvement(first.scores, second.scores), reservations(first.groups + second.groups)
+        estimate, notes = intervals.improvement(first.scores, second.scores), caveat_notes(first.groups + second.groups)
         rows.append([first.label, second.label, *with_interval(estimate), notes])
         data.append([first.label, second.label, *numbers(*estimate), notes])
     about = (
@@ -108,7 +108,7 @@ def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, di
             shares = np.array([intervals.share_above(method.scores, each) for each in thresholds])
             data += [[method.label, *numbers(each, *share)] for each, share in zip(thresholds, shares, strict=True)]
             pen = look.pen(method.label)
-            name = method.label + drawing.MARK if reservations(method.groups) else method.label
+            name = method.label + drawing.MARK if caveat_notes(method.groups) else method.label
             (lines[name],) = axes.step(thresholds, shares[:, 0], where="post", **pen)
             axes.fill_between(thresholds, shares[:, 1], shares[:, 2], step="post", color=pen["color"], **drawing.SHADE)
         axes.set(xlabel="Normalised return", ylabel="Share of runs above", ylim=(-0.02, 1.02))

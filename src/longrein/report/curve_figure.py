@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from longrein.report import drawing
 from longrein.report.curves import Curve
-from longrein.report.grouping import reservations, split
+from longrein.report.grouping import caveat_notes, split
 
 _TITLES = {"eval/return": "Evaluation return", "episode/return": "Training return"}
 _BANDS = {"interval": "Shaded: 95% t interval of the mean", "range": "Shaded: lowest to highest seed"}
@@ -109,5 +109,5 @@ def _name(curves: Sequence[Curve]) -> str:
     counts = sorted({len(curve.seeds) for curve in curves})
     count = f"{counts[0]}\N{EN DASH}{counts[-1]}" if len(counts) > 1 else str(counts[0])
     noun = "seeds" if counts[-1] > 1 else "seed"
-    mark = drawing.MARK if reservations(curve.group for curve in curves) else ""
+    mark = drawing.MARK if caveat_notes(curve.group for curve in curves) else ""
     return f"{curves[0].group.label} ({count}\N{NO-BREAK SPACE}{noun}){mark}"

@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from longrein.report.grouping import Group, reservations
+from longrein.report.grouping import Group, caveat_notes
 from longrein.tables import printable
 
 MARK = " \N{DAGGER}"  # after the name of a group with caveats
@@ -78,7 +78,7 @@ def wrapped(text: str, inches: float, **options: Any) -> str:
 
 
 def footnote(notes: Sequence[str], groups: Sequence[Group]) -> str:
-    if caveats := reservations(groups):
+    if caveats := caveat_notes(groups):
         notes = [*notes, f"{MARK.strip()} {caveats}"]
     return " ".join(f"{note}." for note in notes)
 

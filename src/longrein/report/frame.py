@@ -24,13 +24,13 @@ def of(directories: Sequence[str | Path]) -> pd.DataFrame:
         run.values |= versions
     keys = dict.fromkeys(key for run in runs for key in run.values)
     varying = [key for key in keys if len({text(run.values[key]) if key in run.values else None for run in runs}) > 1]
-    rows, has_notes = [], any(run.standing.reservations for run in runs)
+    rows, has_notes = [], any(run.standing.caveat_notes for run in runs)
     for run in runs:
         standing = run.standing
         common = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}
         for key in varying:  # A list becomes text, so that its column can be grouped by.
             common[key] = text(value) if isinstance(value := run.values.get(key), list) else value
         if has_notes:
-            common["notes"] = "; ".join(standing.reservations)
+            common["notes"] = "; ".join(standing.caveat_notes)
         rows += [common | entry for entry in standing.directory.rows()]
     return pd.DataFrame(rows, columns=None if rows else ["run", "state", "seed", *varying, "step"])

@@ -77,14 +77,14 @@ class Run:
         ]
 
     @property
-    def reservations(self) -> list[str]:
+    def caveat_notes(self) -> list[str]:
         summary = self.standing.summary
         notes = {
             CUT: summary["steps"] in self.cut_at,
             "training return, not evaluated": summary["eval_return"] is None,
             "code differs between runs": self.is_pooled,
         }
-        return [*self.standing.reservations, *(note for note, holds in notes.items() if holds)]
+        return [*self.standing.caveat_notes, *(note for note, holds in notes.items() if holds)]
 
 
 @dataclass
@@ -216,9 +216,9 @@ def _tell_code_apart(runs: Sequence[Run], pool_code: bool) -> None:
             run.settings |= versions
 
 
-def reservations(groups: Iterable[Group]) -> str:
+def caveat_notes(groups: Iterable[Group]) -> str:
     """Return, as one string, the caveats to show beside a number that rests on these groups."""
-    return "; ".join(sorted({note for each in groups for run in each.counted for note in run.reservations}))
+    return "; ".join(sorted({note for each in groups for run in each.counted for note in run.caveat_notes}))
 
 
 def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

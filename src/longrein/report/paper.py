@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from longrein.report import intervals
-from longrein.report.grouping import Group, reservations
+from longrein.report.grouping import Group, caveat_notes
 from longrein.report.rounding import rounded
 from longrein.tables import Table, latex_text
 
@@ -16,7 +16,7 @@ def latex(groups: Sequence[Group], metrics: Sequence[str]) -> str:
         table = Table([metric, *envs], [[label, *(cells.get((label, env)) for env in envs)] for label in labels])
         parts += [table.latex(), r"\par\smallskip"]
     note = "Mean \N{PLUS-MINUS SIGN} half its 95% t interval (seeds)."
-    note += f" \N{DAGGER} {caveats}." if (caveats := reservations(groups)) else ""
+    note += f" \N{DAGGER} {caveats}." if (caveats := caveat_notes(groups)) else ""
     return "\n".join([*parts, rf"{{\footnotesize {latex_text(note)}}}"]) + "\n"
 
 
@@ -27,5 +27,5 @@ def _cell(group: Group, metric: str) -> str | None:
     mean, half = rounded(estimate.value, estimate.high - estimate.value)
     spread = f" \N{PLUS-MINUS SIGN} {half}" if half else ""
     count = f"{len(values)} of {seeds}" if len(values) < seeds else str(len(values))
-    mark = "\N{DAGGER}" if reservations([group]) else ""
+    mark = "\N{DAGGER}" if caveat_notes([group]) else ""
     return f"{mean}{spread} ({count})".replace("-", "\N{MINUS SIGN}") + mark

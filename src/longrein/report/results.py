@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from longrein.report import intervals
-from longrein.report.grouping import CODE, RETURN, Group, Run, code_versions, reservations
+from longrein.report.grouping import CODE, RETURN, Group, Run, caveat_notes, code_versions
 from longrein.report.rounding import numbers, with_interval
 from longrein.tables import Table
 
@@ -29,7 +29,7 @@ class Section:
 def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
     rows, data = [], []
     for metric, group in itertools.product(metrics, groups):
-        values, seeds, notes = group.finals(metric), len({run.seed for run in group.runs}), reservations([group])
+        values, seeds, notes = group.finals(metric), len({run.seed for run in group.runs}), caveat_notes([group])
         estimate = intervals.mean(values) if len(values) else intervals.Estimate(*[math.nan] * 3)
         median = float(np.median(values)) if len(values) else math.nan
         steps = max((run.standing.summary["steps"] for run in group.counted), default=None)
@@ -55,7 +55,7 @@ def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics
     rows, data = [], []
     for metric, base, group in itertools.product(metrics, baseline, groups):
         if group.env == base.env and group is not base:
-            ours, theirs, notes = group.finals(metric), base.finals(metric), reservations([group, base])
+            ours, theirs, notes = group.finals(metric), base.finals(metric), caveat_notes([group, base])
             estimate = (
                 intervals.difference(ours, theirs) if len(ours) and len(theirs) else intervals.Estimate(*[math.nan] * 3)
             )
@@ -88,9 +88,9 @@ def other_measures(groups: Sequence[Group]) -> Section | None:
             if len(values):
                 estimate = intervals.mean(values)
                 rows.append(
-                    [group.env, group.label, name, len(values), *with_interval(estimate), reservations([group])]
+                    [group.env, group.label, name, len(values), *with_interval(estimate), caveat_notes([group])]
                 )
-                data.append([group.env, group.label, name, len(values), *numbers(*estimate), reservations([group])])
+                data.append([group.env, group.label, name, len(values), *numbers(*estimate), caveat_notes([group])])
     about = "The last value of each, as a mean over the seeds that logged it, with Student's t interval."
     tables = (
         Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval", "Notes"], rows).trimmed(),
@@ -110,7 +110,7 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
         cause = cause or ("It has no return." if standing.state == "finished" and not run.counts else None)
         final = summary["eval_return"] if standing.state == "finished" else None
         results = [summary.get("steps"), final, summary.get("train_seconds"), summary.get("exact")]
-        notes = "; ".join(run.reservations) if standing.state == "finished" else None
+        notes = "; ".join(run.caveat_notes) if standing.state == "finished" else None
         data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause, notes])
         if not run.counts:
             rows.append([path, env, label, run.seed, standing.state, cause])
@@ -142,7 +142,7 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
             notes.append("It had no evaluation, so its return is that of its last training episodes.")
         if notes:
             rows.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
-    about = "These runs count above, with a reservation."
+    about = "These runs count above, with a caveat."
     return Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], rows)) if rows else None
 
 

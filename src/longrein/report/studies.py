@@ -32,7 +32,7 @@ def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
     tested = {root / name for names in record.tests.values() for name in names}
     if not any(RunDirectory(path).is_finished() for path in tested):
         return set()
-    earlier = {path.parent for path in (root / "test").rglob("run.json")} - tested
+    earlier = {path.parent for path in (root / study_record.TESTS).rglob("run.json")} - tested
     return earlier | {root / name for trial in record.trials for name in trial.runs}
 
 

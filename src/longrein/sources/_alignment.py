@@ -22,8 +22,11 @@ class _Played(NamedTuple):
 
 
 class Alignment(Stateful):
-    """A row that is being reset falls one transition behind the others, whose transitions wait here in rings. One that
-    ends an episode also waits for the observation that starts the next."""
+    """Holds transitions back until every env has one.
+
+    An env that is being reset falls one transition behind the others, whose transitions wait here in rings. A
+    transition that ends an episode also waits for the observation that starts the next.
+    """
 
     transient = ("_infos", "_played", "_ready")
 
@@ -42,7 +45,7 @@ class Alignment(Stateful):
         return self._ready > self.head
 
     def add(self, step: Step, resetting: np.ndarray, done: np.ndarray) -> None:
-        """Only counts. `take` moves the data, of many steps at once."""
+        """Count one more step as handed on. `take` then moves the data of many steps at once."""
         real = ~resetting
         if len(self._infos) + len(self._played) >= _LONGEST:
             is_far_ahead = self.tails - self.head >= _LONGEST

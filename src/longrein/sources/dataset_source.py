@@ -41,7 +41,7 @@ class DatasetSource(Source):
             self._dataset = None
 
     def _hooked(self, chunk: Step) -> Iterator[Step]:
-        """An episode at a time, so that the buffer's statistics keep up."""
+        """Pass steps through the hooks, and yield an episode at a time so that the buffer's statistics keep up."""
         ends = [*(np.flatnonzero(chunk.done[:-1]) + 1).tolist(), len(chunk.reward)]
         for start, end in zip([0, *ends], ends, strict=False):
             part = chunk.rows(slice(start, end))

@@ -70,7 +70,7 @@ class EnvSource(Source):
         return (self._joined(played),)
 
     def step(self, deterministic: bool = False) -> Step:
-        """One transition of every env."""
+        """Play one transition of every env, and pass it through the hooks."""
         return self.hooks.apply(self._joined([self._advance(deterministic)]), self.buffer)
 
     def metrics(self) -> dict[str, float]:
@@ -89,7 +89,7 @@ class EnvSource(Source):
         return super().state_dict() | {"envs": envs}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load the exploration and the hooks first: an env that starts afresh involves both."""
+        """Restore the envs. Load the exploration and the hooks first, since an env that starts afresh calls both."""
         super().load_state_dict({name: value for name, value in state.items() if name != "envs"})
         require_entries(state, ["envs"], optional=state)
         require_like(state["envs"], [None] * (1 if self.alignment else self.context.num_envs), "envs")

@@ -12,8 +12,9 @@ SUCCESS = "success"
 
 
 class Tally(Stateful):
-    """Folds each key of `rules` over an episode's own steps. Success is the last `is_success` or `success`, unless it
-    has a rule. An episode in which a key never came counts as 0 for success and for a sum, and else not at all."""
+    """Reduces entries of the info over each episode's steps, each by its rule in `rules`. Success is the last
+    `is_success` or `success`, unless it has a rule. An episode in which a key never came counts as 0 for success and
+    for a sum, and else not at all."""
 
     transient = ("_rules", "_count", "_keys")
 

@@ -18,7 +18,7 @@ def describe(root: Path, standings: Sequence[survey.Standing]) -> str:
         values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
         cells = [None if value is None else f"{value:.5g}" for value in values]
         edits = [f"{name} has changed since" for name in standing.directory.edits()] if standing.code else []
-        note = "; ".join([standing.error] if standing.error else [*standing.reservations, *edits])
+        note = "; ".join([standing.error] if standing.error else [*standing.caveat_notes, *edits])
         rows.append([name, brief(overrides) or None, standing.state, standing.device, progress, *cells, note])
     if any(each.error for each in standings):
         last_column = "Error"

@@ -44,7 +44,7 @@ class Standing:
         return self.state in ("running", "queued", "unknown")
 
     @property
-    def reservations(self) -> list[str]:
+    def caveat_notes(self) -> list[str]:
         """The caveats to show wherever the run's result is shown."""
         holds = {
             CUT: self.summary.get("eval_unfinished"),

@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves either the old one or the new one."""
 
+import itertools
 import json
 import math
 import os
@@ -97,3 +98,15 @@ def known_version(content: dict[str, Any], path: Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this Longrein reads up to {FORMAT_VERSION}. Upgrade Longrein."
         )
     return content
+
+
+def numbered_names(path: Path) -> Iterator[Path]:
+    """Yield `name.ext`, then `name_2.ext`, `name_3.ext` and so on."""
+    yield path
+    for number in itertools.count(2):
+        yield path.with_stem(f"{path.stem}_{number}")
+
+
+def unused_name(path: Path) -> Path:
+    """Return the first path from `numbered` that does not exist yet."""
+    return next(each for each in numbered_names(path) if not os.path.lexists(each))

@@ -89,14 +89,14 @@ def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
         count = len(scores[-1])
         seeds = f"{count} of {len(jobs)}" if count < len(jobs) else str(count)
         seeds += " fresh seeds" if len(jobs) > 1 else " fresh seed"
-        notes = "".join(f"; {note}" for note in sorted({note for each in finished for note in each.reservations}))
+        notes = "".join(f"; {note}" for note in sorted({note for each in finished for note in each.caveat_notes}))
         has_caveats |= bool(notes) or count < len(jobs)
         lines.append(
             (name.title(), f"{metric} {in_words(intervals.mean(scores[-1])) if count else '-'} on {seeds}{notes}")
         )
     if len(scores) == 2 and all(map(len, scores)):
         change = in_words(intervals.difference(*scores))
-        lines.append(("Change", f"{change}, with these reservations" if has_caveats else change))
+        lines.append(("Change", f"{change}, with these caveats" if has_caveats else change))
     return lines
 
 

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from longrein.store import files
-from longrein.store.names import numbered
+from longrein.store.files import numbered_names
 from longrein.store.study_record import StudyRecord
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ def write(root: Path, record: StudyRecord, name: str, text: str) -> Path:
         found = hashlib.sha256(path.read_bytes()).hexdigest()
         return found in (digest, record.written.get(str(path.relative_to(root))))
 
-    path = next(filter(is_ours, numbered(root / name)))
+    path = next(filter(is_ours, numbered_names(root / name)))
     if path != root / name:
         log.warning(f"{root / name} is not as this study recorded it, so it is left alone. See {path.name} beside it.")
     files.make_folder(path.parent)

@@ -115,7 +115,7 @@ class Search:
         if None in values:
             return self._lacks_metric(trial, standings[values.index(None)].directory)
         trial.values.append(fmean(value for value in values if value is not None))
-        trial.notes = sorted({note for each in standings for note in each.reservations})
+        trial.notes = sorted({note for each in standings for note in each.caveat_notes})
         self._settle(trial, "paused" if goal else "finished")
         where = f" at step {goal:,}" if goal else ""
         print(f"Trial {trial.number}: {trial.values[-1]:.5g}{where}  {brief(shlex.join(trial.overrides))}", flush=True)
