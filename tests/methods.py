@@ -187,21 +187,9 @@ class Switching(agents.PPO):
 
 
 class Spelled(agents.SAC):
-    """Its own options have names that the stock agent has too."""
+    """It passes on only the options that it spells out."""
 
-    def __init__(
-        self,
-        context,
-        *,
-        lr,
-        hidden,
-        activation,
-        normalize_observations,
-        tau,
-        initial_temperature,
-        target_entropy,
-        critic_lr: float = 0.5,
-    ):
+    def __init__(self, context, *, lr: float = 1e-3, hidden=(8,)):
         super().__init__(context, lr=lr, hidden=hidden)
         nn.init.zeros_(self.critics.layers[-1].weight)
 

@@ -22,6 +22,7 @@ from torch import nn
 
 import longrein
 from longrein.assembly.building import build
+from longrein.config import catalog
 from longrein.networks import MLP, Optimizer
 
 
@@ -192,7 +193,10 @@ def test_a_frozen_backbone_stays_as_it_is(agent, setting):
 
 
 def test_a_subclass_with_a_fixed_signature_and_its_target(setting):
-    agent = longrein.build([*setting("sac"), "agent._target_=methods.Spelled"]).agent
+    stock = catalog.read("agent", "sac")["agent"].keys() - {"_target_", "lr", "hidden"}
+    agent = longrein.build(
+        [*setting("sac"), "agent._target_=methods.Spelled", *(f"~agent.{key}" for key in stock)]
+    ).agent
     assert not agent.target_critics.network.layers[-1].weight.any()
 
 

@@ -47,7 +47,7 @@ def test_sac_counts_entropy_once_whatever_the_strengths():
     constant(agent.policy.head.layers[0], [0.0, 0])
     for weight in agent.target_critics.parameters():
         weight.zero_()
-    target = agent.critic_step(window([[0, 0]])._replace(action=torch.zeros(1, 1, 1)), torch.zeros(1, 1))[2]
+    target = agent.critic_step(window([[0, 0]])._replace(action=torch.zeros(1, 1, 1)), torch.zeros(1, 1), None)[2]
     assert heads.combine(target).item() == pytest.approx(0.5 * 3 * 0.5 * math.log(2 * math.pi))
 
 

@@ -111,4 +111,5 @@ def test_a_dataset_from_a_wrapper_with_other_arguments_gets_a_caveat():
     train("source", *small("ppo", steps=20), *env, rescaled(scale=2))
     assert cli("collect", "source", "--episodes", 2, "--out", "data").code == 0
     same, other = (train(str(n), *small("bc", steps=8), *env, rescaled(scale=n), "dataset=data") for n in (2.0, 3))
-    assert not same.summary()["caveats"] and "Rescaled with scale=2, not 3" in str(other.summary()["caveats"])
+    assert not same.summary()["caveats"] and other.summary()["caveats"] == ["dataset of another env"]
+    assert "Rescaled with scale=2, not 3" in other.log_file.read_text()

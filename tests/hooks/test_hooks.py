@@ -76,6 +76,14 @@ def test_endings_that_a_hook_changes_are_learned_from_but_neither_logged_nor_exp
     assert {tuple(each.terminations) for each in RunBuffer(run.path).episodes() if each.whole} == {(False, False, True)}
 
 
+def calling(function):
+    class Calling(Hook):
+        def __call__(self, step, buffer):
+            return function(step)
+
+    return Hooks({"mine": Calling(context())})
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -87,9 +95,9 @@ def test_endings_that_a_hook_changes_are_learned_from_but_neither_logged_nor_exp
 )
 def test_a_faulty_result_names_its_hook(changes, message):
     with pytest.raises(longrein.LongreinError, match=f"Hook mine .*{message}"):
-        Hooks({"mine": lambda step, buffer: changes}).apply(episode([1]), None)
+        calling(lambda step: changes).apply(episode([1]), None)
 
 
 def test_a_hook_cannot_write_into_a_step():
     with pytest.raises(ValueError, match="read-only"):
-        Hooks({"mine": lambda step, buffer: step.reward.fill(0)}).apply(episode([1]), None)
+        calling(lambda step: step.reward.fill(0)).apply(episode([1]), None)

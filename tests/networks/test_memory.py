@@ -109,7 +109,7 @@ def test_a_traced_memory_learns_what_an_eager_one_does(agent, setting, traces, n
 def test_with_demonstrations_and_priorities(experience):
     env = probe("Noise", action="continuous")
     run = trained(*small("sac", "prioritized", 40), *env, *memory(), f"buffer.demonstrations={experience(*env)}")
-    assert run.agent.updates and len(set(run.buffer._shown.tree.weights[:100].tolist())) > 1
+    assert run.agent.updates and len(set(run.buffer.demonstration_buffer.tree.weights[:100].tolist())) > 1
 
 
 @pytest.mark.slow
