@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Discrete
 
 import longrein
 from longrein import loop
+from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.components import make_env
 from longrein.assembly.configs import resolve
@@ -247,13 +248,14 @@ def assert_resumes_in_memory(*overrides, stop=63):
 
 
 def advance(experiment, step):
-    """Train up to a step, in blocks as a run does."""
+    """Train up to a step, with the shortcuts that a run takes."""
 
     def is_early():
         return experiment.clock.step < step
 
     experiment.source.collect_blocks_while(is_early)
-    loop.train(experiment, is_early)
+    with trusting_stock_parts(experiment):
+        loop.train(experiment, is_early)
 
 
 def evaluate(experiment, config):

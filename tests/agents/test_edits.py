@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from pathlib import Path
 
 import methods
 import pytest
@@ -22,7 +23,6 @@ from torch import nn
 
 import longrein
 from longrein.assembly.building import build
-from longrein.config import catalog
 from longrein.networks import MLP, Optimizer
 
 
@@ -192,11 +192,11 @@ def test_a_frozen_backbone_stays_as_it_is(agent, setting):
     assert not norm.running_mean.any()
 
 
-def test_a_subclass_with_a_fixed_signature_and_its_target(setting):
-    stock = catalog.read("agent", "sac")["agent"].keys() - {"_target_", "lr", "hidden"}
-    agent = longrein.build(
-        [*setting("sac"), "agent._target_=methods.Spelled", *(f"~agent.{key}" for key in stock)]
-    ).agent
+def test_a_subclass_with_a_fixed_signature_and_its_target():
+    Path("lab/agent").mkdir(parents=True)
+    groups = "defaults: [{override /buffer: replay}]\nagent: {_target_: methods.Spelled}"
+    Path("lab/agent/spelled.yaml").write_text(f"# @package _global_\n{groups}\n")
+    agent = longrein.build(["--config-dir", "lab", "agent=spelled", "env=pendulum", "device=cpu"]).agent
     assert not agent.target_critics.network.layers[-1].weight.any()
 
 

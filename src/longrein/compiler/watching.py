@@ -5,6 +5,8 @@ import inspect
 import operator
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -17,6 +19,17 @@ _OF_EVERY_MODULE = set(vars(nn.Module()))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _REGISTRIES = ("_modules", "_parameters", "_buffers", *_HOOKS)
 _SCALARS = (bool, int, float, str, np.generic)
+_UNEDITED: ContextVar[object | None] = ContextVar("unedited", default=None)
+
+
+@contextmanager
+def without_edits() -> Iterator[None]:
+    """A promise that nothing is edited during a block. Whatever is watched is then looked over only once in it."""
+    token = _UNEDITED.set(object())
+    try:
+        yield
+    finally:
+        _UNEDITED.reset(token)
 
 
 class Structure:
@@ -36,21 +49,25 @@ class Structure:
         self._weights = [weight for module in self.modules for weight in module.parameters(recurse=False)]
         self._weights += [part for part in parts.values() if isinstance(part, nn.Parameter)]
         self._places = self._find_places()
+        self._unchanged_in: object = None
 
     def has_changed(self) -> bool:
+        if (block := _UNEDITED.get()) and block is self._unchanged_in:
+            return False
         try:
-            if any(self._empty) or self._live != self._before:
-                return True
+            same = not any(self._empty) and self._live == self._before
         except RuntimeError:  # Another tensor has come, and is being compared entry by entry.
             return True
         kept = all(map(operator.is_, map(self._own.get, self._parts), self._parts.values()))
-        return not kept or self._places != self._find_places()
+        if not (same and kept and self._places == self._find_places()):
+            return True
+        self._unchanged_in = block
+        return False
 
     def is_hooked(self) -> bool:
         return any(map(hook_count, self.modules))
 
     def _find_places(self) -> list[Any]:
-        """Where the data of each trainable weight lies."""
         return [weight.requires_grad and weight.data_ptr() for weight in self._weights]
 
 
@@ -69,9 +86,17 @@ class Constants:
         self._values = self._read()
         users = [index for index, (holder, _) in enumerate(slots) if user_code.defines(type(holder))]
         self._contents = {index: found for index in users if isinstance(found := _contents(self._values[index]), tuple)}
+        self._unchanged_in: object = None
 
     def changed(self) -> str | None:
         """The name of one that differs from what it was at first."""
+        if (block := _UNEDITED.get()) and block is self._unchanged_in:
+            return None
+        name = self._find_change()
+        self._unchanged_in = None if name else block
+        return name
+
+    def _find_change(self) -> str | None:
         now = self._read()
         if not all(map(operator.is_, now, self._values)):
             for label, value, before in zip(self._labels, now, self._values, strict=True):
@@ -129,9 +154,14 @@ def names_in(method: Any) -> set[str]:
 
 
 def hook_count(module: nn.Module) -> int:
-    """The number of hooks on a module, its layers and its weights."""
+    """On the module, its layers and its weights."""
     on_weights = sum(len(weight._backward_hooks or ()) for weight in module.parameters())
     return on_weights + sum(len(vars(part)[name]) for part in module.modules() for name in _HOOKS)
+
+
+def has_global_hooks() -> bool:
+    """Those that PyTorch calls for every module."""
+    return any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
 
 
 def _contents(value: Any, depth: int = 3) -> Any:
