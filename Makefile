@@ -34,7 +34,7 @@ device ?= cuda
 gpu-check: $(VENV)/.core
 	$(INSTALL) pytest
 	$(BIN)/python tests/gpu_check.py device=$(device) $(ARGS)
-	$(BIN)/pytest --quiet tests/test_devices.py -k "wait_for_the_gpu"
+	LONGREIN_TEST_DEVICE=$(device) $(BIN)/pytest --quiet tests/test_devices.py -k "wait_for_the_gpu"
 
 # The tests on both ends of what pyproject.toml allows, each in an environment of its own.
 # With UV_TORCH_BACKEND=cpu, uv takes the CPU build of PyTorch, which saves 3 GB of downloads for each.

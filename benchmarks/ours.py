@@ -15,7 +15,7 @@ _TEXTBOOK = {  # what the peers do, and for xqc what its paper does
     "dqn": [*_RAW, "buffer.n_step=1"],
     "td3": _RAW,
     "sac": [*_RAW, "agent.initial_temperature=1"],
-    "xqc": ["agent.normalize_observations=false", "agent.policy_delay=3", "network.regularize=all"],
+    "xqc": ["agent.normalize_observations=false", "agent.policy_delay=3", "agent.tau=0.01", "network.regularize=all"],
     "dt": [],
 }
 
