@@ -1,8 +1,10 @@
 """What earlier releases stored still opens. tests/fixtures/README.md says how each fixture was made."""
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import cli
 
@@ -38,3 +40,13 @@ def test_a_stored_buffer_and_its_export_hold_the_same_steps():
     spaces = longrein.load("sweep/1").spaces
     buffer, export = (datasets.load([name], spaces) for name in ("sweep/1", "dataset"))
     assert len(buffer) == 40 and buffer.checksum() == export.checksum()
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
+def test_a_policy_whose_constructor_fails_acts_as_it_did_from_its_pickle(name, monkeypatch):
+    monkeypatch.syspath_prepend(FIXTURES / "lab")
+    from fixture_parts import answers
+
+    folder = FIXTURES / "format_2/pickled"
+    found = answers(longrein.load(shutil.copytree(folder / name, "pickled")), np.random.default_rng(0))
+    np.testing.assert_allclose(found, json.loads((folder / "actions.json").read_text())[name], atol=1e-5)
