@@ -86,8 +86,10 @@ class Agent(Component, ABC):
         return module
 
     def every(self, updates: int, work: Callable[[], None]) -> None:
-        """Call `work` after every `updates` gradient steps. It waits for `learn` to return, so at most once a
-        rollout."""
+        """Call `work` after every `updates` gradient steps.
+
+        The call comes once `learn` has returned, so it happens at most once in each rollout.
+        """
         if self.updates:
             raise ConfigError("Call every() in the constructor, so that a resume has the same work to do.")
         if updates < 1:

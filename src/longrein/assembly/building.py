@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from gymnasium.spaces import Box
 
 from longrein import datasets
 from longrein.agents import Agent
@@ -136,7 +135,7 @@ def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
     """Say what was assumed of the env's spaces: the size of unbounded actions, and which observations are images."""
     if spaces.has_large_images() and "lr" in config["agent"]:
         yield f"The defaults for large images apply. The learning rate is {config['agent']['lr']}."
-    boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+    boxes = spaces.action_boxes()
     if any((box.low <= -HUGE).any() or (box.high >= HUGE).any() for box in boxes):
         yield "Actions without bounds are taken to be of about size 1. env.action_limit gives another size."
     layout = spaces.plain.layout

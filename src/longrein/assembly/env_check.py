@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
@@ -70,7 +69,7 @@ def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> 
     """Yield the problems with `env.action_limit`, or with its absence. Exploration noise scales with the action range,
     so bounds that are only a safety limit would make it far too large."""
     if limit := config["env"].get("action_limit"):
-        boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+        boxes = spaces.action_boxes()
         if not boxes:
             yield Problem("env.action_limit needs continuous actions.", ("env.action_limit=null",))
         elif limit != "bounds" and all(np.abs([box.low, box.high]).max() < 0.999 * limit for box in boxes):
@@ -87,7 +86,7 @@ def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> 
 
 def wide_bounds(spaces: Spaces) -> list[float]:
     """Return the upper bounds of actions whose range is so wide on both sides of 0 that it may be a safety limit."""
-    boxes = [leaf for leaf in tree.leaves(spaces.action_layout) if isinstance(leaf, Box)]
+    boxes = spaces.action_boxes()
     return [float(high) for box in boxes for high in box.high[box.low <= -_WIDE] if _WIDE <= high < HUGE]
 
 

@@ -72,6 +72,10 @@ class Spaces:
     def image(self, leaf: gymnasium.Space) -> Reading | None:
         return reading(leaf, self.images)
 
+    def action_boxes(self) -> list[Box]:
+        """The continuous parts of the action space."""
+        return [leaf for leaf in tree.leaves(self.action_layout) if isinstance(leaf, Box)]
+
     def has_large_images(self) -> bool:
         images = [(leaf, image) for leaf in tree.leaves(self.layout) if (image := self.image(leaf))]
         return any(min(leaf.shape[axis] for axis in image.axes[-2:]) >= LARGE for leaf, image in images)
