@@ -178,7 +178,7 @@ def episode(rewards, first=0, ending="terminated"):
     action = np.zeros(count, np.int64)
     flags = (last & (ending == "terminated"), last & (ending == "truncated"))
     arrays = (shown[:-1], action, rewards, shown[1:], *flags, np.arange(count), action, rewards, rewards.cumsum())
-    return Step(*arrays, *flags, shown[1:], [{}] * count)
+    return Step(*arrays, *flags, shown[1:], {}, [{}] * count)
 
 
 def filled(buffer, *episodes):

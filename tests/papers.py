@@ -374,10 +374,10 @@ def dt(p, batch):
     for row, real in enumerate(batch.mask):
         tokens = []
         for t in real.nonzero()[:, 0]:
-            angles = [batch.time[row, t].item() / 10_000 ** (2 * pair / 4) for pair in (0, 1)]
+            angles = [batch.columns["time"][row, t].item() / 10_000 ** (2 * pair / 4) for pair in (0, 1)]
             clock = torch.tensor([wave(angle) for angle in angles for wave in (math.sin, math.cos)]).double()
             inputs = (
-                batch.return_to_go[row, t, None] / p.o["return_scale"],
+                batch.columns["return_to_go"][row, t, None] / p.o["return_scale"],
                 batch.observation[row, t],
                 batch.action[row, t],
             )
@@ -477,7 +477,7 @@ def random_batch(rng, kind, layout="transitions"):
         reward[:, ::-1] * 3,
     )
     *fields, signals, time, to_go = (torch.tensor(array.copy()) for array in arrays)
-    return Batch(*fields, signals=signals, time=time, return_to_go=to_go)
+    return Batch(*fields, signals=signals, columns={"time": time, "return_to_go": to_go})
 
 
 def single(batch):

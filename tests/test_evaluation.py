@@ -4,8 +4,8 @@ import pytest
 from helpers import cli, probe, small, train
 
 import longrein
+from longrein.assembly.saved_policy import SavedPolicy
 from longrein.core import randomness
-from longrein.runs.saved_policy import SavedPolicy
 from longrein.store.directory import RunDirectory
 
 

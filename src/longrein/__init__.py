@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from omegaconf import DictConfig
     from pandas import DataFrame
 
+    from longrein.assembly.saved_policy import SavedPolicy
     from longrein.loop import Experiment
-    from longrein.runs.saved_policy import SavedPolicy
 
 __all__ = ["ConfigError", "LongreinError", "build", "load", "register_configs", "results", "train"]
 
@@ -50,9 +50,9 @@ def register_configs() -> None:
 
 def load(run_dir: str | Path, best: bool = False, step: int | None = None) -> "SavedPolicy":
     """A run's last policy, the one that evaluated best, or the snapshot of a step."""
-    from longrein.runs.saved_policy import SavedPolicy
+    from longrein.assembly import saved_policy
 
-    return SavedPolicy(run_dir, best, step=step)
+    return saved_policy.load(run_dir, best, step=step)
 
 
 def results(*directories: str | Path) -> "DataFrame":

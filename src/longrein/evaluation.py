@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from longrein.actor import Player
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.heads import Heads
-from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
@@ -22,30 +22,6 @@ from longrein.networks import Policy
 from longrein.sources.tally import Tally
 
 _MOST_STEPS = 30_000  # of an episode of an env that has no time limit
-
-
-class Player(Stateful):
-    """Plays `count` envs: raw observations in, actions that the envs accept out."""
-
-    transient = ("_actions", "inputs")
-    inputs: Tree = None  # what the policy was last given
-
-    def __init__(self, context: Context, policy: Policy, hooks: Hooks, count: int) -> None:
-        self._actions, self._policy, self._hooks = context.spaces.actions, policy, hooks
-        self._memory = policy.memory(context, count)
-        self.record, self.reset = self._memory.record, self._memory.reset
-
-    @property
-    def reads_rewards(self) -> bool:
-        return self._memory.reads_rewards
-
-    def act(self, observation: Tree, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The deterministic action or, with `rng`, a sampled one. Follow each call with one of `record`."""
-        require_finite(observation, "observation")
-        inputs = self.inputs = self._memory.inputs(self._hooks.observation(observation))
-        action = self._policy.act(inputs) if rng is None else self._policy.sample(inputs, rng)
-        require_finite(action, "action")
-        return self._actions.to_env(self._actions.to_stored(action))
 
 
 class Forecast:
@@ -86,9 +62,9 @@ class Forecast:
 
 def manner(settings: Mapping[str, Any]) -> str:
     """What kind of episodes a config's `eval` section asks for."""
-    ways = ["sampled actions"] * settings["stochastic"] + [f"epsilon {settings['epsilon']:g}"] * bool(
-        settings["epsilon"]
-    )
+    ways = ["sampled actions"] if settings["stochastic"] else []
+    if settings["epsilon"]:
+        ways.append(f"epsilon {settings['epsilon']:g}")
     return f"episodes with {' and '.join(ways)}" if ways else "deterministic episodes"
 
 
@@ -169,6 +145,15 @@ class Evaluation:
         inspect = Inspector(spaces, self._context.outbox.warn_once)
         sampling = randomness.stream(seeds[0], "evaluation samples") if settings["stochastic"] else None
         streams = [randomness.stream(seed, "evaluation actions") for seed in seeds] if settings["epsilon"] else []
+
+        def choose(inputs: Tree) -> np.ndarray:
+            action = self._policy.act(inputs) if sampling is None else self._policy.sample(inputs, sampling)
+            for row, rng in enumerate(streams):
+                if rng.random() < settings["epsilon"]:
+                    legal = spaces.legal(tree.take(observation, slice(row, row + 1)))
+                    action[row] = spaces.actions.uniform(rng, 1, legal)[0]
+            return action
+
         returns, lengths, limit = np.zeros(count), np.zeros(count, int), step_limit(settings, envs)
         running, cut = np.ones(count, bool), np.zeros(count, bool)
         warming_up = np.full(count, envs.habits().may_start_midway)  # These rows play their next episode instead.
@@ -177,11 +162,7 @@ class Evaluation:
             forecast.start(count)
         while running.any():
             self._each_step()
-            chosen = player.act(observation, sampling)
-            for row, rng in enumerate(streams):
-                if rng.random() < settings["epsilon"]:
-                    chosen[row] = spaces.random_action(rng, tree.take(observation, slice(row, row + 1)))[0]
-            outcome = envs.step(chosen)
+            outcome = envs.step(chosen := player.act(observation, choose))
             moved = running if outcome.resetting is None else running & ~outcome.resetting
             lengths += moved
             inspect(outcome.next_observation, lengths)

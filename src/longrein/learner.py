@@ -7,7 +7,7 @@ from longrein.agents import Agent
 from longrein.buffers import Buffer
 from longrein.core.experience import Batch, Step, is_for_blocks
 from longrein.exploration import Exploration
-from longrein.reward_signals import Signals
+from longrein.reward_signals import RewardSignal, Signals
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Learner:
     buffer: Buffer
     signals: Signals | None
     exploration: Exploration
+
+    def __post_init__(self) -> None:
+        for part in (self.agent, self.exploration, *self._each_signal()):
+            self.buffer.serve(part)
 
     def observe(self, steps: Iterable[Step]) -> None:
         for step in steps:
@@ -45,6 +49,8 @@ class Learner:
 
     def takes_blocks(self) -> bool:
         """Whether all parts have declared that a block of steps gives them the same result as its single steps."""
-        signals = self.signals.by_name.values() if self.signals else ()
-        methods = [self.buffer.add, self.buffer.batches, self.agent.observe, *(signal.observe for signal in signals)]
-        return all(map(is_for_blocks, methods))
+        observers = [self.agent.observe, *(signal.observe for signal in self._each_signal())]
+        return all(map(is_for_blocks, [self.buffer.add, self.buffer.batches, *observers]))
+
+    def _each_signal(self) -> list[RewardSignal]:
+        return list(self.signals.by_name.values()) if self.signals else []

@@ -5,7 +5,7 @@ import torch
 from helpers import cli, probe, train, trained
 
 import longrein
-from longrein.runs.saved_policy import SavedPolicy
+from longrein.assembly.saved_policy import SavedPolicy
 
 BASE = ["agent.hidden=[32]", "agent.lr=linear(2e-2,0)", "eval.every=0", "eval.episodes=8", "device=cpu"]
 REPLAY = ["steps=600", "buffer.batch_size=32", "buffer.warmup=100", "buffer.train_every=1"]

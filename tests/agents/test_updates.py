@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from helpers import context, probe, small, trained, weights, window
 
 import longrein
+from longrein.actor import Actor
 from longrein.agents import DQN, SAC, TD3
 from longrein.buffers import Segment
 from longrein.core.heads import Heads
@@ -76,20 +77,24 @@ def test_ppo_updates_on_the_inputs_that_it_acted_on():
     assert run.agent.policy.encoder.parts[0].normalizer.mean.item() == pytest.approx(1, rel=1e-12)
 
 
+def by_name(batch):
+    return batch._asdict() | batch.columns
+
+
 @pytest.mark.parametrize("action", ["discrete", "continuous"])
 def test_the_transformer_acts_on_the_segments_that_it_learns_from(action, setting):
     env = probe("Counter", length=5, action=action)
     run = longrein.build([*setting("dt", env), "agent.target_return=15"])
     player = longrein.build([*small("dqn" if action == "discrete" else "td3"), *env, "env.num_envs=1"]).source
-    memory, buffer = run.agent.policy.memory(run.agent.context, 1), Segment(player.context, length=3, capacity=20)
-    seen = []
+    actor, buffer = Actor(run.agent.context, run.agent.policy), Segment(player.context, length=3, capacity=20)
+    seen, carry = [], actor.memory.start(1)
     for _ in range(10):
-        seen.append({name: value.clone() for name, value in memory.inputs(player.observation).items()})
+        decision = actor.act(carry, player.observation, run.agent.policy.act)
+        seen.append(decision.inputs)
         buffer.add(step := player.step())
-        memory.record(step.env_action, step.env_reward)
-        memory.reset(step.done)
+        carry = actor.forget(actor.remember(decision.carry, step.env_action, step.env_reward), step.done)
     for index, inputs in enumerate(seen):
-        segment = buffer.segments(*np.array(divmod(index, 5))[:, None])._asdict()
+        segment = by_name(buffer.segments(*np.array(divmod(index, 5))[:, None]))
         for name in ("observation", "return_to_go", "time", "mask"):
             assert inputs[name].tolist() == segment[name].tolist(), name
         known = inputs["mask"][0, :-1]
@@ -102,7 +107,7 @@ def test_neither_later_tokens_nor_padding_change_an_output(evaluating, setting):
     run = trained(*setting("dt", probe("Counter", length=5, action="continuous"), steps=8))
     policy, segment = (
         run.agent.policy.train(not evaluating),
-        run.buffer.segments(np.array([0]), np.array([1]))._asdict(),
+        by_name(run.buffer.segments(np.array([0]), np.array([1]))),
     )
     assert segment["mask"].tolist() == [[False, True, True]]
     with torch.set_grad_enabled(not evaluating):
@@ -118,7 +123,7 @@ def test_neither_later_tokens_nor_padding_change_an_output(evaluating, setting):
 def test_the_transformers_loss_counts_real_steps_alone(setting):
     run = trained(*setting("dt", steps=8), "agent.dropout=0")
     segment = run.buffer.segments(np.array([0]), np.array([1]))
-    logits = run.agent.policy.outputs(segment._asdict())[0, 1:]
+    logits = run.agent.policy.outputs(by_name(segment))[0, 1:]
     torch.testing.assert_close(
         run.agent.step(segment)["loss"], torch.nn.functional.cross_entropy(logits, segment.action[0, 1:])
     )

@@ -69,8 +69,8 @@ def test_segments_are_padded_at_the_front_and_hold_returns_to_go():
     buffer = filled(Segment(context(), length=3, capacity=10), episode([1, 2]), episode([10], 50))
     batch = buffer.segments(np.array([0, 1]), np.array([1, 0]))
     assert batch.mask.tolist() == [[False, True, True], [False, False, True]]
-    assert batch.return_to_go[batch.mask].tolist() == [3, 2, 10]
-    assert batch.time[batch.mask].tolist() == [0, 1, 0]
+    assert batch.columns["return_to_go"][batch.mask].tolist() == [3, 2, 10]
+    assert batch.columns["time"][batch.mask].tolist() == [0, 1, 0]
     assert batch.observation[batch.mask].flatten().tolist() == [0, 1, 50]
 
 

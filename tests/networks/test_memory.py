@@ -10,7 +10,7 @@ import longrein
 from longrein import ConfigError, loop
 from longrein.assembly.components import make_env
 from longrein.networks.cells import GRU, LSTM
-from longrein.networks.recurrent import MEMORY, TRAILING
+from longrein.networks.recurrent import MEMORY
 
 
 def memory(cell="gru"):
@@ -50,11 +50,11 @@ def test_ppos_first_ratio_is_one_for_every_step_also_in_mid_episode(env, monkeyp
     batch = agent._recalled(run.signals.label(next(run.buffer.batches())))
     acted = []
     for step in steps:
-        inputs = run.agent.context.tensors(agent.policy.encoder.with_memory(step.observation, step.memory))
+        inputs = run.agent.context.tensors(agent.policy.encoder.with_memory(step.observation, step.columns[MEMORY]))
         action = torch.from_numpy(agent.context.spaces.actions.to_agent(step.action))
         acted.append(agent.policy.evaluate(agent.policy.encoder(inputs), action)[0])
     samples, old = agent.prepare(batch)
-    assert any(step.memory.any() for step in steps[:1] + steps[4:5])
+    assert any(step.columns[MEMORY].any() for step in steps[:1] + steps[4:5])
     torch.testing.assert_close(old, torch.stack(acted, 1).flatten())
     kl, clipped = agent.step(samples, old, torch.tensor([16, 17, 18, 19, 8, 9, 10, 11]), torch.full((8,), 1 / 8))[3:5]
     assert abs(kl) < 1e-7 and clipped == 0
@@ -70,21 +70,23 @@ def test_replay_rebuilds_the_memory_that_acted_and_a_time_limit_keeps_its_own(bu
     for row, column in batch.mask.nonzero().tolist():
         number, env = rows[batch.observation["observation"][row, column].numpy().tobytes()]
         step, left = steps[number], batch.next_observation[MEMORY][row, column]
-        np.testing.assert_allclose(batch.observation[MEMORY][row, column], step.memory[env], atol=1e-5)
-        assert step.memory[env].any() == (step.time[env] > 0)
-        state = encoder.advance(run.agent.context.tensors(encoder.with_memory(step.observation, step.memory)))[env, -5:]
+        np.testing.assert_allclose(batch.observation[MEMORY][row, column], step.columns[MEMORY][env], atol=1e-5)
+        assert step.columns[MEMORY][env].any() == (step.time[env] > 0)
+        state = encoder.advance(run.agent.context.tensors(encoder.with_memory(step.observation, step.columns[MEMORY])))[
+            env, -5:
+        ]
         np.testing.assert_allclose(left, [*state.tolist(), step.action[env] - 5, step.reward[env], 1], atol=1e-5)
         limits += step.truncated[env]
     assert limits and batch.mask[:, 0].all() and len(batch.mask) == 200  # No row is padding or burn-in.
-    torch.testing.assert_close(batch.next_observation[TRAILING], batch.next_observation[MEMORY])
+    torch.testing.assert_close(batch.columns["target_memory"], batch.next_observation[MEMORY])
 
 
 def test_no_sequence_runs_on_from_the_newest_step_to_the_oldest():
     run = longrein.build([*small("dqn"), *probe("Counter", length=1000), *memory(), "buffer.batch_size=400"])
     played(run, 45)
-    history = run.buffer.sample().history
-    shown = history.observation[..., 0]
-    assert torch.equal(history.follows[:, 1:], shown.diff() == 1) and not history.follows[:, 1:].all()
+    sequences = run.buffer.sample().sequences
+    shown, follows = sequences["observation"][..., 0], sequences["follows"][:, 1:]
+    assert torch.equal(follows, shown.diff() == 1) and not follows.all()
 
 
 def test_a_sequence_is_drawn_by_its_mean_priority_and_weighted_against_that():
@@ -136,7 +138,7 @@ def test_the_loaded_policy_onnx_and_collect_carry_the_state(agent, env):
             )
             action = policy.act(shown, reward, info.get("action_mask"))
             np.testing.assert_allclose(found[0], action, atol=1e-4)
-            np.testing.assert_allclose(state[0, :10], policy._player._memory._advanced[0, -10:], atol=1e-4)
+            np.testing.assert_allclose(state[0, :10], policy._player.carry[0, -10:], atol=1e-4)
             shown, reward, *endings, info = game.step(action)
             over = any(endings)
 

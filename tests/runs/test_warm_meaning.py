@@ -30,17 +30,18 @@ STILL = ["agent.lr=1e-12", "steps=32", "seed=1"]
 def behaviour(run, mass=None):
     """Outputs on fixed observations: action values, logits, or actions in the env's scale."""
     policy, rng, found = longrein.load(run), np.random.default_rng(5), []
-    memory, network = policy.network.memory(policy.context, 50), policy.network
+    player, network = policy.player(50), policy.network
     for _ in range(3):
         shown = {key: np.float32(rng.uniform(0, 1, (50, 2))) for key in ("left", "right", "extra")}
         shown = {key: shown[key] if mass is None else shown[key] * [1, 0] + [0, mass] for key in policy.spaces.layout}
-        inputs, actions = memory.inputs({key: np.float32(part) for key, part in shown.items()}), policy.spaces.actions
+        player.act({key: np.float32(part) for key, part in shown.items()})
+        inputs, actions = player.inputs, policy.spaces.actions
         with torch.no_grad():
             if actions.kind == "continuous":
                 found.append(actions.to_env(actions.to_stored(network.act(inputs))))
             else:
                 found.append(network.values(inputs) if "dqn" in run else network.head(network.encoder(inputs)))
-        memory.record(
+        player.record(
             actions.to_env(actions.to_stored(actions.uniform(np.random.default_rng(0), 50))), rng.normal(size=50)
         )
     return np.concatenate(found)

@@ -10,6 +10,7 @@ from helpers import cli
 
 import longrein
 from longrein import datasets
+from longrein.store import migrations
 from longrein.store.directory import RunDirectory
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -42,7 +43,7 @@ def test_a_stored_buffer_and_its_export_hold_the_same_steps():
     assert len(buffer) == 40 and buffer.checksum() == export.checksum()
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "advised"])
 def test_a_policy_whose_constructor_fails_acts_as_it_did_from_its_pickle(name, monkeypatch):
     monkeypatch.syspath_prepend(FIXTURES / "lab")
     from fixture_parts import answers
@@ -50,3 +51,12 @@ def test_a_policy_whose_constructor_fails_acts_as_it_did_from_its_pickle(name, m
     folder = FIXTURES / "format_2/pickled"
     found = answers(longrein.load(shutil.copytree(folder / name, "pickled")), np.random.default_rng(0))
     np.testing.assert_allclose(found, json.loads((folder / "actions.json").read_text())[name], atol=1e-5)
+
+
+def test_a_stored_config_follows_a_renamed_class(monkeypatch):
+    monkeypatch.setitem(migrations.RENAMED, "longrein.agents.Earlier", "longrein.agents.PPO")
+    run = RunDirectory("sweep/0")
+    config = Path("sweep/0/config.yaml")
+    config.write_text(config.read_text().replace("longrein.agents.PPO", "longrein.agents.Earlier"))
+    assert "Earlier" in config.read_text()
+    assert longrein.load("sweep/0").evaluate().returns.mean() == run.summary()["eval_return"]

@@ -3,7 +3,7 @@
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import torch
@@ -14,15 +14,15 @@ from longrein.agents.network_sync import NetworkSync
 from longrein.core import tree
 from longrein.core.actions import ActionKind
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step, Update, for_blocks
+from longrein.core.experience import Batch, Column, Step, Update, for_blocks
 from longrein.core.ranges import Recipe
 from longrein.core.tree import Tree
-from longrein.errors import ConfigError, LongreinError
+from longrein.errors import ConfigError
 from longrein.networks import Optimizer, Target
 from longrein.networks.encoder import flatten
 from longrein.networks.modes import evaluating
 from longrein.networks.policy import Policy
-from longrein.networks.recurrent import TRAILING, Recurrent
+from longrein.networks.recurrent import MEMORY, READ_COLUMNS, Recurrent
 from longrein.networks.torch_optimizer import TorchOptimizer
 
 # Dormant units are counted on so many observations, after every so many rollouts or replayed updates.
@@ -100,6 +100,12 @@ class Agent(Component, ABC):
         """Draw new weights for networks or layers, restart their optimiser's state, and copy them to their targets."""
         for network in networks:
             self._sync.reset(network)
+
+    def added_columns(self) -> Mapping[str, Column]:
+        return self.policy.memory(self.context).columns
+
+    def read_columns(self) -> Collection[str]:
+        return READ_COLUMNS if self.context.sequences else ()
 
     @for_blocks
     def observe(self, step: Step) -> None:
@@ -211,12 +217,10 @@ class Agent(Component, ABC):
 
     def _recalled(self, batch: Batch) -> Batch:
         """Add to each observation the memory that it meets, so that an update can treat it like any other."""
-        if batch.history is None:
-            raise LongreinError("network.memory needs batches with their history, which this buffer leaves out.")
-        own, *trailing = self._rebuild(batch)
+        own, *of_targets = self._rebuild(batch)
         batch = cast(Recurrent, self.policy.encoder).recalled(batch, own)
-        if trailing:
-            batch.next_observation[TRAILING] = trailing[0][1]
+        if of_targets:
+            batch.columns["target_memory"] = of_targets[0][1]
         return batch
 
     def _memories(self, batch: Batch) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -250,6 +254,12 @@ class Agent(Component, ABC):
         target = Target(operator.attrgetter(path)(self), twin)
         self._sync.trailed[target] = path
         return target
+
+    def for_the_target(self, next_observation: Tree, batch: Batch) -> Tree:
+        """Each window's last observation as the target of the encoder takes it: with the memory that it has rebuilt."""
+        if self.context.sequences is None:
+            return next_observation
+        return next_observation | {MEMORY: batch.columns["target_memory"][:, -1]}
 
     def batch_for_added_loss(self, batch: Batch) -> tuple[Batch, ...]:
         """The batch as a further argument of a pure step, or no argument if the agent has no `added_loss`."""

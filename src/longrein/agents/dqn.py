@@ -17,7 +17,6 @@ from longrein.core.ranges import Activation, Count, Positive, Recipe, Scheduled,
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Encoder, Network, Policy
-from longrein.networks.recurrent import for_the_target
 from longrein.networks.value_heads import (
     ATOMS,
     Atoms,
@@ -140,7 +139,7 @@ class DQN(Agent):
         values, policy = self._values, self.policy
         observation, action, reward, discount, next_observation = returns.n_step(batch, self.context.heads)
         with torch.no_grad():
-            next_output = self.target_head(self.target_encoder(for_the_target(next_observation)))
+            next_output = self.target_head(self.target_encoder(self.for_the_target(next_observation, batch)))
             ranking = (
                 policy.learned_values(next_observation) if self.double else policy.scores(next_output, next_observation)
             )

@@ -14,48 +14,55 @@ from longrein.core.experience import Batch, Step, Update
 from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.networks import MLP, Encoder, Memory, Network, Policy
+from longrein.networks import MLP, Encoder, Network, Policy
 from longrein.networks.action_features import ActionFeatures
 from longrein.networks.encoder import flatten
+from longrein.networks.memory import Memory
 from longrein.networks.transformer import CausalTransformer, sinusoids
 
 _FIELDS = ("observation", "action", "return_to_go", "time", "mask")
 
 
 class _RollingContext(Memory):
-    """Each env's latest steps, laid out and padded like a segment of the buffer. The newest action is not
-    known yet, and no output depends on it."""
+    """Carries each env's latest steps, laid out and padded like a segment of the buffer.
 
-    def __init__(self, context: Context, num_envs: int, target_return: float) -> None:
+    The newest action is not known yet, and no output depends on it.
+    """
+
+    reads_rewards = True
+
+    def __init__(self, context: Context, target_return: float) -> None:
         super().__init__(context)
-        self.target_return = target_return
-        self.time, self.to_go = np.zeros(num_envs, np.int64), np.full(num_envs, target_return)
-        self.window: Tree = None
+        self._target_return, actions = target_return, context.spaces.actions
+        self._no_action = context.tensors(actions.to_agent(np.zeros((1, *actions.shape), actions.dtype)) * 0)
 
-    @property
-    def reads_rewards(self) -> bool:
-        return True
+    def start(self, count: int) -> Tree:
+        time, to_go = self.context.tensors((np.zeros(count, np.int64), np.full(count, float(self._target_return))))
+        return {"time": time, "to_go": to_go, "window": None}
 
-    def aim_at(self, returns: np.ndarray) -> None:
-        self.to_go = returns
+    def recall(self, carry: Tree, observation: Tree) -> tuple[Tree, Tree, dict[str, Tensor]]:
+        time, starting = carry["time"], carry["time"] == 0
+        action = self._no_action.repeat_interleave(len(time), 0)
+        newest = (observation, action, carry["to_go"].float(), time, torch.zeros_like(starting))
+        padding = tree.apply(lambda leaf: torch.stack([leaf] * self.context.window, 1), newest)
 
-    def inputs(self, observation: Tree) -> Tree:
-        actions, starting = self.context.spaces.actions, self.time == 0
-        blank = actions.to_agent(np.zeros((len(starting), *actions.shape), actions.dtype)) * 0
-        newest = (observation, blank, self.to_go.astype(np.float32), self.time, np.zeros_like(starting))
-        padding = tree.apply(lambda leaf: leaf[:, None].repeat(self.context.window, 1), newest)
-        window = self.window or padding
-        self.window = tree.apply(lambda old, new: np.concatenate([old[:, 1:], new[:, :1]], 1), window, padding)
-        tree.put(self.window, starting, tree.take(padding, starting))
-        self.window[-1][:, -1] = True
-        return self.context.tensors(dict(zip(_FIELDS, self.window, strict=True)))
+        def moved_on(old: Tensor, new: Tensor) -> Tensor:
+            return new.where(starting.view(-1, *[1] * (new.ndim - 1)), torch.cat([old[:, 1:], new[:, :1]], 1))
 
-    def record(self, action: np.ndarray, reward: np.ndarray) -> None:
-        self.window[1][:, -1] = self.context.spaces.actions.to_agent(action)
-        self.time, self.to_go = self.time + 1, self.to_go - reward
+        window = tree.apply(moved_on, carry["window"] or padding, padding)
+        window[-1][:, -1] = True
+        return dict(zip(_FIELDS, window, strict=True)), carry | {"window": window}, {}
 
-    def reset(self, ended: np.ndarray) -> None:
-        self.time, self.to_go = self.time * ~ended, np.where(ended, self.target_return, self.to_go)
+    def remember(self, carry: Tree, action: Tensor, reward: Tensor) -> Tree:
+        observations, actions, *others = carry["window"]
+        window = (observations, torch.cat([actions[:, :-1], action[:, None]], 1), *others)
+        return {"time": carry["time"] + 1, "to_go": carry["to_go"] - reward, "window": window}
+
+    def forget(self, carry: Tree, ended: Tensor) -> Tree:
+        return carry | {"time": carry["time"] * ~ended, "to_go": carry["to_go"].masked_fill(ended, self._target_return)}
+
+    def aimed_at(self, carry: Tree, returns: Tensor) -> Tree:
+        return carry | {"to_go": returns}
 
 
 class _SequencePolicy(Policy):
@@ -78,9 +85,9 @@ class _SequencePolicy(Policy):
         self.head = MLP(self.width, (), self.actions.size)
         self.to(context.device)
 
-    def memory(self, context: Context, num_envs: int) -> Memory:
+    def memory(self, context: Context) -> Memory:
         target = float(self.best_return) if self.target_return is None else self.target_return
-        return _RollingContext(context, num_envs, target)
+        return _RollingContext(context, target)
 
     def outputs(self, segment: Mapping[str, Any], dropout: float = 0.0) -> Tensor:
         """`[B, T, size]`: each step's action, from its return-to-go, its observation and the steps before."""
@@ -150,7 +157,7 @@ class DecisionTransformer(Agent):
         return Update(self.step(batch))
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
-        outputs = self.policy.outputs({name: getattr(batch, name) for name in _FIELDS}, self.dropout)
+        outputs = self.policy.outputs(batch._asdict() | batch.columns, self.dropout)
         losses, mask = self.policy.actions.loss(flatten(outputs), flatten(batch.action)), batch.mask.flatten()
         loss = (losses * mask).sum() / mask.sum()
         total = loss

@@ -15,7 +15,7 @@ from longrein.assembly import schema
 from longrein.assembly.audit import audit
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
 from longrein.assembly.devices import pick_device
-from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.assembly.saved_policy import SavedPolicy
 from longrein.assembly.warm_start import WarmStart
 from longrein.compiler import compiled
 from longrein.core import randomness, tree
@@ -52,7 +52,7 @@ def build(
     seed, env = config["seed"], env or make_env(config)
     device = pick_device(config["device"])
     env_spaces = env.spaces()
-    context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=RestoredPolicy)
+    context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=SavedPolicy)
     context = replace(context, compile=_can_compile(config, device))
     load_dataset = functools.partial(load_dataset, env=config["env"], caveats=context.outbox.caveats)
     context = replace(context, goals=env.goals, load_dataset=load_dataset)

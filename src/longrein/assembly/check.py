@@ -17,7 +17,7 @@ from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.devices import why_no_gpu
 from longrein.assembly.footprint import memory_here
 from longrein.assembly.problems import Problem, Refusal, override
-from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.assembly.saved_policy import SavedPolicy
 from longrein.buffers import Buffer
 from longrein.buffers.storage import Storage
 from longrein.config import catalog
@@ -216,7 +216,7 @@ class _Checker:
         with self.noting():
             if env and "id" in env.options:
                 recipe, sequences = env.cls(**env.options), Network.sequences(network.all_options) if network else None
-                known = {"load_policy": RestoredPolicy, "sequences": sequences, "goals": recipe.goals}
+                known = {"load_policy": SavedPolicy, "sequences": sequences, "goals": recipe.goals}
                 return Context(env_check.spaces_of(self.result["env"]), env.options["num_envs"], **known)
         return None
 

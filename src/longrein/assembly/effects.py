@@ -15,12 +15,12 @@ import numpy as np
 from torch import Tensor
 
 from longrein import loop
+from longrein.actor import Player
 from longrein.assembly import building, schema
 from longrein.assembly.problems import Problem, override
 from longrein.assembly.stand_ins import StandIn
 from longrein.core import randomness, schedules, tree
 from longrein.core.spaces import Spaces
-from longrein.evaluation import Player
 from longrein.quiet import quietly
 from longrein.store import migrations
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -15,6 +15,7 @@ class Buffer(Component, ABC):
     """A sampler over a `Storage`. A subclass writes `batches`."""
 
     group = "buffer"
+    replays: ClassVar[bool] = False  # whether its batches hold steps that an earlier policy took
 
     demonstration_buffer: "Buffer | None" = None  # a second buffer, which fills a share of each batch
 
@@ -26,6 +27,12 @@ class Buffer(Component, ABC):
     def planned_capacity(cls, options: Mapping[str, Any], num_envs: int) -> tuple[str, int]:
         """The config key that sets the capacity, and the steps that it stands for."""
         return "capacity", options.get("capacity", 0)
+
+    def serve(self, part: Component) -> None:
+        """Store the columns that a part adds to steps, and put those and the ones that it reads into each batch."""
+        storage, added = self.storage, part.added_columns()
+        storage.declare({name: column for name, column in added.items() if not (self.replays and column.goes_stale)})
+        storage.returned += [name for name in part.read_columns() if name not in storage.returned]
 
     @for_blocks
     def add(self, step: Step) -> None:

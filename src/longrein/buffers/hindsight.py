@@ -9,7 +9,7 @@ from longrein.buffers._goal_endings import GoalEndings
 from longrein.buffers.replay import Replay
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Step
+from longrein.core.experience import Batch, Column, Step
 from longrein.core.ranges import Natural
 from longrein.core.spaces import ACHIEVED, DESIRED, OWN
 from longrein.core.traits import Trait
@@ -40,10 +40,9 @@ class Hindsight(Replay):
     ) -> None:
         super().__init__(context, **replay)
         self.strategy, self.goals, self._env = strategy, goals, context.goals(info)
-        capacity = self.storage.capacity
-        self.infos = {key: np.zeros((capacity, *like.shape), like.dtype) for key, like in self._env.info.items()}
+        self.storage.allocate({f"info/{key}": Column(like.shape, like.dtype) for key, like in self._env.info.items()})
         # The positions of the first and the last step of each slot's episode. The last is -1 until the next begins.
-        self.first, self.last = np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
+        self.storage.allocate(dict.fromkeys(("episode_first", "episode_last"), Column((), np.int64)))
         self.endings = GoalEndings()  # used only if the env cannot tell
 
     @property
@@ -62,7 +61,7 @@ class Hindsight(Replay):
         positions = storage.added + np.arange(len(step.reward))
         slots = positions % storage.capacity
         for key, values in self._env.read(step.info, len(slots)).items():
-            self.infos[key][slots] = values
+            storage.columns[f"info/{key}"][slots] = values
         for start in range(0, len(slots), stride):  # A dataset gives many steps of its one env at once.
             rows = slice(start, start + stride)
             ended = storage.done(slots[rows] - stride, "env_") if start == 0 else step.env_done[start - stride : start]
@@ -93,20 +92,22 @@ class Hindsight(Replay):
 
     def _index(self, positions: np.ndarray, begins: np.ndarray) -> None:
         capacity, stride = self.storage.capacity, self.storage.stride
+        firsts, lasts = self.storage.columns["episode_first"], self.storage.columns["episode_last"]
         before = positions - stride
-        first = self.first[before % capacity]
+        first = firsts[before % capacity]
         for row in np.flatnonzero(begins & (before >= 0)).tolist():
             held = np.arange(before[row], max(first[row] - 1, before[row] - capacity + stride), -stride)
-            self.last[held % capacity] = before[row]
-        self.first[positions % capacity], self.last[positions % capacity] = np.where(begins, positions, first), -1
+            lasts[held % capacity] = before[row]
+        firsts[positions % capacity], lasts[positions % capacity] = np.where(begins, positions, first), -1
 
     def _goal_slots(self, starts: np.ndarray) -> np.ndarray:
         """Draw, for each start, a step of its episode that is still held and whose achieved goal will be the new
         goal."""
         storage, stride = self.storage, self.storage.stride
         now = storage.oldest + (starts - storage.oldest) % storage.capacity
-        last = np.where(self.last[starts] < 0, storage.added - stride + starts % stride, self.last[starts])
-        oldest = np.maximum(self.first[starts], storage.oldest + starts % stride)
+        last = storage.columns["episode_last"][starts]
+        last = np.where(last < 0, storage.added - stride + starts % stride, last)
+        oldest = np.maximum(storage.columns["episode_first"][starts], storage.oldest + starts % stride)
         first = {"future": now, "final": last, "episode": oldest}[self.strategy]
         return (first + self.rng.integers((last - first) // stride + 1) * stride) % storage.capacity
 
@@ -116,7 +117,7 @@ class Hindsight(Replay):
         """The rewards and terminations under new goals, `[B, T]` each. A termination that the real goal does not
         explain, such as a crash, stays."""
         columns, achieved = self.storage.columns, self.storage.next_part(ACHIEVED, slots)
-        infos = {key: values[slots] for key, values in self.infos.items()}
+        infos = self._infos(slots)
         stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
         computed = self._env.rewards(achieved, goal, infos)
         differs = (computed != stored) & ~changed  # a quick look first
@@ -149,7 +150,10 @@ class Hindsight(Replay):
         """What these steps achieved, their real goals and their infos, each step as a window of its own."""
         windows = slots[:, None]
         achieved, goal = (self.storage.next_part(key, windows) for key in (ACHIEVED, DESIRED))
-        return achieved, goal, {key: values[windows] for key, values in self.infos.items()}
+        return achieved, goal, self._infos(windows)
+
+    def _infos(self, slots: np.ndarray) -> dict[str, np.ndarray]:
+        return {key: self.storage.columns[f"info/{key}"][slots] for key in self._env.info}
 
     def _learn_endings(self) -> None:
         storage, endings = self.storage, self.endings

@@ -16,25 +16,7 @@ from longrein.core.tree import Tree
 from longrein.errors import LongreinError
 
 
-class _Fresh(Buffer):
-    """A buffer of on-policy trajectories. With memory, it also keeps what the policy remembered at each step."""
-
-    memory: np.ndarray | None = None
-
-    def add(self, step: Step) -> None:
-        storage = self.storage
-        if step.memory is not None:
-            if self.memory is None:
-                self.memory = np.zeros((storage.capacity, step.memory.shape[1]), np.float32)
-            self.memory[(storage.added + np.arange(len(step.memory))) % storage.capacity] = step.memory
-        storage.add(step)
-
-    def _trajectories(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
-        history = None if self.memory is None else self.storage.history(slots, self.memory[slots])
-        return self.storage.batch(slots, mask, **extras)._replace(fresh=True, history=history)
-
-
-class Rollout(_Fresh):
+class Rollout(Buffer):
     """Yields `[num_envs, length]` steps each time that many have arrived."""
 
     offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM, Trait.ONE_POLICY, Trait.HISTORIES)
@@ -70,10 +52,10 @@ class Rollout(_Fresh):
         if self.upcoming is not None:
             upcoming, self.upcoming = self.upcoming, None
             slots = np.arange(self.storage.capacity).reshape(-1, self.storage.stride).T
-            yield self._trajectories(slots, np.ones(slots.shape, bool), upcoming=upcoming)
+            yield self.storage.batch(slots, np.ones(slots.shape, bool), upcoming=upcoming)._replace(fresh=True)
 
 
-class Episodes(_Fresh):
+class Episodes(Buffer):
     """Yields whole episodes, `episodes` or a multiple of that at a time, one to a row and padded at the end.
 
     With several envs, an episode that is under way during an update began under the policy before it.
@@ -102,4 +84,4 @@ class Episodes(_Fresh):
             del self.waiting[:count]
             time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
             positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
-            yield self._trajectories(positions % self.storage.capacity, time < lengths)
+            yield self.storage.batch(positions % self.storage.capacity, time < lengths)._replace(fresh=True)

@@ -9,7 +9,7 @@ import torch
 from longrein.buffers.base import Buffer
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, History, for_blocks
+from longrein.core.experience import Batch, for_blocks
 from longrein.core.minibatches import batch_size_conflicts
 from longrein.core.ranges import Count, DatasetNames, Fraction, Natural
 from longrein.core.traits import Trait
@@ -27,6 +27,7 @@ class Replay(Buffer):
     """
 
     offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES)
+    replays = True
     transient: ClassVar[tuple[str, ...]] = ("_demonstration_rows", "_span")
 
     demonstration_buffer: "Replay | None" = None
@@ -117,7 +118,8 @@ class Replay(Buffer):
         span, burn_in = self.context.sequences
         slots = storage.along(starts[:, None], np.arange(-burn_in, span + self.n_step - 1))
         rows = slots[:, burn_in : burn_in + span].ravel()
-        return storage.batch(*storage.windows(rows, self.n_step), **extras)._replace(history=storage.history(slots))
+        sequences = {name: storage.read(name, slots) for name in ("observation", *storage.returned)}
+        return storage.batch(*storage.windows(rows, self.n_step), **extras)._replace(sequences=sequences)
 
     def _due(self) -> int:
         if self.context.dataset_steps:
@@ -131,5 +133,4 @@ def _joined(batches: Sequence[Batch]) -> Batch:
     def join(*fields: Any) -> Any:
         return torch.cat(fields) if isinstance(fields[0], torch.Tensor) else fields[0]
 
-    joined = Batch._make(tree.apply(join, *batches))
-    return joined._replace(history=joined.history and History._make(joined.history))
+    return Batch._make(tree.apply(join, *batches))

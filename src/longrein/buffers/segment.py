@@ -8,14 +8,15 @@ import numpy as np
 from longrein.buffers._episode_index import EpisodeIndex
 from longrein.buffers.replay import Replay
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Step
+from longrein.core.experience import Batch, Column, Step
 from longrein.core.ranges import Count, Natural
 from longrein.core.traits import Trait
 
 
 class Segment(Replay):
-    """Samples the `length` steps that lead up to a random step, padded at the front: just what a policy
-    with that much context sees when it acts. Returns-to-go sum the env's own rewards.
+    """Samples the `length` steps that lead up to a random step, padded at the front, as a sequence policy sees them.
+
+    A batch's `columns` have each step's `time`, and its `return_to_go` in the env's own rewards.
 
     Only whole episodes are sampled, in proportion to their length or uniformly. When the buffer is full,
     an episode leaves as a whole.
@@ -37,7 +38,8 @@ class Segment(Replay):
         self.length, self.sampling = length, sampling
         self.index = EpisodeIndex(context.num_envs)
         self.starts, self.lengths, self.ends = (np.zeros(0, np.int64) for _ in range(3))
-        self.returns_to_go = np.zeros(self.storage.capacity, np.float32)
+        self.storage.allocate({"return_to_go": Column()})
+        self.storage.returned += ["time", "return_to_go"]
 
     @property
     def window(self) -> int:
@@ -52,7 +54,7 @@ class Segment(Replay):
         for start, length in completed:
             if start >= storage.oldest:
                 slots = (start + np.arange(length)[::-1] * storage.stride) % storage.capacity
-                self.returns_to_go[slots] = storage.columns["env_reward"][slots].cumsum()
+                storage.columns["return_to_go"][slots] = storage.columns["env_reward"][slots].cumsum()
         episodes = np.concatenate(
             [np.stack([self.starts, self.lengths], 1), np.array(completed, np.int64).reshape(-1, 2)]
         )
@@ -74,10 +76,11 @@ class Segment(Replay):
         time = last[:, None] + np.arange(1 - self.length, 1)
         mask, time = time >= 0, np.maximum(time, 0)
         slots = (self.starts[episode, None] + time * self.storage.stride) % self.storage.capacity
-        return self.storage.batch(slots, mask, time=time, return_to_go=self.returns_to_go[slots])
+        return self.storage.batch(slots, mask)
 
     def stats(self) -> dict[str, float]:
         """The statistics of the whole episodes alone."""
-        size, total = int(self.lengths.sum()), self.returns_to_go[self.starts % self.storage.capacity].sum(dtype=float)
+        returns = self.storage.columns["return_to_go"][self.starts % self.storage.capacity]
+        size, total = int(self.lengths.sum()), returns.sum(dtype=float)
         means = {"mean_reward": float(total / size), "mean_return": float(total / len(self.starts))} if size else {}
         return {"size": size, "episodes": len(self.starts), **means}

@@ -1,18 +1,21 @@
 """The one store behind every buffer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from longrein.buffers import _observations
 from longrein.buffers._ring_reader import fits_on_device
 from longrein.core import tree
+from longrein.core.arrays import Array
 from longrein.core.component import Context
-from longrein.core.experience import Batch, History, Step
+from longrein.core.experience import Batch, Column, Step
 from longrein.core.spaces import OWN, Spaces
 from longrein.core.state.strictly import MisfitError, entry, put, require_entries, require_like
+from longrein.errors import LongreinError
 
 _BLOCK = 2048  # Statistics are summed per block of slots, and only changed blocks are summed again.
 
@@ -34,16 +37,17 @@ class Storage:
             lambda leaf: _observations.column(leaf, self.capacity, context, resident), spaces.layout
         )
         self._leaves = tree.leaves(self._observations)
-        self.columns = {
-            name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in _columns(spaces).items()
-        }
+        self.columns: dict[str, Array] = {}
+        self.allocate(_columns(spaces))
+        self._of_every_step, self._declared = list(self.columns), list[str]()
+        self.returned: list[str] = []  # the names that each batch has in its `columns`
         self._block_sums = np.zeros((math.ceil(self.capacity / _BLOCK), 3))
         self._summed = 0
 
     @staticmethod
     def bytes_per_step(spaces: Spaces) -> float:
         leaves = tree.leaves(spaces.layout)
-        plain = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in _columns(spaces).values())
+        plain = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype, _ in _columns(spaces).values())
         return plain + sum(_observations.bytes_per_step(leaf, spaces) for leaf in leaves)
 
     @property
@@ -54,6 +58,20 @@ class Storage:
     def oldest(self) -> int:
         """The position of the oldest step held."""
         return self.added - self.size
+
+    def allocate(self, columns: Mapping[str, Column]) -> None:
+        """Make room for columns that the caller fills in. They are saved with the others."""
+        for name, column in columns.items():
+            if name in self.columns:
+                raise LongreinError(f"Two parts declare a column named {name}. Give one of them another name.")
+            self.columns[name] = column.zeros(self.capacity, self._context.device)
+
+    def declare(self, columns: Mapping[str, Column]) -> None:
+        """Store these columns of each step from now on, and return them in each batch."""
+        new = {name: column for name, column in columns.items() if name not in self._declared}
+        self.allocate(new)
+        self._declared += new
+        self.returned += new
 
     def add(self, step: Step) -> None:
         """Append a step of every env, or several such steps."""
@@ -68,8 +86,12 @@ class Storage:
         for leaf, observation, next_observation in pairs:
             leaf.write(self.added, observation, next_observation)
         slots = slice(slot, slot + count)
-        for name, column in self.columns.items():
-            column[slots] = getattr(step, name)
+        for name in self._of_every_step:
+            self.columns[name][slots] = getattr(step, name)
+        for name in self._declared:
+            if name not in step.columns:
+                raise LongreinError(f"A part has declared the column {name}, but a step has come without it.")
+            self.columns[name][slots] = step.columns[name]
         self.added += count
 
     def done(self, slots: np.ndarray | slice, prefix: str = "") -> np.ndarray:
@@ -80,15 +102,35 @@ class Storage:
         """The steps at `[B, T]` slots, as tensors. `extras` are further fields of the batch, as arrays."""
         tensors, columns = self._context.tensors, self.columns
         return Batch(
-            tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations),
+            self.read("observation", slots),
             tensors(self._context.spaces.actions.to_agent(columns["action"].take(slots, 0))),
             tensors(columns["reward"].take(slots)),
             tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=True), self._observations),
             tensors(columns["terminated"].take(slots)),
             tensors(columns["truncated"].take(slots)),
             tensors(mask),
+            columns={name: self.read(name, slots) for name in self.returned} if self.returned else None,
             **{name: tensors(value) for name, value in extras.items()},
         )
+
+    def read(self, name: str, slots: np.ndarray) -> Tensor:
+        """A column at `[B, T]` slots. It may be a declared one, or a field of `Step` such as `time` or `env_reward`.
+
+        Actions come in agent form. `follows` says whether a step continues the episode of the one to its left.
+        """
+        if name == "observation":
+            return tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations)
+        if name == "env_done":
+            values = self.done(slots, "env_")
+        elif name == "follows":
+            values = (self.columns["time"][slots] > 0) & ((slots - self.oldest) % self.capacity >= self.stride)
+            values[:, 0] = False
+            values[:, 1:] &= ~self.done(slots[:, :-1], "env_")
+        elif name in ("action", "env_action"):
+            values = self._context.spaces.actions.to_agent(self.columns[name][slots])
+        else:
+            values = self.columns[name][slots]
+        return self._context.tensors(values.astype(np.float32) if name in ("env_reward", "env_return") else values)
 
     def windows(self, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Slots and mask of windows from `starts` on. A window ends early with its episode, or at the
@@ -106,20 +148,6 @@ class Storage:
         """The slots that are `steps` later in the same env. After its newest step comes its oldest."""
         return (slots + steps * self.stride) % self.size
 
-    def history(self, slots: np.ndarray, memory: np.ndarray | None = None) -> History:
-        """The history of `[sequences, steps]` consecutive slots. With the `memory` that they met, it needs no
-        observations."""
-        tensors, columns = self._context.tensors, self.columns
-        follows = (columns["time"].take(slots) > 0) & ((slots - self.oldest) % self.capacity >= self.stride)
-        follows[:, 0] = False
-        follows[:, 1:] &= ~self.done(slots[:, :-1], "env_")
-        action = self._context.spaces.actions.to_agent(columns["env_action"].take(slots, 0))
-        history = History(*tensors((action, columns["env_reward"].take(slots).astype(np.float32), follows)))
-        if memory is not None:
-            return history._replace(memory=tensors(memory), ends=tensors(self.done(slots[:, -1], "env_")))
-        shown = tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations)
-        return history._replace(observation=shown)
-
     def next_part(self, key: str, slots: np.ndarray) -> np.ndarray:
         """One entry of a Dict of next observations."""
         return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read_next(slots)
@@ -135,8 +163,9 @@ class Storage:
             for part in np.split(slots, np.flatnonzero(self.done(slots[:-1], "env_")) + 1):
                 after = tree.apply(lambda leaf, part=part: leaf.read_next(part), self._observations)
                 now = tree.apply(lambda leaf, part=part: leaf.read(part), self._observations)
-                plain: dict[str, Any] = {name: column[part] for name, column in self.columns.items()}
-                yield Step(observation=now, next_observation=after, upcoming=after, **plain)
+                plain: dict[str, Any] = {name: self.columns[name][part] for name in self._of_every_step}
+                declared = {name: self.columns[name][part] for name in self._declared}
+                yield Step(observation=now, next_observation=after, upcoming=after, columns=declared, **plain)
 
     def stats(self) -> dict[str, float]:
         changed = np.arange(max(self._summed - self.stride, self.oldest), self.added) % self.capacity
@@ -190,16 +219,20 @@ def saved_observations(state: dict[str, Any], spaces: Spaces, slots: np.ndarray)
     return tree.apply(lambda leaf: _observations.saved_rows(next(saved), leaf, slots), spaces.layout)
 
 
-def _columns(spaces: Spaces) -> dict[str, tuple[tuple[int, ...], Any]]:
+def saved_episodes(state: dict[str, Any], context: Context) -> Iterator[Step]:
+    """Yield the episodes in a storage's saved state, without the columns that parts have added."""
+    storage = Storage(context, state["capacity"])
+    storage.load_state_dict(state | {"columns": {name: state["columns"][name] for name in storage.columns}})
+    return storage.episodes()
+
+
+def _columns(spaces: Spaces) -> dict[str, Column]:
+    """The columns that every step has, besides its observations."""
     return {
-        "action": (spaces.actions.shape, spaces.actions.dtype),
-        "reward": ((), np.float32),
-        "terminated": ((), bool),
-        "truncated": ((), bool),
-        "time": ((), np.int32),
-        "env_action": (spaces.actions.shape, spaces.action.dtype),
-        "env_reward": ((), np.float64),
-        "env_return": ((), np.float64),
-        "env_terminated": ((), bool),
-        "env_truncated": ((), bool),
+        "action": Column(spaces.actions.shape, spaces.actions.dtype),
+        "reward": Column(),
+        "time": Column((), np.int32),
+        "env_action": Column(spaces.actions.shape, spaces.action.dtype),
+        **dict.fromkeys(("env_reward", "env_return"), Column((), np.float64)),
+        **dict.fromkeys(("terminated", "truncated", "env_terminated", "env_truncated"), Column((), bool)),
     }

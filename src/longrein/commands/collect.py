@@ -10,6 +10,7 @@ import torch
 from tqdm import tqdm
 
 from longrein.assembly.components import make_env
+from longrein.assembly.saved_policy import SavedPolicy, load
 from longrein.core import randomness, tree
 from longrein.core.tree import Tree
 from longrein.datasets import Episode
@@ -20,14 +21,13 @@ from longrein.envs.vector import VectorEnv
 from longrein.errors import ConfigError
 from longrein.evaluation import step_limit
 from longrein.export.interruptions import stoppable, until_stopped
-from longrein.runs.saved_policy import SavedPolicy
 
 
 def main(options: Namespace) -> None:
     torch.set_num_threads(1)
     with stoppable() as stop, ExitStack() as resources:
         with stop.at_once():
-            policy = SavedPolicy(options.run, options.best)
+            policy = load(options.run, options.best)
             if options.noise and policy.spaces.actions.kind != "continuous":
                 raise ConfigError("--noise is for continuous actions. For this env, use --epsilon.")
             recipe = make_env(policy.config)

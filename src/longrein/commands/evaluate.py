@@ -10,13 +10,13 @@ import torch
 
 from longrein.assembly import settings
 from longrein.assembly.check import check_evaluation
+from longrein.assembly.saved_policy import SavedPolicy, load
 from longrein.config.compose import apply_overrides
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
 from longrein.evaluation import manner
 from longrein.export import video
 from longrein.runs import console
-from longrein.runs.saved_policy import SavedPolicy
 from longrein.runs.uploading import upload
 from longrein.store import files
 from longrein.store.directory import RunDirectory, caveats_of
@@ -30,7 +30,7 @@ def main(options: Namespace) -> None:
     if options.wandb and not options.video:
         raise ConfigError("--wandb logs a video, so it needs --video FILE.")
     video_file = options.video and files.vacant(options.video, options.overwrite)
-    policy = SavedPolicy(options.run, options.best, options.target_return, options.step)
+    policy = load(options.run, options.best, target_return=options.target_return, step=options.step)
     policy.config = _changed(policy.config, options.overrides)
     torch.set_num_threads(policy.config["threads"])
     filmed = video_file and video.record(policy, video_file)

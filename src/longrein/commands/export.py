@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from longrein.assembly import saved_policy
 from longrein.assembly.components import make_env
 from longrein.datasets.minari_writing import write
 from longrein.datasets.run_buffer import RunBuffer
@@ -9,7 +10,6 @@ from longrein.envs import specs
 from longrein.errors import ConfigError
 from longrein.export import onnx_export
 from longrein.export.interruptions import stoppable, until_stopped
-from longrein.runs.saved_policy import SavedPolicy
 from longrein.store import files
 from longrein.store.directory import RunDirectory
 
@@ -20,7 +20,7 @@ def main(options: Namespace) -> None:
     if options.onnx:
         path = files.vacant(options.onnx, options.overwrite)
         with stoppable() as stop, stop.at_once():
-            description = onnx_export.export(SavedPolicy(options.run, options.best), path)
+            description = onnx_export.export(saved_policy.load(options.run, options.best), path)
         print(description)
     elif options.best:
         raise ConfigError("--best chooses a policy, and --dataset writes the buffer. Use `longrein collect --best`.")

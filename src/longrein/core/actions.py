@@ -5,18 +5,24 @@
 - *Stored form:* the env's own scale and shape, not clipped. Hooks and buffers see this one.
 - *Env form:* the stored form, clipped and cast so that it lies inside the action space.
 
-Every method takes any leading batch dimensions.
+Every method takes any leading batch dimensions. `on(device)` gives a copy whose conversions take and return tensors.
 """
 
+import copy
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+import torch
 from gymnasium import spaces
+
+from longrein.core import arrays
+from longrein.core.arrays import Array
 
 ActionKind: TypeAlias = Literal["discrete", "continuous", "multi-discrete", "mixed"]
 
 HUGE = 1e30  # Envs often write "unbounded" as the largest float32.
+_FLOAT, _WHOLE = np.dtype(np.float32), np.dtype(np.int64)
 
 
 class DiscreteActions:
@@ -27,18 +33,20 @@ class DiscreteActions:
         self.shape: tuple[int, ...] = space.shape or ()
         self.dtype = np.dtype(space.dtype)
         self.counts, self._start = choices(space)
-        self._is_shifted = bool(self._start.any())
         self.size = self.mask_size = int(self.counts.sum())
         self.first_columns = np.cumsum(self.counts) - self.counts.ravel()  # of each choice, in a mask
 
-    def to_stored(self, action: np.ndarray) -> np.ndarray:
-        return (action + self._start if self._is_shifted else action).astype(self.dtype)
+    def on(self, device: torch.device) -> Self:
+        return _with(self, _start=torch.tensor(self._start, device=device))
 
-    def to_env(self, stored: np.ndarray) -> np.ndarray:
+    def to_stored(self, action: Array) -> Array:
+        return arrays.cast(action + self._start, self.dtype)
+
+    def to_env(self, stored: Array) -> Array:
         return stored
 
-    def to_agent(self, stored: np.ndarray) -> np.ndarray:
-        return stored - self._start
+    def to_agent(self, stored: Array) -> Array:
+        return arrays.cast(stored, _WHOLE) - self._start
 
     def uniform(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         if legal is None:
@@ -73,25 +81,27 @@ class ContinuousActions:
         self.low = np.where(has_low, -1, -np.inf).astype(np.float32)
         self.high = np.where(has_high, 1, np.inf).astype(np.float32)
 
-    def to_stored(self, action: np.ndarray) -> np.ndarray:
+    def on(self, device: torch.device) -> Self:
+        pairs = {"_scale_and_centre": (self.scale, self.centre), "_env_bounds": (self._space.low, self._space.high)}
+        return _with(
+            self, **{name: [*torch.tensor(np.array(pair, self.dtype), device=device)] for name, pair in pairs.items()}
+        )
+
+    def to_stored(self, action: Array) -> Array:
         scale, centre = self._scale_and_centre
-        return (action * scale + centre).reshape(action.shape[:-1] + self.shape)
+        return (action * scale + centre).reshape(*action.shape[:-1], *self.shape)
 
-    def to_env(self, stored: np.ndarray) -> np.ndarray:
-        (low, high), dtype = self._env_bounds, self._space.dtype
-        if dtype.kind != "f":
-            stored = np.rint(stored)
-        return np.minimum(np.maximum(stored, low), high).astype(dtype, copy=False)
+    def to_env(self, stored: Array) -> Array:
+        return arrays.cast(arrays.clip(stored, *self._env_bounds), self._space.dtype)
 
-    def to_agent(self, stored: np.ndarray) -> np.ndarray:
+    def to_agent(self, stored: Array) -> Array:
         flat = stored.reshape(*stored.shape[: stored.ndim - len(self.shape)], self.size)
         scale, centre = self._scale_and_centre
-        return ((flat - centre) / scale).astype(np.float32, copy=False)
+        return arrays.cast((flat - centre) / scale, _FLOAT)
 
     def clip(self, action: np.ndarray) -> np.ndarray:
         """Clip an action in agent form."""
-        low, high = self._agent_bounds
-        return np.minimum(np.maximum(action, low), high)
+        return arrays.clip(action, *self._agent_bounds)
 
     def uniform(self, rng: np.random.Generator, count: int, legal: None = None) -> np.ndarray:
         return rng.random((count, self.size), dtype=np.float32) * 2 - 1
@@ -121,14 +131,17 @@ class MixedActions:
         self.size = self.discrete.size + self.continuous.size
         self.mask_size, self.first_columns = self.discrete.mask_size, self.discrete.first_columns
 
-    def to_stored(self, action: np.ndarray) -> np.ndarray:
+    def on(self, device: torch.device) -> Self:
+        return _with(self, discrete=self.discrete.on(device), continuous=self.continuous.on(device))
+
+    def to_stored(self, action: Array) -> Array:
         return self._by_part("to_stored", action, self.dtype)
 
-    def to_env(self, stored: np.ndarray) -> np.ndarray:
+    def to_env(self, stored: Array) -> Array:
         return self._by_part("to_env", stored, self.dtype)
 
-    def to_agent(self, stored: np.ndarray) -> np.ndarray:
-        return self._by_part("to_agent", stored, np.float32)
+    def to_agent(self, stored: Array) -> Array:
+        return self._by_part("to_agent", stored, _FLOAT)
 
     def uniform(self, rng: np.random.Generator, count: int, legal: np.ndarray | None = None) -> np.ndarray:
         parts = self.discrete.uniform(rng, count, legal), self.continuous.uniform(rng, count)
@@ -137,9 +150,10 @@ class MixedActions:
     def are_legal(self, action: np.ndarray, legal: np.ndarray) -> np.ndarray:
         return self.discrete.are_legal(action[:, : self.count].astype(int), legal)
 
-    def _by_part(self, method: str, action: np.ndarray, dtype: Any) -> np.ndarray:
-        chosen = getattr(self.discrete, method)(action[..., : self.count].astype(int))
-        return np.concatenate([chosen, getattr(self.continuous, method)(action[..., self.count :])], -1, dtype=dtype)
+    def _by_part(self, method: str, action: Array, dtype: np.dtype) -> Array:
+        discrete = getattr(self.discrete, method)(arrays.cast(action[..., : self.count], _WHOLE))
+        continuous = getattr(self.continuous, method)(action[..., self.count :])
+        return arrays.concatenate([arrays.cast(discrete, dtype), arrays.cast(continuous, dtype)], -1)
 
 
 def choices(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
@@ -151,6 +165,12 @@ def choices(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     return np.full(space.shape or (), 2, np.int64), np.zeros(space.shape or (), np.int64)
 
 
-def _terse(*arrays: np.ndarray) -> list[np.ndarray]:
+def _with(original: Any, **attributes: Any) -> Any:
+    changed = copy.copy(original)
+    vars(changed).update(attributes)
+    return changed
+
+
+def _terse(*constants: np.ndarray) -> list[np.ndarray]:
     """Reduce an array whose entries are all the same to one number. Broadcasting a row takes NumPy twice as long."""
-    return [np.array(array.flat[0]) if (array == array.flat[0]).all() else array for array in arrays]
+    return [np.array(array.flat[0]) if (array == array.flat[0]).all() else array for array in constants]

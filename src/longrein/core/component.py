@@ -1,6 +1,6 @@
 """The base of every agent, exploration, reward signal, buffer and hook."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
@@ -13,7 +13,7 @@ from longrein.compiler.purity import refuse_in_a_trace
 from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
-from longrein.core.experience import Sequences
+from longrein.core.experience import Column, Sequences
 from longrein.core.heads import Heads
 from longrein.core.means import Means
 from longrein.core.outbox import Histogram, Image, Outbox
@@ -63,9 +63,9 @@ class Context:
     goals: Callable[[Sequence[str]], Any] = _no_goals  # from keys of the info to the env's `Goals`
 
     def tensors(self, arrays: Tree) -> Tree:
-        """Convert NumPy arrays to tensors on the run's device."""
+        """Convert a tree of NumPy arrays to tensors on the run's device. Tensors stay as they are."""
         if not isinstance(arrays, np.ndarray):
-            return tree.apply(self.tensors, arrays)
+            return arrays if isinstance(arrays, torch.Tensor) else tree.apply(self.tensors, arrays)
         tensor = torch.from_numpy(arrays)
         return tensor if self.device == _CPU else tensor.to(self.device, non_blocking=True)
 
@@ -106,6 +106,14 @@ class Component(Stateful):
         Of the context, only the spaces, the number of envs and `sequences` are known this early.
         """
         return []
+
+    def added_columns(self) -> Mapping[str, Column]:
+        """The columns that this part adds to each step. The buffer stores them, and returns them in `batch.columns`."""
+        return {}
+
+    def read_columns(self) -> Collection[str]:
+        """The names of further columns that this part reads from `batch.columns`. `Storage.read` lists them."""
+        return ()
 
     def log(self, **values: float | torch.Tensor) -> None:
         """Report scalars. Each log entry holds their means since the entry before."""

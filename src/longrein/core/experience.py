@@ -1,17 +1,36 @@
-"""Experience as it arrives (`Step`) and as it is learned from (`Batch`)."""
+"""Experience as it arrives (`Step`) and as it is learned from (`Batch`).
+
+Both are records of named columns. Those that every run has are attributes, and those that a part has declared are in
+`columns`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from longrein.core import tree
+from longrein.core.arrays import Array
 from longrein.core.spaces import OWN
 from longrein.core.tree import Tree
 
 _OBSERVATIONS = ("observation", "next_observation", "upcoming")
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class Column(NamedTuple):
+    """The declaration of a value that each step has. With a dtype of PyTorch's it is a tensor on the run's device."""
+
+    shape: tuple[int, ...] = ()
+    dtype: Any = np.float32
+    goes_stale: bool = False  # whether it holds only for the policy that acted, so that replay leaves it out
+
+    def zeros(self, rows: int, device: torch.device) -> Array:
+        if isinstance(self.dtype, torch.dtype):
+            return torch.zeros((rows, *self.shape), dtype=self.dtype, device=device)
+        return np.zeros((rows, *self.shape), self.dtype)
 
 
 class Step(NamedTuple):
@@ -30,13 +49,13 @@ class Step(NamedTuple):
     env_terminated: np.ndarray  # what the env said, whatever a hook made of it
     env_truncated: np.ndarray
     upcoming: Tree  # what the next action is chosen from: after an ending, the new episode's start
+    columns: dict[str, Array]  # those that parts have added, as arrays or tensors
     info: Sequence[dict[str, Any]] = ()
-    memory: Any = None  # what a recurrent policy remembered when it saw `observation`
 
     @property
     def arrays(self) -> tuple[Any, ...]:
         """The fields that hold arrays, which are all those before `info`."""
-        return self[:-2]
+        return self[:-1]
 
     @property
     def done(self) -> np.ndarray:
@@ -51,8 +70,7 @@ class Step(NamedTuple):
         return self._replace(**{name: getattr(self, name)[OWN] for name in _OBSERVATIONS})
 
     def rows(self, which: slice) -> "Step":
-        memory = None if self.memory is None else self.memory[which]
-        return Step._make([*tree.take(self.arrays, which), self.info[which], memory])
+        return Step._make([*tree.take(self.arrays, which), self.info[which]])
 
     def observations(self) -> Iterable[Tree]:
         """The observations, as one batch of all envs for each step."""
@@ -62,8 +80,7 @@ class Step(NamedTuple):
     def join(steps: Sequence["Step"]) -> "Step":
         """Concatenate the rows of several steps."""
         arrays = tree.join([step.arrays for step in steps])
-        memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
-        return Step._make([*arrays, [info for step in steps for info in step.info], memory])
+        return Step._make([*arrays, [info for step in steps for info in step.info]])
 
 
 class StepBlock(Step):
@@ -75,8 +92,8 @@ class StepBlock(Step):
     width: int
 
     @classmethod
-    def of(cls, arrays: Sequence[Any], memory: Any, width: int) -> "StepBlock":
-        block = cls._make([*arrays, (), memory])
+    def of(cls, arrays: Sequence[Any], width: int) -> "StepBlock":
+        block = cls._make([*arrays, ()])
         block.width = width
         return block
 
@@ -105,21 +122,6 @@ class Sequences(NamedTuple):
     burn_in: int  # replayed steps before those, which only warm the memory up
 
 
-class History(NamedTuple):
-    """What a network with memory needs beside a batch, as `[sequences, steps, ...]` tensors.
-
-    Fresh trajectories are their own sequences, and come with the memory that each step met. A replayed batch has a
-    row for each of the `span` steps of each sequence, whose history runs from the burn-in to the last window's end.
-    """
-
-    action: Tensor  # what the env received, in agent form
-    reward: Tensor  # what the env paid
-    follows: Tensor  # whether the step before it is its episode's previous step
-    observation: Tree = None  # in replay
-    memory: Any = None  # in fresh trajectories
-    ends: Any = None  # [sequences], in fresh trajectories: whether the env was reset after the last step
-
-
 class Batch(NamedTuple):
     """Windows of consecutive steps, as `[batch, time, ...]` tensors. Actions are in agent form.
 
@@ -139,9 +141,8 @@ class Batch(NamedTuple):
     weight: Tensor | None = None  # [B]: importance weights, from a prioritised buffer
     slot: Tensor | None = None  # [B]: where a prioritised buffer keeps each window's first step
     upcoming: Tree = None  # [B, ...]: the observation after a rollout's last step
-    time: Any = None  # [B, T]: steps since the episode began, in segments
-    return_to_go: Any = None  # [B, T]: the env's rewards from each step to the episode's end, in segments
-    history: History | None = None  # with network.memory
+    columns: Any = None  # the declared columns by name, `[B, T, ...]` each, if there are any
+    sequences: Any = None  # in replay with memory: the columns of whole sequences, from burn-in to last window
 
     def without_masks(self) -> "Batch":
         return self._replace(**{name: shown[OWN] for name in _OBSERVATIONS if (shown := getattr(self, name))})

@@ -1,13 +1,12 @@
 """Dict and Tuple actions, which agents, hooks and buffers see in a flat form."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from longrein.core import tree
+from longrein.core import arrays, tree
 from longrein.core.actions import ContinuousActions, DiscreteActions, MixedActions, choices
 from longrein.core.tree import Tree
 
@@ -45,13 +44,13 @@ class NestedActions:
                 self.actions = ContinuousActions(continuous)
             self.space = Box(low, high, dtype=dtype)
 
-    def nest(self, flat: Any, cast: Callable[[Any, Any], Any] | None = None) -> Tree:
-        """Turn `[B, ...]` flat actions into the env's Dict or Tuple. `cast` gives a part the dtype of its space."""
+    def nest(self, flat: arrays.Array) -> Tree:
+        """Turn `[B, ...]` flat actions into the env's Dict or Tuple."""
         rows, start, parts = flat.reshape(flat.shape[0], -1), 0, {}
         for index in self._order:
             leaf = self._leaves[index]
             part = rows[:, start : start + math.prod(leaf.shape)].reshape(-1, *leaf.shape)
-            parts[index], start = (cast or _cast)(part, leaf), start + math.prod(leaf.shape)
+            parts[index], start = arrays.cast(part, leaf.dtype), start + math.prod(leaf.shape)
         numbers = iter(range(len(parts)))
         nested = tree.apply(lambda _: parts[next(numbers)], sorted_by_key(self.layout))
         return tree.apply(lambda _, part: part, self.layout, nested)
@@ -66,7 +65,3 @@ def sorted_by_key(layout: Tree) -> Tree:
     if isinstance(layout, dict):
         return {key: sorted_by_key(layout[key]) for key in sorted(layout)}
     return tuple(map(sorted_by_key, layout)) if isinstance(layout, tuple) else layout
-
-
-def _cast(part: np.ndarray, space: Any) -> np.ndarray:
-    return (np.rint(part) if part.dtype.kind == "f" and space.dtype.kind != "f" else part).astype(space.dtype)

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from longrein.core import arrays
+
 Tree: TypeAlias = Any
 
 
@@ -53,7 +55,7 @@ def join(trees: Sequence[Tree]) -> Tree:
         return {key: join([each[key] for each in trees]) for key in trees[0]}
     if isinstance(trees[0], tuple):
         return tuple(map(join, zip(*trees, strict=True)))
-    return np.concatenate(trees)
+    return arrays.concatenate(trees)
 
 
 def names(tree: Tree, prefix: str = "") -> list[str]:

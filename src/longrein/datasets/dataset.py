@@ -80,6 +80,7 @@ class Dataset:
             env_terminated=flat.terminations[rows],
             env_truncated=flat.truncations[rows],
             upcoming=after,
+            columns={},
             info=[{}] * len(rows),
         )
 

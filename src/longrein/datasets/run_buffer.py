@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from longrein import buffers
-from longrein.buffers.storage import Storage
+from longrein.buffers.storage import saved_episodes
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.spaces import Spaces
@@ -48,10 +48,8 @@ class RunBuffer:
     def episodes(self) -> list[Episode]:
         checkpoint = tensor_files.load(self._directory.checkpoint_file)
         state = migrations.upgrade_checkpoint(checkpoint, self._directory.config())["experiment"]["buffer"]["storage"]
-        storage = Storage(Context(self.spaces, self._num_envs), state["capacity"])
-        storage.load_state_dict(state)
         episodes = []
-        for part in storage.episodes():
+        for part in saved_episodes(state, Context(self.spaces, self._num_envs)):
             observed = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
             whole = bool(part.time[0] == 0 and part.env_done[-1])
             terminated, truncated = part.env_terminated, part.env_truncated

@@ -1,23 +1,18 @@
 """Inputs on which to trace and check an exported policy, with the policy's own outputs for them."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from longrein.assembly.saved_policy import SavedPolicy
 from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.errors import ConfigError
-from longrein.export.deployed import REWARD
-from longrein.networks import Memory
+from longrein.networks.memory import RecurrentMemory
 from longrein.networks.normalizer import Normalizer
-from longrein.networks.policy import RecurrentMemory
-from longrein.networks.recurrent import MEMORY, Recurrent
-from longrein.runs.saved_policy import SavedPolicy
 
 _WIDEST_RANGE = 1000  # Wider bounds say nothing of where the values lie, and often stand for none at all.
 
@@ -25,39 +20,29 @@ _WIDEST_RANGE = 1000  # Wider bounds say nothing of where the values lie, and of
 class Examples(NamedTuple):
     inputs: dict[str, Tensor]  # the exported model's inputs, by name
     outputs: dict[str, np.ndarray]
-    layout: Tree  # the policy's inputs, with the index of the model's input at each leaf
-    windowed: bool
+    layout: Tree  # what `Deployed` takes, with the index of the model's input at each leaf
 
 
 def examples_for(policy: SavedPolicy, count: int) -> Examples:
-    """Make a batch of `count` examples. A policy with memory first plays a few steps, so its state is not blank."""
-    spaces, actions, rng = policy.spaces, policy.spaces.actions, np.random.default_rng(0)
-    memory = policy.network.memory(policy.context, count)
-    for _ in range(1 if type(memory) is Memory else 3):
-        inputs = memory.inputs(_observations(policy, rng, count))
-        chosen = actions.to_env(actions.to_stored(policy.network.act(inputs)))
-        inputs = tree.apply(torch.clone, inputs)
-        memory.record(chosen, rng.normal(size=count))
+    """Make a batch of `count` examples. The policy first plays a few steps, so that its memory is not blank."""
+    spaces, rng, player = policy.spaces, np.random.default_rng(0), policy.player(count)
+    for _ in range(3):
+        before, observation = player.carry, _observations(policy, rng, count)
+        chosen = player.act(observation)
+        player.record(chosen, rng.normal(size=count))
     parts = tree.leaves(spaces.nested.nest(chosen) if spaces.nested else chosen)
     outputs = dict(zip(_unique(tree.names(spaces.action_layout, "chosen_action")), parts, strict=True))
-
-    names, windowed = _observation_names(spaces), False
-    if isinstance(memory, RecurrentMemory):
-        encoder = cast(Recurrent, policy.network.encoder)
-        names = encoder.with_memory(names, "state")
-        if REWARD in encoder.extras:
-            names[REWARD], inputs[REWARD] = REWARD, inputs[MEMORY][:, -2].clone()
-        memory.held[:, -2] = 0  # The reward comes with the next call.
-        outputs["next_state"] = memory.held
-    elif type(memory) is not Memory:
-        if not (isinstance(inputs, dict) and {"observation", "action"} <= inputs.keys()):
-            raise ConfigError(f"This policy keeps its memory in a {type(memory).__name__}, which ONNX cannot hold.")
-        names, windowed = {field: field for field in inputs} | {"observation": names}, True
-        inputs["action"] = torch.from_numpy(actions.to_env(actions.to_stored(inputs["action"].numpy())))
-
+    inputs = {"observation": policy.context.tensors(observation)}
+    if isinstance(player.actor.memory, RecurrentMemory):
+        inputs |= {"state": before, "reward": before[:, -2]} if player.actor.memory.reads_rewards else {"state": before}
+        outputs["next_state"] = player.carry.numpy()
+        outputs["next_state"][:, -2] = 0  # The reward comes with the next call.
+    elif before is not None:
+        inputs = player.inputs | {"action": player.actor.for_the_env(player.inputs["action"])[1]}
+    names = {name: name for name in inputs} | {"observation": _observation_names(spaces)}
     named: dict[str, Tensor] = {}
     tree.apply(named.setdefault, names, inputs)  # A mask that is part of the observation is one input, not two.
-    return Examples(named, outputs, tree.apply(list(named).index, names), windowed)
+    return Examples(named, outputs, tree.apply(list(named).index, names))
 
 
 def _observation_names(spaces: Spaces) -> Tree:

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
+from longrein.assembly.saved_policy import SavedPolicy
 from longrein.core import tree
 from longrein.core.actions import ContinuousActions
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.export.deployed import Deployed
 from longrein.export.examples import Examples, examples_for
 from longrein.quiet import quietly
-from longrein.runs.saved_policy import SavedPolicy
 from longrein.store import files
 
 _TRACED_BATCH_SIZE, _CHECKED_BATCH_SIZES = 8, (1, 13)
@@ -49,7 +49,7 @@ def export(policy: SavedPolicy, path: Path) -> str:
 
 
 def _convert(policy: SavedPolicy, examples: Examples) -> bytes:
-    model = Deployed(policy, examples.layout, examples.windowed).eval()
+    model = Deployed(policy, examples.layout).eval()
     leaves = [leaf[:_TRACED_BATCH_SIZE].clone() for leaf in examples.inputs.values()]
     batch: Any = torch.export.Dim("batch")
     shapes = ([{0: batch} for _ in leaves],)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
+from torch import Tensor
 
 from longrein.buffers import Buffer
 from longrein.core import tree
@@ -138,7 +139,7 @@ class Hooks(Stateful):
             return step
         for name, hook in self.by_name.items():
             seen = step.without_masks() if self._masked and not hook.sees_masks else step
-            changes = hook(Step._make([*_read_only(seen.arrays), step.info, step.memory]), buffer) or {}
+            changes = hook(Step._make([*_read_only(seen.arrays), step.info]), buffer) or {}
             if not isinstance(changes, Mapping) or not set(changes) <= set(_CHANGEABLE):
                 raise LongreinError(f"Hook {name} must return None or a dict with keys among {_CHANGEABLE}.")
             step = step._replace(
@@ -151,7 +152,7 @@ class Hooks(Stateful):
 
 def _read_only(arrays: Tree) -> Tree:
     if not isinstance(arrays, np.ndarray):
-        return tree.apply(_read_only, arrays)
+        return arrays.clone() if isinstance(arrays, Tensor) else tree.apply(_read_only, arrays)
     view = arrays.view()
     view.setflags(write=False)
     return view

@@ -45,7 +45,7 @@ class Teacher(Hook):
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any]:
         self.player.reset(step.time == 0)
         label = self.player.act(tree.apply(lambda _, leaf: leaf.copy(), self._layout, step.observation))
-        self.player.record(step.env_action, step.env_reward)
+        self.player.record(step.env_action.copy(), step.env_reward.copy())
         actions = self.context.spaces.actions
         gap = actions.to_agent(label) - actions.to_agent(step.env_action)
         self.log(disagreement=np.abs(gap).mean() if actions.dtype.kind == "f" else (gap != 0).mean())

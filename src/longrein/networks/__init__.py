@@ -6,8 +6,8 @@ from longrein.networks.mlp import MLP
 from longrein.networks.network import Network
 from longrein.networks.normalized import Normalized
 from longrein.networks.optimizer import Optimizer
-from longrein.networks.policy import Memory, Policy
+from longrein.networks.policy import Policy
 from longrein.networks.residual import Residual
 from longrein.networks.target import Target
 
-__all__ = ["MLP", "Critics", "Encoder", "Memory", "Network", "Normalized", "Optimizer", "Policy", "Residual", "Target"]
+__all__ = ["MLP", "Critics", "Encoder", "Network", "Normalized", "Optimizer", "Policy", "Residual", "Target"]

@@ -1,8 +1,8 @@
 """An encoder with memory.
 
-Its input is an observation with the `memory` that it meets: the cell's state, then the action and the reward before,
-then a 1 unless the episode has just begun. So zeros are a blank memory. Where `follows` holds for a row, it takes the
-state that the row above leaves instead, and gradients flow back through time.
+Its input is a dict of columns: the `observation`, and the `memory` that it meets. That is the cell's state, then the
+action and the reward before, then a 1 unless the episode has just begun. So zeros are a blank memory. Where `follows`
+holds for a row, it takes the state that the row above leaves instead, and gradients flow back through time.
 """
 
 from collections.abc import Callable, Collection
@@ -21,7 +21,8 @@ from longrein.networks.action_features import ActionFeatures
 from longrein.networks.cells import CELLS
 from longrein.networks.encoder import Encoder, flatten
 
-MEMORY, FOLLOWS, FEATURES, TRAILING = "memory", "follows", "features", "trailing_memory"
+MEMORY, FOLLOWS, FEATURES = "memory", "follows", "features"
+READ_COLUMNS = ("env_action", "env_reward", "env_done", FOLLOWS)  # from which a batch's memory is worked out
 
 
 class Recurrent(Encoder):
@@ -75,18 +76,18 @@ class Recurrent(Encoder):
     @torch.no_grad()
     def memories(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The memory that each step meets, the one that it leaves, and whether it follows: `[B, T, ...]` each."""
-        history = batch.history
-        assert history is not None
-        action, reward, follows = flatten((history.action, history.reward, history.follows))
-        if history.memory is not None:
-            advanced = self.advance(flatten(self.with_memory(batch.observation, history.memory)))
-            return history.memory, self.left(advanced, action, reward).view_as(history.memory), history.follows
-
+        stored = batch.sequences or batch.columns
+        if not stored or (batch.sequences is None and MEMORY not in stored):
+            raise LongreinError("network.memory needs batches with each step's past, which this buffer leaves out.")
+        action, reward, follows = flatten((stored["env_action"], stored["env_reward"], stored[FOLLOWS]))
+        if batch.sequences is None:
+            advanced = self.advance(flatten(self.with_memory(batch.observation, stored[MEMORY])))
+            return stored[MEMORY], self.left(advanced, action, reward).view_as(stored[MEMORY]), stored[FOLLOWS]
         # Replay stays raw, so each sequence is played through from a blank memory.
-        count, length = history.follows.shape
+        count, length = stored[FOLLOWS].shape
         stateless = self.left(reward.new_zeros(len(reward), self._columns[0]), action, reward)
         inputs = self.with_memory(
-            flatten(history.observation), stateless.roll(1, 0) * follows[:, None], follows=follows
+            flatten(stored["observation"]), stateless.roll(1, 0) * follows[:, None], follows=follows
         )
         after = self.left(self.advance(inputs, length), action, reward)
         before = after.roll(1, 0) * follows[:, None]
@@ -100,13 +101,14 @@ class Recurrent(Encoder):
         memory."""
         before, after, follows = memories
         upcoming = batch.upcoming
-        if upcoming is not None and batch.history is not None:
-            upcoming = self.with_memory(upcoming, after[:, -1] * ~batch.history.ends[:, None])
+        if upcoming is not None:
+            upcoming = self.with_memory(upcoming, after[:, -1] * ~batch.columns["env_done"][:, -1:])
         return batch._replace(
             observation=self.with_memory(batch.observation, before, follows=follows),
             next_observation=self.with_memory(batch.next_observation, after),
             upcoming=upcoming,
-            history=None,
+            columns={name: each for name, each in batch.columns.items() if name != MEMORY},
+            sequences=None,
         )
 
     def _unrolled(self, given: Tensor, state: Tensor, follows: Tensor, span: int) -> Tensor:
@@ -121,8 +123,3 @@ class Recurrent(Encoder):
         for now, own, goes_on in zip(*map(by_time, (given, state, follows[:, None])), strict=True):
             states.append(self.cell(now, torch.where(goes_on, states[-1], own) if states else own))
         return torch.stack(states, 1).flatten(0, 1)[:count]
-
-
-def for_the_target(inputs: Tree) -> Tree:
-    """The same inputs with the memory that the target encoder has rebuilt, if there is one."""
-    return inputs | {MEMORY: inputs[TRAILING]} if isinstance(inputs, dict) and TRAILING in inputs else inputs

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from longrein.assembly.components import evaluation_envs
-from longrein.assembly.restored_policy import snapshot
+from longrein.assembly.policy_files import snapshot
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.errors import NonFiniteError

@@ -15,7 +15,7 @@ import torch
 from longrein import loop, processes
 from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
-from longrein.assembly.restored_policy import save_structure
+from longrein.assembly.policy_files import save_structure
 from longrein.assembly.stored import own_defaults
 from longrein.config import presets
 from longrein.core import randomness

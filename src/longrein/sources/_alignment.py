@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longrein.core import tree
+from longrein.core import arrays, tree
 from longrein.core.experience import Step, StepBlock
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
@@ -64,11 +64,10 @@ class Alignment(Stateful):
         if self._played:
             self._store(oldest=self.head - count)
         slots = np.arange(self.head - count, self.head) % len(self._infos)
-        rows = tree.apply(lambda ring: ring.take(slots, 0).reshape(-1, *ring.shape[2:]), self.rings)
-        arrays, memory = rows[: _UPCOMING + 1], next(iter(rows[_UPCOMING + 1 :]), None)
+        rows = tree.apply(lambda ring: ring[slots].reshape(-1, *ring.shape[2:]), self.rings)
         if count > 1:
-            return StepBlock.of(arrays, memory, len(self.tails))
-        return Step._make([*arrays, _Gathered(self._infos[slots[0]].copy()), memory])
+            return StepBlock.of(rows, len(self.tails))
+        return Step._make([*rows, _Gathered(self._infos[slots[0]].copy())])
 
     def clear(self) -> None:
         """Leave out all that waits."""
@@ -95,17 +94,17 @@ class Alignment(Stateful):
     def _store(self, oldest: int) -> None:
         (steps, *columns), width, self._played = zip(*self._played, strict=True), len(self.tails), []
         positions, real, begun = map(np.concatenate, columns)
-        arrays = tree.join([step.arrays if step.memory is None else (*step.arrays, step.memory) for step in steps])
+        fields = tree.join([step.arrays for step in steps])
         if self.rings is None:
-            self.rings = tree.apply(lambda leaf: np.zeros((*self._infos.shape, *leaf.shape[1:]), leaf.dtype), arrays)
+            self.rings = tree.apply(lambda leaf: arrays.zeros(leaf, (*self._infos.shape, *leaf.shape[1:])), fields)
         while self.tails.max() - oldest > len(self._infos):  # Each position keeps its slot, or has that slot's copy.
-            self.rings, self._infos = tree.apply(lambda ring: np.concatenate([ring, ring]), (self.rings, self._infos))
+            self.rings, self._infos = tree.join([(self.rings, self._infos)] * 2)
         rows, size = np.flatnonzero(real), len(self._infos)
         places = positions[rows] % size, rows % width
-        tree.put(self.rings, places, tree.take(arrays, rows))
+        tree.put(self.rings, places, tree.take(fields, rows))
         self._infos[places] = np.array([_Held(step.info) for step in steps])[rows // width]
         rows = np.flatnonzero(begun)
-        tree.put(self.rings[_UPCOMING], ((positions[rows] - 1) % size, rows % width), tree.take(arrays[_NEXT], rows))
+        tree.put(self.rings[_UPCOMING], ((positions[rows] - 1) % size, rows % width), tree.take(fields[_NEXT], rows))
 
 
 class _Held:

@@ -1,9 +1,11 @@
 """Experience from envs that a policy plays under an exploration."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from longrein.actor import Actor
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.experience import Step, StepBlock
@@ -32,14 +34,15 @@ class _Carrier(Stateful):
 class EnvSource(Source):
     """Steps `context.num_envs` envs. A reset is never a step of its own."""
 
-    transient = ("envs", "exploration", "_inspect", "_rules", "_released")
+    transient = ("envs", "actor", "exploration", "_inspect", "_rules", "_released")
 
     alignment: Alignment | None = None  # A batched env has one, in case it spends a step on each reset.
 
     def __init__(self, context: Context, env: GymEnv, learner: Learner, hooks: Hooks) -> None:
         super().__init__(context, learner, hooks)
         self.exploration, self._rules = learner.exploration, env.info
-        self.memory, self.tally = self.policy.memory(context, context.num_envs), Tally(env.info, context.num_envs)
+        self.actor, self.tally = Actor(context, self.policy), Tally(env.info, context.num_envs)
+        self.carry = self.actor.memory.start(context.num_envs)
         self.time = np.zeros(context.num_envs, np.int32)
         self.returns = np.zeros(context.num_envs)
         self.episodes = 0
@@ -138,24 +141,17 @@ class EnvSource(Source):
             return self.alignment.take(len(steps))
         if len(steps) == 1:
             return steps[0]
-        memory = None if steps[0].memory is None else np.concatenate([step.memory for step in steps])
-        return StepBlock.of(tree.join([step.arrays for step in steps]), memory, self.context.num_envs)
+        return StepBlock.of(tree.join([step.arrays for step in steps]), self.context.num_envs)
 
     def _play(self, deterministic: bool) -> Step | None:
         """Step every env once. None if the result went to the alignment."""
-        spaces, actions = self.context.spaces, self.context.spaces.actions
-        chosen = self.exploration.act(self.policy, self.memory.inputs(self.observation), deterministic)
-        require_finite(chosen, "action")
-        if spaces.masked and not actions.are_legal(chosen, spaces.legal(self.observation)).all():
-            raise LongreinError(f"{type(self.exploration).__name__} chose an action that the env's mask rules out.")
-        action = actions.to_stored(chosen)
-        env_action = actions.to_env(action)
+        choose = functools.partial(self._explore, deterministic)
+        action, env_action, carry, columns, _ = self.actor.act(self.carry, self.observation, choose)
         after, reward, terminated, truncated, info, upcoming, resetting = self.envs.step(env_action)
         require_finite(reward, "reward")
         time = self.time + _ONE
         after = self._seen(after, time)
-        remembered = self.memory.held
-        self.memory.record(env_action, reward)
+        self.carry = self.actor.remember(carry, env_action, reward)
         self.tally.add(info, None if resetting is None else ~resetting)
 
         step = Step(
@@ -172,8 +168,8 @@ class EnvSource(Source):
             env_terminated=terminated,
             env_truncated=truncated,
             upcoming=after if upcoming is None else self._seen(upcoming, time * 0),
+            columns=columns,
             info=info,
-            memory=remembered,
         )
         self.observation, self.time, self.returns = step.upcoming, time, step.env_return
         if upcoming is not None:
@@ -187,6 +183,12 @@ class EnvSource(Source):
         self.alignment.add(step, resetting, done)
         return None
 
+    def _explore(self, deterministic: bool, inputs: tree.Tree) -> np.ndarray:
+        chosen, spaces = self.exploration.act(self.policy, inputs, deterministic), self.context.spaces
+        if spaces.masked and not spaces.actions.are_legal(chosen, spaces.legal(self.observation)).all():
+            raise LongreinError(f"{type(self.exploration).__name__} chose an action that the env's mask rules out.")
+        return chosen
+
     def _end_episodes(self, done: np.ndarray) -> None:
         if len(rows := done.nonzero()[0]):
             self.logged.extend({"return": self.returns[rows], "length": self.time[rows], **self.tally.take(rows)})
@@ -198,5 +200,5 @@ class EnvSource(Source):
 
     def _begin_episodes(self, ended: np.ndarray) -> None:
         self.time, self.returns = self.time * ~ended, np.where(ended, 0.0, self.returns)
-        self.memory.reset(ended)
+        self.carry = self.actor.forget(self.carry, ended)
         self.exploration.reset(ended)

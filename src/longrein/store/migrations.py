@@ -17,6 +17,15 @@ Data: TypeAlias = dict[str, Any]
 
 NOTES = "__notes__"  # the entry in which an object's state describes itself
 
+# Classes that have moved, for stored configs and pickled policies. One that is gone has None.
+RENAMED: dict[str, str | None] = {
+    "longrein.assembly.restored_policy.RestoredPolicy": "longrein.assembly.saved_policy.SavedPolicy",
+    "longrein.runs.saved_policy.SavedPolicy": "longrein.assembly.saved_policy.SavedPolicy",
+    "longrein.evaluation.Player": None,
+    "longrein.networks.policy.Memory": None,
+    "longrein.networks.policy.RecurrentMemory": None,
+}
+
 # For each option that the first release lacked, the value under which a run behaves as it did without it. That
 # need not be today's default. A component's options stand under its class, and the other keys under "".
 _ACTOR: Data = {"optimizer": None}
@@ -76,6 +85,7 @@ def upgrade_config(stored: Data, record: Data | None = None) -> Data:
         agent["support"] = None  # That was the default, which these heads did not read.
     _fill_in(config, ADDED_OPTIONS[""])
     for _, section in components(config):
+        section["_target_"] = RENAMED.get(section["_target_"]) or section["_target_"]
         _fill_in(section, ADDED_OPTIONS.get(section["_target_"], {}))
     return config
 
@@ -239,6 +249,51 @@ def _rename(state: Data, old: str, new: str) -> None:
         state[NOTES]["later"] = [new if name == old else name for name in state[NOTES]["later"]]
 
 
+def _take(state: Data, name: str) -> Any:
+    """Remove an attribute from an object's state and from its notes, and return it. None if there is none."""
+    if changes := state.get(NOTES, {}).get("changes"):
+        state[NOTES]["changes"] = {place: note for place, note in changes.items() if place[0] != name}
+    return state.pop(name, None)
+
+
+def _gather_columns(buffer: Data) -> None:
+    """Move the arrays that buffers kept beside their storage into it."""
+    beside = {}
+    if {"strategy", "goals", "first", "last"} <= buffer.keys():
+        beside = {f"info/{key}": values for key, values in _take(buffer, "infos").items()}
+        beside |= {f"episode_{name}": _take(buffer, name) for name in ("first", "last")}
+    elif {"sampling", "index", "returns_to_go"} <= buffer.keys():
+        beside = {"return_to_go": _take(buffer, "returns_to_go")}
+    for name, values in beside.items():
+        columns = buffer["storage"]["columns"]
+        columns[name] = values[: len(columns["reward"])]
+
+
+def _make_carries(experiment: Data) -> None:
+    """A memory was an object that held arrays, and is now a carry of tensors. A step has it among its columns."""
+    import torch
+
+    def tensors(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: tensors(part) for key, part in value.items()}
+        return (
+            tuple(map(tensors, value)) if isinstance(value, tuple) else value if value is None else torch.tensor(value)
+        )
+
+    source, buffer = experiment["source"], experiment["buffer"]
+    teachers = [hook["player"] for hook in experiment["hooks"]["by_name"].values() if "player" in hook]
+    for owner, name in [(source, "memory"), *((player, "_memory") for player in teachers)]:
+        if isinstance(owner, dict) and (memory := _take(owner, name)) is not None:
+            window = {key: memory[key] for key in ("time", "to_go", "window")} if "window" in memory else None
+            owner["carry"] = tensors(memory.get("held", window))
+    carry = source.get("carry")
+    if carry is not None and ({"upcoming"} <= buffer.keys() or {"episodes", "index", "waiting"} <= buffer.keys()):
+        stored, columns = _take(buffer, "memory"), buffer["storage"]["columns"]
+        columns["memory"] = carry[:0] if stored is None else tensors(stored[: len(columns["reward"])])
+    if rings := (source.get("alignment") or {}).get("rings"):
+        source["alignment"]["rings"] = (*rings[:13], {} if carry is None else {"memory": tensors(rings[13])})
+
+
 def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
@@ -259,6 +314,8 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
         if {"strategy", "goals", "first", "last"} <= state.keys():
             nothing_seen = {"seen": 0, "closest_going_on": -math.inf, "terminations": 0, "terminations_off_goal": 0}
             state["endings"] = nothing_seen | dict.fromkeys(("at_goals", "far_apart"), state["first"][:0].astype(float))
+        _gather_columns(state)
+    _make_carries(checkpoint["experiment"])
 
 
 _POLICY_STEPS: dict[int, Callable[[Data], None]] = {1: _policy_1_to_2, 2: _policy_2_to_3}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.assembly.components import make_agent
-from longrein.assembly.restored_policy import RestoredPolicy
+from longrein.assembly.saved_policy import SavedPolicy
 from longrein.buffers.storage import saved_observations
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
@@ -26,7 +26,7 @@ class OldRun:
             raise ConfigError(f"init={path} is not a run's directory: it has no run.json.")
         if not run.policy_file.exists():
             raise ConfigError(f"init={path} has saved no policy yet.")
-        self.restored, self.saved = RestoredPolicy(path), tensor_files.load_policy(run.policy_file)
+        self.restored, self.saved = SavedPolicy(path), tensor_files.load_policy(run.policy_file)
         self.config, self.spaces = self.restored.config, self.restored.context.spaces
         self.state: dict[str, Any] = {"agent": {"policy": self.saved["policy"]}, "signals": {"by_name": {}}}
         self.agent: Any = None

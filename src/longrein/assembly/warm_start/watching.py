@@ -1,5 +1,6 @@
 """Running an agent's networks on probes, to see what each layer is given and what the outputs mean."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from longrein.actor import Actor
 from longrein.assembly.warm_start.probes import Probe
 from longrein.core import tree
 from longrein.core.component import Context
@@ -42,7 +44,7 @@ class Watched:
     ) -> None:
         self.networks, self.context, self._probe, self._value_head = networks, context, probe, value_head
         self.policy: Policy = networks["policy"]  # type: ignore[assignment]
-        self.observation = hooks.observation(probe.observation)
+        self.observation, self._actor = hooks.observation(probe.observation), Actor(context, self.policy)
 
     def meaning(self, network: str) -> Tensor:
         """Return a network's outputs per sample: action values, actions in the env's scale, or values in its units."""
@@ -100,21 +102,21 @@ class Watched:
         return {chain: list(by_name.values()) for chain, by_name in calls.items()}
 
     def _inputs(self) -> Tree:
-        memory = self.policy.memory(self.context, len(self._probe.reward))
-        memory.aim_at(100 * self._probe.reward[::-1])
-        for shift in range(_STEPS - 1, 0, -1):
-            memory.inputs(tree.apply(lambda leaf, shift=shift: np.roll(leaf, shift, 0), self.observation))
-            memory.record(*(np.roll(each, shift, 0) for each in self._probe[1:]))
-        return memory.inputs(self.observation)
+        actor, (_, action, reward) = self._actor, self._probe
+        carry = actor.memory.aimed_at(actor.memory.start(len(reward)), self.context.tensors(100 * reward[::-1]))
+        for shift in range(_STEPS - 1, -1, -1):
+            earlier = tree.apply(functools.partial(np.roll, shift=shift, axis=0), (self.observation, action, reward))
+            inputs, carry, _ = actor.memory.recall(carry, self.context.tensors(earlier[0]))
+            carry = actor.remember(carry, *earlier[1:])
+        return inputs
 
     def _in_env_scale(self, action: Tensor) -> Tensor:
-        actions, tensors = self.context.spaces.actions, self.context.tensors
-        if actions.kind != "continuous":
-            return tensors(actions.to_env(actions.to_stored(action.detach().cpu().numpy())).astype(np.float32))
-        low, high, scale, centre = (
-            tensors(each.astype(np.float32)) for each in (actions.low, actions.high, actions.scale, actions.centre)
-        )
-        return action.clamp(low, high) * scale + centre
+        """The action that the env would receive, as floats. If it is continuous, gradients pass through."""
+        space, (stored, received) = self.context.spaces.action, self._actor.for_the_env(action)
+        if self.context.spaces.actions.kind != "continuous":
+            return received.float()
+        bounds = self.context.tensors((space.low.astype(np.float32), space.high.astype(np.float32)))
+        return stored.float().clamp(*bounds).reshape(len(action), -1)
 
 
 def _calls(name: str, module: Any, inputs: Tensor, probes: int) -> dict[str, Call]:

@@ -61,8 +61,8 @@ def require_same_layout(saved: Any, like: Any) -> None:
         require_like(saved, like)
 
 
-def put(into: np.ndarray, saved: Any, name: Any) -> None:
-    """Copy `saved` into an array, refusing what NumPy would broadcast or cast."""
+def put(into: Any, saved: Any, name: Any) -> None:
+    """Copy `saved` into an array or a tensor, refusing what would be broadcast or cast."""
     require_like(saved, into, name)
     into[...] = saved
 

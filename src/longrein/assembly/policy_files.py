@@ -1,0 +1,95 @@
+"""What a run stores of its policy: its weights, and its pickled objects in case its constructors no longer run."""
+
+import io
+import pickle
+import pkgutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import cloudpickle
+import torch
+
+from longrein.core.component import Context
+from longrein.core.heads import Heads
+from longrein.core.spaces import Spaces
+from longrein.errors import ConfigError
+from longrein.hooks import Hooks
+from longrein.loop import Experiment
+from longrein.networks import Policy
+from longrein.networks.normalizer import Normalizer
+from longrein.store import files, migrations, secrets
+from longrein.store.directory import RunDirectory
+
+
+def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
+    """All that `SavedPolicy` needs beside the config. `spaces` are the env's own."""
+    return {
+        "step": experiment.clock.step,
+        "spaces": spaces.describe(),
+        "heads": experiment.agent.context.heads.describe(),
+        "window": experiment.agent.context.window,
+        "policy": experiment.agent.policy.state_dict(),
+        "hooks": experiment.hooks.observers().state_dict(),
+    }
+
+
+def save_structure(directory: RunDirectory, experiment: Experiment) -> None:
+    """The policy's objects, for when the user's constructors no longer run. Not every network can be pickled."""
+    agent, content = experiment.agent, io.BytesIO()
+    parts = [agent, experiment.exploration, agent.context.network, *experiment.hooks.observers().by_name.values()]
+    if all(type(part).__module__.startswith(("longrein.", "torch.")) for part in [*parts, *agent.policy.modules()]):
+        return
+    with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
+        torch.save((agent.policy, experiment.hooks.detached(alone=True)), content, pickle_module=cloudpickle)
+        if not secrets.occur_in(content.getvalue()):
+            with files.atomic(directory.structure_file) as file:
+                file.write(content.getvalue())
+
+
+class _Gone:
+    """Stands in for a pickled object of a class that no longer exists. Its owner makes a new one."""
+
+    def record(self) -> None:
+        """A pickled player refers to these two methods of its memory."""
+
+    reset = record
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (old := f"{module}.{name}") not in migrations.RENAMED:
+            return super().find_class(module, name)
+        return pkgutil.resolve_name(new) if (new := migrations.RENAMED[old]) else _Gone
+
+
+def load_structure(directory: RunDirectory, context: Context) -> tuple[Policy, Hooks]:
+    renaming = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler)
+    policy, hooks = torch.load(directory.structure_file, "cpu", pickle_module=renaming, weights_only=False)
+    for hook in hooks.by_name.values():
+        hook.context = replace(context, spaces=hook.context.spaces, name=hook.context.name)
+    for module in policy.modules():
+        if isinstance(module, Normalizer):
+            module.mean = module.mean.double()  # It was float32 before format 3.
+        for heads in (each for each in vars(module).values() if isinstance(each, Heads)):
+            vars(heads).update(vars(context.heads))  # They change while rewards are normalised.
+    return policy.eval(), hooks
+
+
+def policy_file(directory: RunDirectory, best: bool, step: int | None) -> Path:
+    if step is None:
+        path = directory.best_policy_file if best else directory.policy_file
+        if not path.exists():
+            raise ConfigError(f"{directory.path} has no {path.name} yet.")
+        return path
+    if best:
+        raise ConfigError("Ask for the best policy or for that of a step, not both.")
+    snapshots = directory.snapshots()
+    if step not in snapshots:
+        steps = [str(each) for each in snapshots]
+        listed = ", ".join(steps if len(steps) < 12 else [*steps[:3], "...", *steps[-3:]])
+        advice = f"It has: {listed}." if steps else "To keep some, set checkpoint.snapshot_every."
+        raise ConfigError(f"{directory.path} has no snapshot of step {step}. {advice}")
+    return snapshots[step]

@@ -1,0 +1,143 @@
+"""A run's policy, apart from the run."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from longrein.actor import Player
+from longrein.assembly.components import evaluation_envs, make_agent, make_hooks
+from longrein.assembly.env_check import require_same_spaces
+from longrein.assembly.policy_files import load_structure, policy_file
+from longrein.assembly.settings import Eval
+from longrein.assembly.stored import config_of
+from longrein.core import tree
+from longrein.core.component import Context
+from longrein.core.heads import Heads
+from longrein.core.spaces import MASK, OWN, Spaces
+from longrein.core.state.strictly import MisfitError, entry, load_module
+from longrein.core.tree import Tree
+from longrein.envs import masks
+from longrein.envs.checking import put_checked
+from longrein.errors import ConfigError, LongreinError
+from longrein.evaluation import Evaluation, Scores
+from longrein.networks import MLP
+from longrein.networks.normalizer import Normalizer
+from longrein.store import tensor_files
+from longrein.store.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+def load(run_dir: str | Path, best: bool = False, **options: Any) -> "SavedPolicy":
+    """Load a run's policy for the user, and say if its code has been edited since."""
+    policy = SavedPolicy(run_dir, best, **options)
+    if policy.edits:
+        log.warning(f"{', '.join(policy.edits)} changed after this policy was trained.")
+    return policy
+
+
+class SavedPolicy:
+    """A run's network and observation hooks, on the CPU. Loading it needs neither the env nor the checkpoint."""
+
+    def __init__(
+        self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None
+    ) -> None:
+        directory = RunDirectory.open(run_dir)
+        path = policy_file(directory, best, step)
+        saved = tensor_files.load_policy(path)
+        self.config = config_of(directory)
+        if target_return is not None:
+            if "target_return" not in self.config["agent"]:
+                raise ConfigError(f"agent={self.config['groups']['agent']} does not take a target return.")
+            self.config["agent"]["target_return"] = target_return
+        self.step: int = saved["step"]
+        self.was_chosen = best and saved.get("was_chosen", True)  # by its return on the run's evaluation seeds
+        self.edits = directory.edits()  # the user's files that have changed since
+        self.spaces = Spaces.from_description(saved["spaces"])
+        heads = Heads.from_description(saved["heads"])
+        context = Context(self.spaces, seed=self.config["seed"], heads=heads, window=saved["window"])
+        context.clock.total = self.config["steps"]
+        context.clock.advance(self.step)
+        observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
+        context = replace(context, load_policy=SavedPolicy)
+        try:
+            self.hooks, self.context = make_hooks(observers, context)
+            self.network = make_agent(self.config, self.context)[0].policy.eval()
+        except Exception:  # A constructor of the user's may have read something that is no longer there.
+            if not directory.structure_file.exists() or target_return is not None:
+                raise
+            self.network, self.hooks = load_structure(directory, context)
+            self.context = replace(
+                context, spaces=[context.spaces, *(h.shown for h in self.hooks.by_name.values())][-1]
+            )
+        try:
+            with entry("hooks"):
+                self.hooks.load_state_dict(saved["hooks"])
+            with entry("policy"):
+                load_module(self.network, saved["policy"])
+        except MisfitError as error:
+            raise LongreinError(f"{path} does not fit this code: {error}.") from error
+        for module in self.network.modules():
+            if isinstance(module, MLP):
+                module.flattens_windows = saved.get("flattens_windows", True)
+            elif isinstance(module, Normalizer):
+                module.centres_in_float64 = saved.get("centres_in_float64", True)
+        self.reset()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not isinstance(state.get("_player"), Player):  # An earlier release pickled it.
+            self.reset()
+
+    def player(self, count: int) -> Player:
+        return Player(self.context, self.network, self.hooks, count)
+
+    def reset(self) -> None:
+        """Call this when an episode begins."""
+        self._player = self.player(1)
+        self._last: np.ndarray | None = None
+
+    def act(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> Any:
+        """The action for a raw observation.
+
+        A policy that reads rewards needs the previous step's `reward`, except at an episode's start. One that learned
+        with masks needs `action_mask`, unless that is part of the observation.
+        """
+        if reward is None and self._last is not None and self._player.actor.memory.reads_rewards:
+            raise LongreinError(
+                "This policy reads the last reward, so call act(observation, reward). If an episode has just begun, "
+                "call reset() first."
+            )
+        if self.spaces.masked:
+            if action_mask is None and (action_mask := next(iter(masks.offered(observation, None)), None)) is None:
+                raise LongreinError("This policy learned with action masks, so pass act() the action_mask.")
+            observation = {
+                OWN: observation,
+                MASK: masks.checked(action_mask, self.spaces.actions, np.zeros(1, bool))[0],
+            }
+        elif action_mask is not None:
+            raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
+        batch = self.spaces.new_observations(1)
+        put_checked(batch, 0, observation, self.spaces.layout)
+        if self._last is not None:
+            self._player.record(self._last, np.full(1, 0.0 if reward is None else reward, np.float64))
+        self._last = self._player.act(batch)
+        (action,) = self.spaces.for_envs(self._last.copy())
+        return tree.apply(lambda part: part if isinstance(part, np.ndarray) else int(part), action)
+
+    def evaluate(
+        self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
+    ) -> Scores:
+        """On the seeds of the run's evaluations, unless those chose this policy. `name` picks one of `eval.envs`."""
+        recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
+        if make_env is None:
+            require_same_spaces(self.spaces, recipe)
+        else:
+            recipe.make, recipe.exclusive, recipe.batched = make_env, False, False
+        settings = self.config["eval"] | {"episodes": episodes or self.config["eval"]["episodes"] or Eval.episodes}
+        return Evaluation(self.context, self.network, self.hooks, settings, held_out=self.was_chosen).on(recipe)
