@@ -3,7 +3,8 @@ from pathlib import Path
 
 os.environ |= {
     "OMP_NUM_THREADS": "1",
-    "PYTHONPATH": str(Path(__file__).parent),  # for runs in other processes
+    # for runs in other processes
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_X_DISABLE_STATS": "true",

@@ -14,7 +14,6 @@ from gymnasium.spaces import Box, Discrete
 
 import longrein
 from longrein import loop
-from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.components import make_env
 from longrein.assembly.configs import resolve
@@ -254,8 +253,7 @@ def advance(experiment, step):
         return experiment.clock.step < step
 
     experiment.source.collect_blocks_while(is_early)
-    with trusting_stock_parts(experiment):
-        loop.train(experiment, is_early)
+    loop.train(experiment, is_early)
 
 
 def evaluate(experiment, config):

@@ -9,6 +9,7 @@ import longrein
 from longrein import agents
 from longrein.core import tree
 from longrein.hooks import Hook
+from longrein.loggers import Logger
 from longrein.networks import Network, Optimizer
 
 for _name in set(agents.__all__) - {"Agent"}:
@@ -221,3 +222,21 @@ class Dimming(Hook):
 
     def __call__(self, step, buffer):
         self.factor *= 0.99
+
+
+class EmptyPPO(PPO):
+    pass
+
+
+class EmptyDQN(DQN):
+    pass
+
+
+class Profiled(Logger):
+    """Switches a profiler on at step 200 and off at step 1,000."""
+
+    def log(self, row):
+        if row["step"] == 200:
+            self.profile.enable()
+        elif row["step"] == 1000:
+            self.profile.disable()

@@ -37,7 +37,7 @@ class Actor:
 
     def act(self, carry: Tree, observation: Tree, choose: Choose) -> Decision:
         inputs, carry, columns = self.memory.recall(carry, self._tensors(observation))
-        return Decision(*self.for_the_env(choose(inputs)), carry, columns, inputs)
+        return Decision._make((*self.for_the_env(choose(inputs)), carry, columns, inputs))
 
     def remember(self, carry: Tree, env_action: Array, reward: Array) -> Tree:
         """Complete a decision's carry with the actions that the envs really received, and their rewards."""

@@ -1,3 +1,7 @@
+import cProfile
+import pstats
+
+import methods
 import pytest
 from helpers import outcome, probe, small, train
 
@@ -33,3 +37,20 @@ def _counted(method, seen):
         return seen[-1]
 
     return counted
+
+
+def python_calls(directory, *overrides):
+    """The functions that a run calls in 800 steps."""
+    profile = cProfile.Profile()
+    methods.Profiled.profile = profile
+    train(directory, *overrides, "logger._target_=methods.Profiled")
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_an_empty_subclass_and_a_hook_that_reads_metrics_add_next_to_no_calls(agent):
+    overrides = [*small(agent, steps=1200), *probe("Noise"), "log.every=200", "eval.every=0"]
+    python_calls("imports", *overrides)
+    stock = python_calls("stock", *overrides)
+    assert python_calls("subclass", *overrides, f"agent._target_=methods.Empty{agent.upper()}") < 1.05 * stock
+    assert python_calls("hook", *overrides, "hook.watch._target_=methods.RowReader") < 1.05 * stock

@@ -146,16 +146,18 @@ class Agent(Component, ABC):
 
         `values` is `[B, S]` or `[critics, B, S]`.
         """
-        combine = self.context.heads.combine
-        self.log(value=self.context.heads.in_env_units(combine(values)))
+        heads = self.context.heads
+        self.log(value=values if heads.is_the_return else heads.in_env_units(heads.combine(values)))
         self.log_value_fit(values, target)
         if batch.weight is None:
             return None
-        return combine(target - values).abs().view(-1, len(target)).mean(0)
+        return heads.combine(target - values).abs().view(-1, len(target)).mean(0)
 
     def log_value_fit(self, values: Tensor, target: Tensor, share: Tensor | None = None) -> None:
         """Keep a batch's values and targets. A log entry has the explained variance and value losses of the last."""
-        self._last_fit = values.detach(), target.detach(), share
+        if values.requires_grad or target.requires_grad:
+            values, target = values.detach(), target.detach()
+        self._last_fit = values, target, share
 
     def describe(self) -> str | None:
         """A sentence on how the agent learns, which a run prints."""

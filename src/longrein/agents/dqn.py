@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longrein.agents.base import Agent
+from longrein.compiler.layers import Module
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
@@ -28,8 +29,10 @@ from longrein.networks.value_heads import (
 )
 
 
-class _QHead(nn.Module):
+class _QHead(Module):
     """From features to `[B, actions * S * atoms]`: the first action's heads, then the second's, and so on."""
+
+    mlp: nn.Module
 
     def __init__(
         self, context: Context, inputs: int, hidden: Sequence[int], activation: str, dueling: bool, atoms: int = 1
@@ -48,6 +51,7 @@ class _QHead(nn.Module):
 
 
 class _QPolicy(Policy):
+    head: _QHead
     _value_head = ValueHead(Heads(), functional.huber_loss)  # for a policy that was pickled without one
 
     def __init__(self, context: Context, encoder: Encoder, head: _QHead, value_head: ValueHead) -> None:

@@ -38,6 +38,9 @@ from longrein.networks.value_heads import ATOMS, Atoms, Kind, Quantile, Support,
 
 
 class _SquashedGaussian(Policy):
+    head: nn.Module
+    bounds: Bounds
+
     def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
         network = Network.of(context)
         super().__init__(network.encoder(normalize))

@@ -33,6 +33,7 @@ class CompiledStep:
 
     def __init__(self, step: Callable[..., Any], constants: Constants | None = None, learns: bool = True) -> None:
         self._step, self._constants = step if learns else torch.no_grad()(step), constants
+        self._learns = learns
         self._owner = getattr(step, "__self__", SimpleNamespace())
         self._names = names_in(step) if inspect.ismethod(step) else ()
         self._structure: Structure | None = None
@@ -45,7 +46,7 @@ class CompiledStep:
 
     def __call__(self, *arguments: Any) -> Any:
         if self._structure is None or self._structure.has_changed():
-            self._structure, self._programs = Structure(self._owner, self._names), {}
+            self._structure, self._programs = Structure(self._owner, self._names, self._learns), {}
             self._obstacle = "one of its layers has a hook" if self._structure.is_hooked() else None
         if self._constants and (name := self._constants.changed()):
             return self._eagerly(f"{name} has changed, and only a tensor that is changed in place may", arguments)
@@ -86,9 +87,9 @@ class CompiledStep:
 
 def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
     for value in values:
-        if value is None:  # the commonest case that is not a tensor, and the dearest to find by `isinstance`
-            layout.append(None)
-        elif isinstance(value, Tensor):
+        if value is None or value is False:  # These are common, and slow to rule out by `isinstance`.
+            layout.append(value)
+        elif type(value) is Tensor or (not isinstance(value, tuple) and isinstance(value, Tensor)):
             tensors.append(value.contiguous())
             layout.append(value.shape)
         elif isinstance(value, (tuple, list)):

@@ -5,8 +5,6 @@ import inspect
 import operator
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -18,27 +16,17 @@ from longrein.store import user_code
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _REGISTRIES = ("_modules", "_parameters", "_buffers", *_HOOKS)
+_IS_FREE = operator.attrgetter("requires_grad")
 _SCALARS = (bool, int, float, str, np.generic)
-_UNEDITED: ContextVar[object | None] = ContextVar("unedited", default=None)
-
-
-@contextmanager
-def without_edits() -> Iterator[None]:
-    """A promise that nothing is edited during a block. Whatever is watched is then looked over only once in it."""
-    token = _UNEDITED.set(object())
-    try:
-        yield
-    finally:
-        _UNEDITED.reset(token)
 
 
 class Structure:
-    """An object's networks and optimisers: their layers, hooks and weights, and which of those are frozen."""
+    """An object's networks and optimisers: their layers, hooks and weights and, if it `learns`, which are frozen."""
 
-    def __init__(self, owner: Any, names: Iterable[str] | None = None) -> None:
+    def __init__(self, owner: Any, names: Iterable[str] | None = None, learns: bool = True) -> None:
         parts = {name: part for name, part in _named(owner, names).items() if _is_structural(part)}
         self.modules = _modules(owner, parts.values())
-        self._own, self._parts = vars(owner), parts
+        self._read_parts, self._names, self._parts = vars(owner).get, [*parts], [*parts.values()]
         registries = [vars(module)[name] for module in self.modules for name in _REGISTRIES]
         self._empty = [registry for registry in registries if not registry]  # most, and quicker to check
         self._live = [registry for registry in registries if registry]
@@ -48,27 +36,22 @@ class Structure:
         self._before = list(map(copy.copy, self._live))
         self._weights = [weight for module in self.modules for weight in module.parameters(recurse=False)]
         self._weights += [part for part in parts.values() if isinstance(part, nn.Parameter)]
-        self._places = self._find_places()
-        self._unchanged_in: object = None
+        self._freezable = self._weights if learns else []
+        self._places = [*map(Tensor.data_ptr, self._weights), *map(_IS_FREE, self._freezable)]
 
     def has_changed(self) -> bool:
-        if (block := _UNEDITED.get()) and block is self._unchanged_in:
-            return False
         try:
-            same = not any(self._empty) and self._live == self._before
+            return (
+                any(self._empty)
+                or self._live != self._before
+                or [*map(self._read_parts, self._names)] != self._parts
+                or [*map(Tensor.data_ptr, self._weights), *map(_IS_FREE, self._freezable)] != self._places
+            )
         except RuntimeError:  # Another tensor has come, and is being compared entry by entry.
             return True
-        kept = all(map(operator.is_, map(self._own.get, self._parts), self._parts.values()))
-        if not (same and kept and self._places == self._find_places()):
-            return True
-        self._unchanged_in = block
-        return False
 
     def is_hooked(self) -> bool:
         return any(map(hook_count, self.modules))
-
-    def _find_places(self) -> list[Any]:
-        return [weight.requires_grad and weight.data_ptr() for weight in self._weights]
 
 
 class Constants:
@@ -83,21 +66,13 @@ class Constants:
                 slots += [(module, name) for name in vars(module) if name not in skipped]
         self._labels = [f"{type(holder).__name__}.{name}" for holder, name in slots]
         self._dicts, self._names = [vars(holder) for holder, _ in slots], [name for _, name in slots]
-        self._values = self._read()
+        self._values = list(map(dict.get, self._dicts, self._names))
         users = [index for index, (holder, _) in enumerate(slots) if user_code.defines(type(holder))]
         self._contents = {index: found for index in users if isinstance(found := _contents(self._values[index]), tuple)}
-        self._unchanged_in: object = None
 
     def changed(self) -> str | None:
         """The name of one that differs from what it was at first."""
-        if (block := _UNEDITED.get()) and block is self._unchanged_in:
-            return None
-        name = self._find_change()
-        self._unchanged_in = None if name else block
-        return name
-
-    def _find_change(self) -> str | None:
-        now = self._read()
+        now = list(map(dict.get, self._dicts, self._names))
         if not all(map(operator.is_, now, self._values)):
             for label, value, before in zip(self._labels, now, self._values, strict=True):
                 if value is not before and not (
@@ -105,10 +80,10 @@ class Constants:
                 ):
                     return label
             self._values = now
-        return next((self._labels[n] for n, before in self._contents.items() if _contents(now[n]) != before), None)
-
-    def _read(self) -> list[Any]:
-        return list(map(dict.get, self._dicts, self._names))
+        for index, before in self._contents.items():
+            if _contents(now[index]) != before:
+                return self._labels[index]
+        return None
 
 
 class PythonState:
@@ -157,11 +132,6 @@ def hook_count(module: nn.Module) -> int:
     """On the module, its layers and its weights."""
     on_weights = sum(len(weight._backward_hooks or ()) for weight in module.parameters())
     return on_weights + sum(len(vars(part)[name]) for part in module.modules() for name in _HOOKS)
-
-
-def has_global_hooks() -> bool:
-    """Those that PyTorch calls for every module."""
-    return any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
 
 
 def _contents(value: Any, depth: int = 3) -> Any:

@@ -33,6 +33,7 @@ class DiscreteActions:
         self.shape: tuple[int, ...] = space.shape or ()
         self.dtype = np.dtype(space.dtype)
         self.counts, self._start = choices(space)
+        self._is_shifted = bool(self._start.any())
         self.size = self.mask_size = int(self.counts.sum())
         self.first_columns = np.cumsum(self.counts) - self.counts.ravel()  # of each choice, in a mask
 
@@ -40,7 +41,7 @@ class DiscreteActions:
         return _with(self, _start=torch.tensor(self._start, device=device))
 
     def to_stored(self, action: Array) -> Array:
-        return arrays.cast(action + self._start, self.dtype)
+        return arrays.cast(action + self._start if self._is_shifted else action, self.dtype, copy=True)
 
     def to_env(self, stored: Array) -> Array:
         return stored
@@ -89,15 +90,17 @@ class ContinuousActions:
 
     def to_stored(self, action: Array) -> Array:
         scale, centre = self._scale_and_centre
-        return (action * scale + centre).reshape(*action.shape[:-1], *self.shape)
+        stored = action * scale + centre
+        return stored if len(self.shape) == 1 else stored.reshape(*action.shape[:-1], *self.shape)
 
     def to_env(self, stored: Array) -> Array:
         return arrays.cast(arrays.clip(stored, *self._env_bounds), self._space.dtype)
 
     def to_agent(self, stored: Array) -> Array:
-        flat = stored.reshape(*stored.shape[: stored.ndim - len(self.shape)], self.size)
+        if len(self.shape) != 1:
+            stored = stored.reshape(*stored.shape[: stored.ndim - len(self.shape)], self.size)
         scale, centre = self._scale_and_centre
-        return arrays.cast((flat - centre) / scale, _FLOAT)
+        return arrays.cast((stored - centre) / scale, _FLOAT)
 
     def clip(self, action: np.ndarray) -> np.ndarray:
         """Clip an action in agent form."""

@@ -23,9 +23,11 @@ def clip(values: Array, low: Array, high: Array) -> Array:
     return values.maximum(low).minimum(high)
 
 
-def cast(values: Array, dtype: np.dtype) -> Array:
+def cast(values: Array, dtype: np.dtype, copy: bool = False) -> Array:
     """Convert to a NumPy dtype or to PyTorch's of that name. Floats that become whole numbers are rounded."""
     if isinstance(values, np.ndarray):
-        return (np.rint(values) if values.dtype.kind == "f" != dtype.kind else values).astype(dtype, copy=False)
+        return (np.rint(values) if values.dtype.kind == "f" != dtype.kind else values).astype(dtype, copy=copy)
     target = getattr(torch, dtype.name)
-    return (values.round() if values.is_floating_point() and not target.is_floating_point else values).to(target)
+    return (values.round() if values.is_floating_point() and not target.is_floating_point else values).to(
+        target, copy=copy
+    )

@@ -46,6 +46,11 @@ class Heads:
         """A copy of a network must follow `rescale` too."""
         return self
 
+    @property
+    def is_the_return(self) -> bool:
+        """Whether there is one head, whose value is the objective as it stands."""
+        return self._plain and not self.normalized
+
     def describe(self) -> dict[str, Any]:
         """Plain data from which `from_description` rebuilds these heads."""
         tensors = {"gamma": self.gamma, "strength": self._own_strength, "episodic": self.episodic}

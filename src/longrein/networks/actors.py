@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from longrein.core.component import Context
 from longrein.core.tree import Tree
-from longrein.networks.distributions import Bounds, distribution_of
+from longrein.networks.distributions import Bounds, Categorical, Gaussian, Mixed, distribution_of
 from longrein.networks.network import Network
 from longrein.networks.policy import Policy
 
 
 class StochasticActor(Policy):
     """A categorical or Gaussian policy, or both. Gaussian samples are clipped only on their way to the env."""
+
+    head: nn.Module
+    distribution: Categorical | Gaussian | Mixed
 
     def __init__(
         self, context: Context, hidden: Sequence[int], activation: str, normalize: bool, log_std: float = 0.0
@@ -44,6 +47,9 @@ class StochasticActor(Policy):
 
 class DeterministicActor(Policy):
     """A continuous action, squashed into its bounds."""
+
+    head: nn.Module
+    bounds: Bounds
 
     def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
         network = Network.of(context)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from longrein.compiler.layers import Module, parameter
 from longrein.networks.mlp import ACTIVATIONS, through
 from longrein.networks.modes import evaluating
 
@@ -21,11 +22,11 @@ class _Stacked(nn.Module):
 
     @property
     def weight(self) -> nn.Parameter:
-        return getattr(self._lists[0], self._name)
+        return parameter(self._lists[0], self._name)
 
     @property
     def bias(self) -> nn.Parameter:
-        return getattr(self._lists[1], self._name)
+        return parameter(self._lists[1], self._name)
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
@@ -40,8 +41,10 @@ class _Stacked(nn.Module):
             _start(tensor, self.weight.shape[1])
 
 
-class Critics(nn.Module):
+class Critics(Module):
     """`count` independent action-value networks, run as one batched product for each of `layers`."""
+
+    layers: nn.ModuleList
 
     def __init__(self, count: int, inputs: int, hidden: Sequence[int], outputs: int, activation: str) -> None:
         super().__init__()

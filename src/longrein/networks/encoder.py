@@ -10,6 +10,7 @@ import torch
 from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
 from torch import Tensor, nn
 
+from longrein.compiler.layers import Module
 from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.moments import RunningMoments
@@ -23,7 +24,7 @@ from longrein.networks.normalizer import Normalizer
 _ILLEGAL = -1e30  # Minus infinity would make a NaN of the entropy.
 
 
-class Encoder(nn.Module):
+class Encoder(Module):
     """Maps `[B, ...]` observations to `[B, size]`. By default only images give it weights.
 
     `kind` is `auto`, `flat`, `cnn` or `impala`, or else a function from a space to the user's own module, which is
@@ -31,6 +32,7 @@ class Encoder(nn.Module):
     layer norms into the stock encoders of images.
     """
 
+    parts: nn.ModuleList
     _relabelled: tuple[int, int] | None = None  # the parts that hold the desired and the achieved goal
 
     def __init__(
@@ -156,7 +158,9 @@ class OneHot(nn.Module):
         return torch.zeros(x.shape[0], self.size, device=x.device).scatter(1, index, 1.0)
 
 
-class _Vector(nn.Module):
+class _Vector(Module):
+    normalizer: Normalizer | None
+
     def __init__(self, space: gymnasium.Space, normalize: bool) -> None:
         super().__init__()
         self.size = math.prod(space.shape or ())

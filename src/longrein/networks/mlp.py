@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from longrein.compiler.layers import Module, call
 from longrein.core.component import LayerFactory, plain_layer
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -20,10 +21,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class MLP(nn.Module):
+class MLP(Module):
     """A multilayer perceptron, whose `layers` are called in turn with the activation in between. With `output_gain`,
     weights start orthogonal, as is usual for policy gradients."""
 
+    layers: nn.ModuleList
     flattens_windows = True
 
     def __init__(
@@ -67,8 +69,8 @@ class MLP(nn.Module):
 def through(layers: Iterable[nn.Module], activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     *hidden, last = layers
     for layer in hidden:
-        x = activation(layer(x))
-    return last(x)
+        x = activation(call(layer, x))
+    return call(last, x)
 
 
 def orthogonal(layer: Any, gain: float) -> None:

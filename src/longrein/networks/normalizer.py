@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from longrein.compiler.layers import Module
 from longrein.core.moments import RunningMoments
 from longrein.core.state.strictly import entry, require_entries
 
@@ -11,7 +12,7 @@ _WIDE = (torch.float64, torch.int64, torch.int32, torch.uint64, torch.uint32)
 _TINY = 1e-30  # so that the scale is finite in float32
 
 
-class Normalizer(nn.Module):
+class Normalizer(Module):
     """Standardises observations by their running mean and variance.
 
     Statistics accumulate as steps arrive, but take effect only at `publish`, after an update. So an on-policy update

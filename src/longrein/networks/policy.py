@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import nn
 
 from longrein.compiler.compiled import CompiledStep
+from longrein.compiler.layers import Module
 from longrein.compiler.watching import Constants
 from longrein.core.component import Context
 from longrein.core.tree import Tree
@@ -18,9 +18,10 @@ from longrein.networks.memory import Memory, RecurrentMemory
 from longrein.networks.recurrent import Recurrent
 
 
-class Policy(nn.Module):
+class Policy(Module):
     """The network that acts. Its `forward` maps inputs to the deterministic action, in agent form."""
 
+    encoder: Encoder
     transient: ClassVar[tuple[str, ...]] = ("compiled", "_constants")
 
     def __init__(self, encoder: Encoder) -> None:
@@ -60,9 +61,9 @@ class Policy(nn.Module):
         if self.compiled is None or not self.training:
             with torch.no_grad():
                 return method(inputs)
-        if method.__name__ not in self.compiled:
-            self.compiled[method.__name__] = CompiledStep(method, self._constants, learns=False)
-        return self.compiled[method.__name__](inputs)
+        if (step := self.compiled.get(method.__name__)) is None:
+            step = self.compiled[method.__name__] = CompiledStep(method, self._constants, learns=False)
+        return step(inputs)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy acts eagerly, since what was compiled reads the original's weights."""

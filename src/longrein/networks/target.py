@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from longrein.compiler import kernels
+from longrein.compiler.layers import Module
 from longrein.networks.normalizer import Normalizer
 
 
-class Target(nn.Module):
+class Target(Module):
     """A frozen copy of a network that trails its weights and buffers. Pass `twin` to use a network already built."""
 
+    network: nn.Module
     transient = ("_twins", "_own", "_online", "_counters", "_kernels")
 
     def __init__(self, online: nn.Module, twin: nn.Module | None = None) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from longrein import loop, processes
-from longrein.assembly.authorship import trusting_stock_parts
 from longrein.assembly.building import build
 from longrein.assembly.policy_files import save_structure
 from longrein.assembly.stored import own_defaults
@@ -177,8 +176,7 @@ class _Session:
         try:
             if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
                 self.writer.add(self.metrics.first_row(self._raise_if_stopped))
-            with trusting_stock_parts(self.experiment):
-                loop.train(self.experiment, self._running)
+            loop.train(self.experiment, self._running)
             if not self.metrics.is_over():
                 return self._checkpoint()
             self._evaluate_last_row()

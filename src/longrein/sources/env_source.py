@@ -151,26 +151,14 @@ class EnvSource(Source):
         require_finite(reward, "reward")
         time = self.time + _ONE
         after = self._seen(after, time)
-        self.carry = self.actor.remember(carry, env_action, reward)
+        if carry is not None:
+            self.carry = self.actor.remember(carry, env_action, reward)
         self.tally.add(info, None if resetting is None else ~resetting)
 
-        step = Step(
-            observation=self.observation,
-            action=action,
-            reward=reward,
-            next_observation=after,
-            terminated=terminated,
-            truncated=truncated,
-            time=self.time,
-            env_action=env_action,
-            env_reward=reward,
-            env_return=self.returns + reward,
-            env_terminated=terminated,
-            env_truncated=truncated,
-            upcoming=after if upcoming is None else self._seen(upcoming, time * 0),
-            columns=columns,
-            info=info,
-        )
+        shown = after if upcoming is None else self._seen(upcoming, time * 0)
+        for_the_agent = self.observation, action, reward, after, terminated, truncated, self.time
+        of_the_env = env_action, reward, self.returns + reward, terminated, truncated
+        step = Step._make((*for_the_agent, *of_the_env, shown, columns, info))
         self.observation, self.time, self.returns = step.upcoming, time, step.env_return
         if upcoming is not None:
             self._end_episodes(done := step.done)

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from longrein.compiler.streamlining import shortcuts
 from longrein.core.state import kinds
 from longrein.store import user_code
 
@@ -28,7 +27,7 @@ def slots(value: Any) -> Iterator[tuple[str, Any, str]]:
     if isinstance(value, nn.Module):
         for prefix, module in value.named_modules():
             if type(module).get_extra_state is nn.Module.get_extra_state:
-                skipped = _OF_EVERY_MODULE.union(kinds.declared_transient(module), shortcuts(module))
+                skipped = _OF_EVERY_MODULE.union(kinds.declared_transient(module))
                 for name in sorted(vars(module).keys() - skipped):
                     if not isinstance(getattr(module, name), torch.distributions.Distribution):  # set by forward()
                         yield f"{prefix}.{name}".lstrip("."), module, name
