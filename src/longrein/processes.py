@@ -10,7 +10,7 @@ from collections.abc import Callable
 from longrein.errors import STOP_SIGNALS, ConfigError
 
 VARIABLE = "LONGREIN_SUPERVISOR"  # the environment variable that gives a run its launcher's process id
-_PATIENCE_SECONDS = 10
+_GRACE_SECONDS = 10
 _supervised = threading.Event()
 
 
@@ -30,7 +30,7 @@ def stop_with_the_supervisor() -> None:
 
     def end() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(_PATIENCE_SECONDS)
+        time.sleep(_GRACE_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
 
     if parent := os.environ.pop(VARIABLE, None):

@@ -72,13 +72,13 @@ def _curves(
         return Section("curves", "Curves", "There are none, since no run has finished.", None)
     if not metrics:
         sparse = all((run.series(RETURN)[0] > 0).sum() < 2 for run in counted)
-        online = all(run.standing.summary.get("train_return") is not None for run in counted)
+        online = all(run.status.summary.get("train_return") is not None for run in counted)
         metrics = ["episode/return" if sparse and online else RETURN]
     drawn, lacking = [], []
     for metric in metrics:
         each = [(group, curves.of(group, metric, options.x, options.smooth)) for group in groups if group.counted]
         if not any(curve for _, curve in each):
-            known = sorted({key for row in counted[0].standing.directory.rows() for key in row})
+            known = sorted({key for row in counted[0].status.directory.rows() for key in row})
             raise ConfigError(f"No run has logged {metric}. The first has: {', '.join(known) or 'no rows'}.")
         drawn += [curve for _, curve in each if curve]
         if without := [f"{group.label} on {group.env}" for group, curve in each if not curve]:

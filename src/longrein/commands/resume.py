@@ -8,7 +8,7 @@ from pathlib import Path
 
 from longrein.assembly.configs import amend
 from longrein.assembly.stored import config_of
-from longrein.config.overrides import key_of
+from longrein.config.overrides import is_for_launcher, key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, supervisor, sweep
 from longrein.launch.base import Launcher
@@ -37,7 +37,7 @@ def main(options: Namespace) -> None:
 def _resume_runs(path: Path, overrides: Sequence[str]) -> None:
     """Resume a run, or all the runs in a folder. They must not belong to a study."""
     directory = RunDirectory(path)
-    if directory.exists() and type(choosing.from_record(path, _launcher_overrides(overrides))) is Launcher:
+    if directory.exists() and type(choosing.from_record(path, overrides)) is Launcher:
         if not directory.is_live():  # A cancel that was meant for an earlier launch does not hold for this one.
             directory.cancel_file.unlink(missing_ok=True)
         _train(directory, overrides)
@@ -90,9 +90,5 @@ def _apart_from_studies(folder: Path, found: Sequence[Path]) -> Iterator[Path]:
 
 
 def _train(directory: RunDirectory, overrides: Sequence[str]) -> None:
-    changes = [item for item in overrides if item not in _launcher_overrides(overrides)]
+    changes = [item for item in overrides if not is_for_launcher(item)]
     session.run(directory, amend(config_of(RunDirectory.open(directory.path)), changes))
-
-
-def _launcher_overrides(overrides: Sequence[str]) -> list[str]:
-    return [item for item in overrides if key_of(item).startswith("launcher")]

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from longrein.status import overview, survey
+from longrein.status import survey
 
 
 def main(options: Namespace) -> None:
-    print(overview.describe(options.directory, survey.survey(survey.find(options.directory))))
+    print(survey.describe(options.directory, survey.survey(survey.find(options.directory))))

@@ -18,11 +18,11 @@ def main(options: Namespace) -> None:
             raise ConfigError(f"{key} cannot be set for an upload. It takes keys such as logger.project.")
     changes: dict[str, Any] = {"logger": {"mode": "online"}}
     apply_overrides(changes, options.overrides)
-    standings = survey.survey(survey.find(options.directory))
-    ready = [each for each in standings if not each.in_hand and each.directory.policy_file.exists()]
+    statuses = survey.survey(survey.find(options.directory))
+    ready = [each for each in statuses if not each.is_active and each.directory.policy_file.exists()]
     with console.notices():
         for each in ready:
             upload(RunDirectory.open(each.directory.path), changes["logger"])
-    print(f"Uploaded {len(ready)} of {len(standings)} runs.")
-    if len(ready) < len(standings):
+    print(f"Uploaded {len(ready)} of {len(statuses)} runs.")
+    if len(ready) < len(statuses):
         print("The others are running or have not begun. Repeat this command later.")

@@ -90,6 +90,10 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def is_for_launcher(override: str) -> bool:
+    return key_of(override).startswith("launcher")
+
+
 def _tidy(override: str) -> list[str]:
     key, equals, value = override.partition("=")
     if not equals:

@@ -1,5 +1,6 @@
 """Building a launcher from a config, and keeping its settings in a sweep's `launcher.json`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from longrein.assembly.footprint import cores_here
 from longrein.assembly.problems import Problem, Refusal
 from longrein.config import catalog
 from longrein.config.compose import apply_overrides, plain
-from longrein.config.overrides import key_of
+from longrein.config.overrides import is_for_launcher, key_of
 from longrein.errors import ConfigError
 from longrein.launch.base import Launcher
 from longrein.store import files
@@ -34,8 +35,9 @@ def from_config(composed: DictConfig) -> Launcher:
     return _build(values)
 
 
-def from_record(root: Path, overrides: list[str]) -> Launcher:
-    """Return the launcher that a sweep last used, with the `launcher` overrides applied."""
+def from_record(root: Path, overrides: Sequence[str]) -> Launcher:
+    """Return the launcher that a sweep last used, with those of the overrides applied that are for the launcher."""
+    overrides = [item for item in overrides if is_for_launcher(item)]
     values = files.read_json(root / RECORD)["launcher"] if (root / RECORD).exists() else {}
     for choice in (item.partition("=")[2] for item in overrides if key_of(item) == "launcher"):
         if choice not in (*catalog.options("launcher"), "null"):

@@ -2,10 +2,11 @@
 
 import logging
 import math
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,8 @@ from longrein.assembly.footprint import buffer_bytes, cores_here
 from longrein.core.ranges import Count
 from longrein.errors import Interrupted, LongreinError
 from longrein.launch.base import Job, Launcher, claim
-from longrein.launch.gpus import runs_per_gpu
 from longrein.launch.supervisor import gpu_slots, supervise
-from longrein.launch.watching import Overall
+from longrein.launch.watching import CombinedProgress
 from longrein.status import survey
 from longrein.store import files
 from longrein.store.directory import RunDirectory
@@ -27,6 +27,8 @@ from longrein.store.directory import RunDirectory
 log = logging.getLogger(__name__)
 
 _PROCESS_BYTES = 1e9
+_RUN_MIB = 1900  # a process's CUDA context and libraries, with small networks
+_QUERY = ["nvidia-smi", "--query-gpu=index,uuid,memory.free,compute_mode", "--format=csv,noheader,nounits"]
 
 
 @dataclass(kw_only=True)
@@ -44,7 +46,7 @@ class Local(Launcher):
         if not self.wait:
             _detach(root, jobs)
             return
-        with claim(root, runs), closing(Overall(jobs)) as progress:
+        with claim(root, runs), closing(CombinedProgress(jobs)) as progress:
             due = 0.0
 
             def each_turn() -> None:
@@ -78,8 +80,31 @@ class Local(Launcher):
         gpus = torch.cuda.device_count() if devices else 0
         named = {int(device.partition(":")[2]) for device in devices if ":" in device}
         if gpus and not self.parallelism:
-            fitting = min(fitting, runs_per_gpu(named) if named else runs_per_gpu(range(gpus)) * gpus)
+            fitting = min(fitting, _runs_per_gpu(named) if named else _runs_per_gpu(range(gpus)) * gpus)
         return gpu_slots(min(self.parallelism or fitting, len(jobs)), 0 if named else gpus)
+
+
+def _runs_per_gpu(indices: Collection[int]) -> int:
+    """Return how many runs fit on the fullest of these visible GPUs. An unknown or exclusive-mode GPU takes one.
+
+    It asks nvidia-smi, since asking CUDA would leave a context on each GPU.
+    """
+    try:
+        lines = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return 1
+    gpus = [fields for line in lines if len(fields := line.split(", ")) == 4]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [visible.split(",")[index].strip() if visible else str(index) for index in indices]
+    return min(_runs_on(name, gpus) for name in names)
+
+
+def _runs_on(name: str, gpus: list[list[str]]) -> int:
+    """Return how many runs fit on one GPU. `name` is its index, or the start of its UUID."""
+    for index, uuid, free, mode in gpus:
+        if (name == index or uuid.startswith(name)) and mode == "Default" and free.isdigit():
+            return max(int(free) // _RUN_MIB, 1)
+    return 1
 
 
 def _detach(root: Path, jobs: Sequence[Job]) -> None:
@@ -90,7 +115,7 @@ def _detach(root: Path, jobs: Sequence[Job]) -> None:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
-    while not survey.survey([jobs[-1].directory])[0].in_hand:
+    while not survey.survey([jobs[-1].directory])[0].is_active:
         if process.poll() is not None:
             if process.returncode:
                 raise LongreinError(f"The launch failed. See {output_file}.")

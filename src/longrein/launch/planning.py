@@ -23,7 +23,7 @@ from longrein.config import hydra_settings
 from longrein.config.compose import Composer, plain
 from longrein.config.hydra_internals import BasicSweeper
 from longrein.config.interpolations import withheld
-from longrein.config.overrides import count, key_of, require_few, tidy, written
+from longrein.config.overrides import count, is_for_launcher, key_of, require_few, tidy, written
 from longrein.config.variants import Variants, parsing_once
 from longrein.errors import ConfigError
 from longrein.launch.base import Job, Launcher
@@ -108,7 +108,7 @@ class Planner:
                 directory = RunDirectory(self.root / folder / str(composed.hydra.sweep.subdir))
             hydra_settings.place(composed, directory.path)
             hydra = hydra_settings.of_a_job(composed)
-        typed = [item for item in overrides if not key_of(item).startswith("launcher")]
+        typed = [item for item in overrides if not is_for_launcher(item)]
         return Job(directory, resolve(composed, **self._machine), typed, hydra)
 
     def _in_a_case(self, key: str, value: Any) -> str:

@@ -1,4 +1,4 @@
-"""The callable that submitit runs inside a SLURM job."""
+"""The callable that submitit runs inside a SLURM job. Queued jobs hold it pickled, so it must keep its import path."""
 
 import os
 import signal

@@ -24,7 +24,7 @@ LAUNCHED = "LONGREIN_LAUNCHED"  # tells `longrein resume` to work on just the ru
 def supervise(
     runs: Sequence[RunDirectory],
     slots: Sequence[Mapping[str, str]],
-    patience: float = math.inf,
+    grace_seconds: float = math.inf,
     each_turn: Callable[[], Sequence[RunDirectory] | None] = lambda: None,
 ) -> int | None:
     """Train the unfinished runs in child processes, one at a time in each slot.
@@ -32,7 +32,7 @@ def supervise(
     A slot is a mapping of extra environment variables. `each_turn` returns further runs, or None if no more will come.
 
     On a stop signal, the runs are told to save themselves and stop, and the signal's number is returned. A run that
-    takes more than `patience` seconds to do so is killed, and will resume from its last checkpoint.
+    takes more than `grace_seconds` to do so is killed, and will resume from its last checkpoint.
     """
     waiting = deque(run for run in runs if not run.is_finished())
     busy: dict[int, tuple[RunDirectory, subprocess.Popen]] = {}
@@ -49,7 +49,7 @@ def supervise(
         finally:
             for _, process in busy.values():
                 process.terminate()
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + grace_seconds
             for _, process in busy.values():
                 while process.poll() is None and time.monotonic() < deadline:
                     time.sleep(0.05)

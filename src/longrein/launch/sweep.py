@@ -14,14 +14,14 @@ from longrein.assembly.configs import amend, resolve
 from longrein.assembly.stored import config_of
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer
-from longrein.config.overrides import key_of
+from longrein.config.overrides import is_for_launcher, key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import artifacts, console, hydra_job, resuming
 from longrein.runs.uploading import wandb_section
-from longrein.status import overview, survey
+from longrein.status import survey
 from longrein.store import files, study_record
 from longrein.store.directory import Origin, RunDirectory
 
@@ -52,15 +52,15 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
             return preview(root, jobs, launcher)
         rehearsed = freeze(jobs, composer.origin)
         choosing.record(root, launcher)
-        launch(root, jobs, launcher, rehearsed=rehearsed)
-        conclude(root, jobs, launcher)
+        _launch(root, jobs, launcher, rehearsed)
+        _conclude(root, jobs, launcher)
 
 
 def resume(root: Path, overrides: Sequence[str]) -> None:
     """Launch the unfinished runs under `root` with the launcher that they last used, and with `overrides` applied."""
     root, runs = root.expanduser().resolve(), survey.find(root)
-    settings = [item for item in overrides if key_of(item).startswith("launcher")]
-    changes, launcher = [item for item in overrides if item not in settings], choosing.from_record(root, settings)
+    changes = [item for item in overrides if not is_for_launcher(item)]
+    launcher = choosing.from_record(root, overrides)
     jobs = []
     for run in runs:
         config = config_of(RunDirectory.open(run.path))
@@ -70,10 +70,10 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
         jobs.append(Job(run, config, []))
     with console.notices():
         rehearsed = freeze(jobs, Origin.here((), ())) if changes else set()
-        if [item for item in settings if key_of(item) != "launcher.wait"]:
+        if any(is_for_launcher(item) and key_of(item) != "launcher.wait" for item in overrides):
             choosing.record(root, launcher)
-        launch(root, jobs, launcher, rehearsed=rehearsed)
-        conclude(root, jobs, launcher)
+        _launch(root, jobs, launcher, rehearsed)
+        _conclude(root, jobs, launcher)
 
 
 def require_own_pages(jobs: Sequence[Job]) -> None:
@@ -96,22 +96,21 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
 
     Nothing is written if any directory holds a different run, or a run that could not continue with its new config.
     """
-    existing = {
-        each.directory.path: each for each in survey.survey([j.directory for j in jobs if j.directory.exists()])
-    }
+    statuses = survey.survey([job.directory for job in jobs if job.directory.exists()])
+    existing = {each.directory.path: each for each in statuses}
     changed = set()
     for job in jobs:
         artifacts.require_room(job.directory, job.config)
-        if job.directory.path not in existing:
-            job.directory.require_room()
-            hydra_job.require_room(job.directory, job.hydra)
-        if standing := existing.get(job.directory.path):
-            if job.directory.has_begun() or standing.in_hand:
+        if status := existing.get(job.directory.path):
+            if job.directory.has_begun() or status.is_active:
                 resuming.require_same_experiment(job.directory, job.config)
             if config_of(job.directory) != job.config:
                 changed.add(job.directory.path)
-                if standing.in_hand:
-                    raise ConfigError(f"{job.directory.path} is {standing.state}. Stop it before changing its config.")
+                if status.is_active:
+                    raise ConfigError(f"{job.directory.path} is {status.state}. Stop it before changing its config.")
+        else:
+            job.directory.require_room()
+            hydra_job.require_room(job.directory, job.hydra)
     unfinished = [
         job
         for job in jobs
@@ -122,33 +121,33 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
         kind = ConfigError if all(isinstance(error, ConfigError) for error in refusals.values()) else LongreinError
         raise kind(f"{_listed(refusals)}\nNothing was changed.")
     for job, name in zip(jobs, survey.varying([job.overrides for job in jobs]), strict=True):
-        run, standing = job.directory, existing.get(job.directory.path)
-        if standing and run.path not in changed:
+        run, status = job.directory, existing.get(job.directory.path)
+        if status and run.path not in changed:
             continue
         with run.locked():
-            if not standing:
+            if not status:
                 run.create(job.config, replace(origin, overrides=job.overrides, name=name or None, hydra=job.hydra))
             elif not run.has_reached(job.config["steps"]):
                 run.write_config(job.config)
-                if standing.state == "finished":
+                if status.state == "finished":
                     run.mark("interrupted")
                 elif job.overrides and not run.has_begun():
                     run.update_record(overrides=job.overrides, name=name or None, hydra=job.hydra)
     return {job.directory.path for job in unfinished}
 
 
-def launch(root: Path, jobs: Sequence[Job], launcher: Launcher, rehearsed: Collection[Path] = ()) -> None:
+def _launch(root: Path, jobs: Sequence[Job], launcher: Launcher, rehearsed: Collection[Path]) -> None:
     """Launch the runs that are not finished, running or queued. With `launcher.wait`, wait for earlier launches too."""
-    standings = survey.survey([job.directory for job in jobs])
-    if any(each.state == "unknown" for each in standings):
+    statuses = survey.survey([job.directory for job in jobs])
+    if any(each.state == "unknown" for each in statuses):
         raise LongreinError("squeue does not answer, so some of these runs may still be queued. Try again later.")
-    due = [job for job, each in zip(jobs, standings, strict=True) if each.state != "finished" and not each.in_hand]
+    due = [job for job, each in zip(jobs, statuses, strict=True) if each.state != "finished" and not each.is_active]
     if refusals := _rehearse([job for job in due if job.directory.path not in rehearsed]):
         due = [job for job in due if job.directory.path not in refusals]
         if not due:
             raise LongreinError(_listed(refusals))
         log.warning(_listed(refusals))
-    left_alone = f" ({overview.tally(standings)})" if len(due) < len(jobs) else ""
+    left_alone = f" ({survey.tally(statuses)})" if len(due) < len(jobs) else ""
     log.info(f"Launching {len(due)} of {len(jobs)} runs{left_alone} in {root}")
     for job in due:
         job.directory.cancel_file.unlink(missing_ok=True)
@@ -159,22 +158,22 @@ def launch(root: Path, jobs: Sequence[Job], launcher: Launcher, rehearsed: Colle
     except Interrupted as interruption:
         advice = f"Continue with: {_command('resume', root)}"
         raise Interrupted(interruption.signal, f"Every run is saved. {advice}") from None
-    if launcher.wait and ((launcher.remote and due) or any(each.in_hand for each in standings)):
+    if launcher.wait and ((launcher.remote and due) or any(each.is_active for each in statuses)):
         watching.wait(jobs)
 
 
-def conclude(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
+def _conclude(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
     """Print the runs' states and the commands to use next. Raise if a run that was waited for did not finish."""
-    standings = survey.survey([job.directory for job in jobs])
+    statuses = survey.survey([job.directory for job in jobs])
     if launcher.wait:
-        print(f"\n{overview.describe(root, standings)}")
-    if any(each.in_hand for each in standings):
+        print(f"\n{survey.describe(root, statuses)}")
+    if any(each.is_active for each in statuses):
         print(f"  Follow   {_command('status', root)}")
         print(f"  Cancel   {_command('cancel', root)}")
     print(f"  Report   {_command('report', root)}")
     if any(wandb_section(job.config) for job in jobs):
         print(f"  Upload   {_command('upload', root)}   (sends whatever wandb lacks)")
-    unfinished = [each for each in standings if each.state != "finished" and not each.in_hand]
+    unfinished = [each for each in statuses if each.state != "finished" and not each.is_active]
     if unfinished and launcher.wait and all(each.state in ("interrupted", "not started") for each in unfinished):
         stopped = f"{len(unfinished)} of {len(jobs)} runs were stopped"
         raise LongreinError(f"{stopped}, and did not finish. Continue with: {_command('resume', root)}")

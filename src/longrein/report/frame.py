@@ -19,18 +19,18 @@ def of(directories: Sequence[str | Path]) -> pd.DataFrame:
     runs = grouping.load(survey.survey(found))
     for run in runs:
         if not run.settings:
-            raise LongreinError(f"{run.standing.directory.path} cannot be read. {run.standing.error}")
+            raise LongreinError(f"{run.status.directory.path} cannot be read. {run.status.error}")
     for run, versions in zip(runs, grouping.code_versions(runs), strict=True):
         run.values |= versions
     keys = dict.fromkeys(key for run in runs for key in run.values)
     varying = [key for key in keys if len({text(run.values[key]) if key in run.values else None for run in runs}) > 1]
-    rows, has_notes = [], any(run.standing.caveat_notes for run in runs)
+    rows, has_notes = [], any(run.status.caveat_notes for run in runs)
     for run in runs:
-        standing = run.standing
-        common = {"run": os.path.relpath(standing.directory.path, root), "state": standing.state, "seed": run.seed}
+        status = run.status
+        common = {"run": os.path.relpath(status.directory.path, root), "state": status.state, "seed": run.seed}
         for key in varying:  # A list becomes text, so that its column can be grouped by.
             common[key] = text(value) if isinstance(value := run.values.get(key), list) else value
         if has_notes:
-            common["notes"] = "; ".join(standing.caveat_notes)
-        rows += [common | entry for entry in standing.directory.rows()]
+            common["notes"] = "; ".join(status.caveat_notes)
+        rows += [common | entry for entry in status.directory.rows()]
     return pd.DataFrame(rows, columns=None if rows else ["run", "state", "seed", *varying, "step"])

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from longrein.errors import LongreinError
-from longrein.status.survey import CUT, Standing
+from longrein.status.survey import CUT, RunStatus
 from longrein.store import migrations
 from longrein.store.differences import flatten, in_effect, text
 from longrein.tables import brief
@@ -42,7 +42,7 @@ Item = TypeVar("Item")
 
 @dataclass
 class Run:
-    standing: Standing
+    status: RunStatus
     settings: dict[str, str]  # the config by dotted key, without the seed
     seed: int | None
     values: dict[str, Any] = field(default_factory=dict)  # the same keys, with their values not turned into text
@@ -51,40 +51,40 @@ class Run:
 
     @property
     def counts(self) -> bool:
-        return self.standing.state == "finished" and self.repeats is None and self.final_return is not None
+        return self.status.state == "finished" and self.repeats is None and self.final_return is not None
 
     @property
     def final_return(self) -> float | None:
         """The final evaluation return or, if the run had no evaluation, the return of its last training episodes."""
-        summary = self.standing.summary
+        summary = self.status.summary
         return summary.get("train_return") if summary.get("eval_return") is None else summary["eval_return"]
 
     def series(self, metric: str, against: str = "step") -> np.ndarray:
         """Return a `[2, entries]` array of `against` and `metric`, from the log entries that have both."""
-        rows = self.standing.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
+        rows = self.status.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
         pairs = [(row[against], row[metric]) for row in rows if row.get(metric) is not None and against in row]
         return np.array(pairs, float).reshape(-1, 2).T
 
     def final(self, metric: str) -> float | None:
-        return self.final_return if metric == RETURN else self.standing.directory.value_at(metric)
+        return self.final_return if metric == RETURN else self.status.directory.value_at(metric)
 
     @cached_property
     def cut_at(self) -> list[int]:
         """The steps at which an evaluation had episodes that never ended."""
-        rows = self.standing.directory.rows(containing='unfinished"')
+        rows = self.status.directory.rows(containing='unfinished"')
         return [
             row["step"] for row in rows if any(key.startswith("eval/") and key.endswith("/unfinished") for key in row)
         ]
 
     @property
     def caveat_notes(self) -> list[str]:
-        summary = self.standing.summary
+        summary = self.status.summary
         notes = {
             CUT: summary["steps"] in self.cut_at,
             "training return, not evaluated": summary["eval_return"] is None,
             "code differs between runs": self.is_pooled,
         }
-        return [*self.standing.caveat_notes, *(note for note, holds in notes.items() if holds)]
+        return [*self.status.caveat_notes, *(note for note, holds in notes.items() if holds)]
 
 
 @dataclass
@@ -108,18 +108,18 @@ class Group:
 
     @cached_property
     def typed(self) -> list[str]:
-        return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.standing.overrides]
+        return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.status.overrides]
 
 
-def load(standings: Sequence[Standing]) -> list[Run]:
+def load(statuses: Sequence[RunStatus]) -> list[Run]:
     """Read the runs' configs, and fill in the options that older runs lack and newer ones have.
 
     No class that a config names is imported, since the run may be a stranger's.
     """
-    configs = [_config(standing) for standing in standings]
+    configs = [_config(status) for status in statuses]
     sections = [
-        (key, section, standing.at_defaults)
-        for standing, config in zip(standings, configs, strict=True)
+        (key, section, status.at_defaults)
+        for status, config in zip(statuses, configs, strict=True)
         for key, section in migrations.components(config)
     ]
     for alike in split(sections, lambda each: (each[0], str(each[1]["_target_"]))):
@@ -132,32 +132,32 @@ def load(standings: Sequence[Standing]) -> list[Run]:
     if len({config["env"].get("images") == "by_shape" for config in configs if "env" in config}) > 1:
         from longrein.assembly.stored import with_todays_images  # It imports PyTorch.
 
-        for standing, config in zip(standings, configs, strict=True):
+        for status, config in zip(statuses, configs, strict=True):
             with suppress(LongreinError, LookupError, TypeError):
-                with_todays_images(standing.directory, config)
-    return list(map(_run, standings, configs))
+                with_todays_images(status.directory, config)
+    return list(map(_run, statuses, configs))
 
 
-def _config(standing: Standing) -> dict[str, Any]:
+def _config(status: RunStatus) -> dict[str, Any]:
     try:
-        return standing.directory.config()
+        return status.directory.config()
     except (LongreinError, TypeError):
         return {}
 
 
-def _run(standing: Standing, config: dict[str, Any]) -> Run:
+def _run(status: RunStatus, config: dict[str, Any]) -> Run:
     try:
         choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
         seed, values = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
     except (LookupError, TypeError, AttributeError):
-        cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
-        return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
+        cause = status.error if status.state == "unreadable" else "Its config.yaml is missing or damaged."
+        return Run(RunStatus(status.directory, "unreadable", {}, [], cause), {}, None)
     settings = {key: text(in_effect(key, value)) for key, value in values.items()}
-    typed = dict(item.lstrip("+").partition("=")[::2] for item in standing.overrides if "${seed}" in item)
+    typed = dict(item.lstrip("+").partition("=")[::2] for item in status.overrides if "${seed}" in item)
     for key, template in (typed | choices.get("from_seed", {})).items():
         if key in settings:
             settings[key] = _for_any_seed(settings[key], template.strip("'\""), seed)
-    return Run(standing, settings, seed, values)
+    return Run(status, settings, seed, values)
 
 
 def _for_any_seed(value: str, template: str, seed: int) -> str:
@@ -195,12 +195,12 @@ def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
     A run that has not begun takes the versions of the last run with the same config. A run of format 1 recorded none,
     so beside runs that did, its version is `unknown`.
     """
-    codes = [{name: re.sub(r"(\w{6})\w*", r"\1", each) for name, each in run.standing.code.items()} for run in runs]
+    codes = [{name: re.sub(r"(\w{6})\w*", r"\1", each) for name, each in run.status.code.items()} for run in runs]
     for alike in split(range(len(runs)), lambda index: _essentials(runs[index].settings)):
         known = [codes[index] for index in alike if codes[index]]
         for index in alike:
             if known and not codes[index]:
-                is_waiting = not runs[index].standing.summary.get("steps")
+                is_waiting = not runs[index].status.summary.get("steps")
                 codes[index] = known[-1] if is_waiting else dict.fromkeys(known[0], "unknown")
     versions = defaultdict(set)
     for name, version in itertools.chain.from_iterable(code.items() for code in codes):

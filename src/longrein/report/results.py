@@ -32,7 +32,7 @@ def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
         values, seeds, notes = group.finals(metric), len({run.seed for run in group.runs}), caveat_notes([group])
         estimate = intervals.mean(values) if len(values) else intervals.Estimate(*[math.nan] * 3)
         median = float(np.median(values)) if len(values) else math.nan
-        steps = max((run.standing.summary["steps"] for run in group.counted), default=None)
+        steps = max((run.status.summary["steps"] for run in group.counted), default=None)
         count = str(seeds) if len(values) == seeds else f"{len(values)} of {seeds}"
         name = metric if list(metrics) != [RETURN] else ""
         rows.append(
@@ -82,7 +82,7 @@ def other_measures(groups: Sequence[Group]) -> Section | None:
     """Tabulate the final values of success, the keys of `env.info`, and the envs of `eval.envs`."""
     rows, data = [], []
     for group in groups:
-        summaries = [run.standing.summary for run in group.counted]
+        summaries = [run.status.summary for run in group.counted]
         for name in dict.fromkeys(name for summary in summaries for name in summary.get("measures", ())):
             values = np.array([summary[name] for summary in summaries if summary.get(name) is not None])
             if len(values):
@@ -104,16 +104,16 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
     names = {id(run): (group.env, group.label) for group in groups for run in group.runs}
     rows, data = [], []
     for run in runs:
-        standing, (env, label) = run.standing, names.get(id(run), (None, None))
-        path, summary = _name(run, root), standing.summary
-        cause = standing.error or (run.repeats and f"It repeats {_name(run.repeats, root)}.")
-        cause = cause or ("It has no return." if standing.state == "finished" and not run.counts else None)
-        final = summary["eval_return"] if standing.state == "finished" else None
+        status, (env, label) = run.status, names.get(id(run), (None, None))
+        path, summary = _name(run, root), status.summary
+        cause = status.error or (run.repeats and f"It repeats {_name(run.repeats, root)}.")
+        cause = cause or ("It has no return." if status.state == "finished" and not run.counts else None)
+        final = summary["eval_return"] if status.state == "finished" else None
         results = [summary.get("steps"), final, summary.get("train_seconds"), summary.get("exact")]
-        notes = "; ".join(run.caveat_notes) if standing.state == "finished" else None
-        data.append([path, env, label, run.seed, standing.state, run.counts, *results, cause, notes])
+        notes = "; ".join(run.caveat_notes) if status.state == "finished" else None
+        data.append([path, env, label, run.seed, status.state, run.counts, *results, cause, notes])
         if not run.counts:
-            rows.append([path, env, label, run.seed, standing.state, cause])
+            rows.append([path, env, label, run.seed, status.state, cause])
     header = ["run", "env", "group", "seed", "state", "counted", "steps", "eval_return", "seconds", "exact"]
     header += ["cause", "notes"]
     about = f"{len(rows)} of {len(runs)} runs are in no figure above. If the weaker seeds failed, the means flatter."
@@ -133,12 +133,12 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
     for (group, run), versions in zip(counted, code_versions([run for _, run in counted]), strict=True):
         notes = [f"Ran version {version} of {key.removeprefix(CODE)}." for key, version in versions.items()]
         notes = notes if run.is_pooled else []
-        notes += [f"Not exact since {cause}." for cause in run.standing.summary.get("inexact_because", ())]
+        notes += [f"Not exact since {cause}." for cause in run.status.summary.get("inexact_because", ())]
         if run.cut_at:
             notes.append(f"Episodes were cut at eval.max_steps in {len(run.cut_at)} of its evaluations.")
-        if cause := run.standing.summary.get("ended_because"):
-            notes.append(f"Ended at step {run.standing.summary['steps']:,}: {cause}.")
-        if run.standing.summary["eval_return"] is None:
+        if cause := run.status.summary.get("ended_because"):
+            notes.append(f"Ended at step {run.status.summary['steps']:,}: {cause}.")
+        if run.status.summary["eval_return"] is None:
             notes.append("It had no evaluation, so its return is that of its last training episodes.")
         if notes:
             rows.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
@@ -147,4 +147,4 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
 
 
 def _name(run: Run, root: Path) -> str:
-    return str(run.standing.directory.path.relative_to(root))
+    return str(run.status.directory.path.relative_to(root))

@@ -39,7 +39,7 @@ def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
 def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> None:
     """Label the groups on fresh seeds `winner` and `untuned`, unless a label would then repeat on an env."""
     arms = {root / run: name for root, record in tuned.items() for name, runs in record.tests.items() for run in runs}
-    names = [arms.get(group.runs[0].standing.directory.path, group.label) for group in groups]
+    names = [arms.get(group.runs[0].status.directory.path, group.label) for group in groups]
     if len({(group.env, name) for group, name in zip(groups, names, strict=True)}) == len(groups):
         for group, name in zip(groups, names, strict=True):
             group.label = name

@@ -1,6 +1,7 @@
-"""Finding the runs under a directory, and working out their states from their files, their locks and SLURM."""
+"""Finding runs, and working out and tabulating their states from their files, locks and SLURM."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from longrein.errors import ConfigError, LongreinError
 from longrein.status import slurm_queue
 from longrein.store import locks
 from longrein.store.directory import RunDirectory, caveats_of
+from longrein.tables import Table, brief
 
 CUT = "evaluations cut at eval.max_steps"
 
@@ -21,7 +23,7 @@ class Launch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStatus:
     """A run's current state, with its summary and what it was started with.
 
     `state` is finished, running, queued, paused, interrupted, failed, died, not started or unreadable. It is unknown
@@ -35,12 +37,11 @@ class Standing:
     error: str | None = None
     code: dict[str, str] = field(default_factory=dict)  # digests of the user's modules
     device: str | None = None  # the name of the device that it last ran on
-    at_defaults: list[str] = field(
-        default_factory=list
-    )  # the options of the user's components that have default values
+    at_defaults: list[str] = field(default_factory=list)  # the options of the user's components left at their defaults
 
     @property
-    def in_hand(self) -> bool:
+    def is_active(self) -> bool:
+        """Whether the run is running or queued, or may be."""
         return self.state in ("running", "queued", "unknown")
 
     @property
@@ -70,12 +71,12 @@ def find_all(roots: Iterable[Path]) -> tuple[list[RunDirectory], Path]:
     return list(found.values()), Path(os.path.commonpath([path.parent for path in found]))
 
 
-def survey(directories: Sequence[RunDirectory]) -> list[Standing]:
+def survey(directories: Sequence[RunDirectory]) -> list[RunStatus]:
     jobs = [job_of(directory) for directory in directories]
     pairs = list(zip(directories, jobs, strict=True))
     owners = {directory.job_file.stat().st_uid for directory, job in pairs if job.kind == "slurm"}
     queues = {name: slurm_queue.entries(owners, name) for name in {job.cluster for job in jobs if job.kind == "slurm"}}
-    return [_standing(directory, job.kind, job.name, queues.get(job.cluster, {})) for directory, job in pairs]
+    return [_status(directory, job, queues.get(job.cluster, {})) for directory, job in pairs]
 
 
 def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
@@ -83,6 +84,32 @@ def varying(overrides: Sequence[Iterable[str]]) -> list[str]:
     typed = [[item for item in items if not item.lstrip("+").startswith(("hydra", "launcher"))] for items in overrides]
     shared = set.intersection(*map(set, typed))
     return [" ".join(item for item in items if item not in shared) for items in typed]
+
+
+def describe(root: Path, statuses: Sequence[RunStatus]) -> str:
+    """Return the table of runs that `longrein status` prints."""
+    rows = []
+    measures = list(dict.fromkeys(name for each in statuses for name in each.summary.get("measures", ())))
+    for status, overrides in zip(statuses, varying([each.overrides for each in statuses]), strict=True):
+        summary, name = status.summary, os.path.relpath(status.directory.path, root.expanduser().resolve())
+        progress = f"{summary['steps']:,}/{summary['total_steps']:,}" if "total_steps" in summary else None
+        values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
+        cells = [None if value is None else f"{value:.5g}" for value in values]
+        edits = [f"{name} has changed since" for name in status.directory.edits()] if status.code else []
+        note = "; ".join([status.error] if status.error else [*status.caveat_notes, *edits])
+        rows.append([name, brief(overrides) or None, status.state, status.device, progress, *cells, note])
+    if any(each.error for each in statuses):
+        last_column = "Error"
+    elif any(row[-1] for row in rows):
+        last_column = "Note"
+    else:
+        last_column = ""
+    header = ["Run", "Overrides", "State", "Device", "Steps", "Return", "Eval", *measures, last_column]
+    return f"{Table(header, rows).plain()}\n{tally(statuses)}"
+
+
+def tally(statuses: Sequence[RunStatus]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in statuses).most_common())
 
 
 def _walk(folder: Path) -> Iterator[RunDirectory]:
@@ -105,33 +132,34 @@ def job_of(directory: RunDirectory) -> Launch:
     return Launch(kind, *name.split()) if kind == "slurm" else Launch(kind, name)
 
 
-def _standing(directory: RunDirectory, kind: str, job: str, queue: Mapping[str, slurm_queue.Entry] | None) -> Standing:
+def _status(directory: RunDirectory, job: Launch, queue: Mapping[str, slurm_queue.Entry] | None) -> RunStatus:
     live = directory.is_live()  # before the summary is read, or a run that ends in between would seem to have died
     try:
         summary, record = directory.summary(), directory.record()
     except LongreinError as error:
-        return Standing(directory, "unreadable", {}, [], str(error))
-    status, entry = summary.get("status", "not started"), queue.get(job) if queue and kind == "slurm" else None
-    launched = locks.is_held(directory.path / job) if kind == "local" else entry and entry.active
-    settled = status == "failed" and has_failed(directory)
+        return RunStatus(directory, "unreadable", {}, [], str(error))
+    recorded = summary.get("status", "not started")
+    entry = queue.get(job.name) if queue and job.kind == "slurm" else None
+    launched = locks.is_held(directory.path / job.name) if job.kind == "local" else entry and entry.active
+    settled = recorded == "failed" and has_failed(directory)
     cause = None
-    if status == "finished" or (status == "paused" and not live):
-        state = status
-    elif live or (status == "running" and entry and entry.state == "RUNNING"):  # A lock may not show on another node.
+    if recorded == "finished" or (recorded == "paused" and not live):
+        state = recorded
+    elif live or (recorded == "running" and entry and entry.state == "RUNNING"):  # Locks may not show across nodes.
         state = "running"
-    elif kind == "slurm" and queue is None and not settled:
+    elif job.kind == "slurm" and queue is None and not settled:
         state, cause = "unknown", "(squeue does not answer)"
     elif launched and not settled:
         state, cause = "queued", entry and entry.obstacle and f"(SLURM holds it back: {entry.obstacle})"
     else:
-        state, cause = "died" if status == "running" else status, summary.get("error")
+        state, cause = "died" if recorded == "running" else recorded, summary.get("error")
         if not cause and entry:
-            cause = f"SLURM job {job} ended as {entry.state}."
+            cause = f"SLURM job {job.name} ended as {entry.state}."
         elif state == "died":
             cause = "Its process ended without a word."
     device = record.get("versions", {}).get("device")
     code, at_defaults = record.get("code", {}), record.get("at_defaults", [])
-    return Standing(directory, state, summary, record["overrides"], cause, code, device, at_defaults)
+    return RunStatus(directory, state, summary, record["overrides"], cause, code, device, at_defaults)
 
 
 def has_failed(directory: RunDirectory) -> bool:

@@ -11,7 +11,7 @@ from longrein.launch import planning, sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import resuming
-from longrein.status.survey import Standing
+from longrein.status.survey import RunStatus
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import State, StudyRecord, Trial
 from longrein.tables import brief, printable
@@ -59,8 +59,8 @@ class Search:
     def _more(self) -> list[Job] | None:
         self._tracker.look()
         for trial in self._running():
-            if standings := self._tracker.arrived(self._jobs[trial.number]):
-                self._judge(trial, standings)
+            if statuses := self._tracker.arrived(self._jobs[trial.number]):
+                self._judge(trial, statuses)
         while self._advance():
             self._tracker.look()
         return self._tracker.due() if self._running() else None
@@ -105,17 +105,17 @@ class Search:
     def _goal(self, trial: Trial) -> int | None:
         return [*self._record.halving["rungs"], None][len(trial.values)]
 
-    def _judge(self, trial: Trial, standings: Sequence[Standing]) -> None:
-        for each in standings:
+    def _judge(self, trial: Trial, statuses: Sequence[RunStatus]) -> None:
+        for each in statuses:
             if each.state not in ("finished", "paused"):
                 return self._fail(trial, f"{each.directory.path}: {each.error}")
-        self._code.require_same([each.directory for each in standings])
+        self._code.require_same([each.directory for each in statuses])
         goal, metric = self._goal(trial), self._record.metric
-        values = [each.directory.value_at(metric, goal or math.inf) for each in standings]
+        values = [each.directory.value_at(metric, goal or math.inf) for each in statuses]
         if None in values:
-            return self._lacks_metric(trial, standings[values.index(None)].directory)
+            return self._lacks_metric(trial, statuses[values.index(None)].directory)
         trial.values.append(fmean(value for value in values if value is not None))
-        trial.notes = sorted({note for each in standings for note in each.caveat_notes})
+        trial.notes = sorted({note for each in statuses for note in each.caveat_notes})
         self._settle(trial, "paused" if goal else "finished")
         where = f" at step {goal:,}" if goal else ""
         print(f"Trial {trial.number}: {trial.values[-1]:.5g}{where}  {brief(shlex.join(trial.overrides))}", flush=True)
