@@ -11,7 +11,7 @@ import numpy as np
 
 from longrein.cli import main
 from longrein.report import intervals
-from longrein.report.rounding import in_words
+from longrein.report.intervals import in_words
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import StudyRecord
 from longrein.tables import Table

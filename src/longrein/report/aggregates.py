@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy.special import chdtri
 
-from longrein.report import drawing, intervals
+from longrein.report import drawing, intervals, reference_file
 from longrein.report.grouping import RETURN, Group, Run, caveat_notes, split
-from longrein.report.results import Section
-from longrein.report.rounding import numbers, with_interval
+from longrein.report.intervals import numbers, with_interval
+from longrein.report.pages import Section
 from longrein.tables import Table
 
 Ranges = Mapping[str, tuple[float, float]]  # the returns that score 0 and 1 on each env
@@ -26,7 +27,21 @@ class Method:
     scores: list[np.ndarray]  # the normalised final returns, one array for each env
 
 
-def observed_ranges(groups: Sequence[Group]) -> Ranges:
+def sections(
+    groups: Sequence[Group], baseline: str | None, reference: Path | None, look: drawing.Look
+) -> list[Section | None]:
+    """Return the sections that compare groups across envs. They need several envs, or a file of reference scores."""
+    if len({group.env for group in groups if group.counted}) < (1 if reference else 2):
+        return []
+    ranges = reference_file.ranges(reference, groups) if reference else _observed_ranges(groups)
+    source = f"the scores in {reference.name}" if reference else "the lowest and highest evaluation in this report"
+    if not (methods := _methods(groups, ranges)):
+        return [Section("aggregate", "Across envs", "No group has a finished run on every env.", None)]
+    means = _interquartile_means(groups, methods, ranges, source)
+    return [means, _improvements(methods, baseline), _profiles(methods, look)]
+
+
+def _observed_ranges(groups: Sequence[Group]) -> Ranges:
     """Return the lowest and the highest evaluation return on each env.
 
     If the evaluations differ by no more than their noise, scaling them from 0 to 1 would give meaningless scores. The
@@ -40,7 +55,7 @@ def observed_ranges(groups: Sequence[Group]) -> Ranges:
     return ranges
 
 
-def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
+def _methods(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
     methods = []
     for alike in split([group for group in groups if group.counted], lambda group: group.label):
         if len(by_env := {group.env: group for group in alike}) == len(ranges):
@@ -49,10 +64,8 @@ def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
     return methods
 
 
-def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
+def _interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
     """Tabulate each method's interquartile mean. `source` tells the reader where the ranges come from."""
-    if not methods:
-        return Section("aggregate", "Across envs", "No group has a finished run on every env.", None)
     rows, data = [], []
     for method in methods:
         estimate = intervals.interquartile_mean(method.scores, np.random.default_rng(0))
@@ -65,9 +78,8 @@ def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], rang
     if flat := [env for env, (low, high) in ranges.items() if high <= low]:
         about += f" Every run scores 0 on {'; '.join(flat)}, where no evaluation stands out from the others' noise."
         about += " To score such an env, give --reference."
-    if lacking := dict.fromkeys(
-        each.label for each in groups if each.label not in {method.label for method in methods}
-    ):
+    compared = {method.label for method in methods}
+    if lacking := dict.fromkeys(group.label for group in groups if group.label not in compared):
         about += f" Left out, for lack of a finished run on some env: {'; '.join(lacking)}."
     return Section(
         "aggregate",
@@ -78,7 +90,7 @@ def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], rang
     )
 
 
-def improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
+def _improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
     """Tabulate each method's probability of improvement over the baseline, or, without one, of all pairs if few."""
     pairs = [(each, base) for base in methods if base.label == baseline for each in methods if each is not base]
     if baseline is None and len(methods) <= _MOST_PAIRED:
@@ -98,7 +110,7 @@ def improvements(methods: Sequence[Method], baseline: str | None) -> Section | N
     return Section("improvement", "Probability of a higher return", about, *tables) if pairs else None
 
 
-def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, dict[str, bytes]]:
+def _profiles(methods: Sequence[Method], look: drawing.Look) -> Section:
     every = np.concatenate([env for method in methods for env in method.scores])
     low, high = min(every.min(), 0), max(every.max(), 1)
     thresholds = np.linspace(low - 0.02 * (high - low), high + 0.02 * (high - low), _THRESHOLDS)
@@ -113,13 +125,12 @@ def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, di
             axes.fill_between(thresholds, shares[:, 1], shares[:, 2], step="post", color=pen["color"], **drawing.SHADE)
         axes.set(xlabel="Normalised return", ylabel="Share of runs above", ylim=(-0.02, 1.02))
         axes.margins(x=0)
-        drawing.legend(
-            figure, lines, drawing.footnote(["Shaded: 95% interval"], [g for m in methods for g in m.groups])
-        )
+        groups = [group for method in methods for group in method.groups]
+        drawing.legend(figure, lines, drawing.footnote(["Shaded: 95% interval"], groups))
         files = drawing.rendered(figure, "profiles")
     about = "The share of a group's runs that end above each normalised return, with Wilson's interval."
     table = Table(["group", "score", "share", "ci_low", "ci_high"], data)
-    return Section("profiles", "Performance profiles", about, None, table, "profiles"), files
+    return Section("profiles", "Performance profiles", about, None, table, files)
 
 
 def _is_noise(runs: Sequence[Run]) -> bool:

@@ -1,4 +1,4 @@
-"""Sorting runs into groups that differ only in their seed, and naming each group by what sets it apart."""
+"""Reading runs for a report, and sorting them into groups that differ only in their seed."""
 
 import itertools
 import json
@@ -16,9 +16,8 @@ from longrein.errors import LongreinError
 from longrein.status.survey import CUT, RunStatus
 from longrein.store import migrations
 from longrein.store.differences import flatten, in_effect, text
-from longrein.tables import brief
 
-_CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
+CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL: tuple[str, ...] = (
     "device",
     "threads",
@@ -32,9 +31,6 @@ _INCIDENTAL: tuple[str, ...] = (
     "logger.",
     "checkpoint.",
 )
-_TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
-_PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
-_FEW_KEYS = 2
 RETURN, CODE = "eval/return", "code."
 
 Item = TypeVar("Item")
@@ -99,6 +95,11 @@ class Group:
         return [run for run in self.runs if run.counts]
 
     @property
+    def seeds(self) -> int:
+        """The number of seeds, whether or not their runs have finished."""
+        return len({run.seed for run in self.runs})
+
+    @property
     def returns(self) -> np.ndarray:
         return np.array([run.final_return for run in self.counted], float)
 
@@ -148,7 +149,7 @@ def _config(status: RunStatus) -> dict[str, Any]:
 def _run(status: RunStatus, config: dict[str, Any]) -> Run:
     try:
         choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
-        seed, values = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
+        seed, values = config.pop("seed"), {name: choices[name] for name in CHOICES} | flatten(config)
     except (LookupError, TypeError, AttributeError):
         cause = status.error if status.state == "unreadable" else "Its config.yaml is missing or damaged."
         return Run(RunStatus(status.directory, "unreadable", {}, [], cause), {}, None)
@@ -166,14 +167,18 @@ def _for_any_seed(value: str, template: str, seed: int) -> str:
     return value.removesuffix(filled) + template if value.endswith(filled) else template
 
 
-def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
-    """Sort the runs into named groups that differ only in their seed.
+def group(runs: Iterable[Run], pool_code: bool) -> list[Group]:
+    """Sort the runs into groups that differ only in their seed.
 
     Runs of different code go into different groups, unless `pool_code` is set. Settings that should not change a
     result, such as the device, split a group only if its seeds repeat.
     """
     readable, groups = [run for run in runs if run.settings], []
-    _tell_code_apart(readable, pool_code)
+    for run, versions in zip(readable, code_versions(readable), strict=True):
+        if pool_code:
+            run.is_pooled = bool(versions)
+        else:
+            run.settings |= versions
     for alike in split(readable, lambda run: _essentials(run.settings)):
         distinct = len({run.seed for run in alike}) == len(alike)
         parts = [alike] if distinct else split(alike, lambda run: frozenset(run.settings.items()))
@@ -181,12 +186,9 @@ def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
             for same_seed in split(sorted(part, key=lambda run: not run.counts), lambda run: run.seed):
                 for run in same_seed[1:]:
                     run.repeats = same_seed[0]
-            groups.append(
-                Group(part, settings=part[0].settings if len(parts) > 1 else dict(_essentials(part[0].settings)))
-            )
-    _name_envs(groups)
-    _name_groups(groups)
-    return [each for on_env in split(groups, lambda each: each.env) for each in on_env]
+            settings = part[0].settings if len(parts) > 1 else dict(_essentials(part[0].settings))
+            groups.append(Group(part, settings=settings))
+    return groups
 
 
 def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
@@ -208,14 +210,6 @@ def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
     return [{CODE + name: version for name, version in code.items() if len(versions[name]) > 1} for code in codes]
 
 
-def _tell_code_apart(runs: Sequence[Run], pool_code: bool) -> None:
-    for run, versions in zip(runs, code_versions(runs), strict=True):
-        if pool_code:
-            run.is_pooled = bool(versions)
-        else:
-            run.settings |= versions
-
-
 def caveat_notes(groups: Iterable[Group]) -> str:
     """Return, as one string, the caveats to show beside a number that rests on these groups."""
     return "; ".join(sorted({note for each in groups for run in each.counted for note in run.caveat_notes}))
@@ -231,52 +225,3 @@ def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[I
 
 def _essentials(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(item for item in settings.items() if not item[0].startswith(_INCIDENTAL)))
-
-
-def _name_envs(groups: Sequence[Group]) -> None:
-    for same_id in split(groups, lambda each: each.settings["env.id"]):
-        keys = [key for key in _differing(same_id) if key.startswith(_TASK)]
-        for each in same_id:
-            details = [f"{key.split('.', 2)[-1]}={each.settings[key]}" for key in keys if key in each.settings]
-            each.env = " ".join([each.settings["env.id"], *details])
-
-
-def _name_groups(groups: Sequence[Group]) -> None:
-    """Label each group with the overrides that the user typed differently for it.
-
-    Differences that follow from those, such as a preset's values, are left out, so that one method has one label on
-    every env. Further keys are added until the labels tell an env's groups apart.
-    """
-    by_env = split(groups, lambda each: each.env)
-    within = list(dict.fromkeys(key for on_env in by_env for key in _differing(on_env)))
-    varying = {*within, *(key for key in _differing(groups) if not key.startswith(_PER_ENV))}
-    keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
-    parts: dict[int, dict[str, str | None]] = {}
-    for same_agent in split(groups, lambda each: each.settings["agent"]):
-        untyped = {key: {each.settings.get(key) for each in same_agent if key not in each.typed} for key in keys}
-        for each in same_agent:
-            named = [key for key in keys if len(keys) <= _FEW_KEYS or key == "agent" or key in each.typed]
-            agreed = [key for key in named if key in each.typed or len(untyped[key]) == 1]
-            parts[id(each)] = {key: each.settings.get(key) if key in agreed else "preset" for key in named}
-
-    for each in groups:
-        parts[id(each)] |= {key: version for key, version in each.settings.items() if key.startswith(CODE)}
-
-    def label(each: Group) -> str:
-        words = [f"{key}={value}" for key, value in parts[id(each)].items() if value is not None]
-        return " ".join(words) or f"agent={each.settings['agent']}"
-
-    for on_env, key in itertools.product(by_env, sorted(within, key=lambda key: key not in _CHOICES)):
-        for namesakes in split(on_env, label):
-            if len({each.settings.get(key) for each in namesakes}) > 1:
-                for each in namesakes:
-                    parts[id(each)][key] = each.settings.get(key)
-    exact = [label(each) for each in groups]
-    digits = next((n for n in range(3, 17) if len({brief(each, n) for each in exact}) == len(set(exact))), 17)
-    for each, name in zip(groups, exact, strict=True):
-        each.label = brief(name, digits)
-
-
-def _differing(groups: Sequence[Group]) -> list[str]:
-    keys = dict.fromkeys(key for each in groups for key in each.settings)
-    return [key for key in keys if len({each.settings.get(key) for each in groups}) > 1]

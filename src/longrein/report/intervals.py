@@ -1,5 +1,6 @@
-"""95% confidence intervals over seeds."""
+"""95% confidence intervals over seeds, and how they are rounded and written."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ class Estimate(NamedTuple):
 
 
 def mean(samples: np.ndarray) -> Estimate:
-    """Return the mean over the first axis, with Student's t interval."""
+    """Return the mean over the first axis, with Student's t interval. Without samples, all three are NaN."""
+    if not len(samples):
+        return Estimate(np.nan, np.nan, np.nan)
     count, value = len(samples), samples.mean(0)
     half = stdtrit(count - 1, 0.975) * samples.std(0, ddof=1) / np.sqrt(count) if count > 1 else np.nan
     return Estimate(value, value - half, value + half)
@@ -27,7 +30,7 @@ def mean(samples: np.ndarray) -> Estimate:
 
 def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
     """Return the first mean minus the second, with Welch's interval."""
-    value = first.mean() - second.mean()
+    value = mean(first).value - mean(second).value
     if min(len(first), len(second)) < 2:
         return Estimate(value, np.nan, np.nan)
     variance = sum(each.var(ddof=1) / len(each) for each in (first, second))
@@ -71,6 +74,31 @@ def interquartile_mean(scores: Sequence[np.ndarray], rng: np.random.Generator) -
     resampled = _middle_half([rng.choice(env, (_RESAMPLES, len(env) - 1)) for env in scores])
     tail = ndtr(stdtrit(_freedom(scores), 0.025))
     return Estimate(value, *np.quantile(resampled, [tail, 1 - tail]).tolist())
+
+
+def numbers(*values: float) -> list[float | None]:
+    """Return the values for a CSV file: unrounded, and with None for NaN."""
+    return [None if math.isnan(value) else float(value) for value in values]
+
+
+def rounded(*values: float) -> list[str | None]:
+    """Format the values with the same number of decimals: enough for four digits of the largest, and at most three. If
+    all are below 0.01, each gets three significant digits instead."""
+    largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
+    decimals = max(3 - math.floor(math.log10(largest)), 0) if largest >= 1 else 3
+    form = f"z.{decimals}f" if largest >= 0.01 or not largest else ".3g"
+    return [None if math.isnan(value) else format(value, form) for value in values]
+
+
+def with_interval(estimate: Estimate, *others: float) -> list[str | None]:
+    """Format the estimate's value, its interval and the `others`, all rounded alike."""
+    value, low, high, *rest = rounded(*estimate, *others)
+    return [value, low and f"{low} to {high}", *rest]
+
+
+def in_words(estimate: Estimate) -> str:
+    value, interval = with_interval(estimate)
+    return f"{value} (95% interval {interval})" if interval else f"{value}"
 
 
 def _freedom(samples: Sequence[np.ndarray]) -> float:

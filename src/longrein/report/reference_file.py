@@ -4,10 +4,12 @@ import csv
 import io
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from longrein.errors import ConfigError
+from longrein.report.grouping import Group
 
 _COLUMNS = ("env", "low", "high")
 _DELIMITERS = ",;\t|"
@@ -18,6 +20,17 @@ class _Row(NamedTuple):
     line: int
     env: str
     ends: tuple[str, str]
+
+
+def ranges(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, float]]:
+    """Read the returns that score 0 and 1 on each env from a CSV file. An env's id stands for all its variants."""
+    given = read(path)
+    names = {
+        group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted
+    }
+    if lacking := [env for env, name in names.items() if name not in given]:
+        raise ConfigError(f"{path} has no row for {'; '.join(lacking)}.")
+    return {env: given[name] for env, name in names.items()}
 
 
 def read(path: Path) -> dict[str, tuple[float, float]]:

@@ -1,36 +1,26 @@
-"""A report's sections, and its tables of final values, baseline differences, left-out runs and caveats."""
+"""A report's tables of final values, baseline differences, differing settings, left-out runs and caveats."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from longrein.report import intervals
-from longrein.report.grouping import CODE, RETURN, Group, Run, caveat_notes, code_versions
-from longrein.report.rounding import numbers, with_interval
-from longrein.tables import Table
+from longrein.report.grouping import CODE, RETURN, Group, Run, caveat_notes, code_versions, split
+from longrein.report.intervals import numbers, with_interval
+from longrein.report.pages import Section
+from longrein.tables import Table, brief
 
-
-@dataclass(frozen=True)
-class Section:
-    """One part of a report. `table` is for readers, and `data` has the unrounded values for `name`.csv."""
-
-    name: str
-    title: str
-    about: str
-    table: Table | None
-    data: Table | None = None
-    figure: str | None = None  # the name of the section's figure, without a file extension
+_ABSENT = "-"
 
 
 def final_values(groups: Sequence[Group], metrics: Sequence[str]) -> Section:
     rows, data = [], []
     for metric, group in itertools.product(metrics, groups):
-        values, seeds, notes = group.finals(metric), len({run.seed for run in group.runs}), caveat_notes([group])
-        estimate = intervals.mean(values) if len(values) else intervals.Estimate(*[math.nan] * 3)
+        values, seeds, notes = group.finals(metric), group.seeds, caveat_notes([group])
+        estimate = intervals.mean(values)
         median = float(np.median(values)) if len(values) else math.nan
         steps = max((run.status.summary["steps"] for run in group.counted), default=None)
         count = str(seeds) if len(values) == seeds else f"{len(values)} of {seeds}"
@@ -55,18 +45,12 @@ def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics
     rows, data = [], []
     for metric, base, group in itertools.product(metrics, baseline, groups):
         if group.env == base.env and group is not base:
-            ours, theirs, notes = group.finals(metric), base.finals(metric), caveat_notes([group, base])
-            estimate = (
-                intervals.difference(ours, theirs) if len(ours) and len(theirs) else intervals.Estimate(*[math.nan] * 3)
-            )
-            rows.append(
-                [group.env, group.label, metric if list(metrics) != [RETURN] else "", *with_interval(estimate), notes]
-            )
+            estimate = intervals.difference(group.finals(metric), base.finals(metric))
+            name, notes = metric if list(metrics) != [RETURN] else "", caveat_notes([group, base])
+            rows.append([group.env, group.label, name, *with_interval(estimate), notes])
             data.append([group.env, group.label, base.label, metric, *numbers(*estimate), notes])
-    about = (
-        f"Each group's mean less that of {baseline[0].label}, with Welch's interval. Each interval holds by itself: "
-    )
-    about += "among many comparisons, some will exclude 0 by chance."
+    about = f"Each group's mean less that of {baseline[0].label}, with Welch's interval. "
+    about += "Each interval holds by itself: among many comparisons, some will exclude 0 by chance."
     if lacking := dict.fromkeys(group.env for group in groups if group.env not in {base.env for base in baseline}):
         about += f" The baseline did not run on {'; '.join(lacking)}."
     return Section(
@@ -86,11 +70,9 @@ def other_measures(groups: Sequence[Group]) -> Section | None:
         for name in dict.fromkeys(name for summary in summaries for name in summary.get("measures", ())):
             values = np.array([summary[name] for summary in summaries if summary.get(name) is not None])
             if len(values):
-                estimate = intervals.mean(values)
-                rows.append(
-                    [group.env, group.label, name, len(values), *with_interval(estimate), caveat_notes([group])]
-                )
-                data.append([group.env, group.label, name, len(values), *numbers(*estimate), caveat_notes([group])])
+                estimate, lead = intervals.mean(values), [group.env, group.label, name, len(values)]
+                rows.append([*lead, *with_interval(estimate), caveat_notes([group])])
+                data.append([*lead, *numbers(*estimate), caveat_notes([group])])
     about = "The last value of each, as a mean over the seeds that logged it, with Student's t interval."
     tables = (
         Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval", "Notes"], rows).trimmed(),
@@ -144,6 +126,34 @@ def caveats(groups: Sequence[Group], root: Path) -> Section | None:
             rows.append([_name(run, root), group.env, group.label, run.seed, " ".join(notes)])
     about = "These runs count above, with a caveat."
     return Section("caveats", "Caveats", about, Table(["Run", "Env", "Group", "Seed", "Note"], rows)) if rows else None
+
+
+def differing_settings(groups: Sequence[Group]) -> list[Section]:
+    """Return a table of differing settings for each env. The CSV data also has those that differ only between envs."""
+    sections = []
+    for on_env in split(groups, lambda group: group.env):
+        if keys := _differing_keys(on_env):
+            grid = [["Key", *(group.label for group in on_env)]]
+            grid += [[key, *(brief(_setting(group, key), 6) for group in on_env)] for key in keys]
+            if len(on_env) > max(len(keys), 4):
+                grid = [list(line) for line in zip(["Group", *grid[0][1:]], *grid[1:], strict=True)]
+            about = f"The groups differ in {len(keys)} of their config's values."
+            sections.append(Section("settings", f"Settings on {on_env[0].env}", about, Table(grid[0], grid[1:])))
+    keys = _differing_keys(groups)
+    rows = [[group.env, group.label, key, _setting(group, key)] for group in groups for key in keys]
+    data = Table(["env", "group", "key", "value"], [row for row in rows if row[-1] != _ABSENT])
+    return [*sections, Section("settings", "", "", None, data)] if keys else []
+
+
+def _differing_keys(groups: Sequence[Group]) -> list[str]:
+    keys = dict.fromkeys(key for group in groups for key in group.runs[0].settings if not key.startswith("logger."))
+    varying = [key for key in keys if len({_setting(group, key) for group in groups}) > 1]
+    return [key for key in varying if key.removesuffix("._target_") not in {*varying} - {key}]
+
+
+def _setting(group: Group, key: str) -> str:
+    """Return the key's values in the group, joined by slashes. Its runs may differ in settings such as the device."""
+    return " / ".join(sorted({run.settings.get(key, _ABSENT) for run in group.runs}))
 
 
 def _name(run: Run, root: Path) -> str:

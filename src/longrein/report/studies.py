@@ -9,8 +9,8 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from longrein.report import drawing
 from longrein.report.grouping import Group
-from longrein.report.results import Section
-from longrein.report.rounding import rounded
+from longrein.report.intervals import rounded
+from longrein.report.pages import Section
 from longrein.store import study_record
 from longrein.store.differences import text
 from longrein.store.directory import RunDirectory
@@ -45,7 +45,7 @@ def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> Non
             group.label = name
 
 
-def describe(name: str, root: Path, record: StudyRecord, size: str) -> tuple[Section, dict[str, bytes]]:
+def describe(name: str, root: Path, record: StudyRecord, size: str) -> Section:
     keys, rungs = list(dict.fromkeys(key for trial in record.trials for key in trial.params)), record.halving["rungs"]
     stages = [*(f"at step {rung:,}" for rung in rungs), "at the end"]
     places = [trial.number for rung in reversed(range(len(stages))) for trial in record.ranked(rung)]
@@ -62,7 +62,7 @@ def describe(name: str, root: Path, record: StudyRecord, size: str) -> tuple[Sec
     table = Table(["Trial", "State", *keys, *(stage.capitalize() for stage in stages), "Notes"], rows).trimmed()
     columns = ["trial", "state", *keys, *(f"step_{rung}" for rung in rungs), "final", "notes"]
     files = _figure(name, record, keys, stages, size) if record.ranked(0) and keys else {}
-    return Section(name, "Trials", about, table, Table(columns, data), name if files else None), files
+    return Section(name, "Trials", about, table, Table(columns, data), files)
 
 
 def _figure(name: str, record: StudyRecord, keys: Sequence[str], stages: Sequence[str], size: str) -> dict[str, bytes]:

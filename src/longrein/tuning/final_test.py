@@ -16,7 +16,7 @@ from longrein.launch import planning, sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.report import intervals
-from longrein.report.rounding import in_words
+from longrein.report.intervals import in_words
 from longrein.status import survey
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import TESTS, StudyRecord, Trial
