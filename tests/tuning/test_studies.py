@@ -84,7 +84,7 @@ def test_halving_picks_the_same_trials_in_whatever_order_results_arrive(seed):
     scores = [[rng.randrange(6) for _ in range(3)] for _ in range(9)]
     state = StudyRecord({}, "", "maximize", [0], {}, {"rungs": [1, 2], "quotas": quotas})
     while True:
-        for trial, goes_on in list(halving.verdicts(state, 9 - len(state.trials))):
+        for trial, goes_on in list(halving.decisions(state, 9 - len(state.trials))):
             trial.state = "running" if goes_on else "pruned"
         running = [trial for trial in state.trials if trial.state == "running"]
         if len(state.trials) < 9 and (not running or rng.random() < 0.5):
@@ -93,7 +93,7 @@ def test_halving_picks_the_same_trials_in_whatever_order_results_arrive(seed):
             trial = rng.choice(running)
             trial.values.append(scores[trial.number][len(trial.values)])
             trial.state = "paused" if len(trial.values) < 3 else "finished"
-        elif not list(halving.verdicts(state, 0)):
+        elif not list(halving.decisions(state, 0)):
             break
     left = range(9)
     for rung, quota in enumerate(quotas):

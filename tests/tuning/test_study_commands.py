@@ -279,7 +279,7 @@ def database(monkeypatch):
             raise RuntimeError(f"No access to {url}")
         return RDBStorage("sqlite:///server.db")
 
-    monkeypatch.setattr("longrein.tuning.storage.RDBStorage", connect)
+    monkeypatch.setattr("longrein.tuning.proposing.RDBStorage", connect)
 
 
 def test_a_typed_password_is_not_stored_and_must_be_given_again(database):

@@ -139,3 +139,9 @@ def redact_argument(argument: str) -> str:
 
 def is_redacted(text: str) -> bool:
     return any(found["password"] == _HIDDEN for found in _URL_PASSWORD.finditer(text))
+
+
+def has_password(text: str) -> bool:
+    """Whether the text contains a literal password. A reference such as `${oc.env:NAME}` does not count."""
+    masked = re.sub(r"\$\{(?:oc\.env:)?[\w.]+\}", _HIDDEN, text)
+    return redact(masked) != masked

@@ -4,11 +4,8 @@ import logging
 import os
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from longrein.config.overrides import key_of
 from longrein.errors import ConfigError, LongreinError
@@ -20,7 +17,8 @@ from longrein.report.intervals import in_words
 from longrein.status import survey
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import TESTS, StudyRecord, Trial
-from longrein.tuning import preset, result_files, same_code
+from longrein.tuning import result_files
+from longrein.tuning.search import CodeCheck
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
 from longrein.tuning.tracker import Tracker
@@ -32,9 +30,8 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     root, winner = planner.root, record.winner
     if not winner:
         raise LongreinError(f"No trial has finished. `longrein status {shlex.quote(str(root))}` says why.")
-    best = {"name": "optuna", "best_params": _values(winner), "best_value": winner.values[-1]}
-    result_files.write(root, record, "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))
-    command = preset.write(planner, space, record, winner)
+    result_files.write_best(root, record, winner)
+    command = result_files.write_preset(planner, space, record, winner)
     seeds = range(max(space.seeds) + 1, max(space.seeds) + 1 + settings.test_seeds)
     arms = _plan(planner, space, winner, seeds) if seeds else {}
     record.tests = {name: [os.path.relpath(job.directory.path, root) for job in jobs] for name, jobs in arms.items()}
@@ -46,7 +43,7 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
         tracker = Tracker(root, launcher.remote)
         tracker.send(tests)
         launcher.serve(root, tests, tracker.until_all_arrive)
-        same_code.Witness(root, record).require_same([job.directory for job in tests if job.directory.is_finished()])
+        CodeCheck(root, record).require_same([job.directory for job in tests if job.directory.is_finished()])
     searched = [RunDirectory(root / name) for trial in record.trials for name in trial.runs]
     failed = sum(trial.state == "failed" for trial in record.trials)
     about = "; ".join([f"{winner.values[-1]:.5g}, in {root / winner.runs[0]}", *winner.notes])
@@ -60,12 +57,6 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
         lines.append(("", f"and for the test, {_spent([job.directory for job in tests])}"))
     lines += [("Use", command), ("Report", shlex.join(["longrein", "report", str(root)]))]
     print("", *(f"  {name:<9}{line}" for name, line in lines), sep="\n")
-
-
-def _values(trial: Trial) -> dict[str, Any]:
-    """Return the values that the trial's runs got. `trial.params` has null, lists and quoted text in Optuna's form."""
-    parsed = OverridesParser.create().parse_overrides(trial.overrides)
-    return {item.get_key_element(): item.value() for item in parsed}
 
 
 def _plan(planner: Planner, space: Space, winner: Trial, seeds: range) -> dict[str, list[Job]]:

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+from longrein.config.overrides import key_of
 from longrein.errors import ConfigError
 from longrein.store.study_record import StudyRecord, Trial
 from longrein.tuning.settings import Settings
+from longrein.tuning.space import Space
 
 
-def plan(settings: Settings, trials: int, steps: int, every: int) -> dict[str, Any]:
-    """Return the step of each rung, and how many trials go on from it. Rungs are multiples of the interval `every`."""
+def plan(settings: Settings, space: Space, trials: int, config: dict[str, Any]) -> dict[str, Any]:
+    """Return the step of each rung, and how many trials go on from it. Rungs are multiples of the logging interval."""
+    steps, every = config["steps"], _interval(settings, space, config)
     shares = [settings.reduction**-power for power in range(settings.rungs, 0, -1)]
     rungs = [max(round(steps * share / every), 1) * every for share in shares]
     if len({*rungs, steps}) <= len(rungs) or max(rungs, default=0) > steps:
@@ -20,7 +23,7 @@ def plan(settings: Settings, trials: int, steps: int, every: int) -> dict[str, A
     return {"rungs": rungs, "quotas": [max(trials // settings.reduction ** (n + 1), 1) for n in range(len(rungs))]}
 
 
-def verdicts(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool]]:
+def decisions(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool]]:
     """Yield each paused trial whose fate no future result can change, and whether it goes on, highest rung first.
 
     So the outcome does not depend on the order in which results arrive, and no trial has to wait for a whole rung.
@@ -33,3 +36,23 @@ def verdicts(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool]
         for better, trial in enumerate(record.ranked(rung)):
             if trial.state == "paused" and len(trial.values) == rung + 1 and not quota - to_come <= better < quota:
                 yield trial, better < quota
+
+
+def _interval(settings: Settings, space: Space, config: dict) -> int:
+    """Return the number of steps between logged values of the metric. If the metric would be logged only at the end and
+    halving needs it sooner, an override for that is added to `space`."""
+    section = "eval" if settings.metric.startswith("eval/") else "log"
+    key, every = f"{section}.every", config[section]["every"]
+    if section == "eval" and not config["eval"]["episodes"]:
+        raise ConfigError(f"The study compares {settings.metric}, so eval.episodes must be at least 1.")
+    if settings.rungs and (varying := {"steps", key} & set(map(key_of, space.typed))):
+        raise ConfigError(f"Halving compares trials at the same steps, so it cannot search {varying.pop()}.")
+    presets = {"agent", "env", "tuned"} & set(space.typed)
+    if settings.rungs and presets and not {"steps", key} <= set(map(key_of, space.fixed)):
+        raise ConfigError(f"Each {presets.pop()} has a preset of its own, so for halving, give steps and {key}.")
+    if config["eval"]["stop_at"] is not None and not config["eval"]["every"]:
+        raise ConfigError("With eval.every=0 nothing is evaluated before the end, so eval.stop_at would stop no trial.")
+    if settings.rungs and not every and key not in map(key_of, space.fixed):
+        every = -(-config["steps"] // settings.reduction**settings.rungs)
+        space.for_the_search.append(f"{key}={every}")
+    return every or config["steps"]

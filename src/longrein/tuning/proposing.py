@@ -1,7 +1,9 @@
-"""The interface to Optuna: asking it for each trial's values, and telling it the results."""
+"""The interface to Optuna: opening a study's storage, asking for each trial's values, and telling it the results."""
 
 import math
+import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -9,17 +11,22 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.storages import BaseStorage, InMemoryStorage
+from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
+from sqlalchemy.exc import SQLAlchemyError
 
 from longrein.assembly import schema
 from longrein.config.overrides import require_few
 from longrein.errors import ConfigError
-from longrein.store.study_record import Trial
+from longrein.store import files, study_record
+from longrein.store.secrets import redact
+from longrein.store.study_record import StudyRecord, Trial
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
 
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_JOURNAL, _ENTRY = "optuna.log", b'{"op_code"'
 
 
 class Proposer:
@@ -120,3 +127,44 @@ def _points(key: str, distribution: BaseDistribution) -> list[Any]:
         raise ConfigError(f"A grid cannot search an interval. Give {key} a choice(...) or a range(...).")
     require_few(size := round((high - low) / step) + 1)
     return [round(low + index * step, 12) for index in range(size)]
+
+
+def open_storage(settings: Settings, root: Path, record: StudyRecord) -> BaseStorage:
+    """Open the storage, and set `record.study_name` to the study's name there, which survives a move of `root`."""
+    storage = _database(settings.storage) if settings.storage else _journal(root, record)
+    stored = {study.study_name: storage.get_study_id_from_name(study.study_name) for study in storage.get_all_studies()}
+    name = settings.study_name or record.study_name or (str(root) if settings.storage else "study")
+    if record.trials and (name not in stored or storage.get_n_trials(stored[name]) <= record.trials[-1].ticket):
+        where = redact(settings.storage) if settings.storage else root / _JOURNAL
+        raise ConfigError(
+            f"{where} lacks the trials of the study {name}. Put it back, or say where they are with "
+            f"hydra.sweeper.storage and hydra.sweeper.study_name. It holds: {', '.join(stored) or 'no study'}."
+        )
+    if not (settings.study_name or record.study_name or record.trials):
+        while name in stored:  # An earlier study in this directory has been deleted. Its trials are not ours.
+            name += "+"
+    record.study_name = name
+    return storage
+
+
+def _journal(root: Path, record: StudyRecord) -> BaseStorage:
+    path, is_new = root / _JOURNAL, not (root / study_record.NAME).exists()
+    content = path.read_bytes() if path.is_file() else b""
+    if path.exists() and (is_new or not _ENTRY.startswith(content[: len(_ENTRY)])):
+        raise ConfigError(f"{path} was not written by this study. Move it, or choose another directory.")
+    if is_new:  # The record comes first, so that the journal is known to be ours after a kill.
+        record.write(root)
+    with files.writing(path):
+        Path(f"{path}.lock").unlink(missing_ok=True)  # left by a study process that was killed
+        if content and not content.endswith(b"\n"):  # Its last entry was cut off.
+            os.truncate(path, content.rfind(b"\n") + 1)
+        return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+
+
+def _database(url: str) -> BaseStorage:
+    try:
+        return RDBStorage(url)
+    except ValueError:  # Its text may quote a part of the password.
+        raise ConfigError("hydra.sweeper.storage is not a database's URL, such as sqlite:///studies.db") from None
+    except (SQLAlchemyError, ImportError, RuntimeError) as error:
+        raise ConfigError(f"hydra.sweeper.storage cannot be opened: {redact(str(error).splitlines()[0])}") from None

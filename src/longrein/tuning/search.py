@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 from longrein.errors import ConfigError, LongreinError
@@ -15,7 +16,7 @@ from longrein.status.survey import RunStatus
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import State, StudyRecord, Trial
 from longrein.tables import brief, printable
-from longrein.tuning import halving, same_code
+from longrein.tuning import halving
 from longrein.tuning.proposing import Proposer
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -37,7 +38,7 @@ class Search:
     ) -> None:
         self._planner, self._space, self._settings, self._record = planner, space, settings, record
         self._proposer, self._launcher, self._tracker = proposer, launcher, Tracker(planner.root, launcher.remote)
-        self._jobs, self._code = jobs, same_code.Witness(planner.root, record)
+        self._jobs, self._code = jobs, CodeCheck(planner.root, record)
         if jobs:
             sweep.freeze([job for each in jobs.values() for job in each], planner.composer.origin)
         record.write(planner.root)
@@ -72,7 +73,7 @@ class Search:
         """Prune, promote or start one trial, and return whether there was one."""
         trials, has_room = self._record.trials, len(self._running()) < self._at_once
         unstarted = max(self._proposer.most_trials - len(trials), 0)
-        for trial, goes_on in halving.verdicts(self._record, unstarted):
+        for trial, goes_on in halving.decisions(self._record, unstarted):
             if not goes_on or has_room:
                 self._settle(trial, "running" if goes_on else "pruned")
                 return True
@@ -147,6 +148,33 @@ class Search:
         self._proposer.tell(trial)
         if state == "running":
             self._send(trial)
+
+
+class CodeCheck:
+    """Checks that all of a study's runs ran the same user code, without which they could not be compared.
+
+    Each of the user's modules must be as it was in the first run that used it and gave a result.
+    """
+
+    def __init__(self, root: Path, record: StudyRecord) -> None:
+        self._first: dict[str, tuple[str, Path]] = {}
+        for run in (RunDirectory(root / name) for trial in record.trials if trial.values for name in trial.runs):
+            if run.exists():
+                self._changed(run)
+
+    def require_same(self, runs: Sequence[RunDirectory]) -> None:
+        for run in runs:
+            if name := self._changed(run):
+                raise LongreinError(
+                    f"{name} was edited between {self._first[name][1]} and {run.path}, so the study cannot compare "
+                    f"them. Start a new study. Or undo the edit, delete the runs that were made with it, and resume."
+                )
+
+    def _changed(self, run: RunDirectory) -> str | None:
+        """Note the run's modules, and return the name of one that was different before."""
+        code = run.record().get("code", {})
+        changed = [name for name in code if self._first.setdefault(name, (code[name], run.path))[0] != code[name]]
+        return next(iter(changed), None)
 
 
 def plan_recorded(planner: Planner, space: Space, record: StudyRecord) -> dict[int, list[Job]]:

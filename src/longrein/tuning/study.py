@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from longrein.config import hydra_settings
@@ -17,17 +16,15 @@ from longrein.launch.base import Job
 from longrein.launch.planning import Planner
 from longrein.runs import console
 from longrein.store import locks, study_record
-from longrein.store.differences import text
-from longrein.store.directory import RunDirectory
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
-from longrein.tuning import command, earlier_defaults, final_test, halving, search, storage
-from longrein.tuning.proposing import Proposer
+from longrein.tuning import final_test, halving, search
+from longrein.tuning.proposing import Proposer, open_storage
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
+from longrein.tuning.stored_study import command_of, composed_again, default_steps, earlier_defaults, take_up
 
 _SAMPLES = 10
-_STEPS_OF_FORMAT_2 = 20_000  # what `sweep=tune` set
 
 
 @console.notices()
@@ -42,22 +39,14 @@ def start(composer: Composer, master: DictConfig, dry_run: bool) -> None:
 
 def resume(root: Path, overrides: Sequence[str]) -> None:
     """Repeat the study's command, with these overrides."""
-    with _composed_again(root, overrides) as (composer, master), hydra_settings.announced(master, multirun=True):
+    with composed_again(root, overrides) as (composer, master), hydra_settings.announced(master, multirun=True):
         start(composer, master, dry_run=False)
 
 
 def check(root: Path, overrides: Sequence[str]) -> None:
     """Raise if the study cannot be resumed with these overrides. Nothing is written."""
-    with console.silenced(), _composed_again(root, overrides) as (composer, master), hydra_settings.published(master):
+    with console.silenced(), composed_again(root, overrides) as (composer, master), hydra_settings.published(master):
         _Study(composer, master).take_up()
-
-
-@contextmanager
-def _composed_again(root: Path, overrides: Sequence[str]) -> Iterator[tuple[Composer, DictConfig]]:
-    with command.repeated(StudyRecord.read(root).command, root, overrides) as composer:
-        master = composer.compose(RunMode.MULTIRUN)
-        master.hydra.mode = RunMode.MULTIRUN
-        yield composer, master
 
 
 class _Study:
@@ -72,20 +61,20 @@ class _Study:
         _keep_storage_from_runs(master)
         self.planner = planner = Planner(composer, master, self.launcher)
         self.root, self.space = root, space = planner.root, Space(planner, settings)
-        default_steps = _default_steps(root)
-        if default_steps and not space.sets("steps"):
-            space.fixed.append(f"steps={default_steps}")
-        space.earlier_defaults = earlier_defaults.find(planner, space)
+        steps = default_steps(root)
+        if steps and not space.sets("steps"):
+            space.fixed.append(f"steps={steps}")
+        space.earlier_defaults = earlier_defaults(planner, space)
         trying = Proposer(settings, space, master)
         require_few(trying.most_trials * len(space.seeds))
         self.sample = _sample(planner, space, trying)
         config = self.sample[0].config
-        ladder = halving.plan(settings, trying.most_trials, config["steps"], _interval(settings, space, config))
+        ladder = halving.plan(settings, space, trying.most_trials, config)
         if space.for_the_search:
             self.sample = _sample(planner, space, Proposer(settings, space, master))
-        typed = command.to_record(composer, root)
+        typed = command_of(composer, root)
         self.record = StudyRecord(
-            typed, settings.metric, settings.direction, space.seeds, space.typed, ladder, default_steps=default_steps
+            typed, settings.metric, settings.direction, space.seeds, space.typed, ladder, default_steps=steps
         )
         self.record.earlier_defaults = space.earlier_defaults
         varies = {"steps", "agent", "env", "tuned"} & set(space.typed) and "steps" not in map(key_of, space.fixed)
@@ -93,7 +82,7 @@ class _Study:
 
     def take_up(self) -> dict[int, list[Job]]:
         """Load the study that is already in the directory, if any, and return its trials' jobs."""
-        _take_up(self.root, self.record)
+        take_up(self.root, self.record)
         return search.plan_recorded(self.planner, self.space, self.record)
 
     def run(self) -> None:
@@ -101,8 +90,8 @@ class _Study:
         sweep.require_own_pages(self.sample)
         with _submitting(root):
             jobs = self.take_up()
-            kept_in = storage.open_for(settings, root, record)
-            proposer = Proposer(settings, space, self.planner.master, kept_in, record.study_name)
+            storage = open_storage(settings, root, record)
+            proposer = Proposer(settings, space, self.planner.master, storage, record.study_name)
             searching = search.Search(self.planner, space, settings, record, proposer, self.launcher, jobs)
             choosing.record(root, self.launcher)
             print(f"{self.about}\nIt is kept in {root}", flush=True)
@@ -135,19 +124,6 @@ def _keep_storage_from_runs(master: DictConfig) -> None:
     ]
 
 
-def _default_steps(root: Path) -> int | None:
-    """Return the `steps` of a stored study that began while `sweep=tune` set them, since its command lacks them."""
-    if not study_record.is_study(root):
-        return None
-    stored = StudyRecord.read(root)
-    if "root" in stored.command:  # since format 3
-        return stored.default_steps
-    runs = [RunDirectory(root / name) for trial in stored.trials for name in trial.runs]
-    if steps := {run.config()["steps"] for run in runs if run.exists()}:
-        return _STEPS_OF_FORMAT_2 if steps == {_STEPS_OF_FORMAT_2} else None
-    return _STEPS_OF_FORMAT_2 if "sweep=tune" in stored.command["overrides"] else None
-
-
 def _sample(planner: Planner, space: Space, proposer: Proposer) -> list[Job]:
     """Return the jobs of a trial that passes the check. If several trials all fail it, blame the space and raise."""
     refusals = []
@@ -157,48 +133,6 @@ def _sample(planner: Planner, space: Space, proposer: Proposer) -> list[Job]:
         except ConfigError as error:
             refusals.append(error)
     raise refusals[0]
-
-
-def _interval(settings: Settings, space: Space, config: dict) -> int:
-    """Return the number of steps between logged values of the metric. If the metric would be logged only at the end and
-    halving needs it sooner, an override for that is added to `space`."""
-    section = "eval" if settings.metric.startswith("eval/") else "log"
-    key, every = f"{section}.every", config[section]["every"]
-    if section == "eval" and not config["eval"]["episodes"]:
-        raise ConfigError(f"The study compares {settings.metric}, so eval.episodes must be at least 1.")
-    if settings.rungs and (varying := {"steps", key} & set(map(key_of, space.typed))):
-        raise ConfigError(f"Halving compares trials at the same steps, so it cannot search {varying.pop()}.")
-    presets = {"agent", "env", "tuned"} & set(space.typed)
-    if settings.rungs and presets and not {"steps", key} <= set(map(key_of, space.fixed)):
-        raise ConfigError(f"Each {presets.pop()} has a preset of its own, so for halving, give steps and {key}.")
-    if config["eval"]["stop_at"] is not None and not config["eval"]["every"]:
-        raise ConfigError("With eval.every=0 nothing is evaluated before the end, so eval.stop_at would stop no trial.")
-    if settings.rungs and not every and key not in map(key_of, space.fixed):
-        every = -(-config["steps"] // settings.reduction**settings.rungs)
-        space.for_the_search.append(f"{key}={every}")
-    return every or config["steps"]
-
-
-def _take_up(root: Path, record: StudyRecord) -> None:
-    """Copy the progress of the study that is already in `root` into `record`. Raise if `root` holds different work."""
-    if not (root / study_record.NAME).exists():
-        if (root / choosing.RECORD).exists() or RunDirectory(root).exists():
-            raise ConfigError(f"{root} holds other runs. Choose another directory for the study.")
-        return
-    stored = StudyRecord.read(root)
-    names = ["direction", "seeds", "space", "halving"]
-    if any(trial.values for trial in stored.trials):
-        names.append("metric")
-    lines = [
-        f"  {name}: {text(getattr(stored, name))} in the study, {text(getattr(record, name))} now"
-        for name in names
-        if getattr(stored, name) != getattr(record, name)
-    ]
-    if lines:
-        advice = "Repeat its command, use `longrein resume`, or choose another directory."
-        raise ConfigError("\n".join([f"{root} holds a different study:", *lines, advice]))
-    record.trials, record.tests, record.written = stored.trials, stored.tests, stored.written
-    record.study_name, record.drawing = stored.study_name, stored.drawing
 
 
 def _describe(record: StudyRecord, trials: int, steps: str) -> str:
