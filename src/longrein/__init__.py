@@ -43,7 +43,7 @@ def build(overrides: "Sequence[str] | DictConfig" = ()) -> "Experiment":
 
 def register_configs() -> None:
     """Put Longrein's config and its groups on the search path of your own Hydra app. Call it before the app starts."""
-    from longrein.config.registry import register_for_other_apps
+    from longrein.config.extensions import register_for_other_apps
 
     register_for_other_apps()
 

@@ -64,16 +64,13 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(module=module)
         return added.add_argument
 
-    config_dir = {
-        "action": "append",
-        "type": Path,
-        "default": [],
-        "metavar": "DIR",
-        "help": "your own config files",
-    }
+    config_dir = {"action": "append", "type": Path, "default": [], "metavar": "DIR", "help": "your own config files"}
+    overrides = {"nargs": "*", "metavar": "KEY=VALUE"}
+    best = {"action": "store_true", "help": "the policy that evaluated best, not the last"}
+    overwrite = {"action": "store_true", "help": "replace what is already there"}
 
     add = command("train", "train", "Run an experiment, or a sweep of them.", _TRAIN_EXAMPLES)
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    add("overrides", **overrides, help="Hydra overrides")
     add("--multirun", "-m", action="store_true", help="a run for each combination of comma-separated values")
     add("--dry-run", action="store_true", help="check and list the runs, show the batch script, and stop")
     add("--config-dir", "-cd", "--config-path", "-cp", **config_dir)
@@ -93,30 +90,19 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("resume", "resume", "Continue a run, a study, or the unfinished runs of a sweep.")
     add("directory", type=Path, metavar="DIR")
-    add(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help="steps, device, threads, compile, logger, checkpoint.*, launcher",
-    )
+    add("overrides", **overrides, help="steps, device, threads, compile, logger, checkpoint.*, launcher")
 
     add = command("eval", "evaluate", "Evaluate a run's saved policy.")
     add("run", type=Path, metavar="RUN")
-    add(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help="env.id, env.kwargs.*, env.wrappers, env.max_episode_steps, eval.*",
-    )
+    add("overrides", **overrides, help="env.id, env.kwargs.*, env.wrappers, env.max_episode_steps, eval.*")
     add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
-    add("--best", action="store_true", help="the policy that evaluated best, not the last")
+    add("--best", **best)
     add("--step", type=_count, metavar="N", help="the snapshot of this step; see checkpoint.snapshot_every")
     add("--target-return", type=float, metavar="R", help="for a Decision Transformer")
     add("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif")
     add("--wandb", action="store_true", help="also log the video to the run's wandb page")
     add("--overwrite", action="store_true", help="replace a video that is already there")
 
-    overwrite = {"action": "store_true", "help": "replace what is already there"}
     add = command("collect", "collect", "Record a saved policy's episodes as a Minari dataset.")
     add("run", type=Path, metavar="RUN")
     add("--episodes", type=_count, required=True, metavar="N")
@@ -124,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--epsilon", type=_between(0, 1), default=0.0, metavar="P", help="the chance of a random action")
     add("--noise", type=_between(0, 100), default=0.0, metavar="SIGMA", help="Gaussian noise, in half-ranges")
     add("--seed", type=_between(0, 2**63, int), default=0)
-    add("--best", action="store_true", help="the policy that evaluated best, not the last")
+    add("--best", **best)
     add("--overwrite", **overwrite)
 
     add = command("export", "export", "Write a run's buffer as a Minari dataset, or its policy as ONNX.")
@@ -142,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("upload", "upload", "Send wandb what it lacks of the runs under a directory.")
     add("directory", type=Path, metavar="DIR")
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="logger.project, logger.entity and the like")
+    add("overrides", **overrides, help="logger.project, logger.entity and the like")
 
     add = command("report", "report", "Draw learning curves, and tabulate final returns with intervals.")
     add("directories", type=Path, nargs="+", metavar="DIR")

@@ -25,7 +25,7 @@ from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.component import Context
 from longrein.store import migrations
-from longrein.store.differences import flatten
+from longrein.store.config_values import flatten
 
 _ANY_MACHINE = 1e12  # bytes of memory assumed for a machine that is not known yet
 _SUSPECT, _MOST_TENSORS = 16, 10_000  # a multiple of a setting's default; tensors in one component

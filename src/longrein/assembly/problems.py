@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from longrein.errors import ConfigError
-from longrein.store.differences import text
+from longrein.store.config_values import text
 
 
 @dataclass(frozen=True)

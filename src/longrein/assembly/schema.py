@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from longrein.assembly.problems import Problem, override
-from longrein.store.differences import text
+from longrein.store.config_values import text
 
 REQUIRED = inspect.Parameter.empty
 SYNONYMS = {"learning_rate": "lr", "total_steps": "steps", "n_envs": "num_envs", "buffer_size": "capacity"}

@@ -7,7 +7,7 @@ checked, and no global Hydra is set up that could clash with a caller's own.
 import argparse
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longrein.config import catalog, hydra_settings, interpolations, optuna_sweeper
+from longrein.config.extensions import register
 from longrein.config.hydra_internals import create_config_search_path
 from longrein.config.loader import BUILDS_ON, Loader
 from longrein.config.overrides import tidy
-from longrein.config.registry import register
 from longrein.errors import ConfigError
+from longrein.store.config_values import flatten, text
 from longrein.store.directory import Origin, RunDirectory
 
 _NOT_OF_A_RUN = ("hydra", "preset", "launcher", "cases")
@@ -70,10 +71,6 @@ class Composer:
                 with hydra_settings.published(composed):
                     hydra_settings.place(composed, RunDirectory(composed.hydra.run.dir).path)
             return composed
-
-    def varies(self) -> bool:
-        """Whether an override has several values."""
-        return any(item.is_sweep_override() for item in OverridesParser.create().parse_overrides(self.overrides))
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -122,7 +119,7 @@ def as_data(composed: DictConfig) -> dict[str, Any]:
         return config
     choices = plain(composed.hydra.runtime.choices) if "hydra" in composed else {}
     groups = {group: choices.get(group) for group in _SINGLE_GROUPS} | {"agent_builds_on": choices.get(BUILDS_ON) or []}
-    if from_seed := interpolations.following_the_seed({key: written[key] for key in written if key != "hydra"}):
+    if from_seed := _following_the_seed({key: written[key] for key in written if key != "hydra"}):
         groups["from_seed"] = from_seed
     return config | {"groups": groups}
 
@@ -146,6 +143,19 @@ def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
 
 def plain(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
+
+
+def _following_the_seed(written: Mapping[str, Any]) -> dict[str, str]:
+    """Return the interpolations that depend on the seed, directly or not, by their keys."""
+    candidates = {key: text(value) for key, value in flatten(written).items() if "${" in str(value)}
+    found: dict[str, str] = {}
+    sources = ["seed"]
+    for source in sources:  # The list grows during the loop.
+        for key, value in candidates.items():
+            if key not in found and re.search(rf"(\$\{{|oc\.select:)\s*\.*{re.escape(source)}\s*[,}}]", value):
+                found[key] = value
+                sources.append(key)
+    return found
 
 
 def _brief(error: BaseException) -> ConfigError:

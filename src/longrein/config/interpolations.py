@@ -1,9 +1,8 @@
-"""Tracing config values back to environment variables and to the seed, and keeping passwords out of them."""
+"""Keeping passwords and environment variables out of configs, by putting `${oc.env:NAME}` in their place."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -13,7 +12,6 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from longrein.store import secrets
-from longrein.store.differences import flatten, text
 
 _ENTRY_OF_A_DICT = re.compile(
     r"""(?P<before>[{,]\s*(?P<key>\w+)\s*:\s*)(?P<value>'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,{}\[\]$]+(?=[,}]))"""
@@ -58,19 +56,6 @@ def _credential(key: str, typed: str) -> str:
     plain = parsed if isinstance(parsed, str) else typed
     is_set = plain and parsed is not None and not isinstance(parsed, bool)
     return secrets.set_aside(key, plain) if is_set and "${" not in plain else typed
-
-
-def following_the_seed(written: Mapping[str, Any]) -> dict[str, str]:
-    """Return the interpolations that depend on the seed, directly or not, by their keys."""
-    candidates = {key: text(value) for key, value in flatten(written).items() if "${" in str(value)}
-    found: dict[str, str] = {}
-    sources = ["seed"]
-    for source in sources:  # The list grows during the loop.
-        for key, value in candidates.items():
-            if key not in found and re.search(rf"(\$\{{|oc\.select:)\s*\.*{re.escape(source)}\s*[,}}]", value):
-                found[key] = value
-                sources.append(key)
-    return found
 
 
 def _resolved_again(values: Any, node: Any) -> Any:

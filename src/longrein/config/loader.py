@@ -14,7 +14,7 @@ from longrein.config import catalog, presets
 from longrein.config.hydra_internals import ConfigLoaderImpl
 from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
-from longrein.store.differences import flatten
+from longrein.store.config_values import flatten
 
 # Entries that the loader adds to `hydra.runtime.choices`: the agent files that the chosen one builds on, the keys that
 # were typed without + and are in no file, and the keys that the user's files set.

@@ -13,13 +13,13 @@ from hydra.errors import HydraException
 
 from longrein.config import catalog
 from longrein.errors import ConfigError
-from longrein.store.differences import text
+from longrein.store.config_values import text
 
 # The values of these keys are always text, even if they contain commas or look like numbers.
 _TEXT_KEYS = {"hydra.run.dir", "hydra.sweep.dir", "launcher.partition", "launcher.constraint"}
 _TEXT_KEYS |= {"launcher.account", "launcher.qos", "hydra.sweeper.storage"}
 _LITERALS = ("null", "true", "false", "inf", "nan")
-MOST_RUNS = 20_000
+_MOST_RUNS = 20_000
 _SORTED_RANGE = re.compile(r"(?<=sort\()(?:sweep *= *)?(range\([^()]*\))")
 _ENV_ID = re.compile(r"[\w:./-]+-v\d+")
 _CHOICE = re.compile(r"\s*choice\s*\((.+)\)\s*", re.DOTALL)
@@ -82,8 +82,8 @@ def count(override: Override) -> int:
 
 
 def require_few(runs: int) -> None:
-    if runs > MOST_RUNS:
-        raise ConfigError(f"This sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
+    if runs > _MOST_RUNS:
+        raise ConfigError(f"This sweep has {runs:,} runs, and the limit is {_MOST_RUNS:,}. Split it.")
 
 
 def key_of(override: str) -> str:

@@ -13,7 +13,7 @@ from longrein.envs import registry
 from longrein.envs.action_limit import with_action_limit
 from longrein.envs.gym_env import GymEnv
 from longrein.store import secrets
-from longrein.store.differences import text
+from longrein.store.config_values import text
 
 _TIME_LIMIT = "gymnasium.wrappers:TimeLimit"
 

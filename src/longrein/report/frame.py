@@ -9,7 +9,7 @@ import pandas as pd
 from longrein.errors import ConfigError, LongreinError
 from longrein.report import grouping
 from longrein.status import survey
-from longrein.store.differences import text
+from longrein.store.config_values import text
 
 
 def of(directories: Sequence[str | Path]) -> pd.DataFrame:

@@ -15,7 +15,7 @@ import numpy as np
 from longrein.errors import LongreinError
 from longrein.status.survey import CUT, RunStatus
 from longrein.store import migrations
-from longrein.store.differences import flatten, in_effect, text
+from longrein.store.config_values import flatten, in_effect, text
 
 CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL: tuple[str, ...] = (

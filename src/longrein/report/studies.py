@@ -12,7 +12,7 @@ from longrein.report.grouping import Group
 from longrein.report.intervals import rounded
 from longrein.report.pages import Section
 from longrein.store import study_record
-from longrein.store.differences import text
+from longrein.store.config_values import text
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import StudyRecord
 from longrein.tables import Table, brief

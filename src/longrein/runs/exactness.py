@@ -25,7 +25,7 @@ from longrein.networks.torch_optimizer import TorchOptimizer
 from longrein.reward_signals import GAIL
 from longrein.sources import EnvSource
 from longrein.store import loaded_code, secrets, user_code
-from longrein.store.differences import flatten, text
+from longrein.store.config_values import flatten, text
 
 _PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
 _PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}

@@ -15,7 +15,7 @@ from longrein.errors import ConfigError, LongreinError
 from longrein.loop import Experiment
 from longrein.runs import console, exactness
 from longrein.store import migrations, tensor_files
-from longrein.store.differences import differences
+from longrein.store.config_values import differences
 from longrein.store.directory import RunDirectory
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from longrein.errors import ConfigError, LongreinError
-from longrein.store import files, ledger, locks, migrations, secrets, user_code, whereabouts
+from longrein.store import files, ledger, locks, migrations, relocation, secrets, user_code
 from longrein.store.ledger import Ledger
 
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -57,7 +57,6 @@ class RunDirectory:
         self.summary_file = self.path / "summary.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.log_file = self.path / "train.log"
-        self.output_file = self.path / "output.log"
         self.checkpoint_file = self.path / "checkpoint.pt"
         self.previous_checkpoint_file = self.path / "checkpoint.previous.pt"
         self.damaged_checkpoint_file = self.path / "checkpoint.damaged.pt"
@@ -79,16 +78,14 @@ class RunDirectory:
         Origin([], [*directory.import_path(), str(Path.cwd())]).extend_import_path()
         return directory
 
-    def import_path(self, record: dict[str, Any] | None = None) -> list[str]:
+    def import_path(self) -> list[str]:
         """Return the folders that hold the user's modules, following them if they moved with the run."""
-        return whereabouts.import_path(self.path, record or self.record())
+        return relocation.import_path(self.path, self.record())
 
-    def edits(self, record: dict[str, Any] | None = None) -> list[str]:
+    def edits(self) -> list[str]:
         """Return the user's files and the environment variables that have changed since the run last trained."""
-        record = record or self.record()
-        if not record.get("code"):
-            return []
-        return user_code.edited(record["code"], [*self.import_path(record), *sys.path])
+        code = self.record().get("code")
+        return user_code.edited(code, [*self.import_path(), *sys.path]) if code else []
 
     def ledger(self) -> Ledger:
         """Return the ledger of the snapshots and media that the run has written."""
@@ -104,7 +101,6 @@ class RunDirectory:
     def require_room(self) -> None:
         """Raise if making a run here would replace a file."""
         ours = [path for name, path in vars(self).items() if name.endswith("_file") and name[0] != "_"]
-        ours.remove(self.output_file)  # A launcher takes another name if this one is in use.
         if (self.path / ".hydra").is_dir():  # A user's own Hydra app has made it, and may log to a file of that name.
             ours.remove(self.log_file)
         if (taken := [path.name for path in ours if path.exists()]) and not self._creating.exists():
@@ -112,7 +108,6 @@ class RunDirectory:
 
     def create(self, config: dict[str, Any], origin: Origin) -> None:
         self.require_room()
-        marker = self._creating
         record = {
             "format_version": files.FORMAT_VERSION,
             "id": uuid.uuid4().hex,
@@ -121,11 +116,11 @@ class RunDirectory:
             "location": str(self.path),
             **_git(Path.cwd()),
         }
-        with files.writing(marker):
-            marker.touch()
+        with files.writing(self._creating):
+            self._creating.touch()
         self.write_config(config)
         files.write_text(self.record_file, files.to_json(record, indent=2))
-        marker.unlink()
+        self._creating.unlink()
 
     def record(self) -> dict[str, Any]:
         return files.read_json(self.record_file)
@@ -137,7 +132,7 @@ class RunDirectory:
         """Read the config, upgraded to the current format and with paths updated if the project has moved."""
         record = self.record() if self.exists() else None
         config = migrations.upgrade_config(self._config_as_written(), record)
-        return whereabouts.follow_paths(config, self.path, record) if record else config
+        return relocation.follow_paths(config, self.path, record) if record else config
 
     def write_config(self, config: dict[str, Any]) -> None:
         files.write_text(self.config_file, yaml.dump(config, Dumper=_DUMPER, sort_keys=False, allow_unicode=True))

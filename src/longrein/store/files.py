@@ -108,5 +108,5 @@ def numbered_names(path: Path) -> Iterator[Path]:
 
 
 def unused_name(path: Path) -> Path:
-    """Return the first path from `numbered` that does not exist yet."""
+    """Return the first path from `numbered_names` that does not exist yet."""
     return next(each for each in numbered_names(path) if not os.path.lexists(each))

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from longrein.errors import ConfigError
-from longrein.store.differences import map_text
+from longrein.store.config_values import map_text
 
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 _VARIABLE_PREFIX = "LONGREIN_SECRET_"  # the prefix of the variables that `set_aside` moves passwords into

@@ -17,7 +17,7 @@ from longrein.config.overrides import key_of, written
 from longrein.errors import ConfigError
 from longrein.launch.planning import Planner
 from longrein.store import files
-from longrein.store.differences import differences
+from longrein.store.config_values import differences
 from longrein.store.secrets import has_password
 from longrein.store.study_record import StudyRecord, Trial
 from longrein.tuning.space import Space

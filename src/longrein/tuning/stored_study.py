@@ -19,7 +19,7 @@ from longrein.errors import ConfigError
 from longrein.launch import choosing
 from longrein.launch.planning import Planner
 from longrein.store import study_record, tensor_files
-from longrein.store.differences import flatten, text
+from longrein.store.config_values import flatten, text
 from longrein.store.directory import RunDirectory
 from longrein.store.secrets import has_password, is_redacted, redact
 from longrein.store.study_record import StudyRecord

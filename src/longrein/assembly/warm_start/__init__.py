@@ -23,7 +23,7 @@ from longrein.loop import Experiment
 from longrein.networks import Target, norms
 from longrein.networks.critics import Critics, Ensemble
 from longrein.sources import EnvSource
-from longrein.store.differences import text
+from longrein.store.config_values import text
 
 
 class WarmStart:

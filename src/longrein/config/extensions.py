@@ -1,4 +1,4 @@
-"""Registering Longrein's config sources, stored configs and resolvers with Hydra and OmegaConf."""
+"""What Longrein adds to Hydra and OmegaConf: a config source, stored configs and resolvers."""
 
 import functools
 import importlib.util

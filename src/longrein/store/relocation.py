@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from longrein.store.differences import map_text
+from longrein.store.config_values import map_text
 
 
 def import_path(run: Path, record: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Comparing configs."""
+"""Flattening, comparing and formatting the values of a config that is plain data."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
