@@ -10,8 +10,8 @@ from scipy.special import chdtri
 
 from longrein.report import drawing, intervals, reference_file
 from longrein.report.grouping import RETURN, Group, Run, caveat_notes, split
-from longrein.report.intervals import numbers, with_interval
-from longrein.report.pages import Section
+from longrein.report.intervals import numbers
+from longrein.report.pages import Section, estimate_tables
 from longrein.tables import Table
 
 Ranges = Mapping[str, tuple[float, float]]  # the returns that score 0 and 1 on each env
@@ -66,12 +66,11 @@ def _methods(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
 
 def _interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
     """Tabulate each method's interquartile mean. `source` tells the reader where the ranges come from."""
-    rows, data = [], []
+    entries = []
     for method in methods:
         estimate = intervals.interquartile_mean(method.scores, np.random.default_rng(0))
-        lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], caveat_notes(method.groups)
-        rows.append([*lead, *with_interval(estimate), notes])
-        data.append([*lead, *numbers(*estimate), notes])
+        lead = [method.label, len(ranges), sum(map(len, method.scores))]
+        entries.append((lead, estimate, caveat_notes(method.groups)))
     scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items() if high > low)
     about = "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
     about += f"On each env, 0 and 1 are {source} ({scales or 'none'})."
@@ -81,13 +80,7 @@ def _interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ran
     compared = {method.label for method in methods}
     if lacking := dict.fromkeys(group.label for group in groups if group.label not in compared):
         about += f" Left out, for lack of a finished run on some env: {'; '.join(lacking)}."
-    return Section(
-        "aggregate",
-        "Across envs",
-        about,
-        Table(["Group", "Envs", "Runs", "IQM", "95% interval", "Notes"], rows).trimmed(),
-        Table(["group", "envs", "runs", "iqm", "ci_low", "ci_high", "notes"], data),
-    )
+    return Section("aggregate", "Across envs", about, *estimate_tables(["Group", "Envs", "Runs", "IQM"], entries))
 
 
 def _improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
@@ -95,18 +88,14 @@ def _improvements(methods: Sequence[Method], baseline: str | None) -> Section | 
     pairs = [(each, base) for base in methods if base.label == baseline for each in methods if each is not base]
     if baseline is None and len(methods) <= _MOST_PAIRED:
         pairs = list(itertools.combinations(methods, 2))
-    rows, data = [], []
+    entries = []
     for first, second in pairs:
-        estimate, notes = intervals.improvement(first.scores, second.scores), caveat_notes(first.groups + second.groups)
-        rows.append([first.label, second.label, *with_interval(estimate), notes])
-        data.append([first.label, second.label, *numbers(*estimate), notes])
+        estimate = intervals.improvement(first.scores, second.scores)
+        entries.append(([first.label, second.label], estimate, caveat_notes(first.groups + second.groups)))
     about = (
         "The chance that one run of a group ends on a higher return than one of the other, on an env picked at random."
     )
-    tables = (
-        Table(["Group", "Over", "Probability", "95% interval", "Notes"], rows).trimmed(),
-        Table(["group", "over", "probability", "ci_low", "ci_high", "notes"], data),
-    )
+    tables = estimate_tables(["Group", "Over", "Probability"], entries)
     return Section("improvement", "Probability of a higher return", about, *tables) if pairs else None
 
 

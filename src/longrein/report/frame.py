@@ -22,8 +22,7 @@ def of(directories: Sequence[str | Path]) -> pd.DataFrame:
             raise LongreinError(f"{run.status.directory.path} cannot be read. {run.status.error}")
     for run, versions in zip(runs, grouping.code_versions(runs), strict=True):
         run.values |= versions
-    keys = dict.fromkeys(key for run in runs for key in run.values)
-    varying = [key for key in keys if len({text(run.values[key]) if key in run.values else None for run in runs}) > 1]
+    varying = grouping.varying_keys([{key: text(value) for key, value in run.values.items()} for run in runs])
     rows, has_notes = [], any(run.status.caveat_notes for run in runs)
     for run in runs:
         status = run.status

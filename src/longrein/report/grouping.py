@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -221,6 +221,12 @@ def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[I
     for item in items:
         parts[key(item)].append(item)
     return list(parts.values())
+
+
+def varying_keys(mappings: Sequence[Mapping[str, str]]) -> list[str]:
+    """Return the keys whose values differ between the mappings, or that some of them lack."""
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    return [key for key in keys if len({mapping.get(key) for mapping in mappings}) > 1]
 
 
 def _essentials(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from longrein.errors import ConfigError
-from longrein.report.grouping import CHOICES, CODE, Group, split
+from longrein.report.grouping import CHOICES, CODE, Group, split, varying_keys
 from longrein.tables import brief
 
 _TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
@@ -61,7 +61,7 @@ def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[G
 
 def _name_envs(groups: Sequence[Group]) -> None:
     for same_id in split(groups, lambda each: each.settings["env.id"]):
-        keys = [key for key in _differing(same_id) if key.startswith(_TASK)]
+        keys = [key for key in varying_keys([each.settings for each in same_id]) if key.startswith(_TASK)]
         for each in same_id:
             details = [f"{key.split('.', 2)[-1]}={each.settings[key]}" for key in keys if key in each.settings]
             each.env = " ".join([each.settings["env.id"], *details])
@@ -74,8 +74,11 @@ def _name_groups(groups: Sequence[Group]) -> None:
     every env. Further keys are added until the labels tell an env's groups apart.
     """
     by_env = split(groups, lambda each: each.env)
-    within = list(dict.fromkeys(key for on_env in by_env for key in _differing(on_env)))
-    varying = {*within, *(key for key in _differing(groups) if not key.startswith(_PER_ENV))}
+    within = list(dict.fromkeys(key for on_env in by_env for key in varying_keys([each.settings for each in on_env])))
+    varying = {
+        *within,
+        *(key for key in varying_keys([each.settings for each in groups]) if not key.startswith(_PER_ENV)),
+    }
     keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
     parts: dict[int, dict[str, str | None]] = {}
     for same_agent in split(groups, lambda each: each.settings["agent"]):
@@ -101,8 +104,3 @@ def _name_groups(groups: Sequence[Group]) -> None:
     digits = next((n for n in range(3, 17) if len({brief(each, n) for each in exact}) == len(set(exact))), 17)
     for each, name in zip(groups, exact, strict=True):
         each.label = brief(name, digits)
-
-
-def _differing(groups: Sequence[Group]) -> list[str]:
-    keys = dict.fromkeys(key for each in groups for key in each.settings)
-    return [key for key in keys if len({each.settings.get(key) for each in groups}) > 1]

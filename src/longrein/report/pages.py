@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from longrein.report import intervals
 from longrein.report.grouping import Group, caveat_notes
-from longrein.report.intervals import rounded
+from longrein.report.intervals import Estimate, numbers, rounded, with_interval
 from longrein.tables import Table, latex_text, markdown_text, printable
 
 _MOST_LETTERS = 900
@@ -33,10 +33,23 @@ class Section:
     figure: Mapping[str, bytes] = field(default_factory=dict)  # the files `name`.png and `name`.pdf, if it has a figure
 
 
+def estimate_tables(columns: Sequence[str], entries: Sequence[tuple[list, Estimate, str]]) -> tuple[Table, Table]:
+    """Return a section's `table` and `data`. An entry is its leading cells, an estimate and notes, and `columns` names
+    the leading cells and the estimate."""
+    rows = [[*lead, *with_interval(estimate), notes] for lead, estimate, notes in entries]
+    data = [[*lead, *numbers(*estimate), notes] for lead, estimate, notes in entries]
+    return (
+        Table([*columns, "95% interval", "Notes"], rows).trimmed(),
+        Table([*map(str.lower, columns), "ci_low", "ci_high", "notes"], data),
+    )
+
+
 def terminal(sections: Sequence[Section]) -> str:
     """Return the report as plain text, without the performance profiles or any long table of settings."""
     parts = []
-    for section in (section for section in sections if section.name != "profiles"):
+    for section in sections:
+        if section.name == "profiles":
+            continue
         table = section.table and section.table.plain()
         is_long = section.name == "settings" and len(table or "") > _MOST_LETTERS
         about = f"{section.about} results.md has them all." if is_long else section.about
@@ -88,9 +101,9 @@ def latex(groups: Sequence[Group], metrics: Sequence[str]) -> str:
 def _cell(group: Group, metric: str) -> str | None:
     if not len(values := group.finals(metric)):
         return None
-    estimate, seeds = intervals.mean(values), group.seeds
+    estimate = intervals.mean(values)
     mean, half = rounded(estimate.value, estimate.high - estimate.value)
     spread = f" \N{PLUS-MINUS SIGN} {half}" if half else ""
-    count = f"{len(values)} of {seeds}" if len(values) < seeds else str(len(values))
+    count = f"{len(values)} of {group.seeds}" if len(values) < group.seeds else str(len(values))
     mark = "\N{DAGGER}" if caveat_notes([group]) else ""
     return f"{mean}{spread} ({count})".replace("-", "\N{MINUS SIGN}") + mark

@@ -10,7 +10,7 @@ import numpy as np
 from longrein.report import intervals
 from longrein.report.grouping import CODE, RETURN, Group, Run, caveat_notes, code_versions, split
 from longrein.report.intervals import numbers, with_interval
-from longrein.report.pages import Section
+from longrein.report.pages import Section, estimate_tables
 from longrein.tables import Table, brief
 
 _ABSENT = "-"
@@ -64,21 +64,17 @@ def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics
 
 def other_measures(groups: Sequence[Group]) -> Section | None:
     """Tabulate the final values of success, the keys of `env.info`, and the envs of `eval.envs`."""
-    rows, data = [], []
+    entries = []
     for group in groups:
         summaries = [run.status.summary for run in group.counted]
         for name in dict.fromkeys(name for summary in summaries for name in summary.get("measures", ())):
             values = np.array([summary[name] for summary in summaries if summary.get(name) is not None])
             if len(values):
-                estimate, lead = intervals.mean(values), [group.env, group.label, name, len(values)]
-                rows.append([*lead, *with_interval(estimate), caveat_notes([group])])
-                data.append([*lead, *numbers(*estimate), caveat_notes([group])])
+                lead = [group.env, group.label, name, len(values)]
+                entries.append((lead, intervals.mean(values), caveat_notes([group])))
     about = "The last value of each, as a mean over the seeds that logged it, with Student's t interval."
-    tables = (
-        Table(["Env", "Group", "Measure", "Seeds", "Mean", "95% interval", "Notes"], rows).trimmed(),
-        Table(["env", "group", "measure", "seeds", "mean", "ci_low", "ci_high", "notes"], data),
-    )
-    return Section("measures", "Other measures", about, *tables) if rows else None
+    tables = estimate_tables(["Env", "Group", "Measure", "Seeds", "Mean"], entries)
+    return Section("measures", "Other measures", about, *tables) if entries else None
 
 
 def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Section:

@@ -39,6 +39,7 @@ class Space:
             if isinstance(self.distributions[item.get_key_element()], CategoricalDistribution)
         }
         self.for_the_search: list[str] = []  # overrides that the study's runs need, and that are no part of the winner
+        self.default_steps: int | None = None  # This and the next are as in `StudyRecord`.
         self.earlier_defaults: dict[str, list[str]] = {}
         self.fixed = [str(item.input_line) for item in parsed if not _is_searched(item) and item.key_or_group != "seed"]
         self.seeds = next((_seeds(item) for item in parsed if item.key_or_group == "seed"), [planner.master.seed])

@@ -117,29 +117,28 @@ def take_up(root: Path, record: StudyRecord) -> None:
     record.study_name, record.drawing = stored.study_name, stored.drawing
 
 
-def default_steps(root: Path) -> int | None:
-    """Return the `steps` of a stored study that began while `sweep=tune` set them, since its command lacks them."""
-    if not study_record.is_study(root):
-        return None
-    stored = StudyRecord.read(root)
-    if "root" in stored.command:  # since format 3
-        return stored.default_steps
+def keep_earlier_defaults(planner: Planner, space: Space) -> None:
+    """Give `space` the defaults that a study from an earlier release began with, so that its trials stay comparable."""
+    if not study_record.is_study(planner.root):
+        return
+    stored = StudyRecord.read(planner.root)
+    are_recorded = "root" in stored.command  # since format 3
+    space.default_steps = stored.default_steps if are_recorded else _earlier_steps(planner.root, stored)
+    if space.default_steps and not space.sets("steps"):
+        space.fixed.append(f"steps={space.default_steps}")
+    space.earlier_defaults = stored.earlier_defaults if are_recorded else _earlier_defaults(planner, space, stored)
+
+
+def _earlier_steps(root: Path, stored: StudyRecord) -> int | None:
+    """Return the `steps` of a study that began while `sweep=tune` set them, since its command lacks them."""
     runs = [RunDirectory(root / name) for trial in stored.trials for name in trial.runs]
     if steps := {run.config()["steps"] for run in runs if run.exists()}:
         return _STEPS_OF_FORMAT_2 if steps == {_STEPS_OF_FORMAT_2} else None
     return _STEPS_OF_FORMAT_2 if "sweep=tune" in stored.command["overrides"] else None
 
 
-def earlier_defaults(planner: Planner, space: Space) -> dict[str, list[str]]:
-    """Return the overrides that reproduce the stored runs' settings, keyed by the group options that a trial chose.
-
-    A study from an earlier release keeps the defaults that it began with, so that its trials stay comparable.
-    """
-    if not study_record.is_study(planner.root):
-        return {}
-    stored = StudyRecord.read(planner.root)
-    if "root" in stored.command:  # since format 3
-        return stored.earlier_defaults
+def _earlier_defaults(planner: Planner, space: Space, stored: StudyRecord) -> dict[str, list[str]]:
+    """Return the overrides that reproduce the stored runs' settings, keyed by the group options that a trial chose."""
     first_runs = {
         options_in(trial.overrides): (trial.overrides, trial.runs) for trial in reversed(stored.trials) if trial.runs
     }

@@ -18,11 +18,11 @@ from longrein.runs import console
 from longrein.store import locks, study_record
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
-from longrein.tuning import final_test, halving, search
+from longrein.tuning import final_test, halving, search, stored_study
 from longrein.tuning.proposing import Proposer, open_storage
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
-from longrein.tuning.stored_study import command_of, composed_again, default_steps, earlier_defaults, take_up
+from longrein.tuning.stored_study import composed_again
 
 _SAMPLES = 10
 
@@ -61,10 +61,7 @@ class _Study:
         _keep_storage_from_runs(master)
         self.planner = planner = Planner(composer, master, self.launcher)
         self.root, self.space = root, space = planner.root, Space(planner, settings)
-        steps = default_steps(root)
-        if steps and not space.sets("steps"):
-            space.fixed.append(f"steps={steps}")
-        space.earlier_defaults = earlier_defaults(planner, space)
+        stored_study.keep_earlier_defaults(planner, space)
         trying = Proposer(settings, space, master)
         require_few(trying.most_trials * len(space.seeds))
         self.sample = _sample(planner, space, trying)
@@ -72,17 +69,15 @@ class _Study:
         ladder = halving.plan(settings, space, trying.most_trials, config)
         if space.for_the_search:
             self.sample = _sample(planner, space, Proposer(settings, space, master))
-        typed = command_of(composer, root)
-        self.record = StudyRecord(
-            typed, settings.metric, settings.direction, space.seeds, space.typed, ladder, default_steps=steps
-        )
-        self.record.earlier_defaults = space.earlier_defaults
+        command = stored_study.command_of(composer, root)
+        self.record = StudyRecord(command, settings.metric, settings.direction, space.seeds, space.typed, ladder)
+        self.record.default_steps, self.record.earlier_defaults = space.default_steps, space.earlier_defaults
         varies = {"steps", "agent", "env", "tuned"} & set(space.typed) and "steps" not in map(key_of, space.fixed)
         self.about = _describe(self.record, trying.most_trials, "their own" if varies else f"{config['steps']:,}")
 
     def take_up(self) -> dict[int, list[Job]]:
         """Load the study that is already in the directory, if any, and return its trials' jobs."""
-        take_up(self.root, self.record)
+        stored_study.take_up(self.root, self.record)
         return search.plan_recorded(self.planner, self.space, self.record)
 
     def run(self) -> None:
