@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy.special import chdtri
 
-from longrein.report import drawing, intervals
+from longrein.report import drawing, intervals, reference_file
 from longrein.report.grouping import RETURN, Group, Run, caveat_notes, split
-from longrein.report.results import Section
-from longrein.report.rounding import numbers, with_interval
+from longrein.report.intervals import numbers
+from longrein.report.pages import Section, estimate_tables
 from longrein.tables import Table
 
 Ranges = Mapping[str, tuple[float, float]]  # the returns that score 0 and 1 on each env
@@ -26,7 +27,21 @@ class Method:
     scores: list[np.ndarray]  # the normalised final returns, one array for each env
 
 
-def observed_ranges(groups: Sequence[Group]) -> Ranges:
+def sections(
+    groups: Sequence[Group], baseline: str | None, reference: Path | None, look: drawing.Look
+) -> list[Section | None]:
+    """Return the sections that compare groups across envs. They need several envs, or a file of reference scores."""
+    if len({group.env for group in groups if group.counted}) < (1 if reference else 2):
+        return []
+    ranges = reference_file.ranges(reference, groups) if reference else _observed_ranges(groups)
+    source = f"the scores in {reference.name}" if reference else "the lowest and highest evaluation in this report"
+    if not (methods := _methods(groups, ranges)):
+        return [Section("aggregate", "Across envs", "No group has a finished run on every env.", None)]
+    means = _interquartile_means(groups, methods, ranges, source)
+    return [means, _improvements(methods, baseline), _profiles(methods, look)]
+
+
+def _observed_ranges(groups: Sequence[Group]) -> Ranges:
     """Return the lowest and the highest evaluation return on each env.
 
     If the evaluations differ by no more than their noise, scaling them from 0 to 1 would give meaningless scores. The
@@ -40,7 +55,7 @@ def observed_ranges(groups: Sequence[Group]) -> Ranges:
     return ranges
 
 
-def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
+def _methods(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
     methods = []
     for alike in split([group for group in groups if group.counted], lambda group: group.label):
         if len(by_env := {group.env: group for group in alike}) == len(ranges):
@@ -49,56 +64,42 @@ def methods_of(groups: Sequence[Group], ranges: Ranges) -> list[Method]:
     return methods
 
 
-def interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
+def _interquartile_means(groups: Sequence[Group], methods: Sequence[Method], ranges: Ranges, source: str) -> Section:
     """Tabulate each method's interquartile mean. `source` tells the reader where the ranges come from."""
-    if not methods:
-        return Section("aggregate", "Across envs", "No group has a finished run on every env.", None)
-    rows, data = [], []
+    entries = []
     for method in methods:
         estimate = intervals.interquartile_mean(method.scores, np.random.default_rng(0))
-        lead, notes = [method.label, len(ranges), sum(map(len, method.scores))], caveat_notes(method.groups)
-        rows.append([*lead, *with_interval(estimate), notes])
-        data.append([*lead, *numbers(*estimate), notes])
+        lead = [method.label, len(ranges), sum(map(len, method.scores))]
+        entries.append((lead, estimate, caveat_notes(method.groups)))
     scales = "; ".join(f"{env} {low:.5g} to {high:.5g}" for env, (low, high) in ranges.items() if high > low)
     about = "The interquartile mean of normalised final returns, with a stratified bootstrap interval. "
     about += f"On each env, 0 and 1 are {source} ({scales or 'none'})."
     if flat := [env for env, (low, high) in ranges.items() if high <= low]:
         about += f" Every run scores 0 on {'; '.join(flat)}, where no evaluation stands out from the others' noise."
         about += " To score such an env, give --reference."
-    if lacking := dict.fromkeys(
-        each.label for each in groups if each.label not in {method.label for method in methods}
-    ):
+    compared = {method.label for method in methods}
+    if lacking := dict.fromkeys(group.label for group in groups if group.label not in compared):
         about += f" Left out, for lack of a finished run on some env: {'; '.join(lacking)}."
-    return Section(
-        "aggregate",
-        "Across envs",
-        about,
-        Table(["Group", "Envs", "Runs", "IQM", "95% interval", "Notes"], rows).trimmed(),
-        Table(["group", "envs", "runs", "iqm", "ci_low", "ci_high", "notes"], data),
-    )
+    return Section("aggregate", "Across envs", about, *estimate_tables(["Group", "Envs", "Runs", "IQM"], entries))
 
 
-def improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
+def _improvements(methods: Sequence[Method], baseline: str | None) -> Section | None:
     """Tabulate each method's probability of improvement over the baseline, or, without one, of all pairs if few."""
     pairs = [(each, base) for base in methods if base.label == baseline for each in methods if each is not base]
     if baseline is None and len(methods) <= _MOST_PAIRED:
         pairs = list(itertools.combinations(methods, 2))
-    rows, data = [], []
+    entries = []
     for first, second in pairs:
-        estimate, notes = intervals.improvement(first.scores, second.scores), caveat_notes(first.groups + second.groups)
-        rows.append([first.label, second.label, *with_interval(estimate), notes])
-        data.append([first.label, second.label, *numbers(*estimate), notes])
+        estimate = intervals.improvement(first.scores, second.scores)
+        entries.append(([first.label, second.label], estimate, caveat_notes(first.groups + second.groups)))
     about = (
         "The chance that one run of a group ends on a higher return than one of the other, on an env picked at random."
     )
-    tables = (
-        Table(["Group", "Over", "Probability", "95% interval", "Notes"], rows).trimmed(),
-        Table(["group", "over", "probability", "ci_low", "ci_high", "notes"], data),
-    )
+    tables = estimate_tables(["Group", "Over", "Probability"], entries)
     return Section("improvement", "Probability of a higher return", about, *tables) if pairs else None
 
 
-def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, dict[str, bytes]]:
+def _profiles(methods: Sequence[Method], look: drawing.Look) -> Section:
     every = np.concatenate([env for method in methods for env in method.scores])
     low, high = min(every.min(), 0), max(every.max(), 1)
     thresholds = np.linspace(low - 0.02 * (high - low), high + 0.02 * (high - low), _THRESHOLDS)
@@ -113,13 +114,12 @@ def profiles(methods: Sequence[Method], look: drawing.Look) -> tuple[Section, di
             axes.fill_between(thresholds, shares[:, 1], shares[:, 2], step="post", color=pen["color"], **drawing.SHADE)
         axes.set(xlabel="Normalised return", ylabel="Share of runs above", ylim=(-0.02, 1.02))
         axes.margins(x=0)
-        drawing.legend(
-            figure, lines, drawing.footnote(["Shaded: 95% interval"], [g for m in methods for g in m.groups])
-        )
+        groups = [group for method in methods for group in method.groups]
+        drawing.legend(figure, lines, drawing.footnote(["Shaded: 95% interval"], groups))
         files = drawing.rendered(figure, "profiles")
     about = "The share of a group's runs that end above each normalised return, with Wilson's interval."
     table = Table(["group", "score", "share", "ci_low", "ci_high"], data)
-    return Section("profiles", "Performance profiles", about, None, table, "profiles"), files
+    return Section("profiles", "Performance profiles", about, None, table, files)
 
 
 def _is_noise(runs: Sequence[Run]) -> bool:

@@ -1,10 +1,10 @@
-"""Sorting runs into groups that differ only in their seed, and naming each group by what sets it apart."""
+"""Reading runs for a report, and sorting them into groups that differ only in their seed."""
 
 import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,12 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from longrein.errors import LongreinError
-from longrein.status.survey import CUT, Standing
+from longrein.status.survey import CUT, RunStatus
 from longrein.store import migrations
-from longrein.store.differences import flatten, in_effect, text
-from longrein.tables import brief
+from longrein.store.config_values import flatten, in_effect, text
 
-_CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
+CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL: tuple[str, ...] = (
     "device",
     "threads",
@@ -32,9 +31,6 @@ _INCIDENTAL: tuple[str, ...] = (
     "logger.",
     "checkpoint.",
 )
-_TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps")
-_PER_ENV = ("env", "steps", "eval.", "dataset", "reward_signal.gail.dataset", "hook.teacher.run")
-_FEW_KEYS = 2
 RETURN, CODE = "eval/return", "code."
 
 Item = TypeVar("Item")
@@ -42,7 +38,7 @@ Item = TypeVar("Item")
 
 @dataclass
 class Run:
-    standing: Standing
+    status: RunStatus
     settings: dict[str, str]  # the config by dotted key, without the seed
     seed: int | None
     values: dict[str, Any] = field(default_factory=dict)  # the same keys, with their values not turned into text
@@ -51,40 +47,40 @@ class Run:
 
     @property
     def counts(self) -> bool:
-        return self.standing.state == "finished" and self.repeats is None and self.final_return is not None
+        return self.status.state == "finished" and self.repeats is None and self.final_return is not None
 
     @property
     def final_return(self) -> float | None:
         """The final evaluation return or, if the run had no evaluation, the return of its last training episodes."""
-        summary = self.standing.summary
+        summary = self.status.summary
         return summary.get("train_return") if summary.get("eval_return") is None else summary["eval_return"]
 
     def series(self, metric: str, against: str = "step") -> np.ndarray:
         """Return a `[2, entries]` array of `against` and `metric`, from the log entries that have both."""
-        rows = self.standing.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
+        rows = self.status.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
         pairs = [(row[against], row[metric]) for row in rows if row.get(metric) is not None and against in row]
         return np.array(pairs, float).reshape(-1, 2).T
 
     def final(self, metric: str) -> float | None:
-        return self.final_return if metric == RETURN else self.standing.directory.value_at(metric)
+        return self.final_return if metric == RETURN else self.status.directory.value_at(metric)
 
     @cached_property
     def cut_at(self) -> list[int]:
         """The steps at which an evaluation had episodes that never ended."""
-        rows = self.standing.directory.rows(containing='unfinished"')
+        rows = self.status.directory.rows(containing='unfinished"')
         return [
             row["step"] for row in rows if any(key.startswith("eval/") and key.endswith("/unfinished") for key in row)
         ]
 
     @property
     def caveat_notes(self) -> list[str]:
-        summary = self.standing.summary
+        summary = self.status.summary
         notes = {
             CUT: summary["steps"] in self.cut_at,
             "training return, not evaluated": summary["eval_return"] is None,
             "code differs between runs": self.is_pooled,
         }
-        return [*self.standing.caveat_notes, *(note for note, holds in notes.items() if holds)]
+        return [*self.status.caveat_notes, *(note for note, holds in notes.items() if holds)]
 
 
 @dataclass
@@ -99,6 +95,11 @@ class Group:
         return [run for run in self.runs if run.counts]
 
     @property
+    def seeds(self) -> int:
+        """The number of seeds, whether or not their runs have finished."""
+        return len({run.seed for run in self.runs})
+
+    @property
     def returns(self) -> np.ndarray:
         return np.array([run.final_return for run in self.counted], float)
 
@@ -108,18 +109,18 @@ class Group:
 
     @cached_property
     def typed(self) -> list[str]:
-        return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.standing.overrides]
+        return [item.partition("=")[0].lstrip("+~") for run in self.runs for item in run.status.overrides]
 
 
-def load(standings: Sequence[Standing]) -> list[Run]:
+def load(statuses: Sequence[RunStatus]) -> list[Run]:
     """Read the runs' configs, and fill in the options that older runs lack and newer ones have.
 
     No class that a config names is imported, since the run may be a stranger's.
     """
-    configs = [_config(standing) for standing in standings]
+    configs = [_config(status) for status in statuses]
     sections = [
-        (key, section, standing.at_defaults)
-        for standing, config in zip(standings, configs, strict=True)
+        (key, section, status.at_defaults)
+        for status, config in zip(statuses, configs, strict=True)
         for key, section in migrations.components(config)
     ]
     for alike in split(sections, lambda each: (each[0], str(each[1]["_target_"]))):
@@ -132,32 +133,32 @@ def load(standings: Sequence[Standing]) -> list[Run]:
     if len({config["env"].get("images") == "by_shape" for config in configs if "env" in config}) > 1:
         from longrein.assembly.stored import with_todays_images  # It imports PyTorch.
 
-        for standing, config in zip(standings, configs, strict=True):
+        for status, config in zip(statuses, configs, strict=True):
             with suppress(LongreinError, LookupError, TypeError):
-                with_todays_images(standing.directory, config)
-    return list(map(_run, standings, configs))
+                with_todays_images(status.directory, config)
+    return list(map(_run, statuses, configs))
 
 
-def _config(standing: Standing) -> dict[str, Any]:
+def _config(status: RunStatus) -> dict[str, Any]:
     try:
-        return standing.directory.config()
+        return status.directory.config()
     except (LongreinError, TypeError):
         return {}
 
 
-def _run(standing: Standing, config: dict[str, Any]) -> Run:
+def _run(status: RunStatus, config: dict[str, Any]) -> Run:
     try:
         choices = config.pop("groups") | {name: list(config[name]) for name in ("reward_signal", "hook")}
-        seed, values = config.pop("seed"), {name: choices[name] for name in _CHOICES} | flatten(config)
+        seed, values = config.pop("seed"), {name: choices[name] for name in CHOICES} | flatten(config)
     except (LookupError, TypeError, AttributeError):
-        cause = standing.error if standing.state == "unreadable" else "Its config.yaml is missing or damaged."
-        return Run(Standing(standing.directory, "unreadable", {}, [], cause), {}, None)
+        cause = status.error if status.state == "unreadable" else "Its config.yaml is missing or damaged."
+        return Run(RunStatus(status.directory, "unreadable", {}, [], cause), {}, None)
     settings = {key: text(in_effect(key, value)) for key, value in values.items()}
-    typed = dict(item.lstrip("+").partition("=")[::2] for item in standing.overrides if "${seed}" in item)
+    typed = dict(item.lstrip("+").partition("=")[::2] for item in status.overrides if "${seed}" in item)
     for key, template in (typed | choices.get("from_seed", {})).items():
         if key in settings:
             settings[key] = _for_any_seed(settings[key], template.strip("'\""), seed)
-    return Run(standing, settings, seed, values)
+    return Run(status, settings, seed, values)
 
 
 def _for_any_seed(value: str, template: str, seed: int) -> str:
@@ -166,14 +167,18 @@ def _for_any_seed(value: str, template: str, seed: int) -> str:
     return value.removesuffix(filled) + template if value.endswith(filled) else template
 
 
-def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
-    """Sort the runs into named groups that differ only in their seed.
+def group(runs: Iterable[Run], pool_code: bool) -> list[Group]:
+    """Sort the runs into groups that differ only in their seed.
 
     Runs of different code go into different groups, unless `pool_code` is set. Settings that should not change a
     result, such as the device, split a group only if its seeds repeat.
     """
     readable, groups = [run for run in runs if run.settings], []
-    _tell_code_apart(readable, pool_code)
+    for run, versions in zip(readable, code_versions(readable), strict=True):
+        if pool_code:
+            run.is_pooled = bool(versions)
+        else:
+            run.settings |= versions
     for alike in split(readable, lambda run: _essentials(run.settings)):
         distinct = len({run.seed for run in alike}) == len(alike)
         parts = [alike] if distinct else split(alike, lambda run: frozenset(run.settings.items()))
@@ -181,12 +186,9 @@ def group(runs: Iterable[Run], pool_code: bool = False) -> list[Group]:
             for same_seed in split(sorted(part, key=lambda run: not run.counts), lambda run: run.seed):
                 for run in same_seed[1:]:
                     run.repeats = same_seed[0]
-            groups.append(
-                Group(part, settings=part[0].settings if len(parts) > 1 else dict(_essentials(part[0].settings)))
-            )
-    _name_envs(groups)
-    _name_groups(groups)
-    return [each for on_env in split(groups, lambda each: each.env) for each in on_env]
+            settings = part[0].settings if len(parts) > 1 else dict(_essentials(part[0].settings))
+            groups.append(Group(part, settings=settings))
+    return groups
 
 
 def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
@@ -195,25 +197,17 @@ def code_versions(runs: Sequence[Run]) -> list[dict[str, str]]:
     A run that has not begun takes the versions of the last run with the same config. A run of format 1 recorded none,
     so beside runs that did, its version is `unknown`.
     """
-    codes = [{name: re.sub(r"(\w{6})\w*", r"\1", each) for name, each in run.standing.code.items()} for run in runs]
+    codes = [{name: re.sub(r"(\w{6})\w*", r"\1", each) for name, each in run.status.code.items()} for run in runs]
     for alike in split(range(len(runs)), lambda index: _essentials(runs[index].settings)):
         known = [codes[index] for index in alike if codes[index]]
         for index in alike:
             if known and not codes[index]:
-                is_waiting = not runs[index].standing.summary.get("steps")
+                is_waiting = not runs[index].status.summary.get("steps")
                 codes[index] = known[-1] if is_waiting else dict.fromkeys(known[0], "unknown")
     versions = defaultdict(set)
     for name, version in itertools.chain.from_iterable(code.items() for code in codes):
         versions[name].add(version)
     return [{CODE + name: version for name, version in code.items() if len(versions[name]) > 1} for code in codes]
-
-
-def _tell_code_apart(runs: Sequence[Run], pool_code: bool) -> None:
-    for run, versions in zip(runs, code_versions(runs), strict=True):
-        if pool_code:
-            run.is_pooled = bool(versions)
-        else:
-            run.settings |= versions
 
 
 def caveat_notes(groups: Iterable[Group]) -> str:
@@ -229,54 +223,11 @@ def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[I
     return list(parts.values())
 
 
+def varying_keys(mappings: Sequence[Mapping[str, str]]) -> list[str]:
+    """Return the keys whose values differ between the mappings, or that some of them lack."""
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    return [key for key in keys if len({mapping.get(key) for mapping in mappings}) > 1]
+
+
 def _essentials(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(item for item in settings.items() if not item[0].startswith(_INCIDENTAL)))
-
-
-def _name_envs(groups: Sequence[Group]) -> None:
-    for same_id in split(groups, lambda each: each.settings["env.id"]):
-        keys = [key for key in _differing(same_id) if key.startswith(_TASK)]
-        for each in same_id:
-            details = [f"{key.split('.', 2)[-1]}={each.settings[key]}" for key in keys if key in each.settings]
-            each.env = " ".join([each.settings["env.id"], *details])
-
-
-def _name_groups(groups: Sequence[Group]) -> None:
-    """Label each group with the overrides that the user typed differently for it.
-
-    Differences that follow from those, such as a preset's values, are left out, so that one method has one label on
-    every env. Further keys are added until the labels tell an env's groups apart.
-    """
-    by_env = split(groups, lambda each: each.env)
-    within = list(dict.fromkeys(key for on_env in by_env for key in _differing(on_env)))
-    varying = {*within, *(key for key in _differing(groups) if not key.startswith(_PER_ENV))}
-    keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
-    parts: dict[int, dict[str, str | None]] = {}
-    for same_agent in split(groups, lambda each: each.settings["agent"]):
-        untyped = {key: {each.settings.get(key) for each in same_agent if key not in each.typed} for key in keys}
-        for each in same_agent:
-            named = [key for key in keys if len(keys) <= _FEW_KEYS or key == "agent" or key in each.typed]
-            agreed = [key for key in named if key in each.typed or len(untyped[key]) == 1]
-            parts[id(each)] = {key: each.settings.get(key) if key in agreed else "preset" for key in named}
-
-    for each in groups:
-        parts[id(each)] |= {key: version for key, version in each.settings.items() if key.startswith(CODE)}
-
-    def label(each: Group) -> str:
-        words = [f"{key}={value}" for key, value in parts[id(each)].items() if value is not None]
-        return " ".join(words) or f"agent={each.settings['agent']}"
-
-    for on_env, key in itertools.product(by_env, sorted(within, key=lambda key: key not in _CHOICES)):
-        for namesakes in split(on_env, label):
-            if len({each.settings.get(key) for each in namesakes}) > 1:
-                for each in namesakes:
-                    parts[id(each)][key] = each.settings.get(key)
-    exact = [label(each) for each in groups]
-    digits = next((n for n in range(3, 17) if len({brief(each, n) for each in exact}) == len(set(exact))), 17)
-    for each, name in zip(groups, exact, strict=True):
-        each.label = brief(name, digits)
-
-
-def _differing(groups: Sequence[Group]) -> list[str]:
-    keys = dict.fromkeys(key for each in groups for key in each.settings)
-    return [key for key in keys if len({each.settings.get(key) for each in groups}) > 1]

@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 from longrein.errors import ConfigError, LongreinError
@@ -11,11 +12,11 @@ from longrein.launch import planning, sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import resuming
-from longrein.status.survey import Standing
+from longrein.status.survey import RunStatus
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import State, StudyRecord, Trial
 from longrein.tables import brief, printable
-from longrein.tuning import halving, same_code
+from longrein.tuning import halving
 from longrein.tuning.proposing import Proposer
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -37,7 +38,7 @@ class Search:
     ) -> None:
         self._planner, self._space, self._settings, self._record = planner, space, settings, record
         self._proposer, self._launcher, self._tracker = proposer, launcher, Tracker(planner.root, launcher.remote)
-        self._jobs, self._code = jobs, same_code.Witness(planner.root, record)
+        self._jobs, self._code = jobs, CodeCheck(planner.root, record)
         if jobs:
             sweep.freeze([job for each in jobs.values() for job in each], planner.composer.origin)
         record.write(planner.root)
@@ -59,8 +60,8 @@ class Search:
     def _more(self) -> list[Job] | None:
         self._tracker.look()
         for trial in self._running():
-            if standings := self._tracker.arrived(self._jobs[trial.number]):
-                self._judge(trial, standings)
+            if statuses := self._tracker.arrived(self._jobs[trial.number]):
+                self._judge(trial, statuses)
         while self._advance():
             self._tracker.look()
         return self._tracker.due() if self._running() else None
@@ -72,7 +73,7 @@ class Search:
         """Prune, promote or start one trial, and return whether there was one."""
         trials, has_room = self._record.trials, len(self._running()) < self._at_once
         unstarted = max(self._proposer.most_trials - len(trials), 0)
-        for trial, goes_on in halving.verdicts(self._record, unstarted):
+        for trial, goes_on in halving.decisions(self._record, unstarted):
             if not goes_on or has_room:
                 self._settle(trial, "running" if goes_on else "pruned")
                 return True
@@ -105,17 +106,17 @@ class Search:
     def _goal(self, trial: Trial) -> int | None:
         return [*self._record.halving["rungs"], None][len(trial.values)]
 
-    def _judge(self, trial: Trial, standings: Sequence[Standing]) -> None:
-        for each in standings:
+    def _judge(self, trial: Trial, statuses: Sequence[RunStatus]) -> None:
+        for each in statuses:
             if each.state not in ("finished", "paused"):
                 return self._fail(trial, f"{each.directory.path}: {each.error}")
-        self._code.require_same([each.directory for each in standings])
+        self._code.require_same([each.directory for each in statuses])
         goal, metric = self._goal(trial), self._record.metric
-        values = [each.directory.value_at(metric, goal or math.inf) for each in standings]
+        values = [each.directory.value_at(metric, goal or math.inf) for each in statuses]
         if None in values:
-            return self._lacks_metric(trial, standings[values.index(None)].directory)
+            return self._lacks_metric(trial, statuses[values.index(None)].directory)
         trial.values.append(fmean(value for value in values if value is not None))
-        trial.notes = sorted({note for each in standings for note in each.caveat_notes})
+        trial.notes = sorted({note for each in statuses for note in each.caveat_notes})
         self._settle(trial, "paused" if goal else "finished")
         where = f" at step {goal:,}" if goal else ""
         print(f"Trial {trial.number}: {trial.values[-1]:.5g}{where}  {brief(shlex.join(trial.overrides))}", flush=True)
@@ -147,6 +148,33 @@ class Search:
         self._proposer.tell(trial)
         if state == "running":
             self._send(trial)
+
+
+class CodeCheck:
+    """Checks that all of a study's runs ran the same user code, without which they could not be compared.
+
+    Each of the user's modules must be as it was in the first run that used it and gave a result.
+    """
+
+    def __init__(self, root: Path, record: StudyRecord) -> None:
+        self._first: dict[str, tuple[str, Path]] = {}
+        for run in (RunDirectory(root / name) for trial in record.trials if trial.values for name in trial.runs):
+            if run.exists():
+                self._changed(run)
+
+    def require_same(self, runs: Sequence[RunDirectory]) -> None:
+        for run in runs:
+            if name := self._changed(run):
+                raise LongreinError(
+                    f"{name} was edited between {self._first[name][1]} and {run.path}, so the study cannot compare "
+                    f"them. Start a new study. Or undo the edit, delete the runs that were made with it, and resume."
+                )
+
+    def _changed(self, run: RunDirectory) -> str | None:
+        """Note the run's modules, and return the name of one that was different before."""
+        code = run.record().get("code", {})
+        changed = [name for name in code if self._first.setdefault(name, (code[name], run.path))[0] != code[name]]
+        return next(iter(changed), None)
 
 
 def plan_recorded(planner: Planner, space: Space, record: StudyRecord) -> dict[int, list[Job]]:
