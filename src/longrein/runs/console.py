@@ -1,16 +1,20 @@
-"""A run's console output: log messages, and a progress bar or plain lines."""
+"""A run's console output: log messages, a progress bar or plain lines, and the final result."""
 
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
+from longrein.evaluation import manner
 from longrein.store import files, secrets
+from longrein.store.directory import RunDirectory, caveats_of
+from longrein.tables import printable
 
 _log = logging.getLogger("longrein")
 _LINE_EVERY_SECONDS = 10
@@ -75,7 +79,8 @@ def notices(log_file: Path | None = None, earlier: Iterable[logging.LogRecord] =
         _log.removeHandler(handler)
         _log.setLevel(level)
         _log.propagate = propagate
-        _quietly(handler.close)
+        with suppress(OSError):
+            handler.close()
 
 
 class Progress:
@@ -103,11 +108,41 @@ class Progress:
         self._bar.close()
 
 
-def _say(line: str) -> None:
-    _quietly(lambda: tqdm.write(line, sys.stderr))
-
-
-def _quietly(action: Callable[[], None]) -> None:
-    """Call `action` and ignore an OSError, since a closed pipe or a lost terminal must not end a run."""
+def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]:
+    """Print the result of a finished or paused run, and return its summary."""
+    if summary["status"] == "paused":
+        _log.info(f"Paused at step {summary['steps']:,}.")
+        return summary
+    settings = directory.config()["eval"]
+    if summary["eval_return"] is not None:
+        spread = f"standard deviation {summary['eval_return_std']:.2f}"
+        episodes = f"mean of {settings['episodes']} {manner(settings)}"
+        result = f"{summary['eval_return']:.2f} (final policy; {episodes}, {spread})"
+    elif summary["train_return"] is not None:
+        result = (
+            f"{summary['train_return']:.2f} (the last training episodes, with exploration; there was no evaluation)"
+        )
+    else:
+        result = "none: there was no evaluation, and no training episode ended"
+    lines = [
+        f"Finished {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['train_seconds']:,.1f} s.",
+        f"  Return   {result}",
+    ]
+    if measures := ", ".join(f"{printable(name)} {summary[name]:.4g}" for name in summary.get("measures", ())):
+        lines.append(f"  Also     {measures}")
+    if ended_because := summary.get("ended_because"):
+        lines.append(f"  Ended    early: {ended_because}")
+    if unfinished := summary.get("eval_unfinished"):
+        lines.append(f"  Cut      {unfinished} of these episodes, at eval.max_steps")
+    lines += [f"  Note     {note}" for note in caveats_of(summary)]
+    lines += [f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]]
+    lines.append(f"  Results  {directory.path}")
+    _log.debug("\n".join(lines))
     with suppress(OSError):
-        action()
+        print("\n".join(lines), flush=True)
+    return summary
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # A closed pipe or a lost terminal must not end a run.
+        tqdm.write(line, sys.stderr)

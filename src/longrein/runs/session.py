@@ -23,7 +23,6 @@ from longrein.core.state.strictly import entry
 from longrein.core.traits import Trait
 from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
 from longrein.runs import artifacts, console, exactness, hydra_job, resuming
-from longrein.runs.announcing import announce
 from longrein.runs.artifacts import Artifacts
 from longrein.runs.metrics import RunMetrics
 from longrein.runs.metrics_writer import MetricsWriter
@@ -55,7 +54,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
                 resuming.require_same_code(directory, config)
                 summary = directory.summary()
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['total_steps']:,}.")
-                return announce(directory, summary)
+                return console.announce(directory, summary)
             if directory.is_paused():
                 directory.pause_at(None)
         elif (directory.path / "launcher.json").exists():
@@ -81,7 +80,7 @@ def _work(directory: RunDirectory, config: dict[str, Any], stop: StopSignals) ->
             session.start(resumed)
             with exactness.noting_nondeterminism(session.inexact):
                 session.train()
-        return announce(directory, session.summary)
+        return console.announce(directory, session.summary)
 
 
 class _Resumed(NamedTuple):
