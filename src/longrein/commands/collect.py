@@ -19,8 +19,8 @@ from longrein.envs.checking import Inspector, require_finite
 from longrein.envs.vector import VectorEnv
 from longrein.errors import ConfigError
 from longrein.evaluation import step_limit
-from longrein.export.interruptions import stoppable, until_stopped
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.runs.stop_signals import stoppable, until_stopped
 
 
 def main(options: Namespace) -> None:

@@ -8,8 +8,8 @@ from longrein.datasets.run_buffer import RunBuffer
 from longrein.envs import specs
 from longrein.errors import ConfigError
 from longrein.export import onnx_export
-from longrein.export.interruptions import stoppable, until_stopped
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.runs.stop_signals import stoppable, until_stopped
 from longrein.store import files
 from longrein.store.directory import RunDirectory
 

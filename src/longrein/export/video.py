@@ -11,8 +11,8 @@ import gymnasium
 
 from longrein.assembly.components import make_env
 from longrein.errors import ConfigError, LongreinError, missing_extra
-from longrein.export.interruptions import stoppable
 from longrein.runs.saved_policy import SavedPolicy
+from longrein.runs.stop_signals import stoppable
 from longrein.store import files
 
 _MOST_GIF_FRAMES = 1000  # A GIF is held in memory until it is complete.

@@ -2,13 +2,15 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from longrein import processes
 from longrein.errors import STOP_SIGNALS, Interrupted
+
+T = TypeVar("T")
 
 
 class StopSignals:
@@ -49,3 +51,28 @@ class StopSignals:
         self.received = self.received or number
         if self._at_once:
             self.raise_if_received()
+
+
+@contextmanager
+def stoppable() -> Iterator[StopSignals]:
+    """Let a signal stop an export. Any failure after it is reported as the interruption, since an env or a library
+    may wrap our exception."""
+    with StopSignals() as stop:
+        try:
+            yield stop
+        except (Exception, KeyboardInterrupt):
+            if stop.received is None:
+                raise
+            raise Interrupted(stop.received, "Nothing was written.") from None
+
+
+def until_stopped(items: Iterable[T], stop: StopSignals) -> Iterator[T]:
+    """Yield the items. A signal interrupts producing an item, but is deferred while the caller is writing one."""
+    remaining = iter(items)
+    while True:
+        with stop.at_once():
+            item = next(remaining, None)
+        stop.raise_if_received()
+        if item is None:
+            return
+        yield item
