@@ -6,7 +6,7 @@ import platform
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -45,10 +45,8 @@ def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     found["python"] = platform.python_version()
     for module, package in _PACKAGES.items():
         if module in sys.modules:
-            try:
+            with suppress(importlib.metadata.PackageNotFoundError):
                 found[package] = _version(package)
-            except importlib.metadata.PackageNotFoundError:
-                continue
     return found
 
 
@@ -91,8 +89,8 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
         yield "hindsight now works out whether a relabelled goal ends its episode"
     if any(isinstance(part, torch.nn.Module) and has_frozen_biases(part) for part in vars(experiment.agent).values()):
         yield "a bias that a batch norm or a softmax cancels is no longer trained"
-    owners = experiment.components().values()
-    networks = [part for owner in owners for part in vars(owner).values() if isinstance(part, torch.nn.Module)]
+    parts = [part for owner in experiment.components().values() for part in vars(owner).values()]
+    networks = [part for part in parts if isinstance(part, torch.nn.Module)]
     if any(isinstance(module, Normalizer) for network in networks for module in network.modules()):
         yield "the normalisation of observations no longer depends on their unit"
     if any(is_constrained(weight) for network in networks for weight in network.parameters()):
@@ -103,10 +101,8 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
         yield "normalised rewards now follow the range of returns, and keep their strengths in the env's units"
     elif len({signal.strength for signal in experiment.signals.by_name.values()}) > 1:
         yield "each reward signal's value loss now counts by its strength"
-    optimizers = [part for owner in owners for part in vars(owner).values() if isinstance(part, TorchOptimizer)]
-    if experiment.clock.rollout and (
-        experiment.clock.has_followers() or any(each.has_a_schedule() for each in optimizers)
-    ):
+    scheduled = (part.has_a_schedule() for part in parts if isinstance(part, TorchOptimizer))
+    if experiment.clock.rollout and (experiment.clock.has_followers() or any(scheduled)):
         yield "an update on a rollout now reads its schedules at the rollout's first step"
     if isinstance(experiment.source, EnvSource) and experiment.source.envs.habits().transforms_last_observations:
         yield "the env's wrappers now also transform an episode's last observation"

@@ -1,12 +1,30 @@
-"""Writing a run's log entries to `metrics.jsonl`, and then to its loggers."""
+"""Writing a run's log entries to `metrics.jsonl`, and then to its loggers, whose errors do not end the run."""
 
+import heapq
+import logging
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from longrein.assembly import schema
+from longrein.assembly.components import instantiate
+from longrein.config.overrides import key_of
 from longrein.core import randomness
 from longrein.core.outbox import Histogram, Image
-from longrein.runs.logger_guard import GuardedLogger
-from longrein.store import files
+from longrein.errors import LongreinError
+from longrein.loggers.base import Logger, RunInfo
+from longrein.runs import artifacts
+from longrein.store import files, migrations
 from longrein.store.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+_CLOSING_SECONDS = 300
+_HURRIED_SECONDS = 20  # After an interruption, a scheduler may be about to kill the process.
+_INCIDENTAL = ("hydra", "logger", "launcher", "checkpoint")  # Overrides of these keys do not tell runs apart.
 
 
 class MetricsWriter:
@@ -16,7 +34,8 @@ class MetricsWriter:
 
     def open_loggers(self, config: dict[str, Any], step: int) -> None:
         with randomness.isolated(0, "logger"):
-            self._loggers = GuardedLogger.each_of(self._directory, config, step)
+            run, sections = run_info(self._directory, config, step), migrations.loggers(config)
+            self._loggers = [GuardedLogger(self._directory, name, section, run) for name, section in sections.items()]
 
     def add(self, row: dict[str, Any]) -> None:
         self._directory.append_row(row)
@@ -53,3 +72,117 @@ class MetricsWriter:
     def _send(self, row: dict[str, Any]) -> None:
         for logger in self._loggers:
             logger.log(row)
+
+
+class GuardedLogger:
+    """Wraps a logger, turns it off after its first error, and limits how long closing it may take.
+
+    An append-only logger is reopened later to catch up. A logger that is new to a run is sent the earlier log entries.
+    """
+
+    def __init__(self, directory: RunDirectory, name: str, section: dict[str, Any], run: RunInfo) -> None:
+        self._directory, self._name, self._section, self._run = directory, name, section, run
+        self._class: type[Logger] = schema.locate(section["_target_"])
+        self._logger: Logger | None = None
+        self._fed = self._saved = run.step
+        self._reported: set[str] = set()
+        self._attempt(self._open)
+
+    def log(self, row: dict[str, Any]) -> None:
+        if (logger := self._logger) and not logger.append_only:
+            self._attempt(lambda: logger.log(dict(row)))
+
+    def log_media(self, item: Histogram | Image, step: int) -> None:
+        if (logger := self._logger) and not logger.append_only:
+            self._attempt(lambda: logger.log_media(item, step))
+
+    def saved(self, step: int, in_a_hurry: bool) -> None:
+        """Note that a checkpoint covers everything up to `step`, and let an append-only logger catch up."""
+        self._saved = step
+        if self._class.append_only and not in_a_hurry:
+            self._attempt(self._catch_up)
+
+    def close(self, summary: dict[str, Any]) -> None:
+        closing = threading.Thread(target=self._close, args=[summary], daemon=True)
+        closing.start()
+        closing.join(_HURRIED_SECONDS if summary["status"] == "interrupted" else _CLOSING_SECONDS)
+        if closing.is_alive():
+            self._abandon()
+
+    def _close(self, summary: dict[str, Any]) -> None:
+        def close() -> None:
+            if self._class.append_only:
+                self._catch_up(finished=summary["status"] == "finished")
+            if self._logger:
+                self._logger.close(summary)
+
+        # The signal that interrupts a run may also have ended its logger's own process.
+        again = self._class.append_only and summary["status"] == "interrupted"
+        if not self._attempt(close, quietly=again) and again:
+            self._attempt(close)
+
+    def _open(self) -> None:
+        folder = self._class.folder
+        is_new = folder is not None and not (self._directory.path / folder).exists()
+        self._logger, self._fed = instantiate(self._section, replace(self._run, step=0) if is_new else self._run), -1
+        if self._class.append_only:
+            self._catch_up()
+        if is_new:
+            for row in self._directory.rows():
+                self.log(row)
+
+    def _catch_up(self, finished: bool = False) -> None:
+        if self._logger is None:
+            self._open()
+        assert self._logger is not None
+        self._fed = feed(self._logger, self._directory, self._fed, None if finished else self._saved)
+
+    def _abandon(self) -> None:
+        with suppress(Exception):
+            self._class.abandon()
+
+    def _attempt(self, action: Callable[[], None], quietly: bool = False) -> bool:
+        try:
+            action()
+        except Exception as error:
+            self._logger = None
+            self._abandon()
+            cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
+            cause = cause.partition("\n")[0].rstrip(".")
+            outcome = "failed" if self._class.append_only else "failed and is now off"
+            level = logging.DEBUG if quietly or cause in self._reported else logging.WARNING
+            log.log(level, f"logger={self._name} {outcome} ({cause}). metrics.jsonl has every row.")
+            log.debug("The logger's traceback:", exc_info=None if quietly else error)
+            if not quietly:
+                self._reported.add(cause)
+            return False
+        return True
+
+
+def feed(logger: Logger, directory: RunDirectory, after: int, saved: int | None) -> int:
+    """Send the log entries and media after step `after` that can no longer change, and return the step reached.
+
+    `saved` is the step of the last checkpoint, or None for a finished run.
+    """
+    rows = [row for row in directory.rows() if row["step"] > after and (saved is None or row["step"] <= saved)]
+    if saved is not None and rows and "eval/return" not in rows[-1]:
+        rows.pop()  # This entry would still gain the final evaluation if the run ended now.
+    reached = rows[-1]["step"] if rows else after
+    media = artifacts.media(directory, after, math.inf if saved is None else reached)
+    for step, item in heapq.merge(media, ((row["step"], row) for row in rows), key=lambda pair: pair[0]):
+        if isinstance(item, dict):
+            logger.log(item)
+        else:
+            logger.log_media(item, step)
+    return reached
+
+
+def run_info(directory: RunDirectory, config: dict[str, Any], step: int) -> RunInfo:
+    record, groups = directory.record(), config["groups"]
+    words = [groups["agent"], *([] if groups["env"] == "gym" else [groups["env"]]), config["env"]["id"]]
+    for item in record["overrides"]:
+        if key_of(item) not in ("agent", "env", "env.id", "seed") and not key_of(item).startswith(_INCIDENTAL):
+            words.append(item)
+    group = " ".join(words)
+    name = record["name"] or f"{group} seed={config['seed']}"
+    return RunInfo(directory.path, config, record["id"], name, group, step)

@@ -8,7 +8,7 @@ from longrein.assembly.components import instantiate
 from longrein.assembly.problems import Refusal
 from longrein.errors import LongreinError
 from longrein.loggers import Wandb
-from longrein.runs.logger_guard import feed, run_info
+from longrein.runs.metrics_writer import feed, run_info
 from longrein.store import migrations, tensor_files
 from longrein.store.directory import RunDirectory
 
@@ -34,11 +34,10 @@ def upload(directory: RunDirectory, changes: dict[str, Any], video: tuple[Path, 
             if video:
                 logger.log_video(*video)
             logger.close(summary | {"status": "interrupted"} if summary["status"] == "running" else summary)
-        except LongreinError:
-            Wandb.abandon()
-            raise
         except Exception as error:
             Wandb.abandon()
+            if isinstance(error, LongreinError):
+                raise
             raise LongreinError(f"wandb failed on {directory.path} ({type(error).__name__}: {error}).") from error
         if logger.offline_because and changes.get("mode") == "online":
             raise LongreinError(
