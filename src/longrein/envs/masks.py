@@ -1,5 +1,6 @@
 """Reading and checking action masks, which an env gives in its info, in its observation or through a method."""
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
@@ -7,14 +8,18 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box, Dict, Tuple, flatdim, flatten
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from longrein.core import tree
+from longrein.core.nested_actions import sorted_by_key
 from longrein.core.spaces import MASK, OWN, Spaces
+from longrein.core.tree import Tree
 from longrein.envs.checking import five_values, to_numpy, two_values
-from longrein.envs.mask_order import is_passive, reorders, require_one_order
 from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
+_TRIED_ACTIONS = 64
 WAYS = "in info['action_mask'], from a method action_masks(), or as the observation's 'action_mask'"
 
 
@@ -45,7 +50,7 @@ def method_of(env: Any) -> Method | None:
             return _method_of_members(env)
         is_outermost &= type(env).__module__.startswith("gymnasium.")
         outer, inner = (getattr(layer, "action_space", None) for layer in (env, env.env))
-        gives_way |= outer != inner or (isinstance(env, gymnasium.ActionWrapper) and not is_passive(env))
+        gives_way |= outer != inner or (isinstance(env, gymnasium.ActionWrapper) and not _is_passive(env))
         env = env.env
     return Method(call, is_outermost and not gives_way and isinstance(env, _WRAPPERS), gives_way)
 
@@ -103,19 +108,6 @@ class Masked(gymnasium.Wrapper):
         return {OWN: observation, MASK: legal[0]}
 
 
-def _require_the_masks_order(env: Any) -> None:
-    """Refuse a wrapper that reorders the actions but not the mask, which would then forbid the wrong ones."""
-    while isinstance(env, gymnasium.Wrapper) and not _own_method(env):
-        if is_passive(env) and reorders(env):
-            raise EnvError(
-                f"The wrapper {type(env).__name__} changes the actions, but not the env's action mask. Give it a "
-                "method action_masks() for its own actions"
-            )
-        if not (is_passive(env) or type(env).__module__.startswith("gymnasium.")):
-            return  # It may give a mask of its own in the info or the observation.
-        env = env.env
-
-
 def _own_method(layer: Any) -> Any:
     """Return the layer's `action_masks` method, ignoring one that `__getattr__` would fetch from an inner layer."""
     is_own = inspect.getattr_static(layer, "action_masks", None) is not None
@@ -135,7 +127,7 @@ def _checked_batch(mask: Any, spaces: Spaces, ended: np.ndarray) -> np.ndarray:
     if getattr(mask, "dtype", None) == np.dtype(object):  # Gymnasium keeps each env's list or tuple as one object.
         return np.concatenate([_checked_batch(each, spaces, ended[row, None]) for row, each in enumerate(mask)])
     if spaces.nested:
-        require_one_order(mask, spaces.action_layout)
+        _require_one_order(mask, spaces.action_layout)
     return checked(mask, spaces.actions, ended)
 
 
@@ -146,3 +138,65 @@ def _flat(mask: Any, count: int) -> np.ndarray:
         return np.concatenate([_flat(part, count) for part in mask if part is not None], 1)
     array = np.asarray(to_numpy(mask))
     return array.reshape(count, -1) if array.size % count == 0 else array.reshape(1, -1)
+
+
+def _require_the_masks_order(env: Any) -> None:
+    """Refuse a wrapper that reorders the actions but not the mask, which would then forbid the wrong ones."""
+    while isinstance(env, gymnasium.Wrapper) and not _own_method(env):
+        if _is_passive(env) and _reorders(env):
+            raise EnvError(
+                f"The wrapper {type(env).__name__} changes the actions, but not the env's action mask. Give it a "
+                "method action_masks() for its own actions"
+            )
+        if not (_is_passive(env) or type(env).__module__.startswith("gymnasium.")):
+            return  # It may give a mask of its own in the info or the observation.
+        env = env.env
+
+
+def _require_one_order(mask: Any, layout: Tree) -> None:
+    """Refuse a flat mask for a Dict action with unsorted keys. Some libraries flatten in sorted order, others not."""
+    if isinstance(mask, dict) and isinstance(layout, dict):
+        for key in mask.keys() & layout.keys():
+            _require_one_order(mask[key], layout[key])
+    elif isinstance(mask, (tuple, list)) and isinstance(layout, tuple) and len(mask) == len(layout):
+        for part, inner in zip(mask, layout, strict=True):
+            _require_one_order(part, inner)
+    elif mask is not None and (keys := _discrete_parts(layout)) != _discrete_parts(sorted_by_key(layout)):
+        raise EnvError(
+            f"The env's action mask is flat, and could follow the order of its Dict ({', '.join(keys)}) or that of the "
+            "sorted keys. Give the mask as a dict with the same keys, or put the Dict's keys in alphabetical order"
+        )
+
+
+def _discrete_parts(layout: Tree) -> list[str]:
+    leaves = zip(tree.names(layout), tree.leaves(layout), strict=True)
+    return [name for name, leaf in leaves if not isinstance(leaf, Box)]
+
+
+def _is_passive(wrapper: Any) -> bool:
+    """Return whether a wrapper uses the `step` of `ActionWrapper`, and so changes only the actions."""
+    return type(wrapper).step is gymnasium.ActionWrapper.step
+
+
+def _reorders(wrapper: Any) -> bool:
+    """Return whether a wrapper maps discrete actions to other ones. A change in their number shows in the mask size."""
+    outer, inner = copy.deepcopy(wrapper.action_space), wrapper.env.action_space
+    if not (outer.is_np_flattenable and inner.is_np_flattenable) or flatdim(outer) != flatdim(inner):
+        return False
+    outer.seed(0)
+    for action in (outer.sample() for _ in range(_TRIED_ACTIONS)):
+        try:
+            passed_on = wrapper.action(action)
+        except (AttributeError, TypeError):  # It reads what a reset sets, so the order depends on the state.
+            return True
+        if not np.array_equal(_chosen(outer, action), _chosen(inner, passed_on)):
+            return True
+    return False
+
+
+def _chosen(space: Any, action: Any) -> np.ndarray:
+    """Return the discrete parts of an action, flattened like a mask. Continuous parts may be rescaled freely."""
+    if isinstance(space, (Dict, Tuple)):
+        keys: Any = space.keys() if isinstance(space, Dict) else range(len(space))
+        return np.concatenate([_chosen(space[key], action[key]) for key in keys])
+    return np.zeros(0) if isinstance(space, Box) else np.asarray(flatten(space, action))
