@@ -16,8 +16,8 @@ from longrein.core.tree import Tree
 from longrein.envs import atari, last_observations, masks
 from longrein.envs.checking import five_values, located, put_checked, to_numpy, two_values
 from longrein.envs.infos import BatchInfos
-from longrein.envs.own_state import Layers
-from longrein.envs.replayable import DIVERGED, unsaved_cause, with_progress
+from longrein.envs.layers import Layers
+from longrein.envs.replayable import DIVERGED, with_progress
 from longrein.envs.vector import Habits, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
 from longrein.errors import ConfigError, EnvError, Interrupted
 
@@ -102,7 +102,7 @@ class BatchedEnvs:
             self._seedings, self._time, self._ended = state["seedings"], saved["time"].copy(), saved["ended"].copy()
             self._current = self._spaces.new_observations(self._count)
             put_bytes(self._current, _ALL, state["shown"])
-            cause = unsaved_cause(self._layers)
+            cause = self._layers.unsaved_cause()
         else:
             cause = self._replay(state)
         self._layers.load(saved["layers"])

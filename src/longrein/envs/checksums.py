@@ -57,8 +57,8 @@ def _content(value: Any) -> bytes | None:
     if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):  # A worker may never import PyTorch.
         entries = value.detach().to_dense().flatten()
         return repr(entries[:: max(len(entries) // _MOST_SUMMED, 1)].tolist()).encode()
-    if isinstance(value, Iterator) and not (isinstance(value, (GeneratorType, io.IOBase)) or _is_user_defined(value)):
-        return _position(value)
+    if isinstance(value, Iterator) and not isinstance(value, (GeneratorType, io.IOBase)):
+        return None if user_code.defines(type(value)) else _position(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.flat[:: max(value.size // _MOST_SUMMED, 1)].tobytes()
     return None
@@ -70,7 +70,7 @@ def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
         yield b"length", len(value)
     elif isinstance(value, GeneratorType):
         value = value.gi_frame and {**value.gi_frame.f_locals, 0: value.gi_frame.f_lasti}
-    elif _is_user_defined(value):
+    elif user_code.defines(type(value)):
         value = getattr(value, "__dict__", None)
     if isinstance(value, dict):
         yield from ((repr(key).encode() if _is_literal(key) else b"", part) for key, part in value.items())
@@ -83,14 +83,12 @@ def _parts(value: Any) -> Iterator[tuple[bytes, Any]]:
 
 def _position(iterator: Iterator[Any]) -> bytes:
     """Return a checksum of an iterator's position. If that is unknown, return random bytes, so it never matches."""
-    with warnings.catch_warnings(), suppress(TypeError, NotImplementedError):
-        warnings.simplefilter("ignore", DeprecationWarning)
+    with (
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+        suppress(TypeError, NotImplementedError),
+    ):
         return checksum(iterator.__reduce__()[1:], ()).to_bytes(4)
     return os.urandom(4)
-
-
-def _is_user_defined(value: Any) -> bool:
-    return user_code.defines(type(value))
 
 
 def _is_literal(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
 from longrein.envs.checking import five_values, number, two_values
-from longrein.envs.own_state import Layers
+from longrein.envs.layers import Layers
 from longrein.errors import Interrupted
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,8 @@ class ReplayableEnv:
         if saved and "attributes" in saved["layers"]:
             self.layers.load(saved["layers"])
             self._seedings, self._steps, self.time = state["seedings"], saved["steps"], saved["time"]
-            return None, unsaved_cause(self.layers)
-        observation, carries_state = None, False
+            return None, self.layers.unsaved_cause()
+        carries_state = False
         if state["earlier"]:
             drawn = _global_draws()
             carries_state = self._replay(state["earlier"], spaces) is None and drawn == _global_draws()
@@ -123,10 +123,6 @@ class ReplayableEnv:
         except Exception:  # An env that has diverged may reject the old actions.
             return None
         return observation if self._reward_sum == history["reward_sum"] else None
-
-
-def unsaved_cause(layers: Layers) -> str | None:
-    return f"{', '.join(unsaved)} cannot be saved without a state_dict" if (unsaved := layers.unsaved()) else None
 
 
 def with_progress(steps: Sequence[Any]) -> Iterator[Any]:

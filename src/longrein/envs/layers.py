@@ -1,4 +1,4 @@
-"""Saving an env through the `state_dict` methods that it, or a wrapper of it, has."""
+"""An env and its wrappers as a list of layers, saved through the `state_dict` methods that they have."""
 
 import copy
 import inspect
@@ -30,7 +30,8 @@ class Layers:
             self._layers.append(self._layers[-1].env)
         _unshare_spaces(self._layers[-1])
         self.complete = _saves_itself(self._layers[-1])
-        self._spaces = list({id(space): space for layer in self._layers for space in _spaces_of(layer)}.values())
+        spaces = [getattr(layer, name, None) for layer in self._layers for name in _SPACES]
+        self._spaces = list({id(space): space for space in spaces if isinstance(space, gymnasium.Space)}.values())
 
     def __iter__(self) -> Any:
         return iter(self._layers)
@@ -42,11 +43,12 @@ class Layers:
 
     def state(self) -> dict[str, Any]:
         """Return a copy of the layers' state, which is empty if none has a `state_dict`."""
-        state = {
-            f"{n} {type(layer).__name__}": layer.state_dict() for n, layer in self._numbered() if _saves_itself(layer)
-        }
+        state = {name: layer.state_dict() for name, layer in self._by_name().items() if _saves_itself(layer)}
         if self.complete:
-            state["attributes"] = [self._attributes(layer)[0] for layer in self._layers]
+            state["attributes"] = [
+                {name: value for name, value in _attributes(layer).items() if _is_plain(value)}
+                for layer in self._layers
+            ]
             state["generators"] = [vars(part).get("_np_random") for part in self._generator_holders()]
         return copy.deepcopy(state)
 
@@ -58,13 +60,20 @@ class Layers:
             for part, generator in zip(self._generator_holders(), state["generators"], strict=True):
                 if isinstance(current := vars(part).get("_np_random"), np.random.Generator) and generator:
                     current.bit_generator.state = generator.bit_generator.state
-        for number, layer in self._numbered():
-            if (name := f"{number} {type(layer).__name__}") in state:
+        for name, layer in self._by_name().items():
+            if name in state:
                 layer.load_state_dict(state[name])
 
-    def unsaved(self) -> list[str]:
-        """Return the names of the wrappers' attributes that cannot be saved, being neither plain data nor settings."""
-        return [f"{type(layer).__name__}.{name}" for layer in self._layers for name in self._attributes(layer)[1]]
+    def unsaved_cause(self) -> str | None:
+        """Say which attributes of the wrappers cannot be saved, being neither plain data nor settings, if any."""
+        unsaved = [
+            f"{type(layer).__name__}.{name}"
+            for layer in self._layers
+            if not type(layer).__module__.startswith("longrein.")
+            for name, value in _attributes(layer).items()
+            if not (_is_plain(value) or isinstance(value, _NO_STATE) or inspect.isroutine(value))
+        ]
+        return f"{', '.join(unsaved)} cannot be saved without a state_dict" if unsaved else None
 
     def checksums(self) -> dict[str, int]:
         """Return a checksum for each attribute of the user's layers that only a replay can restore."""
@@ -78,8 +87,8 @@ class Layers:
             if name not in _OF_EVERY_WRAPPER
         }
 
-    def _numbered(self) -> Any:
-        return enumerate(reversed(self._layers))
+    def _by_name(self) -> dict[str, Any]:
+        return {f"{number} {type(layer).__name__}": layer for number, layer in enumerate(reversed(self._layers))}
 
     def _generator_holders(self) -> list[Any]:
         spaces = list(self._spaces)
@@ -88,18 +97,10 @@ class Layers:
             spaces += inner.values() if isinstance(inner, dict) else inner
         return [self._layers[-1], *spaces]
 
-    def _attributes(self, layer: Any) -> tuple[dict[str, Any], list[str]]:
-        if _saves_itself(layer):
-            return {}, []
-        attributes = {name: value for name, value in vars(layer).items() if name not in _OF_EVERY_WRAPPER}
-        plain = {name: value for name, value in attributes.items() if _is_plain(value)}
-        ours = type(layer).__module__.startswith("longrein.")
-        settings = [
-            name
-            for name, value in attributes.items()
-            if ours or isinstance(value, _NO_STATE) or inspect.isroutine(value)
-        ]
-        return plain, [name for name in attributes if name not in plain and name not in settings]
+
+def _attributes(layer: Any) -> dict[str, Any]:
+    """Return the attributes that must be saved for the layer, which are none if it saves itself."""
+    return {} if _saves_itself(layer) else {k: v for k, v in vars(layer).items() if k not in _OF_EVERY_WRAPPER}
 
 
 def _saves_itself(layer: Any) -> bool:
@@ -113,10 +114,6 @@ def _unshare_spaces(env: Any) -> None:
         if isinstance(space := inspect.getattr_static(env, name, None), gymnasium.Space):
             holders = [name, *(other for other, value in vars(env).items() if value is space)]
             vars(env).update(dict.fromkeys(holders, copy.deepcopy(space)))
-
-
-def _spaces_of(layer: Any) -> list[gymnasium.Space]:
-    return [space for name in _SPACES if isinstance(space := getattr(layer, name, None), gymnasium.Space)]
 
 
 def _is_plain(value: Any) -> bool:
