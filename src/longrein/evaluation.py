@@ -94,7 +94,7 @@ def manner(settings: Mapping[str, Any]) -> str:
 
 def step_limit(settings: Mapping[str, Any], envs: VectorEnv) -> float:
     """The step at which an episode is cut: `eval.max_steps`, or else none for an env with a time limit of its own."""
-    return settings["max_steps"] or (math.inf if envs.habits().has_time_limit else _MOST_STEPS)
+    return settings["max_steps"] or (math.inf if envs.episode_facts().has_time_limit else _MOST_STEPS)
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Evaluation:
         streams = [randomness.stream(seed, "evaluation actions") for seed in seeds] if settings["epsilon"] else []
         returns, lengths, limit = np.zeros(count), np.zeros(count, int), step_limit(settings, envs)
         running, cut = np.ones(count, bool), np.zeros(count, bool)
-        warming_up = np.full(count, envs.habits().may_start_midway)  # These rows play their next episode instead.
+        warming_up = np.full(count, envs.episode_facts().may_start_midway)  # These play their next episode instead.
         inspect(observation := envs.reset(seeds), lengths)
         if forecast:
             forecast.start(count)

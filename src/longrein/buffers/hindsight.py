@@ -133,7 +133,7 @@ class Hindsight(Replay):
         return np.where(changed, computed, stored), ended
 
     def _ends_at_goal(self, *steps: Any) -> np.ndarray:
-        return self.endings.ends(self._gaps(*steps)) if self.infers_terminations else self._env.endings(*steps)
+        return self.endings.ends(self._gaps(*steps)) if self.infers_terminations else self._env.terminations(*steps)
 
     def _gaps(self, achieved: np.ndarray, goal: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
         best = self._env.rewards(achieved, achieved, infos)

@@ -48,7 +48,7 @@ def _first_observation(policy: SavedPolicy, envs: VectorEnv, seed: int, limit: f
     If the first episode after a reset may start midway, it is played to its end and dropped.
     """
     observation = envs.reset([seed])
-    if not envs.habits().may_start_midway:
+    if not envs.episode_facts().may_start_midway:
         return observation
     player = policy.player(1)
     for _ in itertools.takewhile(lambda step: step <= limit, itertools.count()):

@@ -18,7 +18,7 @@ from longrein.envs.checking import five_values, located, put_checked, to_numpy, 
 from longrein.envs.infos import BatchInfos
 from longrein.envs.layers import Layers
 from longrein.envs.replayable import DIVERGED, with_progress
-from longrein.envs.vector import Habits, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
+from longrein.envs.vector import EpisodeFacts, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
 from longrein.errors import ConfigError, EnvError, Interrupted
 
 _ALL = slice(None)
@@ -54,9 +54,9 @@ class BatchedEnvs:
     def offers_a_mask(self) -> bool:
         return self._offers_a_mask
 
-    def habits(self) -> Habits:
+    def episode_facts(self) -> EpisodeFacts:
         transforms = self._mode is AutoresetMode.SAME_STEP and any(map(last_observations.transforms, self._layers))
-        return Habits(bool(self._limit), not self._is_a_librarys, transforms)
+        return EpisodeFacts(bool(self._limit), not self._is_well_known, transforms)
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         seed = self._derived_seed(self._seedings) if seeds is None else seeds[0] % 2**30
@@ -132,12 +132,12 @@ class BatchedEnvs:
             )
         self._is_seeded_once = any(cls.__module__.startswith("envpool.") for cls in type(inner).__mro__)
         resets_single_envs = self._is_seeded_once or type(inner).__module__ in _RESET_SINGLE_ENVS
-        self._is_a_librarys = resets_single_envs or type(inner).__module__.startswith("gymnasium.")
+        self._is_well_known = resets_single_envs or type(inner).__module__.startswith("gymnasium.")
         stated = getattr(env, "metadata", {}).get("autoreset_mode")
         self._mode_is_stated = stated is not None
         # GPU simulators state no mode, and reset in the same step. The first episode's end checks that guess.
         self._mode = AutoresetMode(
-            stated or (AutoresetMode.NEXT_STEP if self._is_a_librarys else AutoresetMode.SAME_STEP)
+            stated or (AutoresetMode.NEXT_STEP if self._is_well_known else AutoresetMode.SAME_STEP)
         )
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_envs:
             self._mode = AutoresetMode.DISABLED  # Resetting the envs ourselves saves the step that an autoreset takes.
@@ -166,7 +166,7 @@ class BatchedEnvs:
         elif self._limit and np.count_nonzero(self._time > self._limit):
             raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its rows itself")
         ended = terminated | truncated
-        if not self._is_a_librarys and np.count_nonzero(ended):
+        if not self._is_well_known and np.count_nonzero(ended):
             self._require_its_mode(info)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._ended, after = ended, self._observation(observation, info, ended)
@@ -234,7 +234,7 @@ class BatchedEnvs:
             tree.put(upcoming, info["env_id"], self._observation(observation, info, np.zeros(len(rows), bool)))
             return upcoming
         returned = self._observation(observation, info, ~ended)
-        if not (self._takes_ids or self._is_a_librarys):
+        if not (self._takes_ids or self._is_well_known):
             now, before = (each[OWN] if self._spaces.masked else each for each in (returned, after))
             if not np.array_equal(as_bytes(now, ~ended), as_bytes(before, ~ended)):
                 raise EnvError(

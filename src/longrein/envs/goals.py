@@ -52,7 +52,7 @@ class Goals:
         """Return rewards of shape `[B, T]`, from inputs of shape `[B, T, ...]`."""
         return self._on_windows("compute_reward", achieved, desired, infos).astype(np.float32)
 
-    def endings(self, achieved: np.ndarray, desired: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
+    def terminations(self, achieved: np.ndarray, desired: np.ndarray, infos: Mapping[str, np.ndarray]) -> np.ndarray:
         return self._on_windows("compute_terminated", achieved, desired, infos).astype(bool)
 
     def _on_windows(self, name: str, achieved: Any, desired: Any, infos: Mapping[str, np.ndarray]) -> np.ndarray:

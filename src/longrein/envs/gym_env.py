@@ -114,7 +114,7 @@ class GymEnv:
         makers = [functools.partial(self._here, seeds[share[0] : share[-1] + 1], share[0]) for share in shares]
         return WorkerEnvs(makers, list(map(len, shares)), seeds)
 
-    def is_a_librarys(self) -> bool:
+    def is_well_known(self) -> bool:
         """Return whether the env and all its wrappers come from packages whose behaviour is known."""
         wrappers = [each if isinstance(each, str) else each["_target_"] for each in self.wrappers]
         return all(f"{name}.".startswith(_LIBRARIES) for name in [*self.modules()[-1:], *wrappers])
@@ -126,7 +126,7 @@ class GymEnv:
         """
         if self.batched:
             return max(self.num_envs, _MOST_AT_ONCE)
-        return _MOST_AT_ONCE if self.is_a_librarys() and not self.exclusive else 1
+        return _MOST_AT_ONCE if self.is_well_known() and not self.exclusive else 1
 
     def spaces(self) -> Spaces:
         """Make one env and return its spaces. Any failure is reported as a `ConfigError`."""

@@ -20,7 +20,7 @@ _STEPS, _PATIENCE_SECONDS = 6, 3
 def trouble_in_one_process(recipe: GymEnv) -> str | None:
     """Return `second` if a second instance cannot be made, and `shared` if it changes what the first does. None means
     no trouble, or no answer. The trial runs in a fork, so that an env which hangs or dies in it does no harm."""
-    if recipe.batched or recipe.is_a_librarys():
+    if recipe.batched or recipe.is_well_known():
         return None
     reader, writer = os.pipe()
     with warnings.catch_warnings():

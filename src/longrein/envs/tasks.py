@@ -1,4 +1,4 @@
-"""Small tasks for memory and for goals."""
+"""Small tasks for memory and for goals, and a wrapper that makes a memory task of any env by hiding some entries."""
 
 from collections.abc import Sequence
 from typing import Any

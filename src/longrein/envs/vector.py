@@ -43,8 +43,8 @@ class Restored(NamedTuple):
     causes: list[str]  # why the resume is not exact
 
 
-class Habits(NamedTuple):
-    """Facts about an env's behaviour that its callers need."""
+class EpisodeFacts(NamedTuple):
+    """What a vector env's callers need to know about how its episodes begin and end."""
 
     has_time_limit: bool
     # Simulators often set their episode clocks at random in a full reset, so that the first episodes are short.
@@ -63,7 +63,7 @@ class VectorEnv(Protocol):
     def offers_a_mask(self) -> bool:
         """Return whether the env gives an action mask. This is known only after a reset."""
 
-    def habits(self) -> Habits: ...
+    def episode_facts(self) -> EpisodeFacts: ...
 
     def state(self) -> list[dict[str, Any]]: ...
 
@@ -93,8 +93,8 @@ class LocalEnvs:
         env, keys = self._envs[0], self._spaces.layout
         return bool(masks.method_of(env.env)) or MASK in env.info or (isinstance(keys, dict) and MASK in keys)
 
-    def habits(self) -> Habits:
-        return Habits(has_time_limit=any(isinstance(layer, wrappers.TimeLimit) for layer in self._envs[0].layers))
+    def episode_facts(self) -> EpisodeFacts:
+        return EpisodeFacts(any(isinstance(layer, wrappers.TimeLimit) for layer in self._envs[0].layers))
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         self._current = self._spaces.new_observations(len(self._envs))

@@ -21,7 +21,7 @@ from longrein import processes
 from longrein.core import tree
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
-from longrein.envs.vector import Habits, Outcome, Restored, VectorEnv
+from longrein.envs.vector import EpisodeFacts, Outcome, Restored, VectorEnv
 from longrein.errors import STOP_SIGNALS, ConfigError, EnvError, LongreinError
 
 _GRACE_SECONDS = 3
@@ -55,8 +55,8 @@ class WorkerEnvs:
     def offers_a_mask(self) -> bool:
         return self._call("offers_a_mask")[0]
 
-    def habits(self) -> Habits:
-        return self._call("habits")[0]
+    def episode_facts(self) -> EpisodeFacts:
+        return self._call("episode_facts")[0]
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         return tree.join(self._call("reset", [(seeds and seeds[share],) for share in self._shares]))

@@ -104,7 +104,7 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
     scheduled = (part.has_a_schedule() for part in parts if isinstance(part, TorchOptimizer))
     if experiment.clock.rollout and (experiment.clock.has_followers() or any(scheduled)):
         yield "an update on a rollout now reads its schedules at the rollout's first step"
-    if isinstance(experiment.source, EnvSource) and experiment.source.envs.habits().transforms_last_observations:
+    if isinstance(source := experiment.source, EnvSource) and source.envs.episode_facts().transforms_last_observations:
         yield "the env's wrappers now also transform an episode's last observation"
 
 
