@@ -22,11 +22,9 @@ def limit_actions(env: Any, limit: float) -> Any:
 
 def with_action_limit(wrappers: Sequence[Any], limit: float | str | None) -> Sequence[Any]:
     """Return an env's wrappers, followed by the one that applies `env.action_limit` if that is a number."""
-    return (
-        wrappers
-        if limit in (None, "bounds")
-        else [*wrappers, {"_target_": f"{__name__}.limit_actions", "limit": limit}]
-    )
+    if limit in (None, "bounds"):
+        return wrappers
+    return [*wrappers, {"_target_": f"{__name__}.limit_actions", "limit": limit}]
 
 
 def _narrowed(space: Any, limit: float) -> gymnasium.Space:

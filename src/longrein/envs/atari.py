@@ -1,4 +1,4 @@
-"""Support for ALE's batched env, which has the standard Atari preprocessing built in."""
+"""Support for batched Atari envs, which have the standard preprocessing built in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +29,8 @@ def batched_arguments(arguments: dict[str, Any], wrappers: Sequence[Any]) -> tup
     return arguments, left
 
 
-def is_batched_and_stacks_frames(env: Any, observation: Any) -> bool:
-    """Return whether this is ALE's batched env, with grey frames stacked as `[stack, height, width]`."""
-    return any(cls.__module__.startswith("ale_py.") for cls in type(env).__mro__) and len(observation.shape or ()) == 3
+def frame_stack(env: Any, observation: Any) -> int:
+    """Return how many frames a batched env stacks. EnvPool states it, and ALE's grey ones are `[stack, h, w]`."""
+    is_ale = any(cls.__module__.startswith("ale_py.") for cls in type(env).__mro__)
+    stack = observation.shape[0] if is_ale and len(observation.shape or ()) == 3 else 1
+    return getattr(getattr(env, "spec", None), "stack_num", stack)

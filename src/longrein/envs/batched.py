@@ -70,7 +70,8 @@ class BatchedEnvs:
         self._ended = np.zeros(self._count, bool)  # envs that ended in the last step, and reset in the next
         try:
             observation, info = two_values(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
-            self._device = getattr(tree.leaves(observation)[0], "device", None) if _is_tensor(observation) else None
+            leaf = tree.leaves(observation)[0]
+            self._device = getattr(leaf, "device", None) if hasattr(leaf, "detach") else None  # only of a tensor
             self._offers_a_mask = bool(masks.offered(observation, info, self._mask_method))
             self._current = self._observation(observation, info, self._ended)
         except EnvError as error:
@@ -136,9 +137,8 @@ class BatchedEnvs:
         stated = getattr(env, "metadata", {}).get("autoreset_mode")
         self._mode_is_stated = stated is not None
         # GPU simulators state no mode, and reset in the same step. The first episode's end checks that guess.
-        self._mode = AutoresetMode(
-            stated or (AutoresetMode.NEXT_STEP if self._is_well_known else AutoresetMode.SAME_STEP)
-        )
+        guess = AutoresetMode.NEXT_STEP if self._is_well_known else AutoresetMode.SAME_STEP
+        self._mode = AutoresetMode(stated or guess)
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_envs:
             self._mode = AutoresetMode.DISABLED  # Resetting the envs ourselves saves the step that an autoreset takes.
         if self._mode is AutoresetMode.SAME_STEP:
@@ -147,17 +147,15 @@ class BatchedEnvs:
         takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
         self._takes_ids: Any = next(takers, None)  # the layer whose reset takes env_ids, as mjlab's does
         observation = env.single_observation_space
-        stack = observation.shape[0] if atari.is_batched_and_stacks_frames(inner, observation) else 1
-        self._plain = Spaces(
-            observation, env.single_action_space, getattr(getattr(inner, "spec", None), "stack_num", stack)
-        )
+        self._plain = Spaces(observation, env.single_action_space, atari.frame_stack(inner, observation))
         self._spaces = self._plain.showing(observation, masked)
         self._mask_method = masks.method_of(env)
 
     def _step(self, actions: np.ndarray) -> Outcome:
         resetting = self._ended
         self._time = (self._time + 1) * ~resetting
-        observation, *columns, info = five_values(self._env.step, self._for_env(actions))
+        given = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()
+        observation, *columns, info = five_values(self._env.step, self._on_its_device(given))
         reward, terminated, truncated = map(self._column, columns, _COLUMNS, (float, bool, bool))
         if np.count_nonzero(resetting):
             reward[resetting], terminated[resetting], truncated[resetting] = 0, False, False
@@ -249,10 +247,8 @@ class BatchedEnvs:
         plain = self._batch(observation, "observation", len(may_be_stuck))
         if not self._spaces.masked:
             return plain
-        return {
-            OWN: plain,
-            MASK: masks.combined(masks.offered(plain, info, self._mask_method), self._spaces, may_be_stuck),
-        }
+        given = masks.offered(plain, info, self._mask_method)
+        return {OWN: plain, MASK: masks.combined(given, self._spaces, may_be_stuck)}
 
     def _batch(self, observation: Tree, part: str, count: int | None = None) -> Tree:
         batch = self._plain.new_observations(count or self._count)
@@ -264,9 +260,6 @@ class BatchedEnvs:
         if array.size != self._count or array.dtype.kind not in "fiub":
             raise EnvError(f"The env's {what} must be a number for each of {self._count} envs, but is {values!r:.40}")
         return array.ravel().astype(dtype)
-
-    def _for_env(self, actions: np.ndarray) -> Tree:
-        return self._on_its_device(self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy())
 
     def _on_its_device(self, arrays: Tree) -> Tree:
         if self._device is None:
@@ -301,7 +294,3 @@ def _resetting_only(layer: Any, ids: Any) -> Iterator[None]:
         yield
     finally:
         layer.reset = reset
-
-
-def _is_tensor(observation: Tree) -> bool:
-    return hasattr(tree.leaves(observation)[0], "detach")

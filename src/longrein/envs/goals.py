@@ -37,7 +37,9 @@ class Goals:
         two_values(env.reset, seed=0)  # Its functions may read what a reset sets.
         if missing := [key for key in keys if key not in info or np.asarray(info[key]).dtype.kind not in "biuf"]:
             raise ConfigError(f"buffer.info names {missing[0]}, but a step's info has no such number or array.")
-        self.info: dict[str, np.ndarray] = {key: np.asarray(info[key], _widest(info[key])) for key in keys}
+        arrays = {key: np.asarray(info[key]) for key in keys}
+        # Numbers are stored as float64, since a 0 may be 0.5 at the next step.
+        self.info = {key: array if array.dtype == bool else np.asarray(array, float) for key, array in arrays.items()}
         goal, row = observation[ACHIEVED], _Row(self.info)
         for name, function in self._functions.items():
             if function:
@@ -102,11 +104,6 @@ def _method(env: Any, name: str) -> Any:
     while not hasattr(env, name) and hasattr(env, "env"):
         env = env.env
     return getattr(env, name, None)
-
-
-def _widest(value: Any) -> type:
-    """Return the dtype in which to store an info entry. Numbers get float64, since a 0 may be 0.5 at the next step."""
-    return np.bool_ if np.asarray(value).dtype == bool else np.float64
 
 
 def _explained(name: str, function: Callable[..., Any], *arguments: Any) -> Any:

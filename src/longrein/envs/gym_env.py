@@ -110,9 +110,7 @@ class GymEnv:
         if not (self.exclusive or (count and not self.batched)):
             return self._here(seeds, 0)
         self.modules()  # finds the spec
-        shares = [share.tolist() for share in np.array_split(np.arange(len(seeds)), min(count, len(seeds)))]
-        makers = [functools.partial(self._here, seeds[share[0] : share[-1] + 1], share[0]) for share in shares]
-        return WorkerEnvs(makers, list(map(len, shares)), seeds)
+        return WorkerEnvs(self._here, seeds, min(count, len(seeds)))
 
     def is_well_known(self) -> bool:
         """Return whether the env and all its wrappers come from packages whose behaviour is known."""
@@ -132,8 +130,7 @@ class GymEnv:
         """Make one env and return its spaces. Any failure is reported as a `ConfigError`."""
         registry.require_no_ignored_argument(self.id, self.kwargs)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with warnings.catch_warnings(action="ignore"):
                 envs = self.vector([0], workers=0)
             with closing(envs):
                 found = envs.spaces()
@@ -179,8 +176,18 @@ class GymEnv:
     def _wrapped(self, env: Any, wrappers: Sequence[str | dict[str, Any]]) -> Any:
         for wrapper in map(from_recipe, wrappers):
             try:
-                env = registry.call_with_tuples_if_need_be(wrapper.func, env, **wrapper.keywords)
+                env = _apply(wrapper, env)
             except BaseException:
                 env.close()
                 raise
         return env
+
+
+def _apply(wrapper: functools.partial, env: Any) -> Any:
+    """Wrap the env. On failure, retry with lists as tuples, which some wrappers need and YAML lacks."""
+    try:
+        return wrapper(env)
+    except (AssertionError, TypeError, ValueError):
+        if not (tuples := {name: tuple(value) for name, value in wrapper.keywords.items() if isinstance(value, list)}):
+            raise
+        return wrapper(env, **tuples)

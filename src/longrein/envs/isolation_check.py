@@ -23,8 +23,7 @@ def trouble_in_one_process(recipe: GymEnv) -> str | None:
     if recipe.batched or recipe.is_well_known():
         return None
     reader, writer = os.pipe()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python warns about forking with threads running.
+    with warnings.catch_warnings(action="ignore"):  # Python warns about forking with threads running.
         if not (child := os.fork()):
             try:
                 os.setsid()
@@ -68,8 +67,7 @@ def _player(envs: VectorEnv, seed: int) -> Callable[[], tuple[Any, ...]]:
         if not current:
             current.append(envs.reset([seed]))
             return (as_bytes(current[0], 0).tobytes(),)
-        actions = spaces.actions
-        outcome = envs.step(actions.to_env(actions.to_stored(actions.uniform(rng, 1, spaces.legal(current[0])))))
+        outcome = envs.step(spaces.random_action(rng, current[0]))
         current[:] = [] if outcome.terminated[0] or outcome.truncated[0] else [outcome.next_observation]
         return as_bytes(outcome.next_observation, 0).tobytes(), outcome.reward[0], not current
 

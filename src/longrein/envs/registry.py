@@ -61,16 +61,6 @@ def explain(id: str, error: Exception) -> ConfigError:
     )
 
 
-def call_with_tuples_if_need_be(function: Any, *leading: Any, **arguments: Any) -> Any:
-    """Call a function, and on failure retry with lists as tuples, which some wrappers need and YAML lacks."""
-    try:
-        return function(*leading, **arguments)
-    except (AssertionError, TypeError, ValueError):
-        if not (tuples := {name: tuple(value) for name, value in arguments.items() if isinstance(value, list)}):
-            raise
-        return function(*leading, **arguments | tuples)
-
-
 @functools.cache
 def hush(entry_point: str) -> None:
     """Silence the lines that ALE and MuJoCo print for every env that is made, since each evaluation makes many."""

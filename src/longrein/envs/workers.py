@@ -1,7 +1,6 @@
 """Envs in subprocesses, each of which steps a share of them."""
 
 import contextlib
-import itertools
 import os
 import random
 import select
@@ -28,23 +27,20 @@ _GRACE_SECONDS = 3
 
 
 class WorkerEnvs:
-    """A `VectorEnv` whose envs run in subprocesses, with the same results as in this process. Each of `makers` builds
-    one worker's `VectorEnv`, and `rows` gives the number of envs in each.
+    """A `VectorEnv` whose envs run in subprocesses, with the same results as in this process. Each of `count`
+    workers calls `make` with its share of the seeds and the index of its first env.
 
     Workers are fresh interpreters, so they neither inherit locks and CUDA state nor run the user's script again. They
     ignore the stop signals, which SLURM sends to every process, because the run still needs them for its checkpoint.
     Each leads a process group, which ends with the worker, and so with this process.
     """
 
-    def __init__(self, makers: Sequence[Callable[[], VectorEnv]], rows: Sequence[int], seeds: Sequence[int]) -> None:
-        ends = np.cumsum([0, *rows]).tolist()
-        self._shares = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self._workers = [_Worker() for _ in makers]
+    def __init__(self, make: Callable[[Sequence[int], int], VectorEnv], seeds: Sequence[int], count: int) -> None:
+        self._shares = [slice(int(rows[0]), int(rows[-1]) + 1) for rows in np.array_split(range(len(seeds)), count)]
+        self._workers = [_Worker() for _ in self._shares]
         try:
-            self._call(
-                "build",
-                [(sys.path, cloudpickle.dumps(make), seeds[start]) for make, start in zip(makers, ends, strict=False)],
-            )
+            recipe = cloudpickle.dumps(make)
+            self._call("build", [(sys.path, recipe, seeds[share], share.start) for share in self._shares])
         except BaseException:
             self.close()
             raise
@@ -139,7 +135,7 @@ class _Worker:
 
 def serve(descriptor: int, parent: int) -> None:
     """Run a worker: answer the parent's calls until the pipe closes."""
-    _take_no_notice_of_signals()
+    _ignore_stop_signals()
     processes.when_gone(parent, lambda: _end_group(_GRACE_SECONDS))
     os.set_inheritable(descriptor, False)
     pipe, envs = Connection(descriptor), None
@@ -148,10 +144,10 @@ def serve(descriptor: int, parent: int) -> None:
             method, arguments = pipe.recv()
             try:
                 if method == "build":
-                    sys.path[:], recipe, seed = arguments
-                    random.seed(seed)
-                    np.random.seed(seed)
-                    envs = cloudpickle.loads(recipe)()
+                    sys.path[:], recipe, seeds, first = arguments
+                    random.seed(seeds[0])
+                    np.random.seed(seeds[0])
+                    envs = cloudpickle.loads(recipe)(seeds, first)
                 pipe.send((None, None if method == "build" else _answer(envs, method, arguments)))
             except Exception as error:
                 failure = error if isinstance(error, (ConfigError, EnvError)) else f"{type(error).__name__}: {error}"
@@ -175,7 +171,7 @@ def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
     return result
 
 
-def _take_no_notice_of_signals() -> None:
+def _ignore_stop_signals() -> None:
     """Ignore the stop signals through empty handlers. A simulator would inherit blocked or `SIG_IGN` signals."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
