@@ -61,10 +61,7 @@ class Dataset:
     def steps(self, rows: np.ndarray) -> Step:
         flat, actions = self.flat, self.spaces.actions
         first = rows + self.episode[rows]  # Each earlier episode has one observation more than steps.
-        after = tree.apply(
-            lambda leaf, space: leaf[first + 1].astype(space.dtype), flat.observations, self.spaces.layout
-        )
-        now = tree.apply(lambda leaf, space: leaf[first].astype(space.dtype), flat.observations, self.spaces.layout)
+        now, after = self._observations(first), self._observations(first + 1)
         action, reward = flat.actions[rows], flat.rewards[rows]
         return Step(
             observation=now,
@@ -93,6 +90,9 @@ class Dataset:
             value = zlib.crc32(np.ascontiguousarray(leaf).data, value)
         return value
 
+    def _observations(self, rows: np.ndarray) -> Tree:
+        return tree.apply(lambda leaf, like: leaf[rows].astype(like.dtype), self.flat.observations, self.spaces.layout)
+
 
 def require_sound(name: str, spaces: Spaces, episodes: Sequence[Episode]) -> None:
     """Raise an error that names the first faulty episode."""
@@ -112,10 +112,8 @@ def require_sound(name: str, spaces: Spaces, episodes: Sequence[Episode]) -> Non
         if not steps:
             raise fail(number, "it has no steps")
         for array, (extra, shape), (role, _) in zip(arrays, shapes, roles, strict=True):
-            if array.shape != (steps + extra, *shape):
-                raise fail(
-                    number, f"its {steps} steps need {role} of shape {(steps + extra, *shape)}, not {array.shape}"
-                )
+            if array.shape != (needed := (steps + extra, *shape)):
+                raise fail(number, f"its {steps} steps need {role} of shape {needed}, not {array.shape}")
 
     for column, (role, space) in zip(zip(*table, strict=True), roles, strict=True):
         if role == "observations" and isinstance(space, gymnasium.spaces.Box) and column[0].dtype.kind in "uib":

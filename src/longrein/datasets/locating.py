@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,10 @@ def require_fit(names: Sequence[str], spaces: Spaces) -> list[RunBuffer | Minari
         }
         for role, (theirs, ours) in pairs.items():
             if not same_space(theirs, ours, bounds=role == "actions"):
-                advice = (
-                    f" For its own env: {shlex.join(specs.overrides_for(store.env, store.kept_parts))}"
-                    if store.env
-                    else ""
-                )
-                raise ConfigError(
-                    f"Dataset {store.name} has {role} {_brief(theirs)}, but the env has {_brief(ours)}.{advice}"
-                )
+                cause = f"Dataset {store.name} has {role} {_brief(theirs)}, but the env has {_brief(ours)}."
+                if store.env:
+                    cause += f" For its own env: {shlex.join(specs.overrides_for(store.env, store.kept_parts))}"
+                raise ConfigError(cause)
     return stores
 
 
@@ -47,7 +43,6 @@ def load(
     names: Sequence[str],
     spaces: Spaces,
     whole_only: bool = False,
-    env_id: str | None = None,
     env: Mapping[str, Any] | None = None,
     caveats: list[str] | None = None,
 ) -> Dataset:
@@ -60,13 +55,10 @@ def load(
         episodes = store.episodes()
         require_sound(store.name, store.spaces, episodes)
         steps = sum(len(episode.rewards) for episode in episodes)
-        if isinstance(store, MinariFolder) and store.stated_steps() not in (None, steps):
-            raise LongreinError(f"Dataset {store.name} is cut off: it has {steps} of {store.stated_steps()} steps.")
-        if ours := env or (env_id and {"id": env_id}):
-            for caveat, details in _other_envs(store, ours):
-                log.warning(details)
-                if caveats is not None and caveat not in caveats:
-                    caveats.append(caveat)
+        if isinstance(store, MinariFolder) and store.stated_steps not in (None, steps):
+            raise LongreinError(f"Dataset {store.name} is cut off: it has {steps} of {store.stated_steps} steps.")
+        if env:
+            _warn_of_other_envs(store, env, [] if caveats is None else caveats)
         episodes = _with_masks(store, episodes, spaces)
         pooled += [episode for episode in episodes if episode.whole or not whole_only]
     if not pooled:
@@ -74,23 +66,24 @@ def load(
     return Dataset.of(spaces, pooled)
 
 
-def _other_envs(store: RunBuffer | MinariFolder, ours: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield a short caveat and a full warning for the dataset's env and its evaluation env, if they are not ours."""
-    if store.env and (found := list(specs.differences(store.env, store.env | dict(ours)))):
-        yield (
-            "dataset of another env",
-            f"Dataset {store.name} was made on another env than this run's: {'; '.join(found)}.",
-        )
-    if store.eval_env and (found := list(specs.differences(store.eval_env, store.eval_env | dict(ours)))):
-        details = f"Dataset {store.name} is meant to be evaluated on another env than this run's: {'; '.join(found)}."
-        yield "not the dataset's evaluation env", details
+def _warn_of_other_envs(store: RunBuffer | MinariFolder, ours: Mapping[str, Any], caveats: list[str]) -> None:
+    """Warn, and add a caveat, if the dataset's env or its evaluation env is not ours."""
+    for theirs, relation, caveat in (
+        (store.env, "was made on", "dataset of another env"),
+        (store.eval_env, "is meant to be evaluated on", "not the dataset's evaluation env"),
+    ):
+        if theirs and (found := "; ".join(specs.differences(theirs, theirs | dict(ours)))):
+            log.warning(f"Dataset {store.name} {relation} another env than this run's: {found}.")
+            if caveat not in caveats:
+                caveats.append(caveat)
 
 
 def _with_masks(store: RunBuffer | MinariFolder, episodes: list[Episode], spaces: Spaces) -> list[Episode]:
     """Return the episodes with action masks if `spaces` has them, and otherwise without."""
-    if store.spaces.masked or not spaces.masked:
-        drop = store.spaces.masked and not spaces.masked
-        return [episode._replace(observations=episode.observations[OWN]) for episode in episodes] if drop else episodes
+    if store.spaces.masked == spaces.masked:
+        return episodes
+    if store.spaces.masked:
+        return [episode._replace(observations=episode.observations[OWN]) for episode in episodes]
     given = [next(iter(masks.offered(episode.observations, None)), None) for episode in episodes]
     if given[0] is None and isinstance(store, MinariFolder):
         given = store.masks()

@@ -42,6 +42,7 @@ class MinariFolder:
                 specs.settings_of(spec) if (spec := self._metadata.get(key)) else None
                 for key in ("env_spec", "eval_env_spec")
             )
+        self.stated_steps: int | None = self._metadata.get("total_steps")
         ours = self._metadata.get("longrein", {"format_version": files.FORMAT_VERSION})
         self._partial = set(files.known_version(ours, data / "metadata.json").get("partial_episodes", ()))
 
@@ -71,9 +72,6 @@ class MinariFolder:
             count = self._metadata["total_episodes"]
             return [(item.get("infos") or {}).get(MASK) for item in self._storage.get_episodes(range(count))]
 
-    def stated_steps(self) -> int | None:
-        return self._metadata.get("total_steps")
-
     @contextmanager
     def _reading(self, where: Callable[[], str] = lambda: "") -> Iterator[None]:
         try:
@@ -90,12 +88,10 @@ def _supported(space: Any) -> tuple[Any, list[str] | None]:
 
     Returns the space and the keys that are left, or None for the keys if nothing was dropped.
     """
-    kept = (
-        [key for key, part in space.items() if isinstance(part, (Dict, Tuple, *LEAVES))]
-        if isinstance(space, Dict)
-        else None
-    )
-    return (Dict([(key, space[key]) for key in kept]), kept) if kept and len(kept) < len(space) else (space, None)
+    if not isinstance(space, Dict):
+        return space, None
+    kept = [key for key, part in space.items() if isinstance(part, (Dict, Tuple, *LEAVES))]
+    return (Dict([(key, space[key]) for key in kept]), kept) if 0 < len(kept) < len(space) else (space, None)
 
 
 def _hdf5(data: Path, layout: Tree, count: int) -> Iterator[Tree]:

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -21,25 +21,11 @@ from longrein.errors import ConfigError, missing_extra
 from longrein.store import files
 
 
-class Written(NamedTuple):
-    path: Path
-    steps: int
-    returns: list[float]  # of the whole episodes
-    partial: list[int]
-
-    def __str__(self) -> str:
-        line = f"Wrote {len(self.returns) + len(self.partial):,} episodes ({self.steps:,} steps) to {self.path}"
-        if self.returns:
-            line += f"\n  Mean return {sum(self.returns) / len(self.returns):.2f}"
-        if self.partial:
-            line += f"\n  {len(self.partial)} of the episodes lack their start or their end, and are not in that mean."
-        return line
-
-
 def write(
     path: Path, spaces: Spaces, spec: EnvSpec | None, episodes: Iterable[Episode], origin: str, overwrite: bool = False
-) -> Written:
-    """Write a dataset, which appears at `path` complete or not at all. `episodes` is not read if `path` is taken."""
+) -> str:
+    """Write a dataset, which appears at `path` complete or not at all, and return a description of it for the user.
+    `episodes` is not read if `path` is taken."""
     try:
         import h5py
         import minari
@@ -49,7 +35,7 @@ def write(
 
     path = path.expanduser().resolve()
     steps = 0
-    returns: list[float] = []
+    returns: list[float] = []  # of the whole episodes
     partial: list[int] = []
     with staged(path, overwrite) as data:
         storage = MinariStorage.new(
@@ -78,7 +64,12 @@ def write(
                 "longrein": {"format_version": files.FORMAT_VERSION, "partial_episodes": partial},
             }
         )
-    return Written(path, steps, returns, partial)
+    description = f"Wrote {len(returns) + len(partial):,} episodes ({steps:,} steps) to {path}"
+    if returns:
+        description += f"\n  Mean return {sum(returns) / len(returns):.2f}"
+    if partial:
+        description += f"\n  {len(partial)} of the episodes lack their start or their end, and are not in that mean."
+    return description
 
 
 def _write_episode(file: Any, number: int, episode: Episode, spaces: Spaces) -> None:
