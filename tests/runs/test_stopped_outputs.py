@@ -10,7 +10,7 @@ import minari
 import pytest
 from helpers import apart, cli, contents
 
-from longrein.datasets import staging
+from longrein.datasets import minari_writing
 
 FATED = ("env=gym", "env.id=export_parts:Fated", "env.kwargs.action=discrete")
 
@@ -102,7 +102,7 @@ def test_a_folder_that_only_looks_like_a_dataset_is_not_overwritten(run):
 
 
 def test_a_second_writer_is_refused_and_leaves_the_first_alone(run):
-    with staging.staged(Path("out").resolve(), overwrite=False) as data:
+    with minari_writing.staged(Path("out").resolve(), overwrite=False) as data:
         data.mkdir()
         assert "Another process" in cli("export", run, "--dataset", "out").err
     assert everything() == ["out", "out/data"]
