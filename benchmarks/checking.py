@@ -36,7 +36,7 @@ def cost_of_checks(spaces, batch):
         return row, 1.0, False, False, info
 
     def checked():
-        checking.put_checked(batch, 0, checking.five_values(step, 0)[0], spaces.layout)
+        checking.put_checked(batch, 0, checking.call_step(step, 0)[0], spaces.layout)
 
     def unchecked():
         batch[0] = step(0)[0]

@@ -14,7 +14,7 @@ from longrein.core import tree
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.envs import atari, last_observations, masks
-from longrein.envs.checking import five_values, located, put_checked, to_numpy, two_values
+from longrein.envs.checking import call_reset, call_step, located, put_checked, to_numpy
 from longrein.envs.infos import BatchInfos
 from longrein.envs.layers import Layers
 from longrein.envs.replayable import DIVERGED, with_progress
@@ -69,7 +69,7 @@ class BatchedEnvs:
         self._reward_sum, self._time = 0.0, np.zeros(self._count, int)
         self._ended = np.zeros(self._count, bool)  # envs that ended in the last step, and reset in the next
         try:
-            observation, info = two_values(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
+            observation, info = call_reset(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
             leaf = tree.leaves(observation)[0]
             self._device = getattr(leaf, "device", None) if hasattr(leaf, "detach") else None  # only of a tensor
             self._offers_a_mask = bool(masks.offered(observation, info, self._mask_method))
@@ -155,7 +155,7 @@ class BatchedEnvs:
         resetting = self._ended
         self._time = (self._time + 1) * ~resetting
         given = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()
-        observation, *columns, info = five_values(self._env.step, self._on_its_device(given))
+        observation, *columns, info = call_step(self._env.step, self._on_its_device(given))
         reward, terminated, truncated = map(self._column, columns, _COLUMNS, (float, bool, bool))
         if np.count_nonzero(resetting):
             reward[resetting], terminated[resetting], truncated[resetting] = 0, False, False
@@ -224,10 +224,10 @@ class BatchedEnvs:
     def _reset_ended(self, after: Tree, ended: np.ndarray) -> Tree:
         upcoming, rows = tree.copy(after), np.flatnonzero(ended)
         if self._takes_ids is self._env:
-            observation, info = two_values(self._env.reset, env_ids=self._on_its_device(rows))
+            observation, info = call_reset(self._env.reset, env_ids=self._on_its_device(rows))
         else:
             with _resetting_only(self._takes_ids, self._on_its_device(rows)) if self._takes_ids else nullcontext():
-                observation, info = two_values(self._env.reset, options={"reset_mask": ended.copy()})
+                observation, info = call_reset(self._env.reset, options={"reset_mask": ended.copy()})
         if self._is_seeded_once:  # EnvPool returns only the envs that it reset.
             tree.put(upcoming, info["env_id"], self._observation(observation, info, np.zeros(len(rows), bool)))
             return upcoming

@@ -69,7 +69,7 @@ def number(value: Any, what: str) -> float:
     return float(array.item())
 
 
-def five_values(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
+def call_step(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
     try:
         result = step(action)
     except ValueError as error:  # A wrapper may have failed to unpack the result first.
@@ -84,7 +84,7 @@ def five_values(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
     return result  # type: ignore[return-value]
 
 
-def two_values(reset: Callable[..., Any], **arguments: Any) -> tuple[Tree, dict[str, Any]]:
+def call_reset(reset: Callable[..., Any], **arguments: Any) -> tuple[Tree, dict[str, Any]]:
     try:
         result = reset(**arguments)
     except TypeError as error:

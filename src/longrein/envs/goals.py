@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from longrein.core.spaces import ACHIEVED, DESIRED
-from longrein.envs.checking import two_values
+from longrein.envs.checking import call_reset
 from longrein.errors import ConfigError, LongreinError
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Goals:
                 "arrays of one shape, and a compute_reward method. For any other env, write buffer=replay."
             )
         self._takes_batches: dict[str, bool] = {}
-        two_values(env.reset, seed=0)  # Its functions may read what a reset sets.
+        call_reset(env.reset, seed=0)  # Its functions may read what a reset sets.
         if missing := [key for key in keys if key not in info or np.asarray(info[key]).dtype.kind not in "biuf"]:
             raise ConfigError(f"buffer.info names {missing[0]}, but a step's info has no such number or array.")
         arrays = {key: np.asarray(info[key]) for key in keys}

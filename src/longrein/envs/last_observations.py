@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv, VectorObservationWrapper
 
 from longrein.core import tree
 from longrein.core.tree import Tree
-from longrein.envs.checking import five_values, to_numpy
+from longrein.envs.checking import call_step, to_numpy
 from longrein.errors import EnvError
 from longrein.store import user_code
 
@@ -54,7 +54,7 @@ def copy_what_members_return(env: Any) -> None:
 
 
 def _step_with_copies(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
-    result = five_values(step, action)
+    result = call_step(step, action)
     return copy.deepcopy(result) if result[2] or result[3] else result
 
 
@@ -72,7 +72,7 @@ class _Tap:
 
     def step(self, actions: Any) -> tuple[Any, ...]:
         self._transformed, self._steps = None, self._steps + 1
-        observation, reward, terminated, truncated, info = five_values(self._step, actions)
+        observation, reward, terminated, truncated, info = call_step(self._step, actions)
         ended = np.flatnonzero(np.logical_or(to_numpy(terminated), to_numpy(truncated))).tolist()
         final = in_info(info)
         self.finals = _by_row(final, ended)

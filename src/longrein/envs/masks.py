@@ -15,7 +15,7 @@ from longrein.core import tree
 from longrein.core.nested_actions import sorted_by_key
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.envs.checking import five_values, to_numpy, two_values
+from longrein.envs.checking import call_reset, call_step, to_numpy
 from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
@@ -96,11 +96,11 @@ class Masked(gymnasium.Wrapper):
         _require_the_masks_order(env)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = two_values(self.env.reset, **arguments)
+        observation, info = call_reset(self.env.reset, **arguments)
         return self._with_mask(observation, info, False), info
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = five_values(self.env.step, action)
+        observation, reward, terminated, truncated, info = call_step(self.env.step, action)
         return self._with_mask(observation, info, bool(terminated or truncated)), reward, terminated, truncated, info
 
     def _with_mask(self, observation: Any, info: dict[str, Any], ended: bool) -> dict[str, Any]:

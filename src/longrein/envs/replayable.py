@@ -11,7 +11,7 @@ import numpy as np
 
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
-from longrein.envs.checking import five_values, number, two_values
+from longrein.envs.checking import call_reset, call_step, number
 from longrein.envs.layers import Layers
 from longrein.errors import Interrupted
 
@@ -60,7 +60,7 @@ class ReplayableEnv:
         self._steps += 1
         if not self.layers.complete:
             self._actions.append(flat)
-        observation, reward, terminated, truncated, info = five_values(self.env.step, action)
+        observation, reward, terminated, truncated, info = call_step(self.env.step, action)
         if type(reward) is not float:
             reward = number(reward, "reward")
         self._reward_sum += reward
@@ -104,7 +104,7 @@ class ReplayableEnv:
 
     def _reset(self, **seed: Any) -> Tree:
         self.time = 0
-        observation, self.info = two_values(self.env.reset, **seed)
+        observation, self.info = call_reset(self.env.reset, **seed)
         return observation
 
     def _replay(self, history: dict[str, Any], spaces: Spaces) -> Tree | None:

@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 300
 _HURRIED_SECONDS = 20  # After an interruption, a scheduler may be about to kill the process.
-_INCIDENTAL = ("hydra", "logger", "launcher", "checkpoint")  # Overrides of these keys do not tell runs apart.
 
 
 class MetricsWriter:
@@ -179,10 +178,12 @@ def feed(logger: Logger, directory: RunDirectory, after: int, saved: int | None)
 
 def run_info(directory: RunDirectory, config: dict[str, Any], step: int) -> RunInfo:
     record, groups = directory.record(), config["groups"]
-    words = [groups["agent"], *([] if groups["env"] == "gym" else [groups["env"]]), config["env"]["id"]]
-    for item in record["overrides"]:
-        if key_of(item) not in ("agent", "env", "env.id", "seed") and not key_of(item).startswith(_INCIDENTAL):
-            words.append(item)
-    group = " ".join(words)
+    env = config["env"]["id"] if groups["env"] == "gym" else f"{groups['env']} {config['env']['id']}"
+    group = " ".join([groups["agent"], env, *(item for item in record["overrides"] if _tells_runs_apart(key_of(item)))])
     name = record["name"] or f"{group} seed={config['seed']}"
     return RunInfo(directory.path, config, record["id"], name, group, step)
+
+
+def _tells_runs_apart(key: str) -> bool:
+    incidental = ("hydra", "logger", "launcher", "checkpoint")
+    return key not in ("agent", "env", "env.id", "seed") and not key.startswith(incidental)
