@@ -14,11 +14,11 @@ from longrein.core import tree
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.envs import atari, last_observations, masks
-from longrein.envs.checking import five_values, located, put_checked, to_numpy, two_values
+from longrein.envs.checking import call_reset, call_step, located, put_checked, to_numpy
 from longrein.envs.infos import BatchInfos
-from longrein.envs.own_state import Layers
-from longrein.envs.replayable import DIVERGED, unsaved_cause, with_progress
-from longrein.envs.vector import Habits, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
+from longrein.envs.layers import Layers
+from longrein.envs.replayable import DIVERGED, with_progress
+from longrein.envs.vector import EpisodeFacts, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
 from longrein.errors import ConfigError, EnvError, Interrupted
 
 _ALL = slice(None)
@@ -54,9 +54,9 @@ class BatchedEnvs:
     def offers_a_mask(self) -> bool:
         return self._offers_a_mask
 
-    def habits(self) -> Habits:
+    def episode_facts(self) -> EpisodeFacts:
         transforms = self._mode is AutoresetMode.SAME_STEP and any(map(last_observations.transforms, self._layers))
-        return Habits(bool(self._limit), not self._is_a_librarys, transforms)
+        return EpisodeFacts(bool(self._limit), not self._is_well_known, transforms)
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         seed = self._derived_seed(self._seedings) if seeds is None else seeds[0] % 2**30
@@ -69,8 +69,9 @@ class BatchedEnvs:
         self._reward_sum, self._time = 0.0, np.zeros(self._count, int)
         self._ended = np.zeros(self._count, bool)  # envs that ended in the last step, and reset in the next
         try:
-            observation, info = two_values(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
-            self._device = getattr(tree.leaves(observation)[0], "device", None) if _is_tensor(observation) else None
+            observation, info = call_reset(self._env.reset, **{} if self._is_seeded_once else {"seed": seed})
+            leaf = tree.leaves(observation)[0]
+            self._device = getattr(leaf, "device", None) if hasattr(leaf, "detach") else None  # only of a tensor
             self._offers_a_mask = bool(masks.offered(observation, info, self._mask_method))
             self._current = self._observation(observation, info, self._ended)
         except EnvError as error:
@@ -102,7 +103,7 @@ class BatchedEnvs:
             self._seedings, self._time, self._ended = state["seedings"], saved["time"].copy(), saved["ended"].copy()
             self._current = self._spaces.new_observations(self._count)
             put_bytes(self._current, _ALL, state["shown"])
-            cause = unsaved_cause(self._layers)
+            cause = self._layers.unsaved_cause()
         else:
             cause = self._replay(state)
         self._layers.load(saved["layers"])
@@ -132,13 +133,12 @@ class BatchedEnvs:
             )
         self._is_seeded_once = any(cls.__module__.startswith("envpool.") for cls in type(inner).__mro__)
         resets_single_envs = self._is_seeded_once or type(inner).__module__ in _RESET_SINGLE_ENVS
-        self._is_a_librarys = resets_single_envs or type(inner).__module__.startswith("gymnasium.")
+        self._is_well_known = resets_single_envs or type(inner).__module__.startswith("gymnasium.")
         stated = getattr(env, "metadata", {}).get("autoreset_mode")
         self._mode_is_stated = stated is not None
         # GPU simulators state no mode, and reset in the same step. The first episode's end checks that guess.
-        self._mode = AutoresetMode(
-            stated or (AutoresetMode.NEXT_STEP if self._is_a_librarys else AutoresetMode.SAME_STEP)
-        )
+        guess = AutoresetMode.NEXT_STEP if self._is_well_known else AutoresetMode.SAME_STEP
+        self._mode = AutoresetMode(stated or guess)
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_envs:
             self._mode = AutoresetMode.DISABLED  # Resetting the envs ourselves saves the step that an autoreset takes.
         if self._mode is AutoresetMode.SAME_STEP:
@@ -147,17 +147,15 @@ class BatchedEnvs:
         takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
         self._takes_ids: Any = next(takers, None)  # the layer whose reset takes env_ids, as mjlab's does
         observation = env.single_observation_space
-        stack = observation.shape[0] if atari.is_batched_and_stacks_frames(inner, observation) else 1
-        self._plain = Spaces(
-            observation, env.single_action_space, getattr(getattr(inner, "spec", None), "stack_num", stack)
-        )
+        self._plain = Spaces(observation, env.single_action_space, atari.frame_stack(inner, observation))
         self._spaces = self._plain.showing(observation, masked)
         self._mask_method = masks.method_of(env)
 
     def _step(self, actions: np.ndarray) -> Outcome:
         resetting = self._ended
         self._time = (self._time + 1) * ~resetting
-        observation, *columns, info = five_values(self._env.step, self._for_env(actions))
+        given = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()
+        observation, *columns, info = call_step(self._env.step, self._on_its_device(given))
         reward, terminated, truncated = map(self._column, columns, _COLUMNS, (float, bool, bool))
         if np.count_nonzero(resetting):
             reward[resetting], terminated[resetting], truncated[resetting] = 0, False, False
@@ -166,7 +164,7 @@ class BatchedEnvs:
         elif self._limit and np.count_nonzero(self._time > self._limit):
             raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its rows itself")
         ended = terminated | truncated
-        if not self._is_a_librarys and np.count_nonzero(ended):
+        if not self._is_well_known and np.count_nonzero(ended):
             self._require_its_mode(info)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._ended, after = ended, self._observation(observation, info, ended)
@@ -226,15 +224,15 @@ class BatchedEnvs:
     def _reset_ended(self, after: Tree, ended: np.ndarray) -> Tree:
         upcoming, rows = tree.copy(after), np.flatnonzero(ended)
         if self._takes_ids is self._env:
-            observation, info = two_values(self._env.reset, env_ids=self._on_its_device(rows))
+            observation, info = call_reset(self._env.reset, env_ids=self._on_its_device(rows))
         else:
             with _resetting_only(self._takes_ids, self._on_its_device(rows)) if self._takes_ids else nullcontext():
-                observation, info = two_values(self._env.reset, options={"reset_mask": ended.copy()})
+                observation, info = call_reset(self._env.reset, options={"reset_mask": ended.copy()})
         if self._is_seeded_once:  # EnvPool returns only the envs that it reset.
             tree.put(upcoming, info["env_id"], self._observation(observation, info, np.zeros(len(rows), bool)))
             return upcoming
         returned = self._observation(observation, info, ~ended)
-        if not (self._takes_ids or self._is_a_librarys):
+        if not (self._takes_ids or self._is_well_known):
             now, before = (each[OWN] if self._spaces.masked else each for each in (returned, after))
             if not np.array_equal(as_bytes(now, ~ended), as_bytes(before, ~ended)):
                 raise EnvError(
@@ -249,10 +247,8 @@ class BatchedEnvs:
         plain = self._batch(observation, "observation", len(may_be_stuck))
         if not self._spaces.masked:
             return plain
-        return {
-            OWN: plain,
-            MASK: masks.combined(masks.offered(plain, info, self._mask_method), self._spaces, may_be_stuck),
-        }
+        given = masks.offered(plain, info, self._mask_method)
+        return {OWN: plain, MASK: masks.combined(given, self._spaces, may_be_stuck)}
 
     def _batch(self, observation: Tree, part: str, count: int | None = None) -> Tree:
         batch = self._plain.new_observations(count or self._count)
@@ -264,9 +260,6 @@ class BatchedEnvs:
         if array.size != self._count or array.dtype.kind not in "fiub":
             raise EnvError(f"The env's {what} must be a number for each of {self._count} envs, but is {values!r:.40}")
         return array.ravel().astype(dtype)
-
-    def _for_env(self, actions: np.ndarray) -> Tree:
-        return self._on_its_device(self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy())
 
     def _on_its_device(self, arrays: Tree) -> Tree:
         if self._device is None:
@@ -301,7 +294,3 @@ def _resetting_only(layer: Any, ids: Any) -> Iterator[None]:
         yield
     finally:
         layer.reset = reset
-
-
-def _is_tensor(observation: Tree) -> bool:
-    return hasattr(tree.leaves(observation)[0], "detach")
