@@ -224,11 +224,11 @@ class Dimming(Hook):
         self.factor *= 0.99
 
 
-class EmptyPPO(PPO):
+class EmptyPPO(agents.PPO):
     pass
 
 
-class EmptyDQN(DQN):
+class EmptyDQN(agents.DQN):
     pass
 
 

@@ -53,7 +53,7 @@ def refuse_several_ranks() -> None:
 
 
 @functools.cache
-def keep_forks_mortal() -> None:
+def reset_signals_in_forks() -> None:
     """Reset Longrein's signal handlers in forked children, or a simulator that an env forks could not be terminated.
 
     Stop signals are blocked during the fork, since one that arrived before the reset would be lost.

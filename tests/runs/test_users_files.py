@@ -10,7 +10,7 @@ from helpers import apart, cli, contents, outcome, sabotage, train
 from riddles import PPO, riddle
 
 import longrein
-from longrein.config.interpolations import withheld
+from longrein.config.passwords import withheld
 from longrein.runs import artifacts
 from longrein.store import secrets
 from longrein.store.directory import RunDirectory

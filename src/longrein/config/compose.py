@@ -20,7 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from longrein.config import catalog, hydra_settings, interpolations, optuna_sweeper
+from longrein.config import catalog, hydra_settings, optuna_sweeper, passwords
 from longrein.config.extensions import register
 from longrein.config.hydra_internals import create_config_search_path
 from longrein.config.loader import BUILDS_ON, Loader
@@ -37,7 +37,7 @@ class Composer:
     """Composes a config from the overrides and config folders of one command line."""
 
     def __init__(self, overrides: Sequence[str], config_dirs: Sequence[Path] = (), config_name: str = "config") -> None:
-        self.overrides, self.config_name = tidy(map(interpolations.withheld, overrides)), config_name
+        self.overrides, self.config_name = tidy(map(passwords.withheld, overrides)), config_name
         self.config_dirs = [folder.expanduser().resolve() for folder in config_dirs]
         self.origin = Origin.here(self.overrides, self.config_dirs)
         self.origin.extend_import_path()
@@ -111,7 +111,7 @@ def as_data(composed: DictConfig) -> dict[str, Any]:
     try:
         with hydra_settings.published(composed):
             config = {str(key): plain(composed[key]) for key in composed if key not in _NOT_OF_A_RUN}
-            config = interpolations.with_references(config, composed, str(written))
+            config = passwords.with_references(config, composed, str(written))
     except OmegaConfBaseException as error:
         raise _brief(error) from error
     if "groups" in config:  # a stored run's config, whose values no longer follow the seed
@@ -127,7 +127,7 @@ def as_data(composed: DictConfig) -> dict[str, Any]:
 def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
     """Apply overrides to a plain config in place. They may only set values: no groups, sweeps or deletions."""
     try:
-        parsed = OverridesParser.create().parse_overrides(tidy(map(interpolations.withheld, overrides)))
+        parsed = OverridesParser.create().parse_overrides(tidy(map(passwords.withheld, overrides)))
     except HydraException as error:
         raise _brief(error) from error
     for change in parsed:

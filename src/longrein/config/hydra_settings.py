@@ -10,7 +10,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from longrein.config import interpolations
+from longrein.config import passwords
 from longrein.config.hydra_internals import Callbacks
 from longrein.config.overrides import key_of, literal
 from longrein.errors import ConfigError
@@ -62,7 +62,7 @@ def of_a_job(composed: DictConfig) -> dict[str, Any]:
     with published(composed):
         job: Any = {name: OmegaConf.to_container(hydra[name], resolve=True) for name in ("job", "callbacks")}
         copied = {name: secrets.reference(name) for name in job["job"]["env_copy"]}
-        job = interpolations.with_references(job, hydra, str(OmegaConf.to_container(composed)), "hydra")
+        job = passwords.with_references(job, hydra, str(OmegaConf.to_container(composed)), "hydra")
         job["job"]["env_set"] |= copied  # Hydra has filled in their values.
         job |= {name: OmegaConf.to_container(hydra[name]) for name in ("overrides", "job_logging")}
         job["overrides"]["hydra"] = [*map(secrets.redact, job["overrides"]["hydra"])]

@@ -176,7 +176,7 @@ def _ignore_stop_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    processes.keep_forks_mortal()
+    processes.reset_signals_in_forks()
 
 
 def _end_group(delay: float = 0) -> None:

@@ -22,8 +22,8 @@ from longrein.assembly.problems import Refusal
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer, plain
 from longrein.config.hydra_internals import BasicSweeper
-from longrein.config.interpolations import withheld
 from longrein.config.overrides import count, is_for_launcher, key_of, require_few, tidy, written
+from longrein.config.passwords import withheld
 from longrein.config.variants import Variants, parsing_once
 from longrein.errors import ConfigError
 from longrein.launch.base import Job, Launcher

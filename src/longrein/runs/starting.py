@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from longrein import processes
 from longrein.assembly.configs import resolve
-from longrein.config import hydra_settings, interpolations
+from longrein.config import hydra_settings, passwords
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.errors import ConfigError
 from longrein.runs import session
@@ -43,7 +43,7 @@ def train_composed(given: DictConfig) -> dict[str, Any]:
     directory = _outside_any_study(
         hydra.run.dir if OmegaConf.is_missing(hydra.runtime, "output_dir") else hydra.runtime.output_dir
     )
-    origin = Origin([*map(interpolations.withheld, hydra_settings.typed(composed))], [hydra.runtime.cwd])
+    origin = Origin([*map(passwords.withheld, hydra_settings.typed(composed))], [hydra.runtime.cwd])
     return session.run(directory, resolve(composed), origin)
 
 

@@ -23,7 +23,7 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            processes.keep_forks_mortal()
+            processes.reset_signals_in_forks()
             self._before = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
         return self
 
