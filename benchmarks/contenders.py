@@ -11,7 +11,7 @@ import tempfile
 import torch
 from floor import time_floor
 from laps import CONTENDER, WORKLOAD, Laps
-from ours import time_longrein
+from ours import time_longrein, time_torch_compile, time_unrewritten
 from peers import time_peer, time_rejax, time_transformers
 from workloads import WORKLOADS
 
@@ -22,6 +22,8 @@ CONTENDERS = {
     "transformers": lambda work, scratch: time_transformers(work),
     "eager": functools.partial(time_longrein, compile=False),
     "compiled": functools.partial(time_longrein, compile=True),
+    "unrewritten": time_unrewritten,
+    "torch_compile": time_torch_compile,
     "floor": time_floor,
 }
 

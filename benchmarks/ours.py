@@ -3,6 +3,7 @@
 import logging
 import sys
 
+import torch
 from laps import DEVICE, SEED, Laps
 from workloads import CAPACITY, EPSILON, LR, SIGMA, TARGET_EVERY, WARMUP
 
@@ -64,6 +65,35 @@ def time_longrein(work, scratch, compile):
     logging.getLogger("longrein").addHandler(handler)
     run = ["steps=1e9", f"log.every={work.lap}", "logger._target_=ours.Stopwatch", "checkpoint.every_seconds=1e9"]
     longrein.train([*longrein_overrides(work, scratch), *run, f"compile={compile}", f"hydra.run.dir={scratch}/run"])
+
+
+def time_unrewritten(work, scratch):
+    """Compiled, but without the quicker forms of operations, which `torch.compile` does not get either."""
+    from longrein.compiler.rewrites import REWRITES
+
+    REWRITES.clear()
+    time_longrein(work, scratch, compile=True)
+
+
+def time_torch_compile(work, scratch):
+    """Each pure step as one graph of `torch.compile`, which checks nothing when it is called."""
+    from longrein.compiler.compiled import CompiledStep
+
+    options = {"cpp_wrapper": True, "size_asserts": False, "guard_filter_fn": torch.compiler.skip_all_guards_unsafe}
+    torch._dynamo.config.trace_autograd_ops = True
+
+    def call(step, *arguments):
+        if not step._programs:
+
+            def run(*arguments):
+                return step._step(*arguments)
+
+            run.__code__ = run.__code__.replace()  # Without guards, steps that shared code would share one program.
+            step._programs[()] = torch.compile(run, fullgraph=True, dynamic=False, options=options)
+        return step._programs[()](*arguments)
+
+    CompiledStep.__call__ = call
+    time_longrein(work, scratch, compile=True)
 
 
 def _refuse_a_fallback(record):

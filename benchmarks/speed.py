@@ -38,7 +38,10 @@ def started(contender, workload, device, seed=0):
             log.seek(0)
             sys.exit(f"{contender} failed on {workload}:\n{log.read()[-2000:]}")
 
-        yield laps().__next__
+        try:
+            yield laps().__next__
+        finally:
+            process.terminate()
 
 
 def measure(name, device, count):

@@ -1,10 +1,9 @@
 """Episodes on fixed seeds, apart from training."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -13,6 +12,7 @@ from longrein.actor import Player
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.heads import Heads
+from longrein.core.settings import Eval
 from longrein.core.tree import Tree
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
@@ -60,7 +60,7 @@ class Forecast:
         return {"predicted_return": predicted, "discounted_return": real} if self._has_critic else {}
 
 
-def manner(settings: Mapping[str, Any]) -> str:
+def describe_episodes(settings: Eval) -> str:
     """What kind of episodes a config's `eval` section asks for."""
     ways = ["sampled actions"] if settings["stochastic"] else []
     if settings["epsilon"]:
@@ -68,7 +68,7 @@ def manner(settings: Mapping[str, Any]) -> str:
     return f"episodes with {' and '.join(ways)}" if ways else "deterministic episodes"
 
 
-def step_limit(settings: Mapping[str, Any], envs: VectorEnv) -> float:
+def step_limit(settings: Eval, envs: VectorEnv) -> float:
     """The step at which an episode is cut: `eval.max_steps`, or else none for an env with a time limit of its own."""
     return settings["max_steps"] or (math.inf if envs.episode_facts().has_time_limit else _MOST_STEPS)
 
@@ -105,7 +105,7 @@ class Evaluation:
         context: Context,
         policy: Policy,
         hooks: Hooks,
-        settings: Mapping[str, Any],
+        settings: Eval,
         each_step: Callable[[], None] = lambda: None,
         held_out: bool = False,
     ) -> None:

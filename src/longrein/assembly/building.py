@@ -3,9 +3,8 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -23,6 +22,7 @@ from longrein.core.actions import HUGE
 from longrein.core.clock import Clock
 from longrein.core.component import Context
 from longrein.core.outbox import Outbox
+from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
 from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 def build(
-    config: Mapping[str, Any],
+    config: Config,
     resuming: bool = False,
     env: GymEnv | None = None,
     load_dataset: Callable[..., datasets.Dataset] = datasets.load,
@@ -94,7 +94,7 @@ def build(
     return experiment
 
 
-def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context, resuming: bool) -> None:
+def _prepare(experiment: Experiment, config: Config, context: Context, resuming: bool) -> None:
     """What takes more than one part. After this, the experiment counts as built."""
     experiment.hooks.start(experiment)
     experiment.agent._after_constructor()
@@ -116,7 +116,7 @@ def _prepare(experiment: Experiment, config: Mapping[str, Any], context: Context
             experiment.agent.observe(episode)
 
 
-def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], context: Context) -> None:
+def _add_demonstrations(experiment: Experiment, config: Config, context: Context) -> None:
     """They pass through hooks of their own, as a dataset's steps would, so that their rewards are scaled alike."""
     dataset = (context.load_dataset or datasets.load)(config["buffer"]["demonstrations"], context.spaces)
     own = replace(context, num_envs=1, dataset_steps=len(dataset), outbox=Outbox())
@@ -131,7 +131,7 @@ def _add_demonstrations(experiment: Experiment, config: Mapping[str, Any], conte
     experiment.buffer.share_with(buffer)  # type: ignore[attr-defined]
 
 
-def _readings(spaces: Spaces, config: Mapping[str, Any]) -> Iterator[str]:
+def _readings(spaces: Spaces, config: Config) -> Iterator[str]:
     """Say what was assumed of the env's spaces: the size of unbounded actions, and which observations are images."""
     if spaces.has_large_images() and "lr" in config["agent"]:
         yield f"The defaults for large images apply. The learning rate is {config['agent']['lr']}."
@@ -160,7 +160,7 @@ def _normalized(agent: Agent, signals: Signals) -> str:
     return f"Normalised: {' and '.join(chosen) or 'neither observations nor rewards'}."
 
 
-def _can_compile(config: Mapping[str, Any], device: torch.device) -> bool:
+def _can_compile(config: Config, device: torch.device) -> bool:
     if not config["compile"]:
         return False
     if cause := compiled.obstacle(device):

@@ -5,13 +5,13 @@ import importlib.util
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import effects, env_check, footprint, references, schema, settings
+from longrein.assembly import effects, env_check, footprint, references, schema
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.devices import why_no_gpu
@@ -21,7 +21,9 @@ from longrein.assembly.saved_policy import SavedPolicy
 from longrein.buffers import Buffer
 from longrein.buffers.storage import Storage
 from longrein.config import catalog
+from longrein.core import settings
 from longrein.core.component import Context
+from longrein.core.settings import Config
 from longrein.envs import GymEnv
 from longrein.errors import LongreinError, missing_extra
 from longrein.exploration import Exploration
@@ -52,7 +54,7 @@ def check(
     problems: Sequence[Problem] = (),
     in_own_files: Collection[str] = (),
     is_new: bool = False,
-) -> dict[str, Any]:
+) -> Config:
     """Return the config with its defaults filled in, or raise a `Refusal` that lists its problems.
 
     `typed` are the keys set on the command line, and `in_own_files` those set in the user's files. A `remote` run is
@@ -103,10 +105,10 @@ def check(
         checker.device()
     if checker.problems:
         raise Refusal(checker.problems)
-    return references.restore(checker.result, config)
+    return cast(Config, references.restore(checker.result, config))
 
 
-def check_evaluation(config: dict[str, Any]) -> dict[str, Any]:
+def check_evaluation(config: dict[str, Any]) -> Config:
     """Check only what evaluating a saved policy needs, and return the config with `env` and `eval` filled in."""
     checker = _Checker(config)
     checker.settings()
@@ -116,7 +118,7 @@ def check_evaluation(config: dict[str, Any]) -> dict[str, Any]:
         checker.problems += env_check.setting_problems(settings, Part("agent", config["groups"]["agent"], agent, {}))
     if checker.problems:
         raise Refusal(checker.problems)
-    return config | {key: checker.result[key] for key in ("env", "eval")}
+    return cast(Config, config | {key: checker.result[key] for key in ("env", "eval")})
 
 
 @functools.cache
@@ -127,7 +129,7 @@ def _plain_network() -> dict[str, Any]:
 class _Checker:
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
-        self.result: dict[str, Any] = {"groups": config["groups"]}
+        self.result: Any = {"groups": config["groups"]}
         self.problems: list[Problem] = []
 
     def settings(self) -> None:

@@ -11,6 +11,7 @@ from longrein.assembly import schema
 from longrein.assembly.problems import override
 from longrein.core import randomness
 from longrein.core.component import Context
+from longrein.core.settings import Config
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
 from longrein.errors import ConfigError
@@ -42,7 +43,7 @@ def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Con
     return Hooks(hooks, context.spaces.masked), context
 
 
-def make_agent(config: Mapping[str, Any], context: Context) -> tuple[Agent, Exploration]:
+def make_agent(config: Config, context: Context) -> tuple[Agent, Exploration]:
     exploration, network = (make_component(config[group], context) for group in ("exploration", "network"))
     network.on_policy = Trait.OWN_ACTIONS in schema.locate(config["agent"]["_target_"]).needs
     agent = make_component(config["agent"], replace(context, layer=exploration.layer, network=network))
@@ -75,7 +76,7 @@ def make_component(values: Mapping[str, Any], context: Context, name: str = "") 
         return instantiate(values, replace(context, name=name))
 
 
-def evaluation_envs(config: Mapping[str, Any]) -> dict[str, GymEnv]:
+def evaluation_envs(config: Config) -> dict[str, GymEnv]:
     """Return the run's env and those of `eval.envs`, keyed by the prefix of their metrics under `eval/`."""
     training = config["env"]
     changed = {

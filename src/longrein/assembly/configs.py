@@ -1,7 +1,7 @@
 """Functions that produce a checked config, for a new run or for a stored one with overrides."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -14,11 +14,12 @@ from longrein.config import catalog, hydra_settings
 from longrein.config.compose import apply_overrides, as_data
 from longrein.config.loader import IN_OWN_FILES
 from longrein.config.overrides import key_of
+from longrein.core.settings import Config
 from longrein.errors import ConfigError
 from longrein.store import migrations
 
 
-def resolve(composed: DictConfig, **machine: Any) -> dict[str, Any]:
+def resolve(composed: DictConfig, **machine: Any) -> Config:
     """Check a composed config and return it as plain data. `machine` is passed on to `check`."""
     config, problems = _unchecked(composed)
     typed, is_new = set(map(key_of, hydra_settings.typed(composed))), "groups" not in composed
@@ -41,9 +42,9 @@ def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:
     return config, problems
 
 
-def amend(stored: dict[str, Any], overrides: Sequence[str], **machine: Any) -> dict[str, Any]:
+def amend(stored: Mapping[str, Any], overrides: Sequence[str], **machine: Any) -> Config:
     """Apply overrides to a stored config and check it again. Only `logger=` reads a config file."""
-    config = copy.deepcopy(stored)
+    config = copy.deepcopy(dict(stored))
     for choice in [item.partition("=")[2] for item in overrides if key_of(item) == "logger"]:
         sections = {name.strip(): _logger(name.strip(), config) for name in choice.strip("[]").split(",")}
         config["logger"] = sections if len(sections) > 1 else next(iter(sections.values()))

@@ -20,6 +20,7 @@ from longrein.assembly import building, schema
 from longrein.assembly.problems import Problem, override
 from longrein.assembly.stand_ins import StandIn
 from longrein.core import randomness, schedules, tree
+from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
 from longrein.quiet import quietly
 from longrein.store import migrations
@@ -39,7 +40,7 @@ _EXTREMES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3, "none", "flat")
 _known_effects: dict[tuple[Any, ...], bool] = {}  # a cache, since the runs of a sweep mostly ask the same
 
 
-def idle_settings(config: Mapping[str, Any], changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
+def idle_settings(config: Config, changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
     """Yield a problem for each `changed` key of a checked config that is off its default but has no effect."""
     sizes, trials = _sizes(config, _QUICK), _Trials(config, spaces)
     for owner, section in migrations.components(dict(config)):
@@ -77,7 +78,7 @@ def _other_values(value: Any, option: schema.Option) -> list[Any]:
 class _Trials:
     """Trains the miniatures of one experiment. The unchanged miniature's outcome is reused for every setting."""
 
-    def __init__(self, config: Mapping[str, Any], spaces: Spaces) -> None:
+    def __init__(self, config: Config, spaces: Spaces) -> None:
         self._config, self._spaces = config, spaces
         self._own: dict[_Scale, str] = {}
 
@@ -129,7 +130,7 @@ def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
     }
 
 
-def _miniature(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
+def _miniature(config: Mapping[str, Any], scale: _Scale) -> Any:
     """Return the miniature's config. A user's hook may write files, so it stays only if it transforms observations."""
     hooks = {
         name: section
@@ -158,7 +159,7 @@ def _unscheduled(value: Any) -> Any:
     return value
 
 
-def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
     """Return a copy of the config with these values set. Keys that it lacks are ignored."""
     changed = copy.deepcopy(dict(config))
     for owner, section in migrations.components(changed):
@@ -166,7 +167,7 @@ def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any
     return changed
 
 
-def _outcome(config: dict[str, Any], spaces: Spaces) -> str:
+def _outcome(config: Config, spaces: Spaces) -> str:
     """Train the miniature, and return a hash of its weights, its actions and its policy's outputs."""
     digest, recipe = hashlib.sha256(), StandIn(spaces, config["env"]["num_envs"], config["env"]["images"])
 
@@ -200,6 +201,6 @@ def _outline(value: Any) -> Any:
     return 0.5 if isinstance(value, float) and value not in (0, 1) else value
 
 
-def _described(config: Mapping[str, Any]) -> str:
+def _described(config: Config) -> str:
     groups = config["groups"]
     return f"agent={groups['agent']} with buffer={groups['buffer']}, on this env and with these other settings"

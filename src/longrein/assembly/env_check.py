@@ -15,6 +15,7 @@ from longrein.assembly.components import evaluation_envs, make_env
 from longrein.assembly.problems import Problem, override
 from longrein.core import tree
 from longrein.core.actions import HUGE
+from longrein.core.settings import Config
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv, isolation_check
@@ -36,7 +37,7 @@ _IDLE_WITHOUT_EPISODES: dict[str, Any] = {
 }
 
 
-def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[Problem]:
+def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
     env, recipe, evaluation = config["env"], make_env(config), config["eval"]
     if recipe.workers and (recipe.batched or (recipe.exclusive and recipe.workers != recipe.num_envs)):
         cause = (
@@ -56,7 +57,7 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
         )
     if not evaluation["episodes"]:
         for key, idle in _IDLE_WITHOUT_EPISODES.items():
-            if evaluation[key] != idle:
+            if evaluation.get(key) != idle:
                 yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
     for name, changes in (evaluation["envs"] or {}).items():
         section = {key: value for key, value in (env | changes).items() if key != "_target_"}
@@ -65,7 +66,7 @@ def setting_problems(config: Mapping[str, Any], agent: Part | None) -> Iterator[
         yield from problems
 
 
-def action_problems(config: Mapping[str, Any], spaces: Spaces, is_new: bool) -> Iterator[Problem]:
+def action_problems(config: Config, spaces: Spaces, is_new: bool) -> Iterator[Problem]:
     """Yield the problems with `env.action_limit`, or with its absence. Exploration noise scales with the action range,
     so bounds that are only a safety limit would make it far too large."""
     if limit := config["env"].get("action_limit"):
@@ -90,7 +91,7 @@ def wide_bounds(spaces: Spaces) -> list[float]:
     return [float(high) for box in boxes for high in box.high[box.low <= -_WIDE] if _WIDE <= high < HUGE]
 
 
-def instance_problems(config: Mapping[str, Any], spaces: Spaces) -> Iterator[Problem]:
+def instance_problems(config: Config, spaces: Spaces) -> Iterator[Problem]:
     """Yield the problems that show only when the envs are made: mismatched spaces, and instances that interfere."""
     for prefix, recipe in evaluation_envs(config).items():
         try:

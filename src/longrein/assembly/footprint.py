@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -24,6 +24,7 @@ from longrein.buffers.storage import Storage
 from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.component import Context
+from longrein.core.settings import Config
 from longrein.store import migrations
 from longrein.store.config_values import flatten
 
@@ -31,7 +32,7 @@ _ANY_MACHINE = 1e12  # bytes of memory assumed for a machine that is not known y
 _SUSPECT, _MOST_TENSORS = 16, 10_000  # a multiple of a setting's default; tensors in one component
 
 
-def buffer_bytes(config: Mapping[str, Any]) -> float:
+def buffer_bytes(config: Config) -> float:
     """Return the most memory that a checked config's buffer will take. A dataset counts as a full buffer."""
     buffer, env = config["buffer"], config["env"]
     _, steps = schema.locate(buffer["_target_"]).planned_capacity(buffer, env["num_envs"])
@@ -70,7 +71,7 @@ def too_large(
             yield Problem(cause, ("buffer.batch_size=256",))
 
 
-def oversized_networks(config: Mapping[str, Any], context: Context, available: float | None) -> Iterator[Problem]:
+def oversized_networks(config: Config, context: Context, available: float | None) -> Iterator[Problem]:
     """Yield a problem if the networks would not fit in memory. They are built to find out only if a setting is far
     above its default, and building stops before the memory runs out."""
     growth = dict(_growth(config))
@@ -112,7 +113,7 @@ class _Weighing(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def _growth(config: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+def _growth(config: Config) -> Iterator[tuple[str, float]]:
     """Yield each integer setting of the agent, network and reward signals, as a multiple of its default."""
     for owner, section in migrations.components(dict(config)):
         if owner.partition(".")[0] in ("agent", "network", "reward_signal"):

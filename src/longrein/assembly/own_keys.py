@@ -7,10 +7,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from longrein.assembly import schema, settings
+from longrein.assembly import schema
 from longrein.assembly.problems import Problem, override
 from longrein.config import catalog
 from longrein.config.loader import STRAYS
+from longrein.core import settings
 
 KNOWN = (*schema.options_of(settings.Top), *catalog.GROUPS[:-2], *settings.SECTIONS)
 

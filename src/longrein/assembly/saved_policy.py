@@ -13,8 +13,8 @@ from longrein.actor import Player
 from longrein.assembly.components import evaluation_envs, make_agent, make_hooks
 from longrein.assembly.env_check import require_same_spaces
 from longrein.assembly.policy_files import load_structure, policy_file
-from longrein.assembly.settings import Eval
 from longrein.assembly.stored import config_of
+from longrein.config import catalog
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.heads import Heads
@@ -139,5 +139,6 @@ class SavedPolicy:
             require_same_spaces(self.spaces, recipe)
         else:
             recipe.make, recipe.exclusive, recipe.batched = make_env, False, False
-        settings = self.config["eval"] | {"episodes": episodes or self.config["eval"]["episodes"] or Eval.episodes}
+        settings = self.config["eval"].copy()
+        settings["episodes"] = episodes or settings["episodes"] or catalog.root()["eval"]["episodes"]
         return Evaluation(self.context, self.network, self.hooks, settings, held_out=self.was_chosen).on(recipe)

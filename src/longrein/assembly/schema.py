@@ -12,6 +12,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from longrein.assembly.problems import Problem, override
+from longrein.config import catalog
+from longrein.core import settings
 from longrein.store.config_values import text
 
 REQUIRED = inspect.Parameter.empty
@@ -30,6 +32,11 @@ def locate(target: str) -> Any:
 @functools.cache
 def options_of(cls: type) -> dict[str, Option]:
     """Return the constructor's arguments other than the context. With `**kwargs`, the base class's are included."""
+    if typing.is_typeddict(cls):  # The root config has the defaults.
+        defaults = catalog.root()
+        defaults = next((defaults[name] for name, each in settings.SECTIONS.items() if each is cls), defaults)
+        hints = typing.get_type_hints(cls, include_extras=True)
+        return {name: Option(_adapter(hint), defaults[name]) for name, hint in hints.items()}
     options: dict[str, Option] = {}
     for base in cls.__mro__[:-1]:
         if (constructor := vars(base).get("__init__")) is None:

@@ -1,20 +1,19 @@
 """Functions that bring a stored config up to date with the options that its components now have."""
 
 import copy
-from typing import Any
+from typing import Any, cast
 
-from longrein.assembly import settings
 from longrein.assembly.schema import locate, options_of, validate
-from longrein.core import tree
+from longrein.core import settings, tree
 from longrein.core.images import reading
 from longrein.core.spaces import Spaces
 from longrein.store import migrations, tensor_files
 from longrein.store.directory import RunDirectory
 
 
-def config_of(directory: RunDirectory) -> dict[str, Any]:
+def config_of(directory: RunDirectory) -> settings.Config:
     """Return a run's config as the same command would produce it today. This imports the run's classes."""
-    return with_todays_images(directory, completed(directory.config()))
+    return cast(settings.Config, with_todays_images(directory, completed(directory.config())))
 
 
 def with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +53,7 @@ def completed(stored: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def own_defaults(config: dict[str, Any]) -> list[str]:
+def own_defaults(config: settings.Config) -> list[str]:
     """Return the keys of the options of the user's components that are at their defaults.
 
     A report imports no class, so this is its only way to know the value of an option that an older run lacks.

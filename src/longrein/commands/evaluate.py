@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from longrein.assembly import settings
 from longrein.assembly.check import check_evaluation
 from longrein.assembly.saved_policy import SavedPolicy, load
 from longrein.config.compose import apply_overrides
 from longrein.config.overrides import key_of
+from longrein.core import settings
 from longrein.errors import ConfigError
-from longrein.evaluation import manner
+from longrein.evaluation import describe_episodes
 from longrein.export import video
 from longrein.runs import console
 from longrein.runs.uploading import upload
@@ -41,7 +41,7 @@ def main(options: Namespace) -> None:
             print(scores.warning(), file=sys.stderr)
         returns = scores.returns
         env = f"eval.envs.{name}" if name else " ".join([policy.config["env"]["id"], *options.overrides])
-        print(f"{env}, policy of step {policy.step:,}, {len(returns)} {manner(policy.config['eval'])}")
+        print(f"{env}, policy of step {policy.step:,}, {len(returns)} {describe_episodes(policy.config['eval'])}")
         if policy.was_chosen:
             print("  Seeds   other ones than those that chose this policy")
         spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
@@ -58,7 +58,7 @@ def main(options: Namespace) -> None:
         _log_video(RunDirectory(options.run), policy, video_file)
 
 
-def _changed(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def _changed(config: Any, overrides: Sequence[str]) -> settings.Config:
     for key in map(key_of, overrides):
         if not f"{key}.".startswith(_CHANGEABLE):
             raise ConfigError(

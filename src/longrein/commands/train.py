@@ -41,7 +41,7 @@ def _start(composer: Composer, options: Namespace) -> None:
         if multirun and options.cfg != "hydra":
             raise ConfigError("--cfg shows the config of one run. For a sweep's runs, use --dry-run.")
         with composer.explained():
-            job = {} if options.cfg == "hydra" else resolve(composed)
+            job = {} if options.cfg == "hydra" else dict(resolve(composed))
             introspection.show(job, None if options.cfg == "job" else composed, options.package, options.resolve)
     elif multirun or has_launcher(composed) or options.dry_run:
         with nullcontext() if options.dry_run else hydra_settings.announced(composed, multirun):

@@ -36,6 +36,11 @@ def read(group: str, name: str) -> dict[str, Any]:
 
 
 @functools.cache
+def root() -> dict[str, Any]:
+    return yaml.safe_load((CONF / "config.yaml").read_text(encoding="utf-8"))
+
+
+@functools.cache
 def agent_choices(agent: str) -> dict[str, str]:
     """Return the options that a built-in agent's file picks from other groups."""
     entries = read("agent", agent)["defaults"] if agent in options("agent") else []

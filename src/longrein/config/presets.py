@@ -1,6 +1,6 @@
 """Choosing the preset for an agent and an env, whose config files may build on others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from longrein.config import catalog
@@ -38,7 +38,7 @@ def with_own_files_last(defaults: Sequence[Any]) -> list[Any]:
     return ordered
 
 
-def describe(config: dict[str, Any]) -> str:
+def describe(config: Mapping[str, Any]) -> str:
     """Return a line that names the run's preset, and any preset that its env has under another name."""
     groups = config["groups"]
     taken = groups.get("tuned")

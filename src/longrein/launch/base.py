@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from longrein.core.settings import Config
 from longrein.errors import Cancelled, Interrupted, LongreinError
 from longrein.runs import session
 from longrein.runs.stop_signals import StopSignals
@@ -25,7 +26,7 @@ class Job:
     """A run whose config is final."""
 
     directory: RunDirectory
-    config: dict[str, Any]
+    config: Config
     overrides: list[str]
     hydra: dict[str, Any] | None = None
 

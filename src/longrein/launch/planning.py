@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from longrein import agents, buffers, envs, exploration, hooks, networks, reward_signals
-from longrein.assembly import env_check, schema, settings
+from longrein.assembly import env_check, schema
 from longrein.assembly.configs import resolve
 from longrein.assembly.problems import Refusal
 from longrein.config import hydra_settings
@@ -25,6 +25,7 @@ from longrein.config.hydra_internals import BasicSweeper
 from longrein.config.overrides import count, is_for_launcher, key_of, require_few, tidy, written
 from longrein.config.passwords import withheld
 from longrein.config.variants import Variants, parsing_once
+from longrein.core import settings
 from longrein.errors import ConfigError
 from longrein.launch.base import Job, Launcher
 from longrein.status import survey

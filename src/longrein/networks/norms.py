@@ -64,7 +64,7 @@ def constrain(weights: Iterable[Tensor]) -> None:
 
 
 def is_constrained(weight: Tensor) -> bool:
-    return _UNIT in vars(weight) and weight.requires_grad
+    return hasattr(weight, _UNIT) and weight.requires_grad
 
 
 def constrained(weight: Tensor) -> Tensor:

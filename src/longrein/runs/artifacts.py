@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from longrein.core.outbox import Histogram, Image
+from longrein.core.settings import Config
 from longrein.store import files, tensor_files
 from longrein.store.directory import RunDirectory
 
@@ -42,7 +43,7 @@ class Artifacts:
         self._ledger.write({f"{stem}.png": file.getvalue()})
 
 
-def require_room(directory: RunDirectory, config: dict[str, Any]) -> None:
+def require_room(directory: RunDirectory, config: Config) -> None:
     """Raise if a snapshot that the run is going to take would replace a file of the user's."""
     if every := config["checkpoint"]["snapshot_every"]:
         names = [f"snapshots/{path.name}" for path in directory.path.glob("snapshots/*.pt")]

@@ -11,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from longrein.evaluation import manner
+from longrein.evaluation import describe_episodes
 from longrein.store import files, secrets
 from longrein.store.directory import RunDirectory, caveats_of
 from longrein.tables import printable
@@ -116,7 +116,7 @@ def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]
     settings = directory.config()["eval"]
     if summary["eval_return"] is not None:
         spread = f"standard deviation {summary['eval_return_std']:.2f}"
-        episodes = f"mean of {settings['episodes']} {manner(settings)}"
+        episodes = f"mean of {settings['episodes']} {describe_episodes(settings)}"
         result = f"{summary['eval_return']:.2f} (final policy; {episodes}, {spread})"
     elif summary["train_return"] is not None:
         result = (

@@ -18,6 +18,7 @@ from longrein.compiler import kernels
 from longrein.compiler.processor import processor
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
+from longrein.core.settings import Config
 from longrein.loop import Experiment
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.norms import has_frozen_biases, is_constrained
@@ -37,7 +38,7 @@ def name_of(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if on_gpu else f"cpu ({torch.backends.cpu.get_cpu_capability()})"
 
 
-def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
+def conditions(config: Config, context: Context) -> dict[str, Any]:
     found = {"device": name_of(context.device), "threads": config["threads"], "compile": context.compile}
     found["kernels"] = "public" if kernels.best(context.device) is kernels.PUBLIC else "fused"
     if context.device.type == "cpu":
@@ -50,7 +51,7 @@ def conditions(config: Mapping[str, Any], context: Context) -> dict[str, Any]:
     return found
 
 
-def code(config: Mapping[str, Any]) -> dict[str, str]:
+def code(config: Config) -> dict[str, str]:
     """Return digests of the user's modules and of the environment variables that the experiment uses.
 
     Loggers are not part of the experiment.
@@ -108,7 +109,7 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
         yield "the env's wrappers now also transform an episode's last observation"
 
 
-def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[str]:
+def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Config) -> Iterator[str]:
     """Yield each change that makes a resume inexact. `now` has this process's `conditions`, `code` and `total`."""
     for name, before in checkpoint["conditions"].items():
         if now["conditions"].get(name, before) != before:
@@ -161,7 +162,7 @@ def _follows_total(value: Any) -> bool:
         return False
 
 
-def _loses_generators(state: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
+def _loses_generators(state: Mapping[str, Any], config: Config) -> bool:
     """Whether a change in the number of workers loses the state of global random generators that the run drew from.
 
     Each process has its own generators. A worker's are saved with its first env, whose seed they started from.

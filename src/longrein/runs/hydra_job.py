@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from longrein.config import hydra_settings
 from longrein.config.overrides import literal
+from longrein.core.settings import Config
 from longrein.store import secrets
 from longrein.store.directory import RunDirectory
 from longrein.store.ledger import Ledger
@@ -27,7 +28,7 @@ def require_room(directory: RunDirectory, hydra: dict[str, Any] | None) -> None:
 
 
 def run(
-    directory: RunDirectory, config: dict[str, Any], hydra: dict[str, Any] | None, task: Callable[[], dict[str, Any]]
+    directory: RunDirectory, config: Config, hydra: dict[str, Any] | None, task: Callable[[], dict[str, Any]]
 ) -> dict[str, Any]:
     """Run `task` as a Hydra job, with the settings in `hydra`, which come from `hydra_settings.of_a_job`."""
     if hydra is None:
@@ -51,7 +52,9 @@ def run(
         _logging(whole.hydra),
     ):
         callbacks = hydra_settings.callbacks(whole)
-        result = JobReturn(hydra["overrides"]["task"], OmegaConf.create(config), OmegaConf.masked_copy(whole, "hydra"))
+        result = JobReturn(
+            hydra["overrides"]["task"], OmegaConf.create({**config}), OmegaConf.masked_copy(whole, "hydra")
+        )
         result.working_dir, result.task_name = str(Path.cwd()), hydra["job"]["name"]
         callbacks.on_job_start(config=whole, task_function=lambda _: task())
         try:

@@ -10,6 +10,7 @@ import torch
 
 from longrein.assembly.components import evaluation_envs
 from longrein.assembly.policy_files import snapshot
+from longrein.core.settings import Config
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.errors import NonFiniteError
@@ -30,7 +31,7 @@ class RunMetrics(Stateful):
     # The run's `steps` setting when it stopped early, and the reason. Instances have this attribute only from then on.
     ending: tuple[int, str] | None = None
 
-    def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
+    def __init__(self, experiment: Experiment, config: Config) -> None:
         self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
         self._spaces = experiment.env_spaces or experiment.agent.context.spaces
         self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]

@@ -14,6 +14,7 @@ from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
 from longrein.core import randomness
 from longrein.core.outbox import Histogram, Image
+from longrein.core.settings import Config
 from longrein.errors import LongreinError
 from longrein.loggers.base import Logger, RunInfo
 from longrein.runs import artifacts
@@ -31,7 +32,7 @@ class MetricsWriter:
         self._directory = directory
         self._loggers: list[GuardedLogger] = []
 
-    def open_loggers(self, config: dict[str, Any], step: int) -> None:
+    def open_loggers(self, config: Config, step: int) -> None:
         with randomness.isolated(0, "logger"):
             run, sections = run_info(self._directory, config, step), migrations.loggers(config)
             self._loggers = [GuardedLogger(self._directory, name, section, run) for name, section in sections.items()]
@@ -176,7 +177,7 @@ def feed(logger: Logger, directory: RunDirectory, after: int, saved: int | None)
     return reached
 
 
-def run_info(directory: RunDirectory, config: dict[str, Any], step: int) -> RunInfo:
+def run_info(directory: RunDirectory, config: Any, step: int) -> RunInfo:
     record, groups = directory.record(), config["groups"]
     env = config["env"]["id"] if groups["env"] == "gym" else f"{groups['env']} {config['env']['id']}"
     group = " ".join([groups["agent"], env, *(item for item in record["overrides"] if _tells_runs_apart(key_of(item)))])

@@ -10,6 +10,7 @@ from longrein.assembly import building
 from longrein.assembly.footprint import buffer_bytes, memory_here
 from longrein.assembly.stored import config_of
 from longrein.core import randomness
+from longrein.core.settings import Config
 from longrein.core.state.strictly import MisfitError, entry, require_entries
 from longrein.errors import ConfigError, LongreinError
 from longrein.loop import Experiment
@@ -25,7 +26,7 @@ _FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.",
 _ENTRIES = ("format_version", "experiment", "metrics", "rows", "seconds", "total", "conditions", "code", "inexact")
 
 
-def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> None:
+def require_same_experiment(directory: RunDirectory, config: Config) -> None:
     stored, reached = config_of(directory), directory.summary().get("steps", 0)
     lines = [
         f"  {key}: {old} in the run, {new} now" + (f", and it has reached {reached:,}" if key == "steps" else "")
@@ -37,7 +38,7 @@ def require_same_experiment(directory: RunDirectory, config: dict[str, Any]) -> 
         raise ConfigError("\n".join([f"{directory.path} holds a different experiment:", *lines, advice]))
 
 
-def require_same_code(directory: RunDirectory, config: dict[str, Any]) -> None:
+def require_same_code(directory: RunDirectory, config: Config) -> None:
     """Raise if the user's code has changed since the run finished, because the result no longer describes it."""
     record = directory.record()
     if edited := dict.fromkeys([*exactness.edits(record.get("code", {}), exactness.code(config)), *directory.edits()]):
@@ -106,7 +107,7 @@ class Checkpoint:
             raise LongreinError(f"{self.path} does not fit this code: {error}. {advice}") from error
 
 
-def rehearse(directory: RunDirectory, config: dict[str, Any]) -> None:
+def rehearse(directory: RunDirectory, config: Config) -> None:
     """Raise if the run could not resume with `config`, or start from its `init`.
 
     The run may be meant for another machine, so this uses the CPU, and restores neither the envs nor a large buffer.

@@ -18,6 +18,7 @@ from longrein.assembly.policy_files import save_structure
 from longrein.assembly.stored import own_defaults
 from longrein.config import presets
 from longrein.core import randomness
+from longrein.core.settings import Config
 from longrein.core.state.strictly import entry
 from longrein.core.traits import Trait
 from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 
 
-def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None = None) -> dict[str, Any]:
+def run(directory: RunDirectory, config: Config, origin: Origin | None = None) -> dict[str, Any]:
     """Train until the run finishes or reaches its pause, and return its summary. Raise if it is interrupted or fails.
 
     An `origin` without `hydra` means that the caller is a Hydra app, which sets up the job itself.
@@ -70,7 +71,7 @@ def run(directory: RunDirectory, config: dict[str, Any], origin: Origin | None =
             directory.cancel_file.unlink(missing_ok=True)
 
 
-def _work(directory: RunDirectory, config: dict[str, Any], stop: StopSignals) -> dict[str, Any]:
+def _work(directory: RunDirectory, config: Config, stop: StopSignals) -> dict[str, Any]:
     with _threads(config["threads"]), randomness.isolated(0, "caller"), ExitStack() as resources:
         session = _Session(directory, config, stop, resources)
         with console.held_back() as notices:
@@ -88,9 +89,7 @@ class _Resumed(NamedTuple):
 
 
 class _Session:
-    def __init__(
-        self, directory: RunDirectory, config: dict[str, Any], stop: StopSignals, resources: ExitStack
-    ) -> None:
+    def __init__(self, directory: RunDirectory, config: Config, stop: StopSignals, resources: ExitStack) -> None:
         self.directory, self.config, self.stop = directory, config, stop
         self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []

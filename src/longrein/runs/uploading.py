@@ -1,5 +1,6 @@
 """Bringing a run's page on wandb up to date with its directory."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from longrein.store import migrations, tensor_files
 from longrein.store.directory import RunDirectory
 
 
-def wandb_section(config: dict[str, Any]) -> dict[str, Any] | None:
+def wandb_section(config: Mapping[str, Any]) -> dict[str, Any] | None:
     sections = migrations.loggers(config).values()
     return next((section for section in sections if issubclass(schema.locate(section["_target_"]), Wandb)), None)
 

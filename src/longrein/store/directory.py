@@ -6,7 +6,7 @@ import math
 import subprocess
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -106,7 +106,7 @@ class RunDirectory:
         if (taken := [path.name for path in ours if path.exists()]) and not self._creating.exists():
             raise ConfigError(f"{self.path} is not a run, but holds {', '.join(taken)}. Choose another directory.")
 
-    def create(self, config: dict[str, Any], origin: Origin) -> None:
+    def create(self, config: Mapping[str, Any], origin: Origin) -> None:
         self.require_room()
         record = {
             "format_version": files.FORMAT_VERSION,
@@ -134,7 +134,7 @@ class RunDirectory:
         config = migrations.upgrade_config(self._config_as_written(), record)
         return relocation.follow_paths(config, self.path, record) if record else config
 
-    def write_config(self, config: dict[str, Any]) -> None:
+    def write_config(self, config: Mapping[str, Any]) -> None:
         files.write_text(self.config_file, yaml.dump(config, Dumper=_DUMPER, sort_keys=False, allow_unicode=True))
 
     def missing_options(self, config: dict[str, Any]) -> list[str]:

@@ -7,7 +7,7 @@ a new folder of fixtures. A new option takes only an entry in `ADDED_OPTIONS`.
 import copy
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -133,7 +133,7 @@ def unrecorded_files(run: Path, config: Data) -> list[str]:
     return media + [found[0] for found in snapshots if every and not int(found[1]) % every]
 
 
-def components(config: Data) -> Iterator[tuple[str, Data]]:
+def components(config: Mapping[str, Any]) -> Iterator[tuple[str, Data]]:
     """The key and the section of each component."""
     for group, section in config.items():
         if group in config.get("groups", {}).get("own_keys", ()):
@@ -146,7 +146,7 @@ def components(config: Data) -> Iterator[tuple[str, Data]]:
                 yield key, values
 
 
-def loggers(config: Data) -> dict[str, Data]:
+def loggers(config: Mapping[str, Any]) -> dict[str, Data]:
     """By name. A run has one section, or a section for each of several."""
     section = config["logger"]
     return {config["groups"]["logger"]: section} if "_target_" in section else section

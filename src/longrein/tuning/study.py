@@ -66,7 +66,7 @@ class _Study:
         require_few(trying.most_trials * len(space.seeds))
         self.sample = _sample(planner, space, trying)
         config = self.sample[0].config
-        ladder = halving.plan(settings, space, trying.most_trials, config)
+        ladder = halving.plan(settings, space, trying.most_trials, dict(config))
         if space.for_the_search:
             self.sample = _sample(planner, space, Proposer(settings, space, master))
         command = stored_study.command_of(composer, root)

@@ -17,6 +17,7 @@ from longrein.assembly.warm_start.old_run import OldRun
 from longrein.assembly.warm_start.probes import Probes
 from longrein.assembly.warm_start.watching import Call, Watched
 from longrein.core import randomness
+from longrein.core.settings import Config
 from longrein.core.spaces import OWN
 from longrein.errors import ConfigError
 from longrein.loop import Experiment
@@ -29,11 +30,11 @@ from longrein.store.config_values import text
 class WarmStart:
     """Loads an old run's weights into an experiment. `notes` says what was taken, adapted, or left as new."""
 
-    def __init__(self, experiment: Experiment, config: Mapping[str, Any]) -> None:
+    def __init__(self, experiment: Experiment, config: Config) -> None:
         self._experiment, self._agent, self._config = experiment, experiment.agent, config
         self.notes: list[str] = []
         with randomness.isolated(0, "warm start"):
-            self._old = OldRun(config["init"])
+            self._old = OldRun(str(config["init"]))
             self._state = self._agent_state()
             self._fresh, self._names = copy.deepcopy(self._values()), {id(v): k for k, v in self._state.items()}
             taken = by_name.proposal(self._old, experiment, config, self._fresh)
@@ -169,7 +170,7 @@ class WarmStart:
                 self.notes.append(f"Hook {name} differs between the two runs, so the weights get other observations.")
 
 
-def _source_of_rewards(config: Mapping[str, Any]) -> list[Any]:
+def _source_of_rewards(config: Config) -> list[Any]:
     env, extrinsic = config["env"], config["reward_signal"].get("extrinsic", {})
     return [env["id"], env["kwargs"], env["wrappers"], config["hook"], extrinsic.get("gamma"), extrinsic.get("clip")]
 

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from longrein.assembly.warm_start.old_run import OldRun
 from longrein.assembly.warm_start.probes import matching_leaves, outline_of
+from longrein.core.settings import Config
 from longrein.loop import Experiment
 
 STATE_VALUES = ("critic", "baseline", "value")  # different agents' names for the state-value network
 _STARTS_FROM = {"log_temperature": "initial_temperature", "policy.distribution.log_std": "initial_log_std"}
 
 
-def proposal(old: OldRun, experiment: Experiment, config: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+def proposal(old: OldRun, experiment: Experiment, config: Config, ours: Mapping[str, Any]) -> dict[str, Any]:
     """Return the old weights under their new names, for the layers of `ours` that they fit completely."""
     theirs, spaces = _renamed(old, experiment), experiment.agent.context.spaces
     for name, option in _STARTS_FROM.items():  # If its initial value was changed, the old weight is not copied.

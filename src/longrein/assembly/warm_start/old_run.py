@@ -33,7 +33,7 @@ class OldRun:
         self.networks: dict[str, nn.Module] = {"policy": self.restored.network}
         if run.checkpoint_file.exists():
             checkpoint = tensor_files.load(run.checkpoint_file, mapped=True)
-            self.state = migrations.upgrade_checkpoint(checkpoint, self.config)["experiment"]
+            self.state = migrations.upgrade_checkpoint(checkpoint, dict(self.config))["experiment"]
             if saved := self.state["signals"].get("normalizer"):  # A policy of an earlier format lacks the unit.
                 self.restored.context.heads.normalized = True
                 RewardNormalizer(self.restored.context.heads).start_from(saved["low"], saved["high"])
