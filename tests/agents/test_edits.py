@@ -130,7 +130,7 @@ def test_reinitialize_starts_a_layer_over(setting):
 @pytest.mark.parametrize("compile", [False, True])
 def test_an_added_loss_trains_its_own_network_and_the_stock_ones(agent, compile, setting, traces, notices):
     config = checked([*setting(agent, steps=60), f"compile={compile}", "agent.lr=1e-2"])
-    stock = longrein.assembly.schema.locate(config["agent"]["_target_"])
+    stock = longrein.assembly.locate(config["agent"]["_target_"])
 
     class Extended(stock):
         def __init__(self, context, **options):

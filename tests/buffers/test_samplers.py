@@ -5,7 +5,7 @@ from helpers import context, episode, filled
 
 from longrein import LongreinError
 from longrein.buffers import Episodes, Prioritized, Rollout, Segment
-from longrein.buffers._sum_tree import SumTree
+from longrein.buffers.prioritized import SumTree
 from longrein.core.experience import Step
 
 

@@ -8,6 +8,7 @@ from longrein.assembly import schema
 from longrein.assembly.configs import resolve
 from longrein.config import catalog
 from longrein.config.compose import Composer
+from longrein.store.user_code import locate
 
 
 def write(name, text):
@@ -85,4 +86,4 @@ def test_every_key_of_a_stock_option_stands_in_its_file(group):
     for name in catalog.options(group):
         section = Composer([f"{group}=[{name}]" if is_a_list else f"{group}={name}", "tuned=null"]).compose()[group]
         section = section[name] if is_a_list else section
-        assert set(section) == {"_target_", *schema.options_of(schema.locate(section._target_))}, name
+        assert set(section) == {"_target_", *schema.options_of(locate(section._target_))}, name

@@ -9,8 +9,7 @@ from torch import nn
 import longrein
 from longrein import ConfigError, loop
 from longrein.assembly.components import make_env
-from longrein.networks.cells import GRU, LSTM
-from longrein.networks.recurrent import MEMORY
+from longrein.networks.recurrent import GRU, LSTM, MEMORY
 
 
 def memory(cell="gru"):

@@ -1,14 +1,15 @@
 """Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
 
+from typing import Any
+
 from torch import Tensor
 
 from longrein.agents import losses
 from longrein.agents.policy_gradient import PolicyGradient, estimate
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
+from longrein.core.ranges import Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.core.tree import Tree
 
 
 class A2C(PolicyGradient):
@@ -22,22 +23,19 @@ class A2C(PolicyGradient):
         context: Context,
         *,
         lr: Scheduled = 7e-4,
-        hidden: Widths = (64, 64),
-        activation: Activation = "tanh",
-        normalize_observations: bool = False,
         gae_lambda: Fraction = 1.0,
         entropy_bonus: Scheduled = 0.01,
         value_weight: NonNegative = 0.5,
         max_grad_norm: Positive | None = 0.5,
-        initial_log_std: Real = 0.0,
         critic_hidden: Widths | None = None,
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
+        **actor: Any,
     ) -> None:
-        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
+        super().__init__(context, **actor)
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.entropy_bonus = context.scheduled(entropy_bonus)
-        self.critic = self.make_critic(hidden if critic_hidden is None else critic_hidden, activation)
+        self.critic = self.make_critic(critic_hidden)
         self.optimizer = self.make_optimizer({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.step = context.pure(self._step)
 
@@ -45,9 +43,6 @@ class A2C(PolicyGradient):
         metrics, fit = self.step(batch)
         self.log_value_fit(*fit)
         return Update(metrics)
-
-    def state_values(self, observation: Tree) -> Tensor:
-        return self.critic(self.policy.encoder(observation))
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor, Tensor]]:
         heads, encoder = self.context.heads, self.policy.encoder

@@ -41,12 +41,24 @@ class Rows(NamedTuple):
     features: Tensor  # what the policy's encoder makes of `observation`
 
 
+class Roles(NamedTuple):
+    """What an agent's networks and weights are for, by their paths, as far as `init=` must know it."""
+
+    state_values: str = "critic"  # the network from features to values, if there is one
+    other_values: tuple[str, ...] = ("critics",)  # further networks with an output for each reward signal
+    value_head: str = ""  # the `ValueHead` that reads those outputs, unless they are plain values
+    starts: tuple[tuple[str, str], ...] = ()  # weights, each with the option that gives its first value
+    log_units: tuple[str, ...] = ()  # weights that are the logarithm of an amount of value
+    of_the_data: tuple[str, ...] = ()  # what describes the run's data, and is never copied
+
+
 class Agent(Component, ABC):
     """A policy and the update that improves it. A subclass sets `policy` and writes `learn`."""
 
     group = "agent"
     policy: Policy
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
+    roles: ClassVar[Roles] = Roles()
     takes_masks: ClassVar[bool] = False  # whether it passes its logits or action values through `Encoder.restrict`
     logs_dormant_units: ClassVar[bool] = False  # whether its policy can be called on a batch's observations
     _values_use_the_actor: ClassVar[bool] = False  # whether `state_values` runs the policy's network too

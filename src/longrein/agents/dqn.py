@@ -8,25 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longrein.agents.base import Agent
+from longrein.agents.base import Agent, Roles
 from longrein.compiler.layers import Module
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.heads import Heads
 from longrein.core.ranges import Activation, Count, Positive, Recipe, Scheduled, Widths
-from longrein.core.traits import Trait
+from longrein.core.traits import LEARNS_VALUES_OFF_POLICY, Trait
 from longrein.core.tree import Tree
-from longrein.networks import Encoder, Network, Policy
-from longrein.networks.value_heads import (
-    ATOMS,
-    Atoms,
-    Kind,
-    Support,
-    ValueHead,
-    value_head_conflicts,
-    value_head_of,
-)
+from longrein.networks import Encoder, Network, Policy, value_heads
+from longrein.networks.value_heads import ATOMS, Atoms, Kind, Support, ValueHead
 
 
 class _QHead(Module):
@@ -83,15 +75,9 @@ class DQN(Agent):
 
     action_kinds = ("discrete",)
     takes_masks = logs_dormant_units = _values_use_the_actor = True
-    offers = (
-        Trait.OFF_POLICY,
-        Trait.ACTION_VALUES,
-        Trait.PLAIN_LAYERS,
-        Trait.TD_ERRORS,
-        Trait.VALUE_HEADS,
-        Trait.MEMORY,
-    )
+    offers = (*LEARNS_VALUES_OFF_POLICY, Trait.ACTION_VALUES)
     needs = (Trait.TRANSITIONS,)
+    roles = Roles(other_values=("policy.head.mlp",), value_head="_values")
     transient = ("_values",)
 
     def __init__(
@@ -113,21 +99,19 @@ class DQN(Agent):
     ) -> None:
         super().__init__(context)
         self.double, self.target_every = double, target_every
-        self._values = value_head_of(context, value_head, atoms, support, functional.huber_loss)
+        self._values = value_heads.make(context, value_head, atoms, support, functional.huber_loss)
         encoder = Network.of(context).encoder(normalize_observations)
         # The twin is built, not copied, so that noisy layers give it noise of its own.
         head, twin = (_QHead(context, encoder.size, hidden, activation, dueling, self._values.size) for _ in range(2))
         self.policy: _QPolicy = _QPolicy(context, encoder, head, self._values)
-        self.target_encoder, self.target_head = (
-            self.make_target("policy.encoder"),
-            self.make_target("policy.head", twin),
-        )
+        self.target_encoder = self.make_target("policy.encoder")
+        self.target_head = self.make_target("policy.head", twin)
         self.optimizer = self.make_optimizer({"policy": lr}, optimizer, max_grad_norm)
         self.step = context.pure(self._step)
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        return value_head_conflicts(options)
+        return value_heads.conflicts(options)
 
     def learn(self, batch: Batch) -> Update:
         metrics, value, target = self.step(batch)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from longrein.agents.base import Agent
+from longrein.agents.base import Agent, Roles
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step, Update
@@ -112,6 +112,7 @@ class DecisionTransformer(Agent):
 
     takes_masks = True
     offers = (Trait.OFF_POLICY,)
+    roles = Roles(of_the_data=("policy.best_return",))
     needs = (Trait.SEGMENTS, Trait.DATASET)
 
     def __init__(
@@ -162,7 +163,6 @@ class DecisionTransformer(Agent):
         loss = (losses * mask).sum() / mask.sum()
         total = loss
         if self.batch_for_added_loss(batch):
-            total = self.with_added_loss(
-                loss, batch, self.policy.encoder(flatten(batch.observation)), mask / mask.sum()
-            )
+            features = self.policy.encoder(flatten(batch.observation))
+            total = self.with_added_loss(loss, batch, features, mask / mask.sum())
         return {"loss": loss.detach(), "grad_norm": self.optimizer.minimize(total)}

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longrein.agents.base import Agent
+from longrein.agents.base import Agent, Roles
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
@@ -23,6 +23,7 @@ class IQL(Agent):
 
     takes_masks = logs_dormant_units = True
     offers = (Trait.OFF_POLICY, Trait.TD_ERRORS, Trait.VALUE_HEADS)
+    roles = Roles(state_values="value")
     needs = (Trait.TRANSITIONS, Trait.DATASET)
 
     def __init__(
@@ -68,9 +69,8 @@ class IQL(Agent):
             action_value = heads.pessimistic(self.target_critics(features, action_features))
 
         values = self.critics(features, action_features)  # [critics, B, S]
-        critic_loss = returns.regression_loss(
-            functional.mse_loss, values, target.expand_as(values), batch.weight, heads
-        )
+        targets = target.expand_as(values)
+        critic_loss = returns.regression_loss(functional.mse_loss, values, targets, batch.weight, heads)
 
         # Which side of the expectile an action is on is decided once, on the combined advantage.
         advantages = action_value - self.value(features.detach())

@@ -1,16 +1,16 @@
 """What REINFORCE, VPG, A2C and PPO share: a stochastic actor, and the step from trajectories to advantages."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from longrein.agents.base import Agent
+from longrein.agents.base import Agent, Roles
 from longrein.core import returns
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
-from longrein.core.ranges import Widths
+from longrein.core.ranges import Activation, Real, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network
@@ -24,17 +24,32 @@ class PolicyGradient(Agent):
     action_kinds = Component.action_kinds
     takes_masks = logs_dormant_units = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
+    roles = Roles(starts=(("policy.distribution.log_std", "initial_log_std"),))
+    transient: ClassVar[tuple[str, ...]] = ("_critic_layers",)
     policy: StochasticActor
 
     def __init__(
-        self, context: Context, hidden: Widths, activation: str, normalize_observations: bool, initial_log_std: float
+        self,
+        context: Context,
+        *,
+        hidden: Widths = (64, 64),
+        activation: Activation = "tanh",
+        normalize_observations: bool = False,
+        initial_log_std: Real = 0.0,
     ) -> None:
         super().__init__(context)
         self.policy = StochasticActor(context, hidden, activation, normalize_observations, initial_log_std)
+        self._critic_layers = hidden, activation
 
-    def make_critic(self, hidden: Widths, activation: str) -> nn.Module:
-        """A network from the encoder's features to a value for each reward signal."""
-        return Network.of(self.context).critic(self.policy.encoder.size, hidden, activation, gain=1.0)
+    def make_critic(self, hidden: Widths | None) -> nn.Module:
+        """A network from the encoder's features to a value for each reward signal, by default as wide as the actor."""
+        widths, activation = self._critic_layers
+        inputs = self.policy.encoder.size
+        return Network.of(self.context).critic(inputs, widths if hidden is None else hidden, activation, gain=1.0)
+
+    def state_values(self, observation: Tree) -> Tensor | None:
+        name = self.roles.state_values
+        return getattr(self, name)(self.policy.encoder(observation)) if name else None
 
 
 class Samples(NamedTuple):

@@ -12,9 +12,8 @@ from longrein.core import schedules, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.minibatches import batch_size_conflicts, minibatches
-from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Real, Recipe, Scheduled, Widths
+from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.core.tree import Tree
 from longrein.errors import ConfigError
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
@@ -38,9 +37,6 @@ class PPO(PolicyGradient):
         context: Context,
         *,
         lr: Scheduled = 3e-4,
-        hidden: Widths = (64, 64),
-        activation: Activation = "tanh",
-        normalize_observations: bool = False,
         epochs: Count = 10,
         batch_size: Count = 256,
         clip: Scheduled = 0.2,
@@ -48,18 +44,18 @@ class PPO(PolicyGradient):
         entropy_bonus: Scheduled = 0.0,
         value_weight: NonNegative = 0.5,
         max_grad_norm: Positive | None = 0.5,
-        initial_log_std: Real = 0.0,
         critic_hidden: Widths | None = None,
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
         target_kl: Positive | None = None,
         desired_kl: Positive | None = None,
+        **actor: Any,
     ) -> None:
-        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
+        super().__init__(context, **actor)
         self.epochs, self.batch_size = epochs, batch_size
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.clip, self.entropy_bonus = context.scheduled(clip), context.scheduled(entropy_bonus)
-        self.critic = self.make_critic(hidden if critic_hidden is None else critic_hidden, activation)
+        self.critic = self.make_critic(critic_hidden)
         self.optimizer = self.make_optimizer({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
         self.target_kl, self.desired_kl = target_kl, desired_kl
         if desired_kl is not None:
@@ -91,9 +87,6 @@ class PPO(PolicyGradient):
             change = (self.desired_kl / metrics["approx_kl"].clamp(min=1e-20)).sqrt().clamp(1 / _RATE_STEP, _RATE_STEP)
             self.rate_factor.mul_(change).clamp_(*self._factor_limits)
         return Update(metrics, gradient_steps=len(results))
-
-    def state_values(self, observation: Tree) -> Tensor:
-        return self.critic(self.policy.encoder(observation))
 
     def describe(self) -> str:
         return f"Minibatches have {self.batch_size:,} steps (agent.batch_size)."

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from longrein.agents import losses
-from longrein.agents.base import Agent
+from longrein.agents.base import Agent, Roles
 from longrein.agents.dqn import _QHead, _QPolicy
 from longrein.core import returns, tree
 from longrein.core.component import Context
@@ -28,6 +28,7 @@ class PQN(Agent):
     action_kinds = ("discrete",)
     takes_masks = logs_dormant_units = _values_use_the_actor = True
     offers = (Trait.OFF_POLICY, Trait.ACTION_VALUES, Trait.PLAIN_LAYERS, Trait.VALUE_HEADS, Trait.MEMORY)
+    roles = Roles(other_values=("policy.head.mlp",))
     needs = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM)
 
     def __init__(

@@ -1,5 +1,7 @@
 """REINFORCE (Williams, 1992)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from longrein.agents.policy_gradient import PolicyGradient
 from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Real, Recipe, Scheduled, Widths
+from longrein.core.ranges import Recipe, Scheduled
 from longrein.core.traits import Trait
 from longrein.networks.encoder import flatten
 
@@ -17,6 +19,7 @@ class Reinforce(PolicyGradient):
     """Follows each action's log-probability, weighted by the return that came after it. There is no
     critic, so nothing is added for the rest of an episode that a time limit cut short."""
 
+    roles = PolicyGradient.roles._replace(state_values="")
     needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)
 
     def __init__(
@@ -24,14 +27,11 @@ class Reinforce(PolicyGradient):
         context: Context,
         *,
         lr: Scheduled = 3e-3,
-        hidden: Widths = (64, 64),
-        activation: Activation = "tanh",
-        normalize_observations: bool = False,
         standardize_returns: bool = True,
-        initial_log_std: Real = 0.0,
         optimizer: Recipe | None = None,
+        **actor: Any,
     ) -> None:
-        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
+        super().__init__(context, **actor)
         self.standardize_returns = standardize_returns
         self.optimizer = self.make_optimizer({"policy": lr}, optimizer)
         self.step = context.pure(self._step)

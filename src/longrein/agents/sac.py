@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longrein.agents.base import Agent
+from longrein.agents.base import Agent, Roles
 from longrein.core import returns, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
@@ -29,12 +29,12 @@ from longrein.core.ranges import (
     Scheduled,
     Widths,
 )
-from longrein.core.traits import Trait
+from longrein.core.traits import LEARNS_VALUES_OFF_POLICY, Trait
 from longrein.core.tree import Tree
-from longrein.networks import Network, Policy
+from longrein.networks import Network, Policy, value_heads
 from longrein.networks.critics import judged
 from longrein.networks.distributions import HALF_LOG_2PI, Bounds
-from longrein.networks.value_heads import ATOMS, Atoms, Kind, Quantile, Support, value_head_conflicts, value_head_of
+from longrein.networks.value_heads import ATOMS, Atoms, Kind, Quantile, Support
 
 
 class _SquashedGaussian(Policy):
@@ -85,15 +85,11 @@ class SAC(Agent):
 
     action_kinds = ("continuous",)
     logs_dormant_units = _values_use_the_actor = True
-    offers = (
-        Trait.OFF_POLICY,
-        Trait.STOCHASTIC_POLICY,
-        Trait.PLAIN_LAYERS,
-        Trait.TD_ERRORS,
-        Trait.VALUE_HEADS,
-        Trait.MEMORY,
-    )
+    offers = (*LEARNS_VALUES_OFF_POLICY, Trait.STOCHASTIC_POLICY)
     needs = (Trait.TRANSITIONS,)
+    roles = Roles(
+        value_head="_values", starts=(("log_temperature", "initial_temperature"),), log_units=("log_temperature",)
+    )
     transient = ("_values",)
 
     def __init__(
@@ -126,7 +122,7 @@ class SAC(Agent):
         size = context.spaces.actions.size
         self.tau, self.policy_delay = tau, policy_delay
         self.target_entropy = target_entropy_scale * (-float(size) if target_entropy is None else target_entropy)
-        self._values = value_head_of(context, value_head, atoms, support, functional.mse_loss)
+        self._values = value_heads.make(context, value_head, atoms, support, functional.mse_loss)
         self.critic_subset, self.dropped_quantiles = critic_subset, dropped_quantiles
         self.actor_value, self.bootstrap_mode = actor_value, bootstrap_mode
         self.policy: _SquashedGaussian = _SquashedGaussian(context, hidden, activation, normalize_observations)
@@ -142,7 +138,7 @@ class SAC(Agent):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        found = value_head_conflicts(options)
+        found = value_heads.conflicts(options)
         if options["optimizer"] and options["beta1"] != 0.9:
             found.append(("beta1 is the default optimiser's, so give yours its own", {"beta1": 0.9}))
         if (options["critic_subset"] or 0) > options["critics"]:

@@ -16,7 +16,7 @@ from longrein.core import returns
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
-from longrein.core.traits import Trait
+from longrein.core.traits import LEARNS_VALUES_OFF_POLICY, Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.actors import DeterministicActor
@@ -30,7 +30,7 @@ class TD3(Agent):
 
     action_kinds = ("continuous",)
     logs_dormant_units = _values_use_the_actor = True
-    offers = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS, Trait.MEMORY)
+    offers = LEARNS_VALUES_OFF_POLICY
     needs = (Trait.TRANSITIONS,)
 
     def __init__(

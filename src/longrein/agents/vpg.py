@@ -9,9 +9,8 @@ from longrein.agents import losses
 from longrein.agents.policy_gradient import PolicyGradient, estimate
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.ranges import Activation, Count, Fraction, Real, Recipe, Scheduled, Widths
+from longrein.core.ranges import Count, Fraction, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
-from longrein.core.tree import Tree
 
 _BASELINE_LR = 3e-3
 
@@ -19,6 +18,7 @@ _BASELINE_LR = 3e-3
 class VPG(PolicyGradient):
     """One policy step on each batch of trajectories, then a regression of the baseline on their returns."""
 
+    roles = PolicyGradient.roles._replace(state_values="baseline")
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)
     transient = ("entropy_bonus",)
 
@@ -27,26 +27,22 @@ class VPG(PolicyGradient):
         context: Context,
         *,
         lr: Scheduled = 3e-3,
-        hidden: Widths = (64, 64),
-        activation: Activation = "tanh",
-        normalize_observations: bool = False,
         baseline_lr: Scheduled = _BASELINE_LR,
         baseline_steps: Count = 10,
         gae_lambda: Fraction = 1.0,
         entropy_bonus: Scheduled = 0.01,
-        initial_log_std: Real = 0.0,
         critic_hidden: Widths | None = None,
         critic_lr: Scheduled | None = None,
         optimizer: Recipe | None = None,
+        **actor: Any,
     ) -> None:
-        super().__init__(context, hidden, activation, normalize_observations, initial_log_std)
+        super().__init__(context, **actor)
         self.baseline_steps, self.gae_lambda = baseline_steps, gae_lambda
         self.entropy_bonus = context.scheduled(entropy_bonus)
-        self.baseline = self.make_critic(hidden if critic_hidden is None else critic_hidden, activation)
+        self.baseline = self.make_critic(critic_hidden)
         self.policy_optimizer = self.make_optimizer({"policy": lr}, optimizer)
-        self.baseline_optimizer = self.make_optimizer(
-            {"baseline": baseline_lr if critic_lr is None else critic_lr}, optimizer
-        )
+        rate = baseline_lr if critic_lr is None else critic_lr
+        self.baseline_optimizer = self.make_optimizer({"baseline": rate}, optimizer)
         self.policy_step = context.pure(self._policy_step)
         self.baseline_step = context.pure(self._baseline_step)
 
@@ -62,9 +58,6 @@ class VPG(PolicyGradient):
         for _ in range(self.baseline_steps):
             value_loss = self.baseline_step(features, target, share, *self.batch_for_added_loss(batch))
         return Update({**metrics, "value_loss": value_loss})
-
-    def state_values(self, observation: Tree) -> Tensor:
-        return self.baseline(self.policy.encoder(observation))
 
     def _policy_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder

@@ -35,6 +35,7 @@ from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
 from longrein.sources.dataset_source import DatasetSource
+from longrein.store.user_code import locate
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def build(
     context = replace(context, sequences=Network.sequences(schema.inherited_defaults(Network) | config["network"]))
     dataset = None
     if config["dataset"]:
-        whole_only = Trait.WHOLE_EPISODES in schema.locate(config["buffer"]["_target_"]).offers
+        whole_only = Trait.WHOLE_EPISODES in locate(config["buffer"]["_target_"]).offers
         dataset = load_dataset(config["dataset"], context.spaces, whole_only)
         context = replace(context, num_envs=1, dataset_steps=len(dataset))
     hooks, context = make_hooks(config["hook"], context)
@@ -143,10 +144,9 @@ def _readings(spaces: Spaces, config: Config) -> Iterator[str]:
         if (image := spaces.image(leaf)) and config["network"]["encoder"] != "flat":
             *planes, height, width = (leaf.shape[axis] for axis in image.axes)
             spared = config["agent"].get("normalize_observations") and not image.may_whiten
-            taken = (
-                f"an image of {height} x {width} with {math.prod(planes)} channels"
-                + ", scaled but not normalised" * bool(spared)
-            )
+            taken = f"an image of {height} x {width} with {math.prod(planes)} channels"
+            if spared:
+                taken += ", scaled but not normalised"
         elif len(leaf.shape) in (3, 4):
             taken = "a flat vector"
         else:

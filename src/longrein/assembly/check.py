@@ -11,7 +11,7 @@ import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import effects, env_check, footprint, references, schema
+from longrein.assembly import effects, env_check, footprint, schema
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import make_agent, make_hooks
 from longrein.assembly.devices import why_no_gpu
@@ -20,7 +20,7 @@ from longrein.assembly.problems import Problem, Refusal, override
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.buffers import Buffer
 from longrein.buffers.storage import Storage
-from longrein.config import catalog
+from longrein.config import catalog, passwords
 from longrein.core import settings
 from longrein.core.component import Context
 from longrein.core.settings import Config
@@ -34,6 +34,7 @@ from longrein.networks.network import BATCH_NORMS
 from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import RewardSignal
 from longrein.store import secrets
+from longrein.store.user_code import locate
 
 _SINGLE: dict[str, type] = {
     "env": GymEnv,
@@ -62,6 +63,7 @@ def check(
     """
     checker = _Checker(secrets.reveal(config))
     checker.problems += problems
+    memory = memory if remote else memory_here()
     checker.settings()
     offline = bool(config.get("dataset"))
     if offline:
@@ -88,14 +90,10 @@ def check(
             with checker.noting():
                 datasets.require_fit(names or (), context.spaces)
         if buffer and not offline:
-            checker.memory(buffer, context, memory if remote else memory_here())
-        checker.problems += footprint.too_large(
-            [*filter(None, (agent, *active))], buffer, context, memory if remote else memory_here()
-        )
+            checker.memory(buffer, context, memory)
+        checker.problems += footprint.too_large([*filter(None, (agent, *active))], buffer, context, memory)
         if not checker.problems:
-            checker.problems += footprint.oversized_networks(
-                checker.result, context, memory if remote else memory_here()
-            )
+            checker.problems += footprint.oversized_networks(checker.result, context, memory)
         if not checker.problems:
             checker.own_networks(context)
             checker.problems += env_check.instance_problems(checker.result, context.spaces)
@@ -105,14 +103,14 @@ def check(
         checker.device()
     if checker.problems:
         raise Refusal(checker.problems)
-    return cast(Config, references.restore(checker.result, config))
+    return cast(Config, passwords.restore_references(checker.result, config))
 
 
 def check_evaluation(config: dict[str, Any]) -> Config:
     """Check only what evaluating a saved policy needs, and return the config with `env` and `eval` filled in."""
     checker = _Checker(config)
     checker.settings()
-    env, agent = checker.single("env"), schema.locate(config["agent"]["_target_"])
+    env, agent = checker.single("env"), locate(config["agent"]["_target_"])
     if env and not checker.problems:
         settings = checker.result | {"eval": checker.result["eval"] | {"episodes": 1}}
         checker.problems += env_check.setting_problems(settings, Part("agent", config["groups"]["agent"], agent, {}))
@@ -208,9 +206,8 @@ class _Checker:
             chosen = key == "exploration" and self.config["groups"]["exploration"] != "none"
             if chosen or key.startswith("exploration.") or key in _ONLINE_KEYS:
                 cause = f"{key} has no effect when learning from a dataset."
-                self.problems.append(
-                    Problem(cause, ("exploration=none",)) if chosen else Problem(f"{cause} Leave it out.")
-                )
+                problem = Problem(cause, ("exploration=none",)) if chosen else Problem(f"{cause} Leave it out.")
+                self.problems.append(problem)
         self.config = self.config | {"exploration": {"_target_": "longrein.exploration.NoExploration"}}
         self.config["groups"] = self.result["groups"] = self.config["groups"] | {"exploration": "none"}
 
@@ -275,7 +272,7 @@ class _Checker:
             self.problems.append(Problem(f"{blank} has no _target_ that names its class."))
             return None
         try:
-            cls = schema.locate(target)
+            cls = locate(target)
         except (ImportError, AttributeError, ValueError, TypeError) as error:
             advice = "Its module must be installed, or lie in the working directory, on PYTHONPATH or, for a new run, "
             advice += "in a --config-dir."

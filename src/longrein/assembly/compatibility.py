@@ -9,6 +9,7 @@ from longrein.assembly import schema
 from longrein.assembly.problems import Problem, override
 from longrein.config import catalog
 from longrein.core.traits import Trait
+from longrein.store.user_code import locate
 
 _STAND_IN_AGENTS = ("ppo", "dqn", "td3", "sac")
 _DATA = (Trait.DATASET, Trait.DEMONSTRATIONS)
@@ -32,7 +33,7 @@ class Part:
     def shipped(cls, group: str, name: str) -> "Part":
         values = catalog.read(group, name)
         values = values if "_target_" in values else values.get(group) or values[name]
-        target = schema.locate(values["_target_"])
+        target = locate(values["_target_"])
         defaults = {key: option.default for key, option in schema.options_of(target).items()}
         return cls(group, name, target, defaults | {k: v for k, v in values.items() if "${" not in str(v)})
 
@@ -96,10 +97,8 @@ class Selection:
             for trait in part.cls.needs:
                 if trait not in on_offer and trait not in _DATA:
                     other = self.lacking(trait)
-                    yield (
-                        other if part is self.agent else part,
-                        f"{part} needs {trait}, which rules out {other}.",
-                    )
+                    blamed = other if part is self.agent else part
+                    yield blamed, f"{part} needs {trait}, which rules out {other}."
 
 
 def conflicts(selection: Selection) -> list[Problem]:

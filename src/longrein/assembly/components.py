@@ -7,7 +7,6 @@ from typing import Any
 from torch import nn
 
 from longrein.agents import Agent
-from longrein.assembly import schema
 from longrein.assembly.problems import override
 from longrein.core import randomness
 from longrein.core.component import Context
@@ -22,11 +21,12 @@ from longrein.networks.actors import StochasticActor
 from longrein.networks.modes import MODAL, WhileLearning
 from longrein.networks.recurrent import Recurrent
 from longrein.store import secrets
+from longrein.store.user_code import locate
 
 
 def instantiate(values: Mapping[str, Any], *leading: Any) -> Any:
     options = {name: secrets.reveal(value) for name, value in values.items() if name != "_target_"}
-    return schema.locate(values["_target_"])(*leading, **options)
+    return locate(values["_target_"])(*leading, **options)
 
 
 def make_env(config: Mapping[str, Any]) -> GymEnv:
@@ -37,7 +37,7 @@ def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Con
     """Build the hooks, and return them with a context that has the spaces after their transformations."""
     hooks: dict[str, Hook] = {}
     for name, values in entries.items():
-        spaces = context.spaces if schema.locate(values["_target_"]).sees_masks else context.spaces.plain
+        spaces = context.spaces if locate(values["_target_"]).sees_masks else context.spaces.plain
         hooks[name] = make_component(values, replace(context, spaces=spaces), name)
         context = replace(context, spaces=spaces.showing(hooks[name].shown.observation, context.spaces.masked))
     return Hooks(hooks, context.spaces.masked), context
@@ -45,7 +45,7 @@ def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Con
 
 def make_agent(config: Config, context: Context) -> tuple[Agent, Exploration]:
     exploration, network = (make_component(config[group], context) for group in ("exploration", "network"))
-    network.on_policy = Trait.OWN_ACTIONS in schema.locate(config["agent"]["_target_"]).needs
+    network.on_policy = Trait.OWN_ACTIONS in locate(config["agent"]["_target_"]).needs
     agent = make_component(config["agent"], replace(context, layer=exploration.layer, network=network))
     name = f"agent={config['groups']['agent']}"
     if network.unused:
@@ -71,7 +71,7 @@ def make_agent(config: Config, context: Context) -> tuple[Agent, Exploration]:
 
 def make_component(values: Mapping[str, Any], context: Context, name: str = "") -> Any:
     """Build a component whose initial weights depend on the seed, its group and its name, and on no other component."""
-    group = schema.locate(values["_target_"]).group
+    group = locate(values["_target_"]).group
     with randomness.isolated(context.seed, f"weights/{group}/{name}"):
         return instantiate(values, replace(context, name=name))
 

@@ -1,22 +1,27 @@
 """Functions that produce a checked config, for a new run or for a stored one with overrides."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from longrein.assembly import env_check, own_keys
+from longrein.assembly import env_check, schema
 from longrein.assembly.check import check
-from longrein.assembly.problems import Problem
+from longrein.assembly.problems import Problem, override
 from longrein.assembly.stored import completed
 from longrein.config import catalog, hydra_settings
 from longrein.config.compose import apply_overrides, as_data
-from longrein.config.loader import IN_OWN_FILES
+from longrein.config.loader import IN_OWN_FILES, STRAYS
 from longrein.config.overrides import key_of
+from longrein.core import settings
 from longrein.core.settings import Config
 from longrein.errors import ConfigError
 from longrein.store import migrations
+
+KNOWN = (*schema.options_of(settings.Top), *catalog.GROUPS[:-2], *settings.SECTIONS)
 
 
 def resolve(composed: DictConfig, **machine: Any) -> Config:
@@ -36,7 +41,7 @@ def _unchecked(composed: DictConfig) -> tuple[dict[str, Any], list[Problem]]:
     config = as_data(composed)
     if "groups" in composed:
         config = completed(migrations.upgrade_config(config))
-    keys, problems = own_keys.find(composed, config)
+    keys, problems = _own_keys(composed, config)
     if keys:
         config["groups"]["own_keys"] = keys
     return config, problems
@@ -58,7 +63,38 @@ def _logger(name: str, config: dict[str, Any]) -> dict[str, Any]:
     if name not in catalog.options("logger"):
         raise ConfigError(f"There is no logger '{name}'. Options: {', '.join(catalog.options('logger'))}.")
     chosen = catalog.read("logger", name)
-    return next(
-        (existing for existing in migrations.loggers(config).values() if existing["_target_"] == chosen["_target_"]),
-        chosen,
-    )
+    existing = {section["_target_"]: section for section in migrations.loggers(config).values()}
+    return existing.get(chosen["_target_"], chosen)
+
+
+def _own_keys(composed: DictConfig, config: Mapping[str, Any]) -> tuple[list[str], list[Problem]]:
+    """Return the top-level keys that are not Longrein's, and the problems with them. Such a key must come from a file
+    or be added with +. If it resembles one of ours, an interpolation must also read it, or it would do nothing."""
+    keys = [key for key in config if key not in (*KNOWN, "groups")]
+    if not keys:
+        return [], []
+    raw = str(OmegaConf.to_container(composed))
+    strays = composed.hydra.runtime.choices.get(STRAYS, ()) if "hydra" in composed else ()
+    stored = config["groups"].get("own_keys", ())
+    problems = []
+    for key in keys:
+        is_read = key in stored or re.search(rf"\$\{{[^}}]*?(?<![\w.]){re.escape(key)}\b", raw)
+        if not is_read and (mistake := next(_mistakes(key, config), None)):
+            problems.append(mistake)
+        elif typed := [stray for stray in strays if stray.partition(".")[0] == key]:
+            advice = f"To add one of your own, write +{typed[0]}=VALUE."
+            problems.append(Problem(f"{typed[0]} is not a key of the config. {advice}"))
+    return keys, problems
+
+
+def _mistakes(key: str, config: Mapping[str, Any]) -> Iterator[Problem]:
+    name = schema.SYNONYMS.get(key, key)
+    if key in ("gamma", "discount") or difflib.get_close_matches(name, KNOWN, 1, 0.75):
+        yield schema.unknown_key("", key, config[key], list(KNOWN), "the config")
+    for group in ("agent", "buffer", "exploration", "network", "env", "eval"):
+        if name in _keys_of(config.get(group)):
+            yield Problem(f"Nothing reads {key}. Write {override(f'{group}.{name}', config[key])} instead.")
+
+
+def _keys_of(section: Any) -> Collection[str]:
+    return section.keys() - {"id", "name"} if isinstance(section, dict) else ()

@@ -24,6 +24,7 @@ from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
 from longrein.quiet import quietly
 from longrein.store import migrations
+from longrein.store.user_code import is_stock, locate
 
 
 class _Scale(NamedTuple):
@@ -56,8 +57,8 @@ def idle_settings(config: Config, changed: Collection[str], spaces: Spaces) -> I
 
 def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:
     """Return the built-in options to judge. Those that a user's class adds may act only late in a run."""
-    cls = schema.locate(target)
-    stock = next(base for base in cls.__mro__ if base.__module__.startswith("longrein."))
+    cls = locate(target)
+    stock = next(base for base in cls.__mro__ if is_stock(base.__module__))
     options = {name: option for name, option in schema.options_of(cls).items() if name in schema.options_of(stock)}
     return {name: options[name] for name in options.keys() & {"images"}} if owner == "env" else options
 
@@ -85,7 +86,7 @@ class _Trials:
     def has_effect(self, key: str, others: list[Any]) -> bool:
         miniature, spaces = _miniature(self._config, _QUICK), self._spaces
         targets = filter(None, (section["_target_"] for _, section in migrations.components(miniature)))
-        classes = map(schema.locate, targets)  # A notebook may have redefined a class under the same name.
+        classes = map(locate, targets)  # A notebook may have redefined a class under the same name.
         question = (key, json.dumps(_outline(miniature)), str(spaces.layout), str(spaces.own_action), *classes)
         if question not in _known_effects:
             with quietly():
@@ -135,7 +136,7 @@ def _miniature(config: Mapping[str, Any], scale: _Scale) -> Any:
     hooks = {
         name: section
         for name, section in config["hook"].items()
-        if section["_target_"].startswith("longrein.") or schema.locate(section["_target_"]).transforms_observations()
+        if is_stock(section["_target_"]) or locate(section["_target_"]).transforms_observations()
     }
     small = {name: config[name] for name in ("groups", "agent", "network", "exploration", "buffer", "reward_signal")}
     small |= {"hook": hooks, "dataset": config["dataset"], "init": None, "device": "cpu", "compile": False}
@@ -182,15 +183,13 @@ def _outcome(config: Config, spaces: Spaces) -> str:
     if not agent.updates:
         raise ValueError("the miniature never learned")
     note(None, None, (*agent.learned_tensors().values(),))
-    digest.update(
-        experiment.buffer.storage.columns["env_action"].tobytes() + repr(experiment.exploration.state()).encode()
-    )
+    digest.update(experiment.buffer.storage.columns["env_action"].tobytes())
+    digest.update(repr(experiment.exploration.state()).encode())
     for module in agent.policy.modules():
         module.register_forward_hook(note)
     with agent.policy.evaluating():
-        Player(agent.context, agent.policy, experiment.hooks, 4).act(
-            recipe.dataset((), spaces).steps(np.arange(4)).observation
-        )
+        observation = recipe.dataset((), spaces).steps(np.arange(4)).observation
+        Player(agent.context, agent.policy, experiment.hooks, 4).act(observation)
     return digest.hexdigest()
 
 

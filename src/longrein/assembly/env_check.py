@@ -13,6 +13,7 @@ from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
 from longrein.assembly.components import evaluation_envs, make_env
 from longrein.assembly.problems import Problem, override
+from longrein.config import catalog
 from longrein.core import tree
 from longrein.core.actions import HUGE
 from longrein.core.settings import Config
@@ -21,20 +22,13 @@ from longrein.core.traits import Trait
 from longrein.envs import GymEnv, isolation_check
 from longrein.errors import ConfigError, LongreinError
 from longrein.store import secrets
+from longrein.store.user_code import locate
 
 _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
 _WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
 _BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished")
-_IDLE_WITHOUT_EPISODES: dict[str, Any] = {
-    "stop_at": None,
-    "max_steps": None,
-    "num_envs": None,
-    "envs": {},
-    "stochastic": False,
-    "at_start": False,
-    "epsilon": 0,
-}
+_NEED_EPISODES = ("stop_at", "max_steps", "num_envs", "envs", "stochastic", "at_start", "epsilon")
 
 
 def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
@@ -52,16 +46,15 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
     if agent and recipe.action_mask and not agent.cls.takes_masks:
         yield Problem(f"{agent} does not take action masks.", ("env.action_mask=false",))
     if agent and evaluation["stochastic"] and Trait.STOCHASTIC_POLICY not in agent.cls.offers:
-        yield Problem(
-            f"eval.stochastic=true needs a stochastic policy, which rules out {agent}.", ("eval.stochastic=false",)
-        )
+        cause = f"eval.stochastic=true needs a stochastic policy, which rules out {agent}."
+        yield Problem(cause, ("eval.stochastic=false",))
     if not evaluation["episodes"]:
-        for key, idle in _IDLE_WITHOUT_EPISODES.items():
-            if evaluation.get(key) != idle:
+        for key in _NEED_EPISODES:
+            if evaluation.get(key) != catalog.root()["eval"][key]:
                 yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
     for name, changes in (evaluation["envs"] or {}).items():
         section = {key: value for key, value in (env | changes).items() if key != "_target_"}
-        values, problems = schema.validate(schema.locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
+        values, problems = schema.validate(locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
         changes |= {key: values[key] for key in changes if key in values}
         yield from problems
 
@@ -143,7 +136,7 @@ def shows_large_images(section: Any) -> bool:
     try:
         options = secrets.reveal(dict(section))
         target = options.pop("_target_")
-        values, problems = schema.validate(schema.locate(target), options, "env.", "the env")
+        values, problems = schema.validate(locate(target), options, "env.", "the env")
         return not problems and spaces_of({"_target_": target, **values}).has_large_images()
     except (LongreinError, ImportError, AttributeError, LookupError, TypeError, ValueError):
         return False

@@ -27,6 +27,7 @@ from longrein.core.component import Context
 from longrein.core.settings import Config
 from longrein.store import migrations
 from longrein.store.config_values import flatten
+from longrein.store.user_code import locate
 
 _ANY_MACHINE = 1e12  # bytes of memory assumed for a machine that is not known yet
 _SUSPECT, _MOST_TENSORS = 16, 10_000  # a multiple of a setting's default; tensors in one component
@@ -35,7 +36,7 @@ _SUSPECT, _MOST_TENSORS = 16, 10_000  # a multiple of a setting's default; tenso
 def buffer_bytes(config: Config) -> float:
     """Return the most memory that a checked config's buffer will take. A dataset counts as a full buffer."""
     buffer, env = config["buffer"], config["env"]
-    _, steps = schema.locate(buffer["_target_"]).planned_capacity(buffer, env["num_envs"])
+    _, steps = locate(buffer["_target_"]).planned_capacity(buffer, env["num_envs"])
     return (steps if config["dataset"] else min(steps, config["steps"])) * _bytes_per_step(json.dumps(env))
 
 
@@ -57,18 +58,16 @@ def too_large(
             sizes, widest = [inputs, *widths, spaces.actions.size], max([widest, *widths])
             if (needed := 16 * sum(math.prod(pair) for pair in pairwise(sizes))) > limit:
                 cause = f"{override(f'{part.key}.{key}', widths)} between {inputs:,} inputs and {sizes[-1]:,} outputs"
-                advice = "Make it narrower, or the env's spaces smaller."
-                yield Problem(
-                    f"{cause} needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB. {advice}"
-                )
+                yield Problem(f"{cause} {_needs(needed, limit)} Make it narrower, or the env's spaces smaller.")
                 return
     if buffer and isinstance(size := buffer.options.get("batch_size"), int):
         steps = size * buffer.options.get("n_step", buffer.options.get("length", 1))
         if (needed := steps * (Storage.bytes_per_step(spaces) + 8 * widest)) > limit:
-            cause = (
-                f"A batch of {steps:,} steps needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB."
-            )
-            yield Problem(cause, ("buffer.batch_size=256",))
+            yield Problem(f"A batch of {steps:,} steps {_needs(needed, limit)}", ("buffer.batch_size=256",))
+
+
+def _needs(needed: float, limit: float) -> str:
+    return f"needs over {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB."
 
 
 def oversized_networks(config: Config, context: Context, available: float | None) -> Iterator[Problem]:
@@ -117,7 +116,7 @@ def _growth(config: Config) -> Iterator[tuple[str, float]]:
     """Yield each integer setting of the agent, network and reward signals, as a multiple of its default."""
     for owner, section in migrations.components(dict(config)):
         if owner.partition(".")[0] in ("agent", "network", "reward_signal"):
-            for name, option in schema.options_of(schema.locate(section["_target_"])).items():
+            for name, option in schema.options_of(locate(section["_target_"])).items():
                 value, default = (_whole_size(each) for each in (section[name], option.default))
                 if value and not name.endswith("_every"):
                     yield f"{owner}.{name}", value / (default or 64)

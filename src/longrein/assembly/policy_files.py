@@ -20,7 +20,7 @@ from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.networks import Policy
 from longrein.networks.normalizer import Normalizer
-from longrein.store import files, migrations, secrets
+from longrein.store import files, migrations, secrets, user_code
 from longrein.store.directory import RunDirectory
 
 
@@ -40,7 +40,7 @@ def save_structure(directory: RunDirectory, experiment: Experiment) -> None:
     """The policy's objects, for when the user's constructors no longer run. Not every network can be pickled."""
     agent, content = experiment.agent, io.BytesIO()
     parts = [agent, experiment.exploration, agent.context.network, *experiment.hooks.observers().by_name.values()]
-    if all(type(part).__module__.startswith(("longrein.", "torch.")) for part in [*parts, *agent.policy.modules()]):
+    if all(user_code.is_well_known(type(part).__module__) for part in [*parts, *agent.policy.modules()]):
         return
     with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
         torch.save((agent.policy, experiment.hooks.detached(alone=True)), content, pickle_module=cloudpickle)
@@ -60,9 +60,9 @@ class _Gone:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (old := f"{module}.{name}") not in migrations.RENAMED:
+        if (path := migrations.renamed(f"{module}.{name}")) == f"{module}.{name}":
             return super().find_class(module, name)
-        return pkgutil.resolve_name(new) if (new := migrations.RENAMED[old]) else _Gone
+        return pkgutil.resolve_name(path) if path else _Gone
 
 
 def load_structure(directory: RunDirectory, context: Context) -> tuple[Policy, Hooks]:

@@ -72,9 +72,8 @@ class SavedPolicy:
             if not directory.structure_file.exists() or target_return is not None:
                 raise
             self.network, self.hooks = load_structure(directory, context)
-            self.context = replace(
-                context, spaces=[context.spaces, *(h.shown for h in self.hooks.by_name.values())][-1]
-            )
+            spaces = [context.spaces, *(hook.shown for hook in self.hooks.by_name.values())]
+            self.context = replace(context, spaces=spaces[-1])
         try:
             with entry("hooks"):
                 self.hooks.load_state_dict(saved["hooks"])
@@ -116,10 +115,8 @@ class SavedPolicy:
         if self.spaces.masked:
             if action_mask is None and (action_mask := next(iter(masks.offered(observation, None)), None)) is None:
                 raise LongreinError("This policy learned with action masks, so pass act() the action_mask.")
-            observation = {
-                OWN: observation,
-                MASK: masks.checked(action_mask, self.spaces.actions, np.zeros(1, bool))[0],
-            }
+            legal = masks.checked(action_mask, self.spaces.actions, np.zeros(1, bool))[0]
+            observation = {OWN: observation, MASK: legal}
         elif action_mask is not None:
             raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
         batch = self.spaces.new_observations(1)

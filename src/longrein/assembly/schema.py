@@ -3,7 +3,6 @@
 import difflib
 import functools
 import inspect
-import pkgutil
 import typing
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -23,10 +22,6 @@ SYNONYMS = {"learning_rate": "lr", "total_steps": "steps", "n_envs": "num_envs",
 class Option(NamedTuple):
     type: TypeAdapter
     default: Any
-
-
-def locate(target: str) -> Any:
-    return pkgutil.resolve_name(target)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 
 from longrein.core import tree
 from longrein.core.actions import choices
-from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
+from longrein.core.spaces import ACHIEVED, DESIRED, MASK, Spaces
 from longrein.core.tree import Tree
 from longrein.datasets import Dataset, Episode
 from longrein.envs import GymEnv
@@ -51,9 +51,7 @@ class StandIn(GymEnv):
         for number, length in enumerate(_LENGTHS * 2):
             observed = observations(spaces.plain.layout, length + 1, rng)
             rewards, last = _rewards(tree.take(observed, slice(1, None)), rng), np.arange(length) == length - 1
-            observed = (
-                {OWN: observed, MASK: np.ones((length + 1, actions.mask_size), bool)} if spaces.masked else observed
-            )
+            observed = spaces.with_every_action_legal(observed)
             taken = actions.to_env(actions.to_stored(actions.uniform(rng, length)))
             episodes.append(Episode(observed, taken, rewards, last & (number % 2 == 0), last & (number % 2 == 1)))
         return Dataset.of(spaces, episodes)

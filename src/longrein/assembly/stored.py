@@ -3,11 +3,11 @@
 import copy
 from typing import Any, cast
 
-from longrein.assembly.schema import locate, options_of, validate
+from longrein.assembly.schema import options_of, validate
 from longrein.core import settings, tree
 from longrein.core.images import reading
 from longrein.core.spaces import Spaces
-from longrein.store import migrations, tensor_files
+from longrein.store import migrations, tensor_files, user_code
 from longrein.store.directory import RunDirectory
 
 
@@ -40,7 +40,7 @@ def completed(stored: dict[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(stored)
     for _, section in migrations.components(config):
         try:
-            cls = locate(section["_target_"])
+            cls = user_code.locate(section["_target_"])
         except (ImportError, AttributeError, ValueError):  # The check reports that, where it matters.
             continue
         for base in cls.__mro__:
@@ -60,8 +60,8 @@ def own_defaults(config: settings.Config) -> list[str]:
     """
     found = []
     for key, section in migrations.components(config):
-        if not section["_target_"].startswith("longrein.") and not key.startswith("logger"):
-            defaults = validate(locate(section["_target_"]), {}, "", "")[0]
+        if not user_code.is_stock(section["_target_"]) and not key.startswith("logger"):
+            defaults = validate(user_code.locate(section["_target_"]), {}, "", "")[0]
             found += [f"{key}.{name}" for name, value in defaults.items() if section.get(name) == value]
     return found
 

@@ -5,15 +5,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from longrein.buffers._goal_endings import GoalEndings
 from longrein.buffers.replay import Replay
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Column, Step
 from longrein.core.ranges import Natural
-from longrein.core.spaces import ACHIEVED, DESIRED, OWN
+from longrein.core.spaces import ACHIEVED, DESIRED
+from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 from longrein.errors import LongreinError
+
+_CONVINCING = 20  # terminations
 
 
 class Hindsight(Replay):
@@ -73,9 +75,9 @@ class Hindsight(Replay):
         starts = self._uniform_slots()
         slots, mask = storage.windows(starts, self.n_step)
         relabelled = self.rng.random(len(starts)) * (self.goals + 1) >= 1
-        real_goal = storage.next_part(DESIRED, slots)
+        real_goal = storage.part(DESIRED, slots)
         goal = real_goal.copy()
-        goal[relabelled] = storage.next_part(ACHIEVED, self._goal_slots(starts[relabelled]))[:, None]
+        goal[relabelled] = storage.part(ACHIEVED, self._goal_slots(starts[relabelled]))[:, None]
         reward, terminated = self._outcomes(slots, goal, real_goal, relabelled)
 
         if self.n_step > 1:  # A window that meets its new goal ends there, and its padding repeats that step.
@@ -85,7 +87,7 @@ class Hindsight(Replay):
         batch = storage.batch(slots, mask)
         rows, goals = tensors(relabelled.reshape(-1, *[1] * (goal.ndim - 1))), tensors(goal)
         for shown in (batch.observation, batch.next_observation):
-            own = shown[OWN] if self.context.spaces.masked else shown
+            own = self.context.spaces.without_mask(shown)
             own[DESIRED] = goals.where(rows, own[DESIRED])
         truncated = storage.columns["truncated"][slots] | (storage.columns["terminated"][slots] & ~terminated)
         return batch._replace(reward=tensors(reward), terminated=tensors(terminated), truncated=tensors(truncated))
@@ -116,7 +118,7 @@ class Hindsight(Replay):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rewards and terminations under new goals, `[B, T]` each. A termination that the real goal does not
         explain, such as a crash, stays."""
-        columns, achieved = self.storage.columns, self.storage.next_part(ACHIEVED, slots)
+        columns, achieved = self.storage.columns, self.storage.part(ACHIEVED, slots)
         infos = self._infos(slots)
         stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
         computed = self._env.rewards(achieved, goal, infos)
@@ -149,7 +151,7 @@ class Hindsight(Replay):
     def _real(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """What these steps achieved, their real goals and their infos, each step as a window of its own."""
         windows = slots[:, None]
-        achieved, goal = (self.storage.next_part(key, windows) for key in (ACHIEVED, DESIRED))
+        achieved, goal = (self.storage.part(key, windows) for key in (ACHIEVED, DESIRED))
         return achieved, goal, self._infos(windows)
 
     def _infos(self, slots: np.ndarray) -> dict[str, np.ndarray]:
@@ -172,7 +174,7 @@ class Hindsight(Replay):
         """Raise if a real step did not earn what `compute_reward` gives, since a relabelled one does."""
         (achieved, goal, infos), paid = self._real(slots), self.storage.columns["reward"][slots, None]
         # The env may have shown its next goal already, or have decided a close call before its numbers were rounded.
-        before = self.storage.part(DESIRED, slots[:, None])
+        before = self.storage.part(DESIRED, slots[:, None], after=False)
         goals = [goal, before, *(goal + (achieved - goal) * share for share in (1e-5, -1e-5) if goal.dtype.kind == "f")]
         for candidate in goals:
             computed = self._env.rewards(achieved, candidate, infos)
@@ -190,3 +192,42 @@ class Hindsight(Replay):
 def _rows(chosen: np.ndarray, *arrays: Any) -> Any:
     """The chosen steps, each as a window of its own."""
     return tree.apply(lambda array: array[chosen][:, None], arrays)
+
+
+class GoalEndings(Stateful):
+    """A step's *gap* is its reward less what it would have earned had it achieved its goal exactly, so at most 0.
+
+    The goal explains the terminations whose gap is above that of every step after which the episode went on. Any other
+    is a crash, which a relabelled step keeps. A step that earns the same for any goal has a gap of minus infinity.
+    """
+
+    def __init__(self) -> None:
+        self.seen = 0  # the position in the storage up to which steps have been taken into account
+        self.closest_going_on = -np.inf
+        self.at_goals = np.zeros(0)  # the gaps of the terminations that the goal explains, in order
+        self.terminations = self.terminations_off_goal = 0
+        self.far_apart = np.zeros(0)  # two goals that were seen, of which a step achieves at most one
+
+    def add_goals(self, goals: np.ndarray) -> None:
+        goals = np.concatenate([self.far_apart, goals]) if len(self.far_apart) else goals
+        flat = goals.reshape(len(goals), -1)
+        along = flat @ np.arange(1.0, 1 + flat.shape[1])  # Equal weights would not tell one-hot goals apart.
+        self.far_apart = goals[[along.argmin(), along.argmax()]]
+
+    def add(self, gaps: np.ndarray, terminated: np.ndarray) -> None:
+        self.closest_going_on = float(gaps[~terminated].max(initial=self.closest_going_on))
+        candidates = np.union1d(self.at_goals, gaps[terminated])
+        self.at_goals = candidates[candidates > self.closest_going_on]
+        self.terminations += int(terminated.sum())
+        self.terminations_off_goal += int((gaps[terminated] < 0).sum())
+        if self.terminations >= _CONVINCING and not self.terminations_off_goal and not len(self.at_goals):
+            raise LongreinError(
+                "The env ends episodes only at its goal, but not whenever it is reached, so buffer=hindsight cannot "
+                "work out where a relabelled one ends. Give the env compute_terminated(achieved, desired, info)."
+            )
+
+    def ends(self, gaps: np.ndarray) -> np.ndarray:
+        """Whether steps with these gaps end their episodes. Between the two kinds seen so far, the nearer counts."""
+        if not len(self.at_goals):
+            return np.zeros(gaps.shape, bool)
+        return gaps > (self.closest_going_on + self.at_goals[0]) / 2  # all of them, if no episode has a second step

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from longrein.buffers._episode_index import EpisodeIndex
 from longrein.buffers.base import Buffer
+from longrein.buffers.storage import EpisodeIndex
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step, for_blocks

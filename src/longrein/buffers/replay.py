@@ -50,20 +50,15 @@ class Replay(Buffer):
         self.warmup, self.train_every, self.updates = warmup, train_every, updates
         self.rounds = 0
         self._span = context.sequences.span if context.sequences else 1
-        self._demonstration_rows = (
-            round(demonstration_share * batch_size / self._span) * self._span if demonstrations else 0
-        )
+        sequences = round(demonstration_share * batch_size / self._span) if demonstrations else 0
+        self._demonstration_rows = sequences * self._span
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         window = options["n_step"] * context.num_envs
         if options["capacity"] < window:
-            return [
-                (
-                    f"a capacity below {window} cannot hold one window of each env",
-                    {"capacity": max(100_000, 10 * window)},
-                )
-            ]
+            cause = f"a capacity below {window} cannot hold one window of each env"
+            return [(cause, {"capacity": max(100_000, 10 * window)})]
         share, size = options["demonstration_share"], options["batch_size"]
         if share != _HALF and not options["demonstrations"]:
             return [("demonstration_share needs demonstrations", {"demonstrations": "PATH"})]

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from longrein.buffers._episode_index import EpisodeIndex
 from longrein.buffers.replay import Replay
+from longrein.buffers.storage import EpisodeIndex
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Column, Step
 from longrein.core.ranges import Count, Natural
@@ -55,9 +55,8 @@ class Segment(Replay):
             if start >= storage.oldest:
                 slots = (start + np.arange(length)[::-1] * storage.stride) % storage.capacity
                 storage.columns["return_to_go"][slots] = storage.columns["env_reward"][slots].cumsum()
-        episodes = np.concatenate(
-            [np.stack([self.starts, self.lengths], 1), np.array(completed, np.int64).reshape(-1, 2)]
-        )
+        held = np.stack([self.starts, self.lengths], 1)
+        episodes = np.concatenate([held, np.array(completed, np.int64).reshape(-1, 2)])
         self.starts, self.lengths = episodes[episodes[:, 0] >= storage.oldest].T
         self.ends = self.lengths.cumsum()
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from longrein.buffers import _observations
-from longrein.buffers._ring_reader import fits_on_device
+from longrein.buffers import observations
+from longrein.buffers.observations import fits_on_device
 from longrein.core import tree
 from longrein.core.arrays import Array
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Column, Step
-from longrein.core.spaces import OWN, Spaces
+from longrein.core.spaces import Spaces
+from longrein.core.state import Stateful
 from longrein.core.state.strictly import MisfitError, entry, put, require_entries, require_like
 from longrein.errors import LongreinError
 
@@ -34,7 +35,7 @@ class Storage:
         if resident is None:
             resident = fits_on_device(context, self.capacity * self.bytes_per_step(spaces))
         self._observations = tree.apply(
-            lambda leaf: _observations.column(leaf, self.capacity, context, resident), spaces.layout
+            lambda leaf: observations.column(leaf, self.capacity, context, resident), spaces.layout
         )
         self._leaves = tree.leaves(self._observations)
         self.columns: dict[str, Array] = {}
@@ -48,7 +49,7 @@ class Storage:
     def bytes_per_step(spaces: Spaces) -> float:
         leaves = tree.leaves(spaces.layout)
         plain = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype, _ in _columns(spaces).values())
-        return plain + sum(_observations.bytes_per_step(leaf, spaces) for leaf in leaves)
+        return plain + sum(observations.bytes_per_step(leaf, spaces) for leaf in leaves)
 
     @property
     def size(self) -> int:
@@ -148,21 +149,17 @@ class Storage:
         """The slots that are `steps` later in the same env. After its newest step comes its oldest."""
         return (slots + steps * self.stride) % self.size
 
-    def next_part(self, key: str, slots: np.ndarray) -> np.ndarray:
-        """One entry of a Dict of next observations."""
-        return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read_next(slots)
-
-    def part(self, key: str, slots: np.ndarray) -> np.ndarray:
-        """One entry of a Dict of observations."""
-        return (self._observations[OWN] if self._context.spaces.masked else self._observations)[key].read(slots)
+    def part(self, key: str, slots: np.ndarray, after: bool = True) -> np.ndarray:
+        """One entry of a Dict observation: of the one `after` each step, or of the one before it."""
+        return self._context.spaces.without_mask(self._observations)[key].read(slots, after)
 
     def episodes(self) -> Iterator[Step]:
         """Yield every episode that is held, env by env. An env's first and last may be parts of one."""
         for env in range(self.stride if self.added else 0):
             slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity
             for part in np.split(slots, np.flatnonzero(self.done(slots[:-1], "env_")) + 1):
-                after = tree.apply(lambda leaf, part=part: leaf.read_next(part), self._observations)
-                now = tree.apply(lambda leaf, part=part: leaf.read(part), self._observations)
+                after = tree.apply(lambda leaf, part=part: leaf.read(part, after=True), self._observations)
+                now = tree.apply(lambda leaf, part=part: leaf.read(part, after=False), self._observations)
                 plain: dict[str, Any] = {name: self.columns[name][part] for name in self._of_every_step}
                 declared = {name: self.columns[name][part] for name in self._declared}
                 yield Step(observation=now, next_observation=after, upcoming=after, columns=declared, **plain)
@@ -216,7 +213,7 @@ class Storage:
 def saved_observations(state: dict[str, Any], spaces: Spaces, slots: np.ndarray) -> Any:
     """Read the observations at these slots from a storage's saved state, without loading all of it."""
     saved = iter(state["observations"])
-    return tree.apply(lambda leaf: _observations.saved_rows(next(saved), leaf, slots), spaces.layout)
+    return tree.apply(lambda leaf: observations.saved_rows(next(saved), leaf, slots), spaces.layout)
 
 
 def saved_episodes(state: dict[str, Any], context: Context) -> Iterator[Step]:
@@ -236,3 +233,20 @@ def _columns(spaces: Spaces) -> dict[str, Column]:
         **dict.fromkeys(("env_reward", "env_return"), Column((), np.float64)),
         **dict.fromkeys(("terminated", "truncated", "env_terminated", "env_truncated"), Column((), bool)),
     }
+
+
+class EpisodeIndex(Stateful):
+    def __init__(self, num_envs: int) -> None:
+        self.starts = list(range(num_envs))  # the position at which each env's current episode began
+
+    def completed(self, step: Step, done: np.ndarray, position: int) -> list[tuple[int, int]]:
+        """The first position and the length of each episode that `step`, stored at `position`, ends."""
+        stride, episodes = len(self.starts), []
+        for row in np.flatnonzero(done | (step.time == 0)).tolist():
+            env, here = row % stride, position + row
+            if step.time[row] == 0:
+                self.starts[env] = here
+            if done[row]:
+                episodes.append((self.starts[env], (here - self.starts[env]) // stride + 1))
+                self.starts[env] = here + stride
+        return episodes

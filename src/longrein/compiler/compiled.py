@@ -16,8 +16,7 @@ import torch
 from torch import Tensor
 
 from longrein.compiler import kernels
-from longrein.compiler.purity import TRACING, UntraceableError
-from longrein.compiler.watching import Constants, PythonState, Structure, names_in
+from longrein.compiler.watching import TRACING, Constants, PythonState, Structure, UntraceableError, names_in
 
 log = logging.getLogger(__name__)
 

@@ -145,3 +145,9 @@ class Trial:
 @functools.cache
 def _notify(cause: str) -> None:
     log.warning(f"PyTorch's fused kernels do not work here ({cause}). Using its public operations, which are slower.")
+
+
+def processor() -> str:
+    """The processor's maker. The same instructions do not make the maths libraries take the same path."""
+    name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
+    return next(iter(name.split()), "unknown")

@@ -16,7 +16,7 @@ from torch._inductor.lowering import clone, make_pointwise, register_lowering
 from torch._inductor.mkldnn_ir import LinearUnary
 from torch._inductor.virtualized import ops
 
-from longrein.compiler.processor import processor
+from longrein.compiler.kernels import processor
 
 _THIN = 8  # A matrix product with a side this short gains nothing from a library's blocking.
 _SMALL, _LARGE = 2**17, 2**20  # Multiplications: up to the one a call does not pay, above the other oneDNN's does.
@@ -40,9 +40,8 @@ def _rational_tanh(inputs: Any, above: list[float], below: list[float]) -> Any:
     """In line. The library's is a call that takes several times as long."""
 
     def within(x: Any, limit: float) -> Any:
-        return ops.where(
-            ops.gt(x, _number(limit)), _number(limit), ops.where(ops.lt(x, _number(-limit)), _number(-limit), x)
-        )
+        low, high = _number(-limit), _number(limit)
+        return ops.where(ops.gt(x, high), high, ops.where(ops.lt(x, low), low, x))
 
     def polynomial(terms: list[float], x: Any) -> Any:
         return functools.reduce(lambda total, term: total * x + term, map(_number, terms))

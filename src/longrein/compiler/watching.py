@@ -1,10 +1,11 @@
-"""Noticing edits to what a step works on, in a few microseconds."""
+"""Noticing what a compiled step would miss: edits to what it works on, and effects in Python."""
 
 import copy
 import inspect
 import operator
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,17 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _REGISTRIES = ("_modules", "_parameters", "_buffers", *_HOOKS)
 _IS_FREE = operator.attrgetter("requires_grad")
 _SCALARS = (bool, int, float, str, np.generic)
+TRACING = ContextVar("tracing", default=False)
+
+
+class UntraceableError(Exception):
+    """The step is not pure. The message says in what way."""
+
+
+def refuse_in_a_trace(what: str) -> None:
+    """For code whose effect a compiled program would lack."""
+    if TRACING.get():
+        raise UntraceableError(what)
 
 
 class Structure:
@@ -31,7 +43,7 @@ class Structure:
         self._empty = [registry for registry in registries if not registry]  # most, and quicker to check
         self._live = [registry for registry in registries if registry]
         self._live += [
-            part.layout for part in parts.values() if hasattr(part, "layout") and not isinstance(part, Tensor)
+            part.layout for part in parts.values() if hasattr(part, "param_groups") and hasattr(part, "layout")
         ]
         self._before = list(map(copy.copy, self._live))
         self._weights = [weight for module in self.modules for weight in module.parameters(recurse=False)]
@@ -94,9 +106,8 @@ class PythonState:
         self._before = [(holder, dict(vars(holder))) for holder in holders.values()]
         values = [(holder, name, value) for holder, own in self._before for name, value in own.items()]
         self._lists = [(*slot, list(slot[2])) for slot in values if isinstance(slot[2], list)]
-        self._streams = [
-            (*slot, slot[2].bit_generator.state) for slot in values if isinstance(slot[2], np.random.Generator)
-        ]
+        streams = [slot for slot in values if isinstance(slot[2], np.random.Generator)]
+        self._streams = [(holder, name, rng, rng.bit_generator.state) for holder, name, rng in streams]
 
     def undo(self) -> str | None:
         """Put everything back, and name something that had changed."""

@@ -163,9 +163,6 @@ def _brief(error: BaseException) -> ConfigError:
         key = getattr(error, "full_key", str(error)[missing.end() :])
         return ConfigError(f"{key} has no default. Set it, as in {key}=VALUE.")
     lines = [*str(error).splitlines(), *str(error.__cause__ or "").splitlines()]
-    kept = [
-        line
-        for line in lines
-        if line and not line.strip().startswith(("See http", "object_type", "full_key", "reference_type"))
-    ]
+    boilerplate = ("See http", "object_type", "full_key", "reference_type")
+    kept = [line for line in lines if line and not line.strip().startswith(boilerplate)]
     return ConfigError("\n".join(kept[:6]))

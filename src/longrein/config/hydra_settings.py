@@ -68,11 +68,8 @@ def of_a_job(composed: DictConfig) -> dict[str, Any]:
         job["overrides"]["hydra"] = [*map(secrets.redact, job["overrides"]["hydra"])]
         job["runtime"] = {"cwd": hydra.runtime.cwd, "choices": OmegaConf.to_container(hydra.runtime.choices)}
         verbose = list(hydra.verbose) if OmegaConf.is_list(hydra.verbose) else hydra.verbose
-        return job | {
-            "verbose": verbose,
-            "output_subdir": hydra.output_subdir,
-            "mode": getattr(hydra.mode, "name", None),
-        }
+        mode = getattr(hydra.mode, "name", None)
+        return job | {"verbose": verbose, "output_subdir": hydra.output_subdir, "mode": mode}
 
 
 def callbacks(composed: DictConfig) -> Callbacks:

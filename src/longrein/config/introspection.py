@@ -23,9 +23,8 @@ def show(job: dict[str, Any], composed: DictConfig | None, package: str | None, 
     section: Any = job
     if composed is not None:
         with hydra_settings.published(composed):
-            section = {
-                "hydra": _resolved(composed.hydra) if resolve else yaml.safe_load(OmegaConf.to_yaml(composed.hydra))
-            } | job
+            hydra = _resolved(composed.hydra) if resolve else yaml.safe_load(OmegaConf.to_yaml(composed.hydra))
+            section = {"hydra": hydra} | job
     names = package.split(".") if package and package != "_global_" else []
     for name in names:
         if not isinstance(section, dict) or name not in section:
@@ -43,9 +42,8 @@ def inform(composer: Composer, topic: str | None, multirun: bool) -> None:
     hydra = Hydra("train", composer.loader)
     with composer.explained():
         if topic:
-            hydra.show_info(
-                topic, composer.config_name, composer.overrides, RunMode.MULTIRUN if multirun else RunMode.RUN
-            )
+            mode = RunMode.MULTIRUN if multirun else RunMode.RUN
+            hydra.show_info(topic, composer.config_name, composer.overrides, mode)
         else:
             hydra.hydra_help(composer.config_name, get_args_parser(), get_args(composer.overrides))
 

@@ -41,9 +41,8 @@ class Loader(ConfigLoaderImpl):
         with open_dict(choices):
             choices[STRAYS] = [key for key in plain if not _has(self._from_files, key)]
             choices[IN_OWN_FILES] = self._in_own_files
-            choices[BUILDS_ON] = [
-                name for name in presets.lineage(self._defaults, "agent") if name != choices.get("agent")
-            ]
+            lineage = presets.lineage(self._defaults, "agent")
+            choices[BUILDS_ON] = [name for name in lineage if name != choices.get("agent")]
             if len(self._loggers) == 1:
                 choices.logger = self._loggers[0]
         note_overrides(composed, typed)
@@ -59,9 +58,8 @@ class Loader(ConfigLoaderImpl):
         return [entry.config_path for entry in self._defaults if entry.parent == primary and "/" in entry.config_path]
 
     def is_group(self, key: str) -> bool:
-        return (
-            key in catalog.GROUPS or bool({"/", "@"} & set(key)) or ("." not in key and self._groups.group_exists(key))
-        )
+        is_a_path = "/" in key or "@" in key
+        return key in catalog.GROUPS or is_a_path or ("." not in key and self._groups.group_exists(key))
 
     def _with_its_preset(self, config_name: Any, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
         rewritten = [each for item in overrides for each in self._rewritten(item)]
@@ -80,9 +78,8 @@ class Loader(ConfigLoaderImpl):
         self._defaults = defaults
         self._loggers, self._in_own_files = _give_each_logger_a_section(defaults), list[str]()
         composed = super()._compose_config_from_defaults_list(presets.with_own_files_last(defaults), repo)
-        self._from_files = OmegaConf.to_container(
-            OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        )
+        job_keys = [str(key) for key in composed if key != "hydra"]
+        self._from_files = OmegaConf.to_container(OmegaConf.masked_copy(composed, job_keys))
         if "groups" in composed:  # a stored run's config, which says nothing of where a run goes
             composed.hydra.run.dir = composed.hydra.sweep.dir = _RUN_DIR
         return composed

@@ -9,15 +9,18 @@ Every method takes any leading batch dimensions. `on(device)` gives a copy whose
 """
 
 import copy
+import math
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from longrein.core import arrays
+from longrein.core import arrays, tree
 from longrein.core.arrays import Array
+from longrein.core.tree import Tree
 
 ActionKind: TypeAlias = Literal["discrete", "continuous", "multi-discrete", "mixed"]
 
@@ -84,9 +87,8 @@ class ContinuousActions:
 
     def on(self, device: torch.device) -> Self:
         pairs = {"_scale_and_centre": (self.scale, self.centre), "_env_bounds": (self._space.low, self._space.high)}
-        return _with(
-            self, **{name: [*torch.tensor(np.array(pair, self.dtype), device=device)] for name, pair in pairs.items()}
-        )
+        tensors = {name: [*torch.tensor(np.array(pair, self.dtype), device=device)] for name, pair in pairs.items()}
+        return _with(self, **tensors)
 
     def to_stored(self, action: Array) -> Array:
         scale, centre = self._scale_and_centre
@@ -177,3 +179,58 @@ def _with(original: Any, **attributes: Any) -> Any:
 def _terse(*constants: np.ndarray) -> list[np.ndarray]:
     """Reduce an array whose entries are all the same to one number. Broadcasting a row takes NumPy twice as long."""
     return [np.array(array.flat[0]) if (array == array.flat[0]).all() else array for array in constants]
+
+
+class NestedActions:
+    """Converts Dict and Tuple actions to and from a flat form.
+
+    That form has all discrete entries and then all continuous entries, each in the order of the sorted keys.
+    """
+
+    def __init__(self, layout: Tree) -> None:
+        self.layout = layout
+        leaves = tree.leaves(sorted_by_key(layout))
+        self._order = sorted(range(len(leaves)), key=lambda index: isinstance(leaves[index], Box))
+        self._leaves = leaves
+        boxes = [leaf for leaf in leaves if isinstance(leaf, Box)]
+        picks = [choices(leaf) for leaf in leaves if not isinstance(leaf, Box)]
+        self.space: Any
+        self.actions: Any
+        if picks:
+            counts, starts = (np.concatenate([pick[side].ravel() for pick in picks]) for side in (0, 1))
+            alone = len(counts) == 1 and not boxes
+            self.space = Discrete(counts[0], start=starts[0]) if alone else MultiDiscrete(counts, start=starts)
+            self.actions = DiscreteActions(self.space)
+        if boxes:
+            dtype: Any = np.result_type(np.float32, *(box.dtype for box in boxes))
+            low = np.concatenate([box.low.ravel() for box in boxes], dtype=dtype)
+            high = np.concatenate([box.high.ravel() for box in boxes], dtype=dtype)
+            continuous = Box(low, high, dtype=dtype)
+            if picks:
+                self.actions = MixedActions(self.space, continuous)
+                low, high = np.append(starts, low).astype(dtype), np.append(starts + counts - 1, high).astype(dtype)
+            else:
+                self.actions = ContinuousActions(continuous)
+            self.space = Box(low, high, dtype=dtype)
+
+    def nest(self, flat: arrays.Array) -> Tree:
+        """Turn `[B, ...]` flat actions into the env's Dict or Tuple."""
+        rows, start, parts = flat.reshape(flat.shape[0], -1), 0, {}
+        for index in self._order:
+            leaf = self._leaves[index]
+            part = rows[:, start : start + math.prod(leaf.shape)].reshape(-1, *leaf.shape)
+            parts[index], start = arrays.cast(part, leaf.dtype), start + math.prod(leaf.shape)
+        numbers = iter(range(len(parts)))
+        nested = tree.apply(lambda _: parts[next(numbers)], sorted_by_key(self.layout))
+        return tree.apply(lambda _, part: part, self.layout, nested)
+
+    def flatten(self, nested: Tree) -> np.ndarray:
+        parts = tree.leaves(tree.apply(lambda _, part: part.reshape(len(part), -1), sorted_by_key(self.layout), nested))
+        flat = np.concatenate([parts[index] for index in self._order], 1)
+        return flat.reshape(len(flat), *self.space.shape)
+
+
+def sorted_by_key(layout: Tree) -> Tree:
+    if isinstance(layout, dict):
+        return {key: sorted_by_key(layout[key]) for key in sorted(layout)}
+    return tuple(map(sorted_by_key, layout)) if isinstance(layout, tuple) else layout

@@ -28,6 +28,5 @@ def cast(values: Array, dtype: np.dtype, copy: bool = False) -> Array:
     if isinstance(values, np.ndarray):
         return (np.rint(values) if values.dtype.kind == "f" != dtype.kind else values).astype(dtype, copy=copy)
     target = getattr(torch, dtype.name)
-    return (values.round() if values.is_floating_point() and not target.is_floating_point else values).to(
-        target, copy=copy
-    )
+    rounded = values.round() if values.is_floating_point() and not target.is_floating_point else values
+    return rounded.to(target, copy=copy)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from longrein.compiler.compiled import CompiledStep
-from longrein.compiler.purity import refuse_in_a_trace
+from longrein.compiler.watching import refuse_in_a_trace
 from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
@@ -32,12 +32,8 @@ def plain_layer(inputs: int, outputs: int, hidden: bool) -> nn.Module:
     return nn.Linear(inputs, outputs)
 
 
-def _no_loader(run: str) -> Any:
-    raise LongreinError(f"This context cannot load {run}. Give it load_policy=longrein.load.")
-
-
-def _no_goals(keys: Sequence[str]) -> Any:
-    raise LongreinError("This context knows no env. Give it goals=recipe.goals.")
+def _unavailable(*arguments: Any) -> Any:
+    raise LongreinError("This context was made by hand, without load_policy or goals. Take one from longrein.build.")
 
 
 @dataclass(frozen=True)
@@ -56,11 +52,11 @@ class Context:
     compile: bool = False
     network: Any = None  # builds the agent's networks; see `Network.of`
     outbox: Outbox = field(default_factory=Outbox)
-    load_policy: Callable[[str], Any] = _no_loader  # from a run's directory to its last policy
+    load_policy: Callable[[str], Any] = _unavailable  # from a run's directory to its last policy
     load_dataset: Callable[..., Any] | None = None  # `longrein.datasets.load`, knowing the run's env
     name: str = ""  # tells apart the random streams of components of one group
     sequences: Sequences | None = None  # where the network has memory
-    goals: Callable[[Sequence[str]], Any] = _no_goals  # from keys of the info to the env's `Goals`
+    goals: Callable[[Sequence[str]], Any] = _unavailable  # from keys of the info to the env's `Goals`
 
     def tensors(self, arrays: Tree) -> Tree:
         """Convert a tree of NumPy arrays to tensors on the run's device. Tensors stay as they are."""

@@ -38,9 +38,8 @@ def reading(space: gymnasium.Space, rule: ImageRule) -> Reading | None:
     if not fits:
         return None
     scaled = is_bytes or (rule != "by_shape" and largest < _HUGE)
-    return Reading(
-        axes, 1 / max(largest, 1) if scaled else 1, space.dtype not in (np.uint8, bool) and rule != "by_shape"
-    )
+    may_whiten = space.dtype not in (np.uint8, bool) and rule != "by_shape"
+    return Reading(axes, 1 / max(largest, 1) if scaled else 1, may_whiten)
 
 
 def _axes(shape: tuple[int, ...], rule: ImageRule) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from longrein.core import schedules
+from longrein.store.user_code import locate
 
 
 def _no_bool(value: Any) -> Any:
@@ -55,7 +55,7 @@ def _recipe(*names: str) -> PlainValidator:
                 f"should be {''.join(f'{name}, ' for name in names)}an import path, or a mapping with _target_"
             )
         try:
-            found = pkgutil.resolve_name(target)
+            found = locate(target)
         except (ImportError, AttributeError, ValueError) as error:
             raise ValueError(f"cannot be imported: {error}") from error
         if not callable(found):
@@ -68,7 +68,7 @@ def _recipe(*names: str) -> PlainValidator:
 def from_recipe(recipe: str | Mapping[str, Any]) -> functools.partial:
     """What an import path or a mapping with `_target_` names, with the mapping's arguments."""
     arguments = {"_target_": recipe} if isinstance(recipe, str) else dict(recipe)
-    return functools.partial(pkgutil.resolve_name(arguments.pop("_target_")), **arguments)
+    return functools.partial(locate(arguments.pop("_target_")), **arguments)
 
 
 def dataset_names(value: Any) -> list[str]:

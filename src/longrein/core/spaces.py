@@ -7,9 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from longrein.core import tree
-from longrein.core.actions import ContinuousActions, DiscreteActions, choices
+from longrein.core.actions import ContinuousActions, DiscreteActions, NestedActions, choices
 from longrein.core.images import LARGE, ImageRule, Reading, reading
-from longrein.core.nested_actions import NestedActions
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
 
@@ -68,6 +67,14 @@ class Spaces:
 
     def legal(self, observation: Tree) -> Any:
         return observation[MASK] if self.masked else None
+
+    def without_mask(self, observation: Tree) -> Tree:
+        return observation[OWN] if self.masked else observation
+
+    def with_every_action_legal(self, observations: Tree) -> Tree:
+        """Add a mask that allows everything to a batch of the env's own observations, if the spaces are masked."""
+        legal = np.ones((len(tree.leaves(observations)[0]), self.actions.mask_size), bool)
+        return {OWN: observations, MASK: legal} if self.masked else observations
 
     def image(self, leaf: gymnasium.Space) -> Reading | None:
         return reading(leaf, self.images)

@@ -35,3 +35,7 @@ class Trait(Enum):
 
     def __str__(self) -> str:
         return self.value[1]
+
+
+# What an agent offers if it learns values from replayed transitions.
+LEARNS_VALUES_OFF_POLICY = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS, Trait.TD_ERRORS, Trait.VALUE_HEADS, Trait.MEMORY)

@@ -46,9 +46,8 @@ class Dataset:
         layout = (spaces.layout, None, None, None, None)
         arrays = tree.apply(lambda _, *parts: np.concatenate(parts), layout, *(episode[:5] for episode in episodes))
         observations, actions, rewards, terminations, truncations = arrays
-        flat = Episode(
-            observations, actions, rewards.astype(float), terminations.astype(bool), truncations.astype(bool)
-        )
+        flags = terminations.astype(bool), truncations.astype(bool)
+        flat = Episode(observations, actions, rewards.astype(float), *flags)
         ends = lengths.cumsum()
         flat.truncations[ends - 1] |= ~flat.terminations[ends - 1]
         time = np.arange(ends[-1], dtype=np.int32) - np.repeat(ends - lengths, lengths).astype(np.int32)

@@ -61,9 +61,8 @@ class Goals:
         """Call the env's function on every step of `[B, T, ...]` inputs. Not every such function takes a batch, so it
         is given batches only after one has agreed with single calls."""
         shape, function = achieved.shape[:2], self._functions[name]
-        achieved, desired, *columns = (
-            part.reshape(-1, *part.shape[2:]) for part in (achieved, desired, *infos.values())
-        )
+        flat = [part.reshape(-1, *part.shape[2:]) for part in (achieved, desired, *infos.values())]
+        achieved, desired, *columns = flat
         batch = achieved, desired, _Infos(dict(zip(infos, columns, strict=True)), len(achieved))
         if self._takes_batches.get(name) and len(achieved):
             return np.reshape(function(*batch), shape)

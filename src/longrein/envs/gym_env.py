@@ -27,11 +27,11 @@ from longrein.envs.masks import Masked
 from longrein.envs.vector import LocalEnvs, VectorEnv
 from longrein.envs.workers import WorkerEnvs
 from longrein.errors import ConfigError
+from longrein.store import user_code
 
 _REPLAYED_PER_RESEEDING = 1000  # A batched env is replayed for at most this many times `reseed_every` steps.
 _MOST_AT_ONCE = 32
 # The envs and wrappers of these packages share no state, and a seed decides an episode whatever came before it.
-_LIBRARIES = ("gymnasium.", "ale_py.", "minigrid.", "minatar.", "longrein.")
 
 
 class GymEnv:
@@ -115,7 +115,7 @@ class GymEnv:
     def is_well_known(self) -> bool:
         """Return whether the env and all its wrappers come from packages whose behaviour is known."""
         wrappers = [each if isinstance(each, str) else each["_target_"] for each in self.wrappers]
-        return all(f"{name}.".startswith(_LIBRARIES) for name in [*self.modules()[-1:], *wrappers])
+        return all(map(user_code.is_well_known, [*self.modules()[-1:], *wrappers]))
 
     def evaluation_width(self) -> int:
         """Return how many episodes an evaluation plays in parallel by default.
@@ -174,6 +174,8 @@ class GymEnv:
         return BatchedEnvs(self.make_batched, seeds, most_replayed, self.action_mask, self.batched_time_limit())
 
     def _wrapped(self, env: Any, wrappers: Sequence[str | dict[str, Any]]) -> Any:
+        for module in self.modules():
+            user_code.claim(module)
         for wrapper in map(from_recipe, wrappers):
             try:
                 env = _apply(wrapper, env)

@@ -69,7 +69,7 @@ class Layers:
         unsaved = [
             f"{type(layer).__name__}.{name}"
             for layer in self._layers
-            if not type(layer).__module__.startswith("longrein.")
+            if not user_code.is_stock(type(layer).__module__)
             for name, value in _attributes(layer).items()
             if not (_is_plain(value) or isinstance(value, _NO_STATE) or inspect.isroutine(value))
         ]

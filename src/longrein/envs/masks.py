@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Tuple, flatdim, flatten
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from longrein.core import tree
-from longrein.core.nested_actions import sorted_by_key
+from longrein.core.actions import sorted_by_key
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.envs.checking import call_reset, call_step, to_numpy
@@ -35,9 +35,8 @@ def offered(observation: Any, info: Any, method: Method | None = None) -> list[A
     """Return the masks that apply now, as the env gives them. A legal action must be allowed by all of them."""
     if method and method.overrules:
         return [method.call()]
-    given = [
-        holder[MASK] for holder in (observation, info) if isinstance(holder, dict) and holder.get(MASK) is not None
-    ]
+    holders = [each for each in (observation, info) if isinstance(each, dict)]
+    given = [holder[MASK] for holder in holders if holder.get(MASK) is not None]
     return [*given, method.call()] if method and not (given and method.gives_way) else given
 
 

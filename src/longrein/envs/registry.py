@@ -51,9 +51,8 @@ def explain(id: str, error: Exception) -> ConfigError:
     cause = str(error).split(" was raised from the environment creator")[0]
     if "must inherit from the gymnasium.Env" in cause or "'num_envs'" in cause:
         return ConfigError(f"env.id={id} is no plain gymnasium.Env. For a batched env, set env.batched=true.")
-    frame = traceback.extract_tb(
-        (error.__context__ if cause != str(error) and error.__context__ else error).__traceback__
-    )[-1]
+    origin = error.__context__ if cause != str(error) and error.__context__ else error
+    frame = traceback.extract_tb(origin.__traceback__)[-1]
     detail = f": {cause}" if cause else ""
     return ConfigError(
         f"env.id={id} could not be made: {type(error).__name__}{detail}, at {frame.filename}:"

@@ -50,9 +50,8 @@ def recoverable(recipe: GymEnv) -> EnvSpec | None:
 def settings_of(spec: str) -> dict[str, Any]:
     """Convert a recorded JSON spec to the keys of an env's config."""
     data = json.loads(spec)
-    wrappers = [
-        {"_target_": each["entry_point"], **(each["kwargs"] or {})} for each in data.get("additional_wrappers", ())
-    ]
+    added = data.get("additional_wrappers", ())
+    wrappers = [{"_target_": each["entry_point"], **(each["kwargs"] or {})} for each in added]
     limit = data.get("max_episode_steps")
     if wrappers and wrappers[-1]["_target_"] == _TIME_LIMIT:
         limit = wrappers.pop()["max_episode_steps"]

@@ -2,10 +2,9 @@
 
 from longrein.exploration.action_noise import Gaussian, OrnsteinUhlenbeck, Pink
 from longrein.exploration.base import Exploration
-from longrein.exploration.epsilon import EpsilonGreedy, PerEnvEpsilon
 from longrein.exploration.noisy_net import NoisyNet
 from longrein.exploration.parameter_noise import ParameterNoise
-from longrein.exploration.sampling import NoExploration, Random, SoftQ, Stochastic
+from longrein.exploration.sampling import EpsilonGreedy, NoExploration, PerEnvEpsilon, Random, SoftQ, Stochastic
 
 __all__ = [
     "EpsilonGreedy",

@@ -96,10 +96,8 @@ class Pink(Exploration):
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {
-            **super().option_needs(options),
-            **({"sigma": Trait.STOCHASTIC_POLICY} if options["sigma"] is None else {}),
-        }
+        own = {"sigma": Trait.STOCHASTIC_POLICY} if options["sigma"] is None else {}
+        return {**super().option_needs(options), **own}
 
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
         noise = self._next()

@@ -9,18 +9,52 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from torch import Tensor, nn
 
+from longrein.actor import Actor
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.core import tree
 from longrein.core.actions import ContinuousActions
+from longrein.core.spaces import MASK
+from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError, missing_extra
-from longrein.export.deployed import Deployed
 from longrein.export.examples import Examples, examples_for
 from longrein.quiet import quietly
 from longrein.store import files
 
 _TRACED_BATCH_SIZE, _CHECKED_BATCH_SIZES = 8, (1, 13)
 _TOLERANCE = 1e-3
+
+
+class Deployed(nn.Module):
+    """The module that is exported. `layout` is the tree of its inputs, with an input's index at each leaf.
+
+    Besides the `observation`, a recurrent policy takes its `state` and perhaps the last `reward`. A policy whose memory
+    is a window takes the fields of that window.
+    """
+
+    def __init__(self, policy: SavedPolicy, layout: Tree) -> None:
+        super().__init__()
+        self.network, self._actor = policy.network, Actor(policy.context, policy.network)
+        self._layout, self._masked, self._nested = layout, policy.spaces.masked, policy.spaces.nested
+
+    def forward(self, leaves: list[Tensor]) -> list[Tensor]:
+        actor, given = self._actor, tree.apply(leaves.__getitem__, self._layout)
+        if self._masked:
+            given["observation"][MASK] = given["observation"][MASK].bool()
+        if "action" in given:
+            window = given | {"action": actor.for_the_agent(given["action"])}
+            return self._parts(actor.for_the_env(self.network(window))[1])
+        if "state" not in given:
+            return self._parts(actor.act(None, given["observation"], self.network).env_action)
+        # The state holds the last action, whose reward has come only with this call.
+        state, begun = given["state"][:, :-2], given["state"][:, -1:]
+        reward = given.get("reward", begun[:, 0] * 0)
+        decision = actor.act(torch.cat([state, reward[:, None] * begun, begun], -1), given["observation"], self.network)
+        return [*self._parts(decision.env_action), actor.remember(decision.carry, decision.env_action, reward * 0)]
+
+    def _parts(self, action: Tensor) -> list[Tensor]:
+        return tree.leaves(self._nested.nest(action)) if self._nested else [action]
 
 
 def export(policy: SavedPolicy, path: Path) -> str:

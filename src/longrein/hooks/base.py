@@ -89,9 +89,8 @@ class Hooks(Stateful):
 
     def observers(self) -> "Hooks":
         """The hooks that transform observations, and so belong to the policy."""
-        return Hooks(
-            {name: hook for name, hook in self.by_name.items() if hook.transforms_observations()}, self._masked
-        )
+        observers = {name: hook for name, hook in self.by_name.items() if hook.transforms_observations()}
+        return Hooks(observers, self._masked)
 
     def start(self, experiment: Any) -> None:
         for hook in self.by_name.values():
@@ -142,9 +141,8 @@ class Hooks(Stateful):
             changes = hook(Step._make([*_read_only(seen.arrays), step.info]), buffer) or {}
             if not isinstance(changes, Mapping) or not set(changes) <= set(_CHANGEABLE):
                 raise LongreinError(f"Hook {name} must return None or a dict with keys among {_CHANGEABLE}.")
-            step = step._replace(
-                **{key: _fill(np.empty_like(getattr(step, key)), value, name, key) for key, value in changes.items()}
-            )
+            for key, value in changes.items():
+                step = step._replace(**{key: _fill(np.empty_like(getattr(step, key)), value, name, key)})
             if "terminated" in changes or "truncated" in changes:  # Nothing may run on across the env's reset.
                 step = step._replace(truncated=step.truncated | (step.env_done & ~step.terminated))
         return step

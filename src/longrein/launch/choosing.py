@@ -16,6 +16,7 @@ from longrein.config.overrides import is_for_launcher, key_of
 from longrein.errors import ConfigError
 from longrein.launch.base import Launcher
 from longrein.store import files
+from longrein.store.user_code import locate
 
 RECORD = "launcher.json"
 
@@ -63,7 +64,7 @@ def _build(values: dict[str, Any]) -> Launcher:
         if options and options != {"wait": True}:
             raise Refusal([Problem(f"launcher.{next(iter(options))} needs a launcher.", ("launcher=local",))])
         return Launcher()
-    cls = schema.locate(values["_target_"])
+    cls = locate(values["_target_"])
     options, problems = schema.validate(cls, options, "launcher.", f"launcher={cls.__name__.lower()}")
     if problems:
         raise Refusal(problems)
@@ -97,9 +98,8 @@ def _from_local(settings: DictConfig) -> dict[str, Any]:
         name = next(iter(ignored))
         raise ConfigError(f"hydra.launcher.{name} has no effect: each run is a plain process here. Leave it out.")
     count = settings.get("n_jobs", -1)
-    return catalog.read("launcher", "local") | {
-        "parallelism": None if count == -1 else count if count >= 0 else max(cores_here() + 1 + count, 1)
-    }
+    parallelism = None if count == -1 else count if count >= 0 else max(cores_here() + 1 + count, 1)
+    return catalog.read("launcher", "local") | {"parallelism": parallelism}
 
 
 def _changed(settings: DictConfig) -> set[str]:

@@ -66,8 +66,7 @@ def most_accepted(script: Callable[[int], str], up_to: int) -> int:
     """Return the size of the largest job array that SLURM would accept now. Nothing is submitted."""
 
     def is_refused(size: int) -> bool:
-        return bool(
-            subprocess.run(["sbatch", "--test-only"], input=script(size), capture_output=True, text=True).returncode
-        )
+        trial = subprocess.run(["sbatch", "--test-only"], input=script(size), capture_output=True, text=True)
+        return trial.returncode != 0
 
     return bisect.bisect_left(range(1, up_to + 1), True, key=is_refused)

@@ -111,12 +111,8 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
         else:
             job.directory.require_room()
             hydra_job.require_room(job.directory, job.hydra)
-    unfinished = [
-        job
-        for job in jobs
-        if (job.directory.path in changed or job.directory.path not in existing)
-        and not job.directory.has_reached(job.config["steps"])
-    ]
+    due = [job for job in jobs if job.directory.path in changed or job.directory.path not in existing]
+    unfinished = [job for job in due if not job.directory.has_reached(job.config["steps"])]
     if refusals := _rehearse(unfinished):
         kind = ConfigError if all(isinstance(error, ConfigError) for error in refusals.values()) else LongreinError
         raise kind(f"{_listed(refusals)}\nNothing was changed.")

@@ -31,9 +31,8 @@ class CombinedProgress(Progress):
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._jobs = jobs
-        super().__init__(
-            self._done([job.directory.summary() for job in jobs]), sum(job.config["steps"] for job in jobs)
-        )
+        done = self._done([job.directory.summary() for job in jobs])
+        super().__init__(done, sum(job.config["steps"] for job in jobs))
 
     def refresh(self) -> list[survey.RunStatus]:
         statuses = survey.survey([job.directory for job in self._jobs])

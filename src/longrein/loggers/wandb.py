@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from longrein.core.outbox import Histogram, Image
-from longrein.loggers import _wandb_client as client
-from longrein.loggers._wandb_receipts import Receipt, Receipts
+from longrein.loggers import wandb_client as client
 from longrein.loggers.base import Logger, RunInfo
+from longrein.loggers.wandb_client import Receipt, Receipts
 from longrein.store import files
 
 log = logging.getLogger(__name__)

@@ -37,7 +37,7 @@ class StochasticActor(Policy):
     def _described(self, observation: Tree) -> Tensor:
         return self.distribution.describe(self._output(self.encoder(observation), observation))
 
-    def evaluate(self, features: Tensor, action: Tensor, observation: Tree = None) -> tuple[Tensor, Tensor]:
+    def evaluate(self, features: Tensor, action: Tensor, observation: Tree) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the entropy, `[B]` each. The observation has the mask, if any."""
         return self.distribution.evaluate(self._output(features, observation), action)
 

@@ -16,7 +16,7 @@ from longrein.core.actions import choices
 from longrein.core.moments import RunningMoments
 from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.errors import ConfigError, LongreinError
+from longrein.errors import ConfigError
 from longrein.networks.images import Convolutions, Impala, Pixels
 from longrein.networks.modes import WhileLearning
 from longrein.networks.normalizer import Normalizer
@@ -48,12 +48,8 @@ class Encoder(Module):
         self._masked, plain = spaces.masked, spaces.plain
         parts = [_part(spaces, leaf, normalize, name, whiten_images, layer_norm) for leaf in tree.leaves(plain.layout)]
         self.parts = nn.ModuleList(parts)
-        self._normalizers = {
-            index: module
-            for index, part in enumerate(parts)
-            for module in part.modules()
-            if isinstance(module, Normalizer)
-        }
+        layers = [(index, layer) for index, part in enumerate(parts) for layer in part.modules()]
+        self._normalizers = {index: layer for index, layer in layers if isinstance(layer, Normalizer)}
         self.own = None if isinstance(kind, str) else WhileLearning(kind(_as_given(spaces, plain.observation)))
         if self.own is None:
             self.size: int = sum(part.size for part in parts)
@@ -79,8 +75,6 @@ class Encoder(Module):
         """Put the logits or values of illegal actions far below any other. Discrete actions come first in `scores`."""
         if not self._masked:
             return scores
-        if observation is None:
-            raise LongreinError("With env.action_mask=true, an update must pass the observation on to the policy.")
         legal = observation[MASK]
         choices, rest = scores[..., : legal.shape[-1]], scores[..., legal.shape[-1] :]
         return torch.cat([torch.where(legal, choices, _ILLEGAL), rest], -1)

@@ -67,21 +67,12 @@ class Impala(Pixels):
         channels, height, width = self.shape
         layers: list[nn.Module] = []
         for filters in (16, 32, 32):
-            layers += [
-                nn.Conv2d(channels, filters, 3, padding=1),
-                nn.MaxPool2d(3, 2, 1),
-                _Block(filters),
-                _Block(filters),
-            ]
+            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
+            layers += [_Block(filters), _Block(filters)]
             channels, height, width = filters, (height + 1) // 2, (width + 1) // 2
         dense = nn.Linear(channels * height * width, self.size)
-        self.layers = nn.Sequential(
-            *layers,
-            *_activation(layer_norm, channels, height, width),
-            nn.Flatten(),
-            dense,
-            *_activation(layer_norm, self.size),
-        )
+        layers += _activation(layer_norm, channels, height, width)
+        self.layers = nn.Sequential(*layers, nn.Flatten(), dense, *_activation(layer_norm, self.size))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(super().forward(x))

@@ -39,9 +39,8 @@ class MLP(Module):
     ) -> None:
         super().__init__()
         sizes = [inputs, *hidden]
-        self.layers = nn.ModuleList(
-            [*(layer(*pair, True) for pair in pairwise(sizes)), layer(sizes[-1], outputs, False)]
-        )
+        inner = [layer(before, width, True) for before, width in pairwise(sizes)]
+        self.layers = nn.ModuleList([*inner, layer(sizes[-1], outputs, False)])
         self._activation, self._output_gain = ACTIVATIONS[activation], output_gain
         self._orthogonalize()
 

@@ -8,17 +8,10 @@ import torch
 from torch import nn
 
 from longrein.compiler.watching import hook_count
+from longrein.store import user_code
 
-MODAL = (
-    nn.Dropout,
-    nn.Dropout1d,
-    nn.Dropout2d,
-    nn.Dropout3d,
-    nn.AlphaDropout,
-    nn.BatchNorm1d,
-    nn.BatchNorm2d,
-    nn.BatchNorm3d,
-)
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
+MODAL = (*_DROPOUTS, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _INERT = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, nn.Flatten, nn.MaxPool2d, nn.Sequential, nn.ModuleList)
 
 
@@ -74,4 +67,4 @@ def is_inert(network: nn.Module) -> bool:
     """Whether acting with it is known to draw no random number, and to change nothing."""
     resting = {part for each in network.modules() if isinstance(each, WhileLearning) for part in each.modules()}
     parts = [type(part) for part in network.modules() if not (type(part) in MODAL and part in resting)]
-    return not hook_count(network) and all(cls in _INERT or cls.__module__.startswith("longrein.") for cls in parts)
+    return not hook_count(network) and all(cls in _INERT or user_code.is_stock(cls.__module__) for cls in parts)

@@ -95,12 +95,8 @@ class Network(Component):
         if options["encoder"] in ("cnn", "impala") and not any(
             map(context.spaces.image, tree.leaves(context.spaces.layout))
         ):
-            return [
-                (
-                    f"encoder={options['encoder']} needs an image, and under this env.images there is none",
-                    {"encoder": "auto"},
-                )
-            ]
+            cause = f"encoder={options['encoder']} needs an image, and under this env.images there is none"
+            return [(cause, {"encoder": "auto"})]
         return []
 
     def torso(self, inputs: int, hidden: Sequence[int], activation: Callable[[Tensor], Tensor]) -> nn.Module:
@@ -115,9 +111,8 @@ class Network(Component):
             self.unused.discard("dropout")
         if self.norm != "none" and self._norming:
             batch_norm = BATCH_NORMS.get(self.norm)
-            layers.append(
-                WhileLearning(batch_norm(width, momentum=self._momentum)) if batch_norm else nn.LayerNorm(width)
-            )
+            norm = WhileLearning(batch_norm(width, momentum=self._momentum)) if batch_norm else nn.LayerNorm(width)
+            layers.append(norm)
             self.unused.discard("norm")
         return nn.Sequential(*layers)
 
@@ -126,9 +121,8 @@ class Network(Component):
         kind = self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
         if self._memory[0] == "none":
             return Encoder(self.context.spaces, normalize, kind, layer_norm=self._encoder_norm).to(self.context.device)
-        return Recurrent(self.context.spaces, normalize, kind, *self._memory, self._encoder_norm).to(
-            self.context.device
-        )
+        recurrent = Recurrent(self.context.spaces, normalize, kind, *self._memory, self._encoder_norm)
+        return recurrent.to(self.context.device)
 
     def actor(
         self,

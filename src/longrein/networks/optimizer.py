@@ -163,12 +163,8 @@ class Optimizer(Stateful):
         """A tensor on the meta device has no values, so it counts as having them."""
         return any(moment.is_meta or moment.any() for moment in self._state_of(index, index + 1)[1:])
 
-    def _state_of(self, first: int, last: int) -> tuple[Tensor, Tensor, Tensor]:
-        return (
-            self._part(self._flat, first, last),
-            self._part(self.mean, first, last),
-            self._part(self.square, first, last),
-        )
+    def _state_of(self, first: int, last: int) -> list[Tensor]:
+        return [self._part(flat, first, last) for flat in (self._flat, self.mean, self.square)]
 
     def _part(self, flat: Tensor, first: int, last: int) -> Tensor:
         return flat if last - first == len(self._bounds) - 1 else flat[self._bounds[first] : self._bounds[last]]

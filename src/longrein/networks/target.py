@@ -61,11 +61,8 @@ class Target(Module):
                 own.copy_(online)
 
     def _twin_of(self, part: Any, within: nn.Module | None = None) -> Any:
-        shared: list[Any] = [
-            (module, module)
-            for module in (part if within is None else within).modules()
-            if isinstance(module, Normalizer)
-        ]
+        modules = (part if within is None else within).modules()
+        shared: list[Any] = [(module, module) for module in modules if isinstance(module, Normalizer)]
         derived = [value for module in getattr(part, "modules", tuple)() for value in vars(module).values()]
         shared += [
             (value, value.detach().clone()) for value in derived if isinstance(value, Tensor) and not value.is_leaf

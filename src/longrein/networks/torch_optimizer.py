@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from longrein.compiler.purity import refuse_in_a_trace
+from longrein.compiler.watching import refuse_in_a_trace
 from longrein.core import schedules
 from longrein.core.component import Context
 from longrein.core.ranges import from_recipe

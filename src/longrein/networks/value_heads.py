@@ -154,16 +154,14 @@ class Quantile(_Distribution):
         return returns.weighted_mean(losses, weight, self.heads)
 
 
-def value_head_of(
-    context: Context, kind: Kind, atoms: int, support: Any, regression: Callable[..., Tensor]
-) -> ValueHead:
+def make(context: Context, kind: Kind, atoms: int, support: Any, regression: Callable[..., Tensor]) -> ValueHead:
     """Make a value head of this kind. `regression` is the loss of a scalar one."""
     if kind == "scalar":
         return ValueHead(context.heads, regression)
     return Categorical(context.heads, atoms, support) if kind == "categorical" else Quantile(context.heads, atoms)
 
 
-def value_head_conflicts(options: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def conflicts(options: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     kind = options["value_head"]
     idle = {"atoms": ATOMS} if kind == "scalar" and options["atoms"] != ATOMS else {}
     unread = idle | ({"support": None} if kind != "categorical" and options["support"] else {})

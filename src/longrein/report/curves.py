@@ -119,9 +119,8 @@ def _draw(curves: Sequence[Curve], options: Options, look: drawing.Look) -> tupl
     notes = []
     for together in split(curves, lambda curve: (curve.metric, curve.group.env)):
         if len(together) > _MOST_PER_ENV:
-            notes.append(
-                f"Of the {len(together)} groups on {together[0].group.env}, the best {_MOST_PER_ENV} are drawn"
-            )
+            env = together[0].group.env
+            notes.append(f"Of the {len(together)} groups on {env}, the best {_MOST_PER_ENV} are drawn")
             together = sorted(together, key=lambda curve: -curve.group.returns.mean())[:_MOST_PER_ENV]
         size = _PER_PANEL if len(together) > _CROWD else _CROWD
         panels += [(together[start : start + size], together) for start in range(0, len(together), size)]

@@ -75,10 +75,8 @@ def _name_groups(groups: Sequence[Group]) -> None:
     """
     by_env = split(groups, lambda each: each.env)
     within = list(dict.fromkeys(key for on_env in by_env for key in varying_keys([each.settings for each in on_env])))
-    varying = {
-        *within,
-        *(key for key in varying_keys([each.settings for each in groups]) if not key.startswith(_PER_ENV)),
-    }
+    across = varying_keys([each.settings for each in groups])
+    varying = {*within, *(key for key in across if not key.startswith(_PER_ENV))}
     keys = [key for key in dict.fromkeys(["agent", *(key for each in groups for key in each.typed)]) if key in varying]
     parts: dict[int, dict[str, str | None]] = {}
     for same_agent in split(groups, lambda each: each.settings["agent"]):

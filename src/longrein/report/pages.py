@@ -38,10 +38,8 @@ def estimate_tables(columns: Sequence[str], entries: Sequence[tuple[list, Estima
     the leading cells and the estimate."""
     rows = [[*lead, *with_interval(estimate), notes] for lead, estimate, notes in entries]
     data = [[*lead, *numbers(*estimate), notes] for lead, estimate, notes in entries]
-    return (
-        Table([*columns, "95% interval", "Notes"], rows).trimmed(),
-        Table([*map(str.lower, columns), "ci_low", "ci_high", "notes"], data),
-    )
+    table = Table([*columns, "95% interval", "Notes"], rows).trimmed()
+    return table, Table([*map(str.lower, columns), "ci_low", "ci_high", "notes"], data)
 
 
 def terminal(sections: Sequence[Section]) -> str:

@@ -1,4 +1,4 @@
-"""The interface of a reward signal, and the set of signals that a run uses."""
+"""The interface of a reward signal, the env's own reward, and the set of signals that a run uses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from torch import Tensor
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Step, for_blocks
 from longrein.core.heads import Heads
-from longrein.core.ranges import Fraction, NonNegative
+from longrein.core.ranges import Fraction, NonNegative, Positive
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 from longrein.reward_signals.normalization import RewardNormalizer
@@ -77,9 +77,8 @@ class Signals(Stateful):
         self.by_name, self._masked = dict(signals), masked
         settings = [(each.gamma, each.strength, each.episodic, each.context.device) for each in signals.values()]
         gamma, strength, episodic, devices = zip(*settings, strict=True)
-        normalize = next(
-            (each.normalizes_all for each in signals.values() if each.normalizes_all is not None), normalize
-        )
+        stated = [each.normalizes_all for each in signals.values() if each.normalizes_all is not None]
+        normalize = stated[0] if stated else normalize
         self._heads = Heads(gamma, strength, episodic, devices[0], list(signals), normalize)
         if normalize:
             self.normalizer = RewardNormalizer(self._heads)
@@ -102,3 +101,19 @@ class Signals(Stateful):
     def update(self, batch: Batch) -> None:
         for signal in self.by_name.values():
             signal.update(batch.without_masks() if self._masked else batch)
+
+
+class Extrinsic(RewardSignal):
+    """The stored reward, optionally clipped to `[-clip, clip]`. With `normalize`, the rewards of all the run's signals
+    are normalised. Both options change what the agent learns from, never the stored rewards or the episode returns."""
+
+    needs = ()
+
+    def __init__(
+        self, context: Context, *, clip: Positive | None = None, normalize: bool = False, **shared: Any
+    ) -> None:
+        super().__init__(context, **shared)
+        self.clip, self.normalizes_all = clip, normalize
+
+    def reward(self, batch: Batch) -> Tensor:
+        return batch.reward if self.clip is None else batch.reward.clamp(-self.clip, self.clip)

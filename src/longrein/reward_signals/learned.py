@@ -28,11 +28,6 @@ class Moves(NamedTuple):
     action: Tensor
     next_observation: Tree
 
-    @classmethod
-    def of(cls, batch: Batch) -> "Moves":
-        """Take the transitions of a batch without flattening them, so each field is still `[B, T, ...]`."""
-        return cls(batch.observation, batch.action, batch.next_observation)
-
 
 class LearnedSignal(RewardSignal):
     """A reward signal that trains networks. A subclass implements `bonus` and `learn`, and lists its `encoders`.
@@ -106,7 +101,7 @@ class LearnedSignal(RewardSignal):
         self.batches, self.steps = self.batches + 1, self.steps + count
         self.mean.lerp_(self._last_batch[1], min(count / min(self.steps, _MEMORY), 1.0))
 
-        moves = Moves.of(batch)
+        moves = batch.observation, batch.action, batch.next_observation
         if batch.fresh:
             flat = flatten(moves)
             for indices, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
@@ -121,7 +116,9 @@ class LearnedSignal(RewardSignal):
 
     def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         with torch.no_grad():
-            bonus = self.bonus(Moves(*flatten(Moves.of(batch)))).view(batch.mask.shape)
+            bonus = self.bonus(Moves(*flatten((batch.observation, batch.action, batch.next_observation)))).view(
+                batch.mask.shape
+            )
             mean, size = ((each * batch.mask).sum() / batch.mask.sum() for each in (bonus, bonus.abs()))
             if self.scaling != "mean":
                 return bonus, (mean, size)

@@ -11,11 +11,10 @@ from typing import Any
 
 import torch
 
-from longrein.assembly import schema
 from longrein.assembly.components import evaluation_envs
 from longrein.buffers import Hindsight
 from longrein.compiler import kernels
-from longrein.compiler.processor import processor
+from longrein.compiler.kernels import processor
 from longrein.core import randomness, schedules
 from longrein.core.component import Context
 from longrein.core.settings import Config
@@ -27,6 +26,7 @@ from longrein.reward_signals import GAIL
 from longrein.sources import EnvSource
 from longrein.store import loaded_code, secrets, user_code
 from longrein.store.config_values import flatten, text
+from longrein.store.user_code import locate
 
 _PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
 _PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}
@@ -60,7 +60,7 @@ def code(config: Config) -> dict[str, str]:
     experiment = {key: value for key, value in config.items() if key not in skipped}
     recipes = evaluation_envs(config).values()
     targets = [*_targets(experiment), *(each for env in recipes for each in env.wrappers if isinstance(each, str))]
-    located = [*map(schema.locate, targets), *filter(None, (env.maker() for env in recipes))]
+    located = [*map(locate, targets), *filter(None, (env.maker() for env in recipes))]
     classes = [base for found in located for base in getattr(found, "__mro__", [found])]
     user_modules = [
         getattr(each, "__module__", "") for each in classes if not isinstance(each, type) or user_code.defines(each)

@@ -52,9 +52,8 @@ def run(
         _logging(whole.hydra),
     ):
         callbacks = hydra_settings.callbacks(whole)
-        result = JobReturn(
-            hydra["overrides"]["task"], OmegaConf.create({**config}), OmegaConf.masked_copy(whole, "hydra")
-        )
+        hydra_config = OmegaConf.masked_copy(whole, "hydra")
+        result = JobReturn(hydra["overrides"]["task"], OmegaConf.create({**config}), hydra_config)
         result.working_dir, result.task_name = str(Path.cwd()), hydra["job"]["name"]
         callbacks.on_job_start(config=whole, task_function=lambda _: task())
         try:

@@ -129,11 +129,8 @@ class RunMetrics(Stateful):
     def measures(self) -> dict[str, float]:
         """Return the latest measures other than the main env's return, by their names in the summary."""
         plain = ("return_std", "length", "unfinished", "predicted_return", "discounted_return")
-        evaluated = {
-            name: value
-            for name, value in self.evaluation.items()
-            if name != "return" and name.rpartition("/")[2] not in plain
-        }
+        others = {name: value for name, value in self.evaluation.items() if name != "return"}
+        evaluated = {name: value for name, value in others.items() if name.rpartition("/")[2] not in plain}
         found = {f"train_{name}": value for name, value in self.train_measures.items()}
         return found | {f"eval_{name.replace('/', '_')}": value for name, value in evaluated.items()}
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from longrein.assembly import schema
 from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
 from longrein.core import randomness
@@ -20,6 +19,7 @@ from longrein.loggers.base import Logger, RunInfo
 from longrein.runs import artifacts
 from longrein.store import files, migrations
 from longrein.store.directory import RunDirectory
+from longrein.store.user_code import locate
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class GuardedLogger:
 
     def __init__(self, directory: RunDirectory, name: str, section: dict[str, Any], run: RunInfo) -> None:
         self._directory, self._name, self._section, self._run = directory, name, section, run
-        self._class: type[Logger] = schema.locate(section["_target_"])
+        self._class: type[Logger] = locate(section["_target_"])
         self._logger: Logger | None = None
         self._fed = self._saved = run.step
         self._reported: set[str] = set()

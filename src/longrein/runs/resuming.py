@@ -81,9 +81,8 @@ class Checkpoint:
         state = self.content["experiment"]
         with self.fitting(), entry("experiment"):
             self._require_same_size("dataset", experiment.buffer, state["buffer"])
-            self._require_same_size(
-                "demonstrations", experiment.buffer.demonstration_buffer, state["buffer"].get("demonstration_buffer")
-            )
+            saved = state["buffer"].get("demonstration_buffer")
+            self._require_same_size("demonstrations", experiment.buffer.demonstration_buffer, saved)
             experiment.load_state_dict(state | {name: getattr(experiment, name).state_dict() for name in without})
         if experiment.clock.step > experiment.clock.total:
             raise ConfigError(

@@ -107,9 +107,8 @@ class _Session:
             # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
             interrupted = isinstance(error, (Interrupted, KeyboardInterrupt)) or self.stop.received is not None
             cause = str(error) if isinstance(error, LongreinError) else f"{type(error).__name__}: {error}"
-            self.summary |= (
-                {"status": "interrupted"} if interrupted else {"status": "failed", "error": secrets.scrub(cause)}
-            )
+            failed = {"status": "failed", "error": secrets.scrub(cause)}
+            self.summary |= {"status": "interrupted"} if interrupted else failed
             log.debug(cause, exc_info=None if interrupted else error)
             with suppress(LongreinError):  # The disk may be the cause.
                 self.directory.write_summary(self.summary)
@@ -294,9 +293,8 @@ class _Session:
 
     def _title(self) -> str:
         config, device = self.config, self.experiment.agent.context.device
-        return (
-            f"{config['groups']['agent']} on {config['env']['id']} (seed {config['seed']}, {exactness.name_of(device)})"
-        )
+        circumstances = f"seed {config['seed']}, {exactness.name_of(device)}"
+        return f"{config['groups']['agent']} on {config['env']['id']} ({circumstances})"
 
     def _evaluate_last_row(self) -> None:
         rows = self.directory.rows() or [{"step": self.clock.step, "updates": 0}]

@@ -40,9 +40,8 @@ def train_composed(given: DictConfig) -> dict[str, Any]:
     if composed.get("launcher") or composed.get("cases"):
         raise ConfigError(_ONE_RUN)
     hydra = composed.get("hydra") or Composer([]).compose().hydra
-    directory = _outside_any_study(
-        hydra.run.dir if OmegaConf.is_missing(hydra.runtime, "output_dir") else hydra.runtime.output_dir
-    )
+    path = hydra.run.dir if OmegaConf.is_missing(hydra.runtime, "output_dir") else hydra.runtime.output_dir
+    directory = _outside_any_study(path)
     origin = Origin([*map(passwords.withheld, hydra_settings.typed(composed))], [hydra.runtime.cwd])
     return session.run(directory, resolve(composed), origin)
 

@@ -12,11 +12,12 @@ from longrein.loggers import Wandb
 from longrein.runs.metrics_writer import feed, run_info
 from longrein.store import migrations, tensor_files
 from longrein.store.directory import RunDirectory
+from longrein.store.user_code import locate
 
 
 def wandb_section(config: Mapping[str, Any]) -> dict[str, Any] | None:
     sections = migrations.loggers(config).values()
-    return next((section for section in sections if issubclass(schema.locate(section["_target_"]), Wandb)), None)
+    return next((section for section in sections if issubclass(locate(section["_target_"]), Wandb)), None)
 
 
 def upload(directory: RunDirectory, changes: dict[str, Any], video: tuple[Path, int] | None = None) -> None:
@@ -25,7 +26,7 @@ def upload(directory: RunDirectory, changes: dict[str, Any], video: tuple[Path, 
         config, summary = directory.config(), directory.summary()
         section = (wandb_section(config) or {"_target_": "longrein.loggers.Wandb"}) | changes
         target = section.pop("_target_")
-        options, problems = schema.validate(schema.locate(target), section, "logger.", "logger=wandb")
+        options, problems = schema.validate(locate(target), section, "logger.", "logger=wandb")
         if problems:
             raise Refusal(problems)
         saved = None if directory.is_finished() else tensor_files.load_policy(directory.policy_file)["step"]

@@ -80,9 +80,8 @@ class Alignment(Stateful):
             for row, tail in enumerate(self.tails.tolist())
             for position in range(self.head, tail)
         ]
-        return super().state_dict() | {
-            "infos": {place: _plain(self._infos[place].infos[place[1]]) for place in waiting}
-        }
+        infos = {(slot, row): _plain(self._infos[slot, row].infos[row]) for slot, row in waiting}
+        return super().state_dict() | {"infos": infos}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict({name: value for name, value in state.items() if name != "infos"})

@@ -46,9 +46,7 @@ class DatasetSource(Source):
         for start, end in zip([0, *ends], ends, strict=False):
             part = chunk.rows(slice(start, end))
             after = self.hooks.observation(part.next_observation)
-            part = part._replace(
-                observation=self.hooks.observation(part.observation), next_observation=after, upcoming=after
-            )
-            yield Step.join(
-                [self.hooks.apply(part.rows(slice(row, row + 1)), self.buffer) for row in range(end - start)]
-            )
+            before = self.hooks.observation(part.observation)
+            part = part._replace(observation=before, next_observation=after, upcoming=after)
+            steps = [part.rows(slice(row, row + 1)) for row in range(end - start)]
+            yield Step.join([self.hooks.apply(step, self.buffer) for step in steps])

@@ -54,9 +54,8 @@ class EnvSource(Source):
             self._inspect = Inspector(self.envs.spaces(), context.outbox.warn_once)
             self.observation = self._seen(self.envs.reset(), self.time)
             if not env.action_mask and context.spaces.actions.mask_size and self.envs.offers_a_mask():
-                context.outbox.warn_once(
-                    "The env offers an action mask, which is not used. To use it: env.action_mask=true"
-                )
+                advice = "To use it: env.action_mask=true"
+                context.outbox.warn_once(f"The env offers an action mask, which is not used. {advice}")
         except BaseException:
             self.envs.close()
             raise
@@ -99,9 +98,8 @@ class EnvSource(Source):
         envs = []
         for row, saved in enumerate(state["envs"]):
             with entry(f"envs.{row}"):
-                require_entries(
-                    saved, ["seedings", "actions", "reward_sum", "shown", "carried"], optional=["generators"]
-                )
+                required = ["seedings", "actions", "reward_sum", "shown", "carried"]
+                require_entries(saved, required, optional=["generators"])
                 (carrier := _Carrier()).load_state_dict(saved["carried"])
                 require_entries(carrier.value, ["at_seeding", "earlier", "own"])
                 envs.append(saved | carrier.value)

@@ -17,10 +17,17 @@ Data: TypeAlias = dict[str, Any]
 
 NOTES = "__notes__"  # the entry in which an object's state describes itself
 
-# Classes that have moved, for stored configs and pickled policies. One that is gone has None.
+# Classes and modules that have moved, for stored configs and pickled policies. A class that is gone has None.
 RENAMED: dict[str, str | None] = {
     "longrein.assembly.restored_policy.RestoredPolicy": "longrein.assembly.saved_policy.SavedPolicy",
     "longrein.runs.saved_policy.SavedPolicy": "longrein.assembly.saved_policy.SavedPolicy",
+    "longrein.core.nested_actions": "longrein.core.actions",
+    "longrein.exploration.epsilon": "longrein.exploration.sampling",
+    "longrein.networks.cells": "longrein.networks.recurrent",
+    "longrein.networks.normalized": "longrein.networks.torsos",
+    "longrein.networks.residual": "longrein.networks.torsos",
+    "longrein.reward_signals.extrinsic": "longrein.reward_signals.base",
+    **{f"longrein.core.component._no_{name}": "longrein.core.component._unavailable" for name in ("goals", "loader")},
     "longrein.evaluation.Player": None,
     "longrein.networks.policy.Memory": None,
     "longrein.networks.policy.RecurrentMemory": None,
@@ -73,6 +80,12 @@ ADDED_OPTIONS: dict[str, Data] = {
 }
 
 
+def renamed(path: str) -> str | None:
+    """The import path that a class has today, or None if it is gone."""
+    module, _, name = path.rpartition(".")
+    return f"{RENAMED[module]}.{name}" if module in RENAMED else RENAMED.get(path, path)
+
+
 def upgrade_config(stored: Data, record: Data | None = None) -> Data:
     """`record` is the run's `run.json`."""
     config = copy.deepcopy(stored)
@@ -85,7 +98,7 @@ def upgrade_config(stored: Data, record: Data | None = None) -> Data:
         agent["support"] = None  # That was the default, which these heads did not read.
     _fill_in(config, ADDED_OPTIONS[""])
     for _, section in components(config):
-        section["_target_"] = RENAMED.get(section["_target_"]) or section["_target_"]
+        section["_target_"] = renamed(section["_target_"]) or section["_target_"]
         _fill_in(section, ADDED_OPTIONS.get(section["_target_"], {}))
     return config
 
@@ -276,9 +289,9 @@ def _make_carries(experiment: Data) -> None:
     def tensors(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: tensors(part) for key, part in value.items()}
-        return (
-            tuple(map(tensors, value)) if isinstance(value, tuple) else value if value is None else torch.tensor(value)
-        )
+        if isinstance(value, tuple):
+            return tuple(map(tensors, value))
+        return None if value is None else torch.tensor(value)
 
     source, buffer = experiment["source"], experiment["buffer"]
     teachers = [hook["player"] for hook in experiment["hooks"]["by_name"].values() if "player" in hook]

@@ -63,11 +63,8 @@ def _encode(value: Any, dtypes: dict[int, torch.dtype]) -> Any:
             return _encode(value.T, dtypes) | {"transposed": True}
         raw = np.require(value, requirements=["C", "W"]).reshape(-1).view(np.uint8)  # usually without a copy
         shape = value.shape if isinstance(value, np.ndarray) else None
-        return {
-            "__numpy__": dtype_to_descr(value.dtype),
-            "shape": shape,
-            "bytes": _encode(torch.from_numpy(raw), dtypes),
-        }
+        content = _encode(torch.from_numpy(raw), dtypes)
+        return {"__numpy__": dtype_to_descr(value.dtype), "shape": shape, "bytes": content}
     if isinstance(value, torch.Tensor):
         # PyTorch refuses to write one block of memory under two dtypes.
         fits = dtypes.setdefault(value.untyped_storage().data_ptr(), value.dtype) == value.dtype

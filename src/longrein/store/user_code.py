@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -21,7 +22,7 @@ _PATCHED = "~"  # separates a file's digest from the digest of its module's over
 _OURS = Path(__file__).parents[1]
 _LIBRARIES: tuple[Any, ...] = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _OURS)
 _IMPORTING = ("import_module", "__import__")
-_VERSIONED = ("longrein", "gymnasium", "torch", "minigrid", "ale_py", "minatar")  # A run records their versions.
+_WELL_KNOWN = ("longrein", "gymnasium", "torch", "minigrid", "ale_py", "minatar")
 
 
 class _Version(NamedTuple):
@@ -32,12 +33,42 @@ class _Version(NamedTuple):
 
 
 _loaded: dict[str, _Version] = {}  # the version of each file that this process imported
+_named: set[str] = set()  # the packages that configs have named
 
 
 def defines(cls: type) -> bool:
-    """Whether the class is the user's: neither Python's, nor an installed package's, nor ours."""
+    """Whether the class is the user's: its package is named by a config, or is not installed."""
+    if cls.__module__.partition(".")[0] in _named:
+        return True
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return _is_user_file(file) if file else cls.__module__ == SESSION
+
+
+def is_stock(path: str) -> bool:
+    """Whether a module's name or an import path is one of Longrein's."""
+    return path.startswith("longrein.")
+
+
+def is_well_known(path: str) -> bool:
+    """Whether it is Longrein's, or of one of the libraries whose behaviour we know and whose version a run records."""
+    return _package_of(path) in _WELL_KNOWN
+
+
+def claim(path: str) -> None:
+    """Count the package of an import path in a config as the user's, even if it is installed."""
+    if not is_well_known(path) and _package_of(path) not in sys.stdlib_module_names:
+        _named.add(_package_of(path))
+
+
+def locate(path: str) -> Any:
+    """Import the class or function that a config names."""
+    found = pkgutil.resolve_name(path)
+    claim(path)
+    return found
+
+
+def _package_of(path: str) -> str:
+    return path.replace(":", ".").partition(".")[0]
 
 
 def digests(named: Iterable[str]) -> dict[str, str]:
@@ -46,7 +77,7 @@ def digests(named: Iterable[str]) -> dict[str, str]:
     The digest of an imported module describes the code in memory, even if its file has changed since. A named module of
     an installed package also adds one digest of all the package's Python files, under `PACKAGE/`.
     """
-    waiting = [name for name in dict.fromkeys(named) if name.partition(".")[0] not in _VERSIONED]
+    waiting = [name for name in dict.fromkeys(named) if not is_well_known(name)]
     roots, found, modules = set(waiting), {}, {}
     for name in waiting:  # The list grows during the loop.
         if (file := _file(name)) and (name in roots or _is_user_file(file)):

@@ -82,9 +82,8 @@ def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
         seeds += " fresh seeds" if len(jobs) > 1 else " fresh seed"
         notes = "".join(f"; {note}" for note in sorted({note for each in finished for note in each.caveat_notes}))
         has_caveats |= bool(notes) or count < len(jobs)
-        lines.append(
-            (name.title(), f"{metric} {in_words(intervals.mean(scores[-1])) if count else '-'} on {seeds}{notes}")
-        )
+        score = in_words(intervals.mean(scores[-1])) if count else "-"
+        lines.append((name.title(), f"{metric} {score} on {seeds}{notes}"))
     if len(scores) == 2 and all(map(len, scores)):
         change = in_words(intervals.difference(*scores))
         lines.append(("Change", f"{change}, with these caveats" if has_caveats else change))

@@ -30,9 +30,8 @@ def decisions(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool
     `unstarted` is the number of trials that are still to be drawn.
     """
     for rung, quota in reversed(list(enumerate(record.halving["quotas"]))):
-        to_come = unstarted + sum(
-            each.state in ("running", "paused") and len(each.values) <= rung for each in record.trials
-        )
+        under_way = [each for each in record.trials if each.state in ("running", "paused")]
+        to_come = unstarted + sum(len(each.values) <= rung for each in under_way)
         for better, trial in enumerate(record.ranked(rung)):
             if trial.state == "paused" and len(trial.values) == rung + 1 and not quota - to_come <= better < quota:
                 yield trial, better < quota

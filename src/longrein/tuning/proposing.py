@@ -16,12 +16,12 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
-from longrein.assembly import schema
 from longrein.config.overrides import require_few
 from longrein.errors import ConfigError
 from longrein.store import files, study_record
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord, Trial
+from longrein.store.user_code import locate
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
 
@@ -49,7 +49,7 @@ class Proposer:
             require_few(size := math.prod(map(len, self._grid.values())))
             self.most_trials = min(self.most_trials, size)
         try:
-            self._extend = settings.custom_search_space and schema.locate(settings.custom_search_space)
+            self._extend = settings.custom_search_space and locate(settings.custom_search_space)
         except (ImportError, AttributeError, ValueError) as error:
             raise ConfigError(f"hydra.sweeper.custom_search_space cannot be imported: {error}") from error
         self._storage = storage or InMemoryStorage()
@@ -85,9 +85,8 @@ class Proposer:
             self._storage.set_trial_system_attr(key, name, drawn.system_attrs[name])
         for name, distribution in drawn.distributions.items():
             if name not in stored.params:
-                self._storage.set_trial_param(
-                    key, name, distribution.to_internal_repr(drawn.params[name]), distribution
-                )
+                value = distribution.to_internal_repr(drawn.params[name])
+                self._storage.set_trial_param(key, name, value, distribution)
         params = drawn.params | stored.params
         return Trial(number, ticket, params, self._space.overrides(params))
 

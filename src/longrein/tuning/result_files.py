@@ -44,9 +44,8 @@ def write_preset(planner: Planner, space: Space, record: StudyRecord, winner: Tr
     that differ from those. Settings that only served the search are left out.
     """
     composer = planner.composer
-    overrides = [
-        item for item in [*space.kept(winner.overrides), *space.fixed, *winner.overrides] if key_of(item) != "launcher"
-    ]
+    given = [*space.kept(winner.overrides), *space.fixed, *winner.overrides]
+    overrides = [item for item in given if key_of(item) != "launcher"]
     won = composer.loader.load_sweep_config(planner.master, overrides)
     chosen = [path.split("/", 1) for path in composer.loader.chosen()]
     groups: dict[str, Any] = {group: name for group, name in chosen if group in _SINGLE}
@@ -58,11 +57,8 @@ def write_preset(planner: Planner, space: Space, record: StudyRecord, winner: Tr
         won.eval.every = plain.eval.every
     values = _changes(*(_method(OmegaConf.to_container(config)) for config in (plain, won)))
     name = f"{before}_winner" if before and "winner" in before else "winner"
-    defaults = [
-        *filter(None, [before]),
-        "_self_",
-        *({f"override /{group}": option} for group, option in groups.items()),
-    ]
+    picks = [{f"override /{group}": option} for group, option in groups.items()]
+    defaults = [*filter(None, [before]), "_self_", *picks]
     if lost := _lost(composer, name, _as_a_file(defaults, values), won):
         log.warning(f"No preset is written, since it could not give the winner's {lost}. Use its run's config instead.")
         return shlex.join(["longrein", "train", "-cd", str(planner.root / winner.runs[0]), "-cn", "config"])

@@ -92,9 +92,8 @@ def _distribution(override: Override) -> BaseDistribution:
     sweep: Any = override.value()
     try:
         if isinstance(sweep, IntervalSweep):
-            kind: Any = (
-                IntDistribution if all(isinstance(end, int) for end in (sweep.start, sweep.end)) else FloatDistribution
-            )
+            is_whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
+            kind: Any = IntDistribution if is_whole else FloatDistribution
             return kind(sweep.start, sweep.end, log="log" in sweep.tags)
         if isinstance(sweep, RangeSweep) and not sweep.shuffle:
             whole = all(isinstance(number, int) for number in (sweep.start, sweep.stop, sweep.step))

@@ -46,9 +46,8 @@ def composed_again(root: Path, overrides: Sequence[str]) -> Iterator[tuple[Compo
     command = StudyRecord.read(root).command
     replaced = {"hydra.sweep.dir", *map(key_of, overrides)}
     dropped = ("launcher", "hydra.launcher", "hydra/launcher") if "launcher" in replaced else ()
-    kept = [
-        item for item in command["overrides"] if key_of(item) not in replaced and not key_of(item).startswith(dropped)
-    ]
+    kept = [item for item in command["overrides"] if key_of(item) not in replaced]
+    kept = [item for item in kept if not key_of(item).startswith(dropped)]
     if missing := list(filter(is_redacted, kept)):
         again = shlex.join(["longrein", "resume", str(root), *missing])
         raise ConfigError(f"A study does not store passwords. Give it again, in place of the stars: {again}")
@@ -105,11 +104,8 @@ def take_up(root: Path, record: StudyRecord) -> None:
     names = ["direction", "seeds", "space", "halving"]
     if any(trial.values for trial in stored.trials):
         names.append("metric")
-    lines = [
-        f"  {name}: {text(getattr(stored, name))} in the study, {text(getattr(record, name))} now"
-        for name in names
-        if getattr(stored, name) != getattr(record, name)
-    ]
+    pairs = {name: (getattr(stored, name), getattr(record, name)) for name in names}
+    lines = [f"  {name}: {text(old)} in the study, {text(new)} now" for name, (old, new) in pairs.items() if old != new]
     if lines:
         advice = "Repeat its command, use `longrein resume`, or choose another directory."
         raise ConfigError("\n".join([f"{root} holds a different study:", *lines, advice]))
@@ -139,9 +135,8 @@ def _earlier_steps(root: Path, stored: StudyRecord) -> int | None:
 
 def _earlier_defaults(planner: Planner, space: Space, stored: StudyRecord) -> dict[str, list[str]]:
     """Return the overrides that reproduce the stored runs' settings, keyed by the group options that a trial chose."""
-    first_runs = {
-        options_in(trial.overrides): (trial.overrides, trial.runs) for trial in reversed(stored.trials) if trial.runs
-    }
+    begun = [trial for trial in stored.trials if trial.runs]
+    first_runs = {options_in(trial.overrides): (trial.overrides, trial.runs) for trial in reversed(begun)}
     found: dict[str, dict[str, str]] = {}
     for overrides, names in [*first_runs.values(), ([], stored.tests.get("untuned", []))]:
         if not names or not (run := RunDirectory(planner.root / names[0])).exists():

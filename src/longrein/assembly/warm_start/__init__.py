@@ -13,12 +13,10 @@ import torch
 from torch import nn
 
 from longrein.assembly.warm_start import by_meaning, by_name
-from longrein.assembly.warm_start.old_run import OldRun
-from longrein.assembly.warm_start.probes import Probes
+from longrein.assembly.warm_start.old_run import OldRun, Probes
 from longrein.assembly.warm_start.watching import Call, Watched
 from longrein.core import randomness
 from longrein.core.settings import Config
-from longrein.core.spaces import OWN
 from longrein.errors import ConfigError
 from longrein.loop import Experiment
 from longrein.networks import Target, norms
@@ -71,7 +69,7 @@ class WarmStart:
         state = {name: part for name, part in vars(self._agent).items() if isinstance(part, nn.Parameter)}
         for name, network in self._networks().items():
             state |= network.state_dict(prefix=f"{name}.", keep_vars=True)
-        state.pop("policy.best_return", None)  # It belongs to the dataset.
+        state = {name: value for name, value in state.items() if name not in self._agent.roles.of_the_data}
         return dict(sorted(state.items(), key=lambda item: "." not in item[0]))
 
     def _values(self) -> dict[str, Any]:
@@ -79,9 +77,8 @@ class WarmStart:
 
     def _load(self, values: Mapping[str, Any]) -> None:
         for name, network in self._networks().items():
-            weights = {
-                key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")
-            }
+            prefix = f"{name}."
+            weights = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
             network.load_state_dict(weights, strict=False)
             norms.constrain(network.parameters())
         for name in (name for name in values if "." not in name):
@@ -91,21 +88,21 @@ class WarmStart:
         agent, old, source = self._agent, self._old, self._experiment.source
         hooks, spaces = self._experiment.hooks.detached(), self._experiment.env_spaces or agent.context.spaces
         examples = source.observation if isinstance(source, EnvSource) and not hooks.by_name else None
-        probes = Probes(old, spaces, examples[OWN] if examples is not None and spaces.masked else examples)
-        heads = [getattr(each, "_values", None) for each in (old.agent, agent)]
+        probes = Probes(old, spaces, None if examples is None else spaces.without_mask(examples))
+        heads = [each and getattr(each, each.roles.value_head, None) for each in (old.agent, agent)]
         theirs = Watched(old.networks, old.restored.context, old.restored.hooks, probes.old, heads[0])
         ours = Watched(self._networks(), agent.context, hooks, probes.new, heads[1])
         self._start_normalisation(ours, probes.are_real)
         for name, network in ours.networks.items():
-            alike = by_name.STATE_VALUES if name in by_name.STATE_VALUES else [name]
-            is_known = name in ("policy", *by_name.STATE_VALUES) or isinstance(network, (Critics, Ensemble))
-            if is_known and (before := next((each for each in alike if each in theirs.networks), None)):
+            before = old.roles.state_values if name == agent.roles.state_values else name
+            is_known = name in ("policy", agent.roles.state_values) or isinstance(network, (Critics, Ensemble))
+            if is_known and before in theirs.networks:
                 if name == "policy" or (theirs.can_run(before) and ours.can_run(name)):
                     by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
                 else:
                     self.notes.append(f"The network {name} has inputs of its own, so its layers were matched by name.")
         self._rescale_spread()
-        self._rescale_temperature()
+        self._rescale_units()
 
     def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:
         """Initialise empty observation statistics, or the first update would shift the policy's inputs."""
@@ -125,13 +122,13 @@ class WarmStart:
             log_std = self._state["policy.distribution.log_std"].detach()
             log_std += torch.from_numpy(np.log(before.scale / now.scale)).to(log_std)
 
-    def _rescale_temperature(self) -> None:
-        """Convert SAC's temperature to the new unit of values, in which it is measured."""
-        before, now = (
-            float(context.heads.combined_unit) for context in (self._old.restored.context, self._agent.context)
-        )
-        if "log_temperature" in self._taken and before and now:
-            self._state["log_temperature"].detach().add_(np.log(before / now))
+    def _rescale_units(self) -> None:
+        """Convert what is measured in values, such as SAC's temperature, to their new unit."""
+        before = float(self._old.restored.context.heads.combined_unit)
+        now = float(self._agent.context.heads.combined_unit)
+        for name in self._taken.intersection(self._agent.roles.log_units):
+            if before and now:
+                self._state[name].detach().add_(np.log(before / now))
 
     def _summarize(self) -> None:
         old, layers = self._old, by_name.layers(self._state)
@@ -158,9 +155,8 @@ class WarmStart:
             low, high, is_known = self._old.range_of_returns(signals.heads().gamma.cpu())
             holds = is_known and _source_of_rewards(self._old.config) == _source_of_rewards(self._config)
             signals.normalizer.start_from(low, high, settled=holds)
-            self.notes.append(
-                "Also the scale of the rewards." if holds else "The scale of the rewards is estimated anew."
-            )
+            note = "Also the scale of the rewards." if holds else "The scale of the rewards is estimated anew."
+            self.notes.append(note)
         observers, saved = self._experiment.hooks.observers().by_name, self._old.saved["hooks"]["by_name"]
         for name in dict.fromkeys([*observers, *saved]):
             if self._config["hook"].get(name) == self._old.config["hook"].get(name):

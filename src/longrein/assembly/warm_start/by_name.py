@@ -8,25 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longrein.assembly.warm_start.old_run import OldRun
-from longrein.assembly.warm_start.probes import matching_leaves, outline_of
+from longrein.assembly.warm_start.old_run import OldRun, matching_leaves, outline_of
 from longrein.core.settings import Config
 from longrein.loop import Experiment
-
-STATE_VALUES = ("critic", "baseline", "value")  # different agents' names for the state-value network
-_STARTS_FROM = {"log_temperature": "initial_temperature", "policy.distribution.log_std": "initial_log_std"}
 
 
 def proposal(old: OldRun, experiment: Experiment, config: Config, ours: Mapping[str, Any]) -> dict[str, Any]:
     """Return the old weights under their new names, for the layers of `ours` that they fit completely."""
     theirs, spaces = _renamed(old, experiment), experiment.agent.context.spaces
-    for name, option in _STARTS_FROM.items():  # If its initial value was changed, the old weight is not copied.
+    roles = experiment.agent.roles
+    for name, option in roles.starts:  # If its initial value was changed, the old weight is not copied.
         if old.config["agent"].get(option, config["agent"].get(option)) != config["agent"].get(option):
             theirs.pop(name, None)
     if outline_of(old.spaces.actions) != outline_of(spaces.actions):
         _drop_output(theirs, "policy.head")
     if list(old.state["signals"]["by_name"]) != list(experiment.signals.by_name):
-        for network in ("critics", "policy.head.mlp", *STATE_VALUES):
+        for network in (roles.state_values, *roles.other_values):
             _drop_output(theirs, network)
     _add_other_forms(theirs)
     if spaces.actions.kind == old.spaces.actions.kind == "continuous":
@@ -51,10 +48,10 @@ def layers(names: Iterable[str]) -> dict[str, list[str]]:
 
 def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
     """Return the old agent's state under the new agent's names. An encoder's parts follow their observation keys, and
-    the state-value network may have any name in `STATE_VALUES`."""
+    the state-value network gets the name that it has there."""
     pairs = matching_leaves(old.spaces.plain, experiment.agent.context.spaces.plain)
     places = {str(before): now for now, before in pairs.items()}
-    new_name = next((name for name in STATE_VALUES if hasattr(experiment.agent, name)), None)
+    new_names = {old.roles.state_values: experiment.agent.roles.state_values}
     theirs = {}
     for name, entry in old.state["agent"].items():
         for key, value in entry.items() if isinstance(entry, dict) else [("", entry)]:
@@ -62,7 +59,7 @@ def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
                 if part[1] not in places:
                     continue
                 key = f"encoder.parts.{places[part[1]]}.{part[2]}"
-            theirs[f"{new_name if name in STATE_VALUES else name}.{key}".rstrip(".")] = value
+            theirs[f"{new_names.get(name, name)}.{key}".rstrip(".")] = value
     return theirs
 
 
@@ -114,9 +111,8 @@ def _add_other_forms(state: dict[str, Any]) -> None:
                 state[f"critics.members.{member}.layers.{found[2]}.{kind}"] = tensor
         elif found := re.fullmatch(r"critics\.members\.\d+\.layers\.(\d+)(?:\.0)?\.(weight|bias)", name):
             is_weight = found[2] == "weight"
-            members[f"critics.{'weights' if is_weight else 'biases'}.{found[1]}"].append(
-                value.T if is_weight else value[None]
-            )
+            batched = f"critics.{'weights' if is_weight else 'biases'}.{found[1]}"
+            members[batched].append(value.T if is_weight else value[None])
     state |= {name: torch.stack(parts) for name, parts in members.items()}
     for name, value in list(state.items()):
         if found := re.fullmatch(r"(.*\.layers\.\d+)(\.0)?\.(weight|bias)", name):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.actor import Actor
-from longrein.assembly.warm_start.probes import Probe
+from longrein.assembly.warm_start.old_run import Probe
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.tree import Tree
@@ -59,9 +59,8 @@ class Watched:
             spaces = self.context.spaces
             encode = ActionFeatures(spaces).to(self.context.device)
             outputs = module(features, encode(self.context.tensors(spaces.actions.to_agent(self._probe.action))))
-            return self.context.heads.as_returns(
-                self._value_head.mean(outputs) if self._value_head else outputs
-            ).transpose(0, 1)
+            values = self._value_head.mean(outputs) if self._value_head else outputs
+            return self.context.heads.as_returns(values).transpose(0, 1)
 
     def can_run(self, network: str) -> bool:
         """Return whether a network runs on the probe. A user's agent may give a familiar name to other inputs."""
@@ -121,11 +120,8 @@ class Watched:
 
 def _calls(name: str, module: Any, inputs: Tensor, probes: int) -> dict[str, Call]:
     weight, bias = module.weight, getattr(module, "bias", None)
-    tensors = [
-        *filter(torch.is_tensor, (weight, bias)),
-        *module.parameters(recurse=False),
-        *module.buffers(recurse=False),
-    ]
+    tensors = [each for each in (weight, bias) if torch.is_tensor(each)]
+    tensors += [*module.parameters(recurse=False), *module.buffers(recurse=False)]
     is_first, samples = not inputs.requires_grad, inputs.detach()
     if weight.ndim == 3 and bias is not None and bias.ndim == 3:  # a layer of all the batched critics
         members = enumerate(zip(weight.detach(), bias.detach(), samples, strict=True))
@@ -136,6 +132,5 @@ def _calls(name: str, module: Any, inputs: Tensor, probes: int) -> dict[str, Cal
         return {chain: Call(tensors)}
     if not len(samples := samples.flatten(0, -2)) % probes:  # Earlier steps of a window are padding.
         samples = samples.unflatten(0, (probes, -1))[:, -_STEPS:]
-    return {
-        chain: Call(tensors, weight.detach(), None if bias is None else bias.detach(), samples.flatten(0, -2), is_first)
-    }
+    bias = None if bias is None else bias.detach()
+    return {chain: Call(tensors, weight.detach(), bias, samples.flatten(0, -2), is_first)}

@@ -21,9 +21,8 @@ class Blueprint:
         self.names: list[str] = list(attributes(owner))
         before = vars(owner).get(BLUEPRINT)
         # These were set after the constructor, so a saved policy's copy of the object will lack them.
-        self.later: list[str] = [
-            name for name in self.names if before and (name in before.later or name not in before.names)
-        ]
+        at_first = set(before.names) - set(before.later) if before else self.names
+        self.later: list[str] = [name for name in self.names if name not in at_first]
         # The keywords that the constructor was called with, and the attributes that are named after them.
         self.options: Mapping[str, Any] = options or (before.options if before else {})
         self.settings = {

@@ -18,12 +18,12 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
-import torch
 
-from longrein.core.state import hidden, kinds, memory
+from longrein.core.state import hidden, kinds, views
 from longrein.core.state.blueprint import Blueprint, attributes, dotted, optimizer_orders
 from longrein.core.state.kinds import Place
 from longrein.errors import LongreinError
+from longrein.store import user_code
 from longrein.store.migrations import NOTES
 
 
@@ -39,7 +39,7 @@ class _Capture:
         self.seen: dict[int, Place] = {}
         self.new_arrays: dict[Place, Any] = {}
         self.by_home: dict[Place, Any] = {}  # arrays and what needs a constructor, by the place to load them into
-        self.makes_its_own = not kinds.is_stock(type(owner).load_state_dict)
+        self.makes_its_own = not user_code.is_stock(owner.load_state_dict.__module__)
 
     def state(self) -> dict[str, Any]:
         blueprint, now = self.blueprint, attributes(self.owner)
@@ -61,10 +61,9 @@ class _Capture:
             "optimizers": blueprint.optimizers,
             "later": blueprint.later,
             "configured": configured,
+            "on_gpu": [place for place, array in self.new_arrays.items() if getattr(array, "is_cuda", False)],
         }
-        return state | {
-            NOTES: notes | {"on_gpu": [place for place, array in self.new_arrays.items() if _on_gpu(array)]}
-        }
+        return state | {NOTES: notes}
 
     def _is_given(self, name: str, value: Any) -> bool:
         """Return whether an attribute is a setting that a resume will have without it being saved."""
@@ -141,9 +140,9 @@ class _Capture:
         saved = {key: self._value(item, (*place, key), makes_items) for key, item in kinds.items(value)}
         if isinstance(value, deque):
             return {"__deque__": list(saved.values()), "maxlen": value.maxlen}
-        return (
-            saved if isinstance(value, dict) else set(value) if isinstance(value, set) else type(value)(saved.values())
-        )
+        if isinstance(value, dict):
+            return saved
+        return set(value) if isinstance(value, set) else type(value)(saved.values())
 
     def _constructed(self, value: Any, place: Place, home: Place | None, made_on_demand: bool) -> Any:
         """Capture a value that needs a constructor. A later replacement is allowed if it is built like the original."""
@@ -189,10 +188,10 @@ class _Capture:
         sharers = defaultdict(list)
         for is_new, arrays in ((False, born), (True, self.new_arrays)):
             for place, array in arrays.items():
-                sharers[memory.block(array)[0]].append((place, array, is_new))
+                sharers[views.block(array)[0]].append((place, array, is_new))
         for number, group in enumerate(sharers.values()):
             first_place, first, first_is_new = group[0]
-            size = memory.block(first)[1]
+            size = views.block(first)[1]
             if len(group) < 2 or not size:
                 continue
             for place, array, is_new in group:
@@ -201,12 +200,8 @@ class _Capture:
                     raise self._refusal(place, cause, "Copy it, or make it in the constructor")
                 if is_new:
                     source = number if first_is_new else first_place
-                    self.changes[place] = ("view", source, size, *memory.position(array))
+                    self.changes[place] = ("view", source, size, *views.position(array))
 
     def _refusal(self, place: Place, cause: str, fix: str) -> LongreinError:
         where = f"{type(self.owner).__name__}.{dotted(place)}"
         return LongreinError(f"{where} {cause}. {fix}, or name the attribute in its class's `transient`.")
-
-
-def _on_gpu(array: Any) -> bool:
-    return isinstance(array, torch.Tensor) and array.is_cuda

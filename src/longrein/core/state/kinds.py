@@ -74,7 +74,3 @@ def dict_name(value: dict) -> str:
 
 def declared_transient(owner: Any) -> set[str]:
     return {name for base in type(owner).__mro__ for name in vars(base).get("transient", ())}
-
-
-def is_stock(function_or_class: Any) -> bool:
-    return function_or_class.__module__.startswith("longrein.")

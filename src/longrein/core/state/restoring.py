@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from longrein.core.state import hidden, kinds, memory
+from longrein.core.state import hidden, kinds, views
 from longrein.core.state.blueprint import Blueprint, attributes, dotted
 from longrein.core.state.kinds import Place
 from longrein.core.state.strictly import MisfitError, entry, load_module, require_entries, require_like
+from longrein.store import user_code
 from longrein.store.migrations import NOTES
 
 
@@ -28,8 +29,9 @@ class _Restore:
         self.blocks: dict[int, Any] = {}
         # Format 1 has no notes. Built-in classes then made nothing after their constructors, but a user's may have.
         self.unnoted = "changes" not in notes
-        self.writes_its_own = not all(map(kinds.is_stock, (type(owner).state_dict, type(owner).load_state_dict)))
-        self.lenient = self.unnoted and not kinds.is_stock(type(owner))
+        methods = owner.state_dict, owner.load_state_dict
+        self.writes_its_own = not all(user_code.is_stock(method.__module__) for method in methods)
+        self.lenient = self.unnoted and not user_code.is_stock(type(owner).__module__)
 
     def state(self, state: dict[str, Any]) -> None:
         owner, blueprint = self.owner, self.blueprint
@@ -37,9 +39,8 @@ class _Restore:
         noted |= {name: () for name in self.notes.get("later", ()) if name in state and name not in blueprint.names}
         gone = [name for name, note in noted.items() if note == ("gone",)]
         given = [name for name in blueprint.names if kinds.is_setting(blueprint.objects.get((name,)))]
-        wanted = [
-            name for name in [*blueprint.names, *noted] if name not in gone and (name in noted or name not in given)
-        ]
+        wanted = [name for name in [*blueprint.names, *noted] if name not in gone]
+        wanted = [name for name in wanted if name in noted or name not in given]
         # A setting is missing from the state if it had not changed, or if its option was added to the class later.
         configured = {*blueprint.settings, *self.notes.get("configured", ())} - {*state, *gone}
         if not self.writes_its_own:
@@ -98,9 +99,9 @@ class _Restore:
             case ("view", source, size, offset, strides):
                 values = self._new(saved, place)
                 if isinstance(source, int) and source not in self.blocks:
-                    self.blocks[source] = memory.blank(size, values)
+                    self.blocks[source] = views.blank(size, values)
                 sharer = self.blocks[source] if isinstance(source, int) else self.blueprint.objects[source]
-                value = memory.view(sharer, offset, strides, values)
+                value = views.view(sharer, offset, strides, values)
             case ("replaced",):
                 require_like(saved, born)
                 value = self._new(saved, place)
@@ -119,9 +120,8 @@ class _Restore:
         """Guess the note that a format 1 state lacks. What the constructor left empty may have become anything."""
         if not (isinstance(born, kinds.ARRAYS) or kinds.is_container(born)):
             return None
-        free = self.lenient or (
-            0 in born.shape if isinstance(born, kinds.ARRAYS) else not self.blueprint.outlines[place]
-        )
+        was_empty = 0 in born.shape if isinstance(born, kinds.ARRAYS) else not self.blueprint.outlines[place]
+        free = self.lenient or was_empty
         if isinstance(born, np.ndarray):
             is_scalar = not born.shape and isinstance(saved, np.generic)  # Arithmetic on a 0-d array gives a scalar.
             return ("new", None) if free or is_scalar else ("replaced",)
@@ -138,7 +138,7 @@ class _Restore:
             target.load_state_dict(saved)
         elif isinstance(target, kinds.ARRAYS):
             require_like(saved, target)
-            memory.fill(target, saved)
+            views.fill(target, saved)
         elif isinstance(target, np.random.Generator):
             require_entries(saved, ["__generator__"], optional=["spawned"])
             if "spawned" in saved:

@@ -1,4 +1,4 @@
-"""Two ways to keep one leaf of each step's observation and next observation."""
+"""How one leaf of each step's observations is stored, and read as tensors."""
 
 import functools
 import math
@@ -7,14 +7,56 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from torch import Tensor
 
-from longrein.buffers._ring_reader import RingReader
 from longrein.core.component import Context
 from longrein.core.spaces import Spaces
 from longrein.core.state.strictly import put, require_entries, require_like
 
 _SPARE_FRAMES = 1.1  # Each episode has one frame more than it has steps.
+
+
+class RingReader:
+    """Reads rows of a ring as tensors.
+
+    With `resident`, the device keeps a copy of the ring. Each row then crosses to it once, however often it is sampled,
+    and a batch is gathered there. The array on the host stays the one that is saved.
+    """
+
+    def __init__(self, context: Context, resident: bool) -> None:
+        self._context, self._resident = context, resident
+        self._copy: Tensor | None = None
+        self._sent = 0
+
+    def take(self, ring: np.ndarray, written: int, rows: np.ndarray) -> Tensor:
+        """`ring[rows]`. `written` counts all rows ever written, the n-th of them to `n % len(ring)`."""
+        if not self._resident:
+            return self._context.tensors(ring.take(rows, 0))
+        if self._copy is None or len(self._copy) != len(ring):
+            self._copy, self._sent = None, 0  # The old copy goes before the new one comes.
+            try:
+                self._copy = torch.empty_like(torch.from_numpy(ring), device=self._context.device)
+            except torch.OutOfMemoryError:  # Another run on this GPU was quicker.
+                self._resident = False
+                return self.take(ring, written, rows)
+        position = max(self._sent, written - len(ring))
+        while position < written:
+            start = position % len(ring)
+            part = slice(start, min(start + written - position, len(ring)))
+            self._copy[part].copy_(torch.from_numpy(ring[part]), non_blocking=True)
+            position += part.stop - start
+        self._sent = written
+        return self._copy[self._context.tensors(rows)]
+
+    def forget(self) -> None:
+        """Drop the device's copy, because the ring has been replaced."""
+        self._copy = None
+
+
+def fits_on_device(context: Context, size: float) -> bool:
+    """Whether `size` bytes are at most a quarter of a GPU's free memory. Other runs may share it."""
+    return context.device.type == "cuda" and size <= torch.cuda.mem_get_info(context.device)[0] / 4
 
 
 class Pairs:
@@ -30,14 +72,12 @@ class Pairs:
         self._now[slot : slot + len(observation)] = observation
         self._next[slot : slot + len(observation)] = next_observation
 
-    def read(self, slots: np.ndarray) -> np.ndarray:
-        return self._now.take(slots, 0)
-
-    def read_next(self, slots: np.ndarray) -> np.ndarray:
-        return self._next.take(slots, 0)
+    def read(self, slots: np.ndarray, after: bool) -> np.ndarray:
+        """The observations before the steps at these slots, or `after` them."""
+        return (self._next if after else self._now).take(slots, 0)
 
     def tensors(self, slots: np.ndarray, added: int, after: bool) -> Tensor:
-        """What `read` or, with `after`, `read_next` returns, on the run's device."""
+        """What `read` returns, on the run's device."""
         return self._readers[after].take(self._next if after else self._now, added, slots)
 
     def save(self, size: int) -> dict[str, Any]:
@@ -90,11 +130,9 @@ class Frames:
             self._now[position % capacity] = numbers
             self._next[position % capacity] = self._store(after, numbers[1:], repeats=False)
 
-    def read(self, slots: np.ndarray) -> np.ndarray:
-        return self._assemble(self._now[slots])
-
-    def read_next(self, slots: np.ndarray) -> np.ndarray:
-        return self._assemble(self._next[slots])
+    def read(self, slots: np.ndarray, after: bool) -> np.ndarray:
+        rows = (self._next if after else self._now)[slots] % len(self._frames)
+        return self._frames.take(rows, 0).reshape(slots.shape + self._shape)
 
     def tensors(self, slots: np.ndarray, added: int, after: bool) -> Tensor:
         rows = (self._next if after else self._now)[slots] % len(self._frames)
@@ -109,15 +147,9 @@ class Frames:
         self._frames = np.zeros((state["room"], self._frames.shape[1]), self._frames.dtype)
         self._pushed = state["pushed"]
         self._reader.forget()
-        for name, array in {
-            "frames": self._frames[: self._pushed],
-            "now": self._now[:size],
-            "next": self._next[:size],
-        }.items():
-            put(array, state[name], name)
-
-    def _assemble(self, numbers: np.ndarray) -> np.ndarray:
-        return self._frames.take(numbers % len(self._frames), 0).reshape(numbers.shape[:-1] + self._shape)
+        put(self._frames[: self._pushed], state["frames"], "frames")
+        put(self._now[:size], state["now"], "now")
+        put(self._next[:size], state["next"], "next")
 
     def _store(self, observation: np.ndarray, known: list[int], repeats: bool) -> list[int]:
         """Frame numbers for a stack. Frame i may be `known[i]` or, at a reset, repeat the one before."""
@@ -139,10 +171,8 @@ class Frames:
         oldest = int(self._now[slot : slot + self._num_envs].min()) if position >= len(self._now) else 0
         needed = self._pushed - oldest + 2 * self._num_envs * self._stack
         if needed > len(self._frames):
-            old, self._frames = (
-                self._frames,
-                np.zeros((needed * 5 // 4, self._frames.shape[1]), self._frames.dtype),
-            )
+            old = self._frames
+            self._frames = np.zeros((needed * 5 // 4, old.shape[1]), old.dtype)
             for number in range(oldest, self._pushed):
                 self._frames[number % len(self._frames)] = old[number % len(old)]
 

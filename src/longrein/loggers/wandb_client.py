@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic
 
 from longrein.errors import ConfigError
-from longrein.store import secrets
+from longrein.store import files, secrets
 
 # A WANDB_* variable of the same name overrides each of these.
 _SETTINGS = {"silent": True, "console": "off", "init_timeout": 30, "finish_timeout": 240}
@@ -193,3 +193,37 @@ def abandon() -> None:
     with suppress(Exception):
         _require_valid_variables()
         wandb.init(mode="disabled")
+
+
+class Receipt(NamedTuple):
+    entry: int  # wandb's own step
+    step: int
+    media: str | None = None  # an image's or histogram's name. If None, all metrics up to `step` were sent.
+
+
+class Receipts:
+    """A file whose first line names the page, as `entity/project/id`, and whose other lines are receipts."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        lines = file.read_text().split("\n")[:-1] if file.exists() else []  # A kill may have cut off the last line.
+        self.page: str | None = json.loads(lines[0]) if lines else None
+        self._receipts = [Receipt(*json.loads(line)) for line in lines[1:]]
+
+    def arrived(self, page: str, entries: int) -> list[Receipt] | None:
+        """The receipts for a page that has this many entries, or None if they do not account for all of them."""
+        if not entries:
+            return [Receipt(-1, -1)]
+        if page != self.page or not self._receipts[0].entry < entries <= self._receipts[-1].entry + 1:
+            return None
+        return [receipt for receipt in self._receipts if receipt.entry < entries]
+
+    def begin(self, page: str, receipts: list[Receipt]) -> None:
+        """Rewrite the file with the receipts of the entries that the page has."""
+        self.page, self._receipts = page, list(receipts)
+        files.write_text(self._file, "".join(json.dumps(line) + "\n" for line in [page, *receipts]))
+
+    def add(self, receipt: Receipt) -> None:
+        self._receipts.append(receipt)
+        with files.writing(self._file), self._file.open("a") as file:
+            file.write(json.dumps(receipt) + "\n")
