@@ -13,7 +13,7 @@ VERSION_ENVS ?= $(VENV)
 # The slow tests that depend most on versions: other people's envs, wandb, ONNX and Inductor.
 VERSION_TESTS := tests/envs/test_packages.py tests/loggers tests/runs/test_exports.py tests/compiler/test_compiled.py
 
-.PHONY: run test test-slow lint gpu-check test-versions test-oldest test-newest install-oldest install-newest
+.PHONY: run test test-slow lint docs gpu-check test-versions test-oldest test-newest install-oldest install-newest
 
 run: $(VENV)/.core
 	$(BIN)/python run.py $(ARGS)
@@ -29,6 +29,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/generate --check
+	$(BIN)/sphinx-build --quiet --fail-on-warning --nitpicky --fresh-env --doctree-dir $(VENV)/doctrees docs site
 
 device ?= cuda
 gpu-check: $(VENV)/.core

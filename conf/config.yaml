@@ -13,28 +13,28 @@ defaults:
   - sweep: null
 
 seed: 0
-steps: 100_000  # over all envs, rounded up to a whole rollout; with a dataset, gradient steps
-device: auto  # auto, cpu, cuda or cuda:N
+steps: 100_000
+device: auto
 threads: 1
 compile: false
-dataset: null  # a run's directory, a Minari dataset's directory or id, or a list of them
-init: null  # a run whose weights and normalisation this one starts from
+dataset: null
+init: null
 
 eval:
-  every: 10_000  # 0: only at the end
-  episodes: 20  # 0: no evaluation
-  max_steps: null  # cuts an episode; null keeps the env's time limit, and is 30,000 for an env without one
-  num_envs: null  # episodes that are played side by side; null is 1 for an env of your own that is not batched
-  epsilon: 0.0  # the chance of a random action
-  stochastic: false  # sample the actions
-  at_start: false  # also evaluate the untrained policy, at step 0
-  envs: {}  # NAME: changes to the env's id, kwargs, wrappers or max_episode_steps
-  stop_at: null  # finish once an evaluation reaches this return
+  every: 10_000
+  episodes: 20
+  max_steps: null
+  num_envs: null
+  epsilon: 0.0
+  stochastic: false
+  at_start: false
+  envs: {}
+  stop_at: null
 log:
   every: 1000
 checkpoint:
   every_seconds: 120
-  snapshot_every: 0  # keep the policy every so many steps
+  snapshot_every: 0
 
 # Agents and tuned presets put values for other groups here, under an option's name. An option reads only
 # its own section, so swapping a group never meets a key that was meant for another.

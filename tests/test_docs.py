@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import cli, outcome, probe, sabotage
 
-from longrein.cli import _parser
+from longrein.cli import make_parser
 from longrein.config import catalog
 from longrein.store.directory import RunDirectory
 
@@ -42,7 +42,7 @@ def _files(experience):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_compose_and_links_lead_somewhere(page):
     for command in commands(page):
-        options = _parser().parse_known_args(command)[0]
+        options = make_parser().parse_known_args(command)[0]
         if options.module == "train" and not {"init=runs/offline", "env=envpool"} & set(command):  # See below.
             result = cli(*command, "--dry-run", "seed=0")
             assert result.code == 0, (command, result.err)

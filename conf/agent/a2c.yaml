@@ -16,9 +16,9 @@ agent:
   value_weight: 0.5
   max_grad_norm: 0.5
   initial_log_std: 0.0
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
 
 preset:
   num_envs: 16

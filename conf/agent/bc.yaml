@@ -11,7 +11,7 @@ agent:
   hidden: [256, 256]
   activation: relu
   normalize_observations: true
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  optimizer: null
 
 preset:
   search:  # for sweep=tune

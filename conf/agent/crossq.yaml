@@ -18,18 +18,18 @@ agent:
   bootstrap_mode: joint
   # The rest is as in sac.
   activation: relu
-  target_entropy: null  # minus the number of action dimensions
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  target_entropy: null
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
   target_entropy_scale: 1.0
-  value_head: scalar  # or categorical, quantile
+  value_head: scalar
   atoms: 51
-  support: null  # it follows the returns; or [lowest, highest]
+  support: null
   critics: 2
-  critic_subset: null  # take the target from the lowest of this many critics, drawn at random
-  dropped_quantiles: null  # pool the critics' quantiles, and drop this many for each critic
-  actor_value: min  # or mean, over the critics
+  critic_subset: null
+  dropped_quantiles: null
+  actor_value: min
 
 network:
   regularize: critics  # A batch norm in the actor has no variance to go by where observations are alike.

@@ -15,12 +15,12 @@ agent:
   critics: 1
   policy_delay: 1
   target_noise: 0.0
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
   # The rest is as in td3.
   target_noise_clip: 0.5
-  bc_alpha: null  # with a number it is TD3+BC
+  bc_alpha: null
 
 preset:
   random_steps: 1000

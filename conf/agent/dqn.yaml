@@ -13,12 +13,12 @@ agent:
   normalize_observations: true
   double: false
   dueling: false
-  target_every: 100  # gradient steps
+  target_every: 100
   max_grad_norm: 10.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
-  value_head: scalar  # or categorical, quantile
+  optimizer: null
+  value_head: scalar
   atoms: 51
-  support: null  # it follows the returns; or [lowest, highest]
+  support: null
 
 preset:
   replay: {capacity: 100_000, batch_size: 128, train_every: "${grows_with_envs:4,64}", n_step: 3}

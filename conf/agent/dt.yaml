@@ -8,15 +8,15 @@ defaults:
 agent:
   _target_: longrein.agents.DecisionTransformer
   lr: piecewise((0, 0), (1000, 1e-4))
-  hidden: [128, 128, 128]  # one width per block
+  hidden: [128, 128, 128]
   attention_heads: 1
   dropout: 0.1
   normalize_observations: true
-  target_return: null  # the best return in the dataset
+  target_return: null
   return_scale: 1000.0
   weight_decay: 1.0e-4
   max_grad_norm: 0.25
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  optimizer: null
 
 preset:
   search:  # for sweep=tune

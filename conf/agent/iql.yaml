@@ -13,10 +13,10 @@ agent:
   normalize_observations: true
   tau: 0.005
   expectile: 0.7
-  beta: 3.0  # inverse temperature of the advantage weights
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  beta: 3.0
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
 
 preset:
   search:  # for sweep=tune

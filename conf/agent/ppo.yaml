@@ -18,12 +18,12 @@ agent:
   entropy_bonus: 0.0
   value_weight: 0.5
   max_grad_norm: 0.5
-  initial_log_std: -0.5  # of continuous actions, in half-ranges
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
-  target_kl: null  # end a rollout's epochs once the KL divergence is 1.5 times this
-  desired_kl: null  # adapt the learning rate to keep the KL divergence near this
+  initial_log_std: -0.5
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
+  target_kl: null
+  desired_kl: null
 
 preset:
   num_envs: 8

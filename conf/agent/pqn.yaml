@@ -16,7 +16,7 @@ agent:
   q_lambda: 0.65
   dueling: false
   max_grad_norm: 10.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  optimizer: null
 
 network:
   norm: layer

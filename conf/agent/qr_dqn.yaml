@@ -18,8 +18,8 @@ agent:
   double: false
   dueling: false
   max_grad_norm: 10.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
-  support: null  # it follows the returns; or [lowest, highest]
+  optimizer: null
+  support: null
 
 preset:
   replay: {capacity: 100_000, batch_size: 128, train_every: "${grows_with_envs:4,64}"}

@@ -17,9 +17,9 @@ agent:
   # The rest is as in dqn.
   activation: relu
   max_grad_norm: 10.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  optimizer: null
   atoms: 51
-  support: null  # it follows the returns; or [lowest, highest]
+  support: null
 
 preset:
   random_steps: 1000

@@ -13,7 +13,7 @@ agent:
   normalize_observations: true
   standardize_returns: true
   initial_log_std: 0.0
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  optimizer: null
 
 preset:
   search:  # for sweep=tune

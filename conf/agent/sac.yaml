@@ -11,23 +11,23 @@ agent:
   hidden: [256, 256]
   activation: relu
   normalize_observations: true
-  tau: 0.005  # null: no target network
+  tau: 0.005
   initial_temperature: 0.01
-  target_entropy: null  # minus the number of action dimensions
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
-  beta1: 0.9  # Adam's
+  target_entropy: null
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
+  beta1: 0.9
   target_entropy_scale: 1.0
-  policy_delay: 1  # critic updates for each of the actor's
-  value_head: scalar  # or categorical, quantile
+  policy_delay: 1
+  value_head: scalar
   atoms: 51
-  support: null  # it follows the returns; or [lowest, highest]
+  support: null
   critics: 2
-  critic_subset: null  # take the target from the lowest of this many critics, drawn at random
-  dropped_quantiles: null  # pool the critics' quantiles, and drop this many for each critic
-  actor_value: min  # or mean, over the critics
-  bootstrap_mode: eval  # or train, joint
+  critic_subset: null
+  dropped_quantiles: null
+  actor_value: min
+  bootstrap_mode: eval
 
 preset:
   random_steps: 1000

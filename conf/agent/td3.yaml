@@ -14,12 +14,12 @@ agent:
   tau: 0.005
   critics: 2
   policy_delay: 2
-  target_noise: 0.2  # in half-ranges of the action
+  target_noise: 0.2
   target_noise_clip: 0.5
-  bc_alpha: null  # with a number it is TD3+BC
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  bc_alpha: null
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
 
 preset:
   random_steps: 1000

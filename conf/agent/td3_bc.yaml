@@ -17,9 +17,9 @@ agent:
   policy_delay: 2
   target_noise: 0.2
   target_noise_clip: 0.5
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
 
 preset:
   search:  # for sweep=tune

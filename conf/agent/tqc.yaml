@@ -18,17 +18,17 @@ agent:
   actor_value: mean
   # The rest is as in sac.
   activation: relu
-  target_entropy: null  # minus the number of action dimensions
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
-  beta1: 0.9  # Adam's
+  target_entropy: null
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
+  beta1: 0.9
   target_entropy_scale: 1.0
-  policy_delay: 1  # critic updates for each of the actor's
-  support: null  # it follows the returns; or [lowest, highest]
+  policy_delay: 1
+  support: null
   critics: 2
-  critic_subset: null  # take the target from the lowest of this many critics, drawn at random
-  bootstrap_mode: eval  # or train, joint
+  critic_subset: null
+  bootstrap_mode: eval
 
 preset:
   random_steps: 1000

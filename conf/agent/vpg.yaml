@@ -16,9 +16,9 @@ agent:
   gae_lambda: 1.0
   entropy_bonus: 0.01
   initial_log_std: 0.0
-  critic_hidden: null  # the actor's
-  critic_lr: null  # baseline_lr
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
 
 preset:
   extrinsic: {normalize: true}

@@ -16,20 +16,20 @@ agent:
   target_entropy_scale: 0.5
   policy_delay: 2
   value_head: categorical
-  support: null  # it follows the returns; or [lowest, highest]
+  support: null
   bootstrap_mode: joint
   # The rest is as in sac.
   activation: relu
-  target_entropy: null  # minus the number of action dimensions
-  critic_hidden: null  # the actor's
-  critic_lr: null  # the actor's
-  optimizer: null  # Adam; or an import path, or a mapping with _target_
-  beta1: 0.9  # Adam's
+  target_entropy: null
+  critic_hidden: null
+  critic_lr: null
+  optimizer: null
+  beta1: 0.9
   atoms: 51
   critics: 2
-  critic_subset: null  # take the target from the lowest of this many critics, drawn at random
-  dropped_quantiles: null  # pool the critics' quantiles, and drop this many for each critic
-  actor_value: min  # or mean, over the critics
+  critic_subset: null
+  dropped_quantiles: null
+  actor_value: min
 
 network:
   regularize: critics  # A batch norm in the actor has no variance to go by where observations are alike.

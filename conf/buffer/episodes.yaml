@@ -1,4 +1,4 @@
 # Fresh, whole episodes.
 _target_: longrein.buffers.Episodes
-episodes: ${oc.select:preset.episodes.episodes,4}  # per update
-capacity: 100_000  # steps
+episodes: ${oc.select:preset.episodes.episodes,4}
+capacity: 100_000

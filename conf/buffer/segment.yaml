@@ -2,6 +2,6 @@
 _target_: longrein.buffers.Segment
 length: ${oc.select:preset.segment.length,20}
 batch_size: ${oc.select:preset.segment.batch_size,64}
-sampling: length  # episodes in proportion to their length, or uniform
-capacity: 1_000_000  # steps; a dataset is always held whole
-warmup: 0  # steps before the first update
+sampling: length
+capacity: 1_000_000
+warmup: 0

@@ -2,6 +2,6 @@
 _target_: longrein.exploration.ParameterNoise
 initial_sigma: ${oc.select:preset.parameter_noise.initial_sigma,0.05}
 target_distance: ${oc.select:preset.parameter_noise.target_distance,0.2}
-adapt_every: ${oc.select:preset.parameter_noise.adapt_every,10}  # gradient steps
+adapt_every: ${oc.select:preset.parameter_noise.adapt_every,10}
 random_steps: ${oc.select:preset.random_steps,0}
-epsilon: null  # for discrete actions: a schedule that sets the distance, as in the paper
+epsilon: null

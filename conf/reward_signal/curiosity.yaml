@@ -8,8 +8,8 @@ curiosity:
   features: 32
   forward_weight: 0.2  # The inverse model gets the rest.
   lr: 3.0e-3
-  epochs: 4  # on fresh trajectories
+  epochs: 4
   batch_size: 256
-  update_every: 1  # on replay: one step per so many of the agent's
-  scaling: mean  # by its recent mean, by the spread of its returns, or none
+  update_every: 1
+  scaling: mean
   whiten_images: true

@@ -4,5 +4,5 @@ extrinsic:
   strength: 1.0
   gamma: ${oc.select:preset.extrinsic.gamma,0.99}
   episodic: true
-  normalize: ${oc.select:preset.extrinsic.normalize,false}  # all signals, by the range of their returns
+  normalize: ${oc.select:preset.extrinsic.normalize,false}
   clip: ${oc.select:preset.extrinsic.clip,null}

@@ -4,15 +4,15 @@ gail:
   strength: ${oc.select:preset.gail.strength,1.0}
   gamma: ${oc.select:preset.gail.gamma,0.99}
   episodic: true
-  dataset: null  # in any form that dataset= takes
+  dataset: null
   use_actions: true
   hidden: [64, 64]
   gradient_penalty: 1.0
   bottleneck: false
   kl_target: 0.5
   lr: 1.0e-3
-  epochs: 4  # on fresh trajectories
+  epochs: 4
   batch_size: 256
-  update_every: 1  # on replay: one step per so many of the agent's
-  scaling: mean  # by its recent mean, by the spread of its returns, or none
+  update_every: 1
+  scaling: mean
   whiten_images: true

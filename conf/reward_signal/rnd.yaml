@@ -7,8 +7,8 @@ rnd:
   hidden: [64, 64]
   features: 32
   lr: ${oc.select:preset.rnd.lr,1.0e-3}
-  epochs: 4  # on fresh trajectories
+  epochs: 4
   batch_size: 256
-  update_every: 1  # on replay: one step per so many of the agent's
-  scaling: mean  # by its recent mean, by the spread of its returns, or none
+  update_every: 1
+  scaling: mean
   whiten_images: true

@@ -20,8 +20,10 @@ __all__ = ["ConfigError", "LongreinError", "build", "load", "register_configs", 
 
 
 def train(overrides: "Sequence[str] | DictConfig" = ()) -> dict[str, Any]:
-    """Run or resume one experiment, as `longrein train` does, and return its summary. It takes overrides, or a config
-    that Hydra has composed."""
+    """Run or resume one experiment, as `longrein train` does, and return its summary.
+
+    It takes a list of overrides, which may include `--config-dir DIR`, or a config that Hydra has composed.
+    """
     from longrein.config.compose import Composer
     from longrein.runs import starting
 
@@ -32,7 +34,7 @@ def train(overrides: "Sequence[str] | DictConfig" = ()) -> dict[str, Any]:
 
 
 def build(overrides: "Sequence[str] | DictConfig" = ()) -> "Experiment":
-    """An experiment's parts, checked and built but not run, for a loop of your own. `threads` is left to you."""
+    """Check and build an experiment's parts without running it, for a loop of your own. `threads` is left to you."""
     from longrein.assembly import building, configs
     from longrein.config.compose import Composer
     from longrein.runs.starting import with_hydra
@@ -49,15 +51,17 @@ def register_configs() -> None:
 
 
 def load(run_dir: str | Path, best: bool = False, step: int | None = None) -> "SavedPolicy":
-    """A run's last policy, the one that evaluated best, or the snapshot of a step."""
+    """Load a run's last policy, the one that evaluated best, or the snapshot of a step."""
     from longrein.assembly import saved_policy
 
     return saved_policy.load(run_dir, best, step=step)
 
 
 def results(*directories: str | Path) -> "DataFrame":
-    """A row for each run under these directories and each step that it logged: `run`, `state`, `seed`, each config key
-    that varies among the runs, `step`, and the metrics."""
+    """Return a pandas frame with a row for each run under these directories and each step that it logged.
+
+    Its columns are `run`, `state`, `seed`, each config key that varies among the runs, `step`, and the metrics.
+    """
     from longrein.report import frame
 
     return frame.of(directories)

@@ -19,11 +19,11 @@ _TRAIN_EXAMPLES = """examples:
   longrein train -m agent=td3 seed=0,1,2 exploration=gaussian,ou launcher=slurm
   longrein train sweep=smoke launcher=local
 
-`longrein list` shows every group's options, and `--cfg job` every key of an experiment."""
+`longrein list` shows every group's options, `longrein list ppo` an option's keys, and `--cfg` an experiment's values."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = _parser()
+    parser = make_parser()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments[:1] in (["-sc"], ["--shell-completion"]):  # as the shell's completion calls it
         arguments.insert(0, "train")
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(128 + signal.SIGINT)
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("longrein", description="Reinforcement-learning experiments.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -64,14 +64,16 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(module=module)
         return added.add_argument
 
-    config_dir = {"action": "append", "type": Path, "default": [], "metavar": "DIR", "help": "your own config files"}
+    config_dir = {"action": "append", "type": Path, "default": [], "metavar": "DIR", "help": "a folder of your configs"}
     overrides = {"nargs": "*", "metavar": "KEY=VALUE"}
-    best = {"action": "store_true", "help": "the policy that evaluated best, not the last"}
+    run = {"type": Path, "metavar": "RUN", "help": "a run's directory"}
+    directory = {"type": Path, "metavar": "DIR", "help": "the directory of a run, or one that holds several"}
+    best = {"action": "store_true", "help": "take the policy that evaluated best, not the last"}
     overwrite = {"action": "store_true", "help": "replace what is already there"}
 
     add = command("train", "train", "Run an experiment, or a sweep of them.", _TRAIN_EXAMPLES)
-    add("overrides", **overrides, help="Hydra overrides")
-    add("--multirun", "-m", action="store_true", help="a run for each combination of comma-separated values")
+    add("overrides", **overrides, help="choices and values, such as agent=sac or agent.lr=1e-3")
+    add("--multirun", "-m", action="store_true", help="make a run for each combination of comma-separated values")
     add("--dry-run", action="store_true", help="check and list the runs, show the batch script, and stop")
     add("--config-dir", "-cd", "--config-path", "-cp", **config_dir)
     add("--config-name", "-cn", default="config", metavar="NAME", help="a primary config of your own")
@@ -89,50 +91,50 @@ def _parser() -> argparse.ArgumentParser:
     add("--version", action=_Version, nargs=0, help=argparse.SUPPRESS)
 
     add = command("resume", "resume", "Continue a run, a study, or the unfinished runs of a sweep.")
-    add("directory", type=Path, metavar="DIR")
-    add("overrides", **overrides, help="steps, device, threads, compile, logger, checkpoint.*, launcher")
+    add("directory", **directory)
+    add("overrides", **overrides, help="changes to steps, device, threads, compile, logger, checkpoint.*, launcher")
 
     add = command("eval", "evaluate", "Evaluate a run's saved policy.")
-    add("run", type=Path, metavar="RUN")
-    add("overrides", **overrides, help="env.id, env.kwargs.*, env.wrappers, env.max_episode_steps, eval.*")
-    add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes")
+    add("run", **run)
+    add("overrides", **overrides, help="changes to env.id, env.kwargs.*, env.wrappers, env.max_episode_steps, eval.*")
+    add("--episodes", type=_count, metavar="N", help="the number of episodes; default: the run's eval.episodes")
     add("--best", **best)
     add("--step", type=_count, metavar="N", help="the snapshot of this step; see checkpoint.snapshot_every")
-    add("--target-return", type=float, metavar="R", help="for a Decision Transformer")
+    add("--target-return", type=float, metavar="R", help="the return that a Decision Transformer aims for")
     add("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif")
     add("--wandb", action="store_true", help="also log the video to the run's wandb page")
     add("--overwrite", action="store_true", help="replace a video that is already there")
 
     add = command("collect", "collect", "Record a saved policy's episodes as a Minari dataset.")
-    add("run", type=Path, metavar="RUN")
-    add("--episodes", type=_count, required=True, metavar="N")
-    add("--out", type=Path, required=True, metavar="DIR")
+    add("run", **run)
+    add("--episodes", type=_count, required=True, metavar="N", help="the number of episodes")
+    add("--out", type=Path, required=True, metavar="DIR", help="the dataset's directory")
     add("--epsilon", type=_between(0, 1), default=0.0, metavar="P", help="the chance of a random action")
     add("--noise", type=_between(0, 100), default=0.0, metavar="SIGMA", help="Gaussian noise, in half-ranges")
-    add("--seed", type=_between(0, 2**63, int), default=0)
+    add("--seed", type=_between(0, 2**63, int), default=0, help="the seed of the episodes and the noise")
     add("--best", **best)
     add("--overwrite", **overwrite)
 
     add = command("export", "export", "Write a run's buffer as a Minari dataset, or its policy as ONNX.")
-    add("run", type=Path, metavar="RUN")
-    add("--dataset", type=Path, metavar="DIR")
-    add("--onnx", type=Path, metavar="FILE")
+    add("run", **run)
+    add("--dataset", type=Path, metavar="DIR", help="write the buffer into this directory")
+    add("--onnx", type=Path, metavar="FILE", help="write the policy into this file")
     add("--best", action="store_true", help="with --onnx: the policy that evaluated best, not the last")
     add("--overwrite", **overwrite)
 
     add = command("status", "status", "Show the state of each run under a directory.")
-    add("directory", type=Path, metavar="DIR")
+    add("directory", **directory)
 
     add = command("cancel", "cancel", "Have the runs under a directory save themselves and stop.")
-    add("directory", type=Path, metavar="DIR")
+    add("directory", **directory)
 
     add = command("upload", "upload", "Send wandb what it lacks of the runs under a directory.")
-    add("directory", type=Path, metavar="DIR")
-    add("overrides", **overrides, help="logger.project, logger.entity and the like")
+    add("directory", **directory)
+    add("overrides", **overrides, help="changes to logger.project, logger.entity and the like")
 
     add = command("report", "report", "Draw learning curves, and tabulate final returns with intervals.")
-    add("directories", type=Path, nargs="+", metavar="DIR")
-    add("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
+    add("directories", type=Path, nargs="+", metavar="DIR", help="directories that hold runs")
+    add("--out", type=Path, metavar="DIR", help="where to write; default: report/ in the first DIR")
     add("--metric", action="append", metavar="NAME", help="a key of metrics.jsonl; repeat it; default: eval/return")
     named = "name a group, such as agent=ppo; repeat it in the order that you want"
     add("--label", action="append", nargs=2, default=[], metavar=("GROUP", "NAME"), help=named)
@@ -140,14 +142,36 @@ def _parser() -> argparse.ArgumentParser:
     add("--reference", type=Path, metavar="FILE", help="a CSV file of env,low,high: the returns that score 0 and 1")
     pooled = "count runs whose own code differs as one group, after an edit that cannot change a result"
     add("--pool-code", action="store_true", help=pooled)
-    add("--x", choices=["steps", "seconds"], default="steps", help="the x axis")
-    add("--smooth", type=_between(0, 1e15), default=0, metavar="WIDTH", help="a moving mean, in units of the x axis")
+    add(
+        "--x",
+        choices=["steps", "seconds"],
+        default="steps",
+        help="the x axis; seconds include compiling and evaluating",
+    )
+    add(
+        "--smooth",
+        type=_between(0, 1e15),
+        default=0,
+        metavar="WIDTH",
+        help="smooth the curves over this width, in units of the x axis",
+    )
     add("--seeds", action="store_true", help="draw each seed as a thin line")
     bands = "the shading; default: the 95%% interval from 5 seeds on, else the seeds' range"
     add("--band", choices=["auto", "interval", "range", "none"], default="auto", help=bands)
-    add("--size", choices=["screen", "page", "column"], default="screen", help="page is 6.75 inches wide, column 3.25")
+    add(
+        "--size",
+        choices=["screen", "page", "column"],
+        default="screen",
+        help="the figures' size; page is 6.75 inches wide, column 3.25",
+    )
 
-    add = command("list", "list_options", "Show every group's options.")
+    add = command("list", "list_options", "Show every group's options, or the keys of one option.")
+    add(
+        "name",
+        nargs="?",
+        metavar="NAME",
+        help="a group, an option such as ppo or buffer=replay, or a section such as eval",
+    )
     add("--config-dir", "-cd", **config_dir)
     return parser
 

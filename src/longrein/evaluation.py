@@ -75,6 +75,22 @@ def step_limit(settings: Eval, envs: VectorEnv) -> float:
 
 @dataclass(frozen=True)
 class Scores:
+    """The episodes of one evaluation.
+
+    Metrics:
+        return: The mean return of the episodes, in the env's own rewards.
+        return_std: The standard deviation of their returns.
+        length: Their mean length.
+        unfinished: The number that were cut at `eval.max_steps`, if any were.
+        success: Their mean last value of `is_success` or `success`, if the info has one.
+        KEY: Their mean of an entry that `env.info` names.
+        NAME/METRIC: Any of the above on the env that `eval.envs.NAME` describes.
+        predicted_return: The critic's mean value at the episodes' starts, for the env's reward alone. Where a time
+            limit cuts an episode, the value of its last step is taken off. It is left out if a hook or `clip` changes
+            the reward.
+        discounted_return: The mean discounted return that really followed, to compare with the prediction.
+    """
+
     returns: np.ndarray
     lengths: np.ndarray
     unfinished: int  # episodes that were cut

@@ -23,13 +23,13 @@ class Experiment(Stateful):
 
     is_the_whole: ClassVar[bool] = True
 
-    clock: Clock
-    agent: Agent
-    exploration: Exploration
-    signals: Signals
-    buffer: Buffer
+    clock: Clock  # `clock.step` is the present step, and `clock.total` the last.
+    agent: Agent  # The `Agent`.
+    exploration: Exploration  # The `Exploration`.
+    signals: Signals  # The reward signals. `signals.by_name` is a dict of them.
+    buffer: Buffer  # The `Buffer`.
     hooks: Hooks
-    source: Source
+    source: Source  # Where steps come from. In a loop of your own, call `source.close()` at the end.
     generators: GlobalGenerators
     env_spaces: Spaces | None = None  # as the env has them, before any hook
 

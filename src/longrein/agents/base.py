@@ -32,13 +32,13 @@ Result = TypeVar("Result")
 
 
 class Rows(NamedTuple):
-    """The steps of one gradient step, `[N, ...]` each. Actions are in agent form."""
+    """The N steps of one gradient step, as `added_loss` gets them."""
 
-    observation: Tree
-    action: Tensor
-    reward: Tensor
-    next_observation: Tree
-    features: Tensor  # what the policy's encoder makes of `observation`
+    observation: Tree  # `[N, ...]`: what each action was chosen from.
+    action: Tensor  # `[N, ...]`: the actions, in agent form.
+    reward: Tensor  # `[N]`: the env's reward, not normalised.
+    next_observation: Tree  # `[N, ...]`: where each action led.
+    features: Tensor  # `[N, features]`: what the policy's encoder makes of `observation`.
 
 
 class Roles(NamedTuple):
@@ -53,7 +53,59 @@ class Roles(NamedTuple):
 
 
 class Agent(Component, ABC):
-    """A policy and the update that improves it. A subclass sets `policy` and writes `learn`."""
+    """A policy and the update that improves it.
+
+    A subclass sets `self.policy` in its constructor, and writes `learn`. The options below are those that several stock
+    agents share.
+
+    Attributes:
+        policy: The `Policy`, which acts and is saved.
+        updates: The number of gradient steps before the current call of `learn`.
+        takes_masks: Set this on the class if the policy passes its logits or action values through `Encoder.restrict`.
+        logs_dormant_units: Set this on the class to log `agent/dormant`. The policy is then called on a batch's
+            observations.
+
+    Args:
+        lr: The learning rate.
+        hidden: The widths of the hidden layers.
+        activation: The activation function of the hidden layers.
+        normalize_observations: Standardise observations by their running mean and variance.
+        optimizer: A class of `torch.optim` to use, as an import path or as a mapping with `_target_` and its arguments.
+            With null it is Longrein's Adam, the only one that compiles.
+        max_grad_norm: The norm to which the gradient is clipped. With null it is not clipped.
+        critic_hidden: The widths of the critic's hidden layers. With null they are the actor's.
+        critic_lr: The critic's learning rate. With null it is the actor's.
+        tau: The share of the way that a target network moves towards its original at each of its updates.
+        epochs: The number of passes over each rollout.
+        batch_size: The number of steps in a minibatch. It need not divide the rollout.
+        dueling: Split the action values into a state's value and advantages (Wang et al., 2016).
+        policy_delay: The number of the critics' updates for each update of the actor.
+        critics: The number of critics.
+        value_head: What a critic predicts: the expected return, a categorical distribution of returns, or their
+            quantiles.
+        atoms: The number of atoms of a categorical head, or of quantiles.
+        support: The lowest and the highest return of a categorical head, or such a pair for each reward signal. It is
+            in the env's units, and turns reward normalisation off. If you turn that on again, it counts in normalised
+            units. With null it follows the returns.
+
+    Metrics:
+        value: The critic's mean value on the batches, in the env's units. Agents that learn action values log it.
+        explained_variance: 1 - Var(target - value) / Var(target) on the last batch before the entry, for the combined
+            value before the update. It is 0 if the targets do not vary.
+        value_loss/NAME: The mean squared error of one reward signal's value on that batch, in the units that the agent
+            learns in.
+        edge_mass: The share of a categorical head's targets that lie at the two ends of its support.
+        return_unit/NAME: The return, in the env's units, that a normalised value of 1 stands for. It is a quarter of
+            the signal's estimated range of returns.
+        grad_norm: The norm of the gradient before clipping. Where actor and critics have an optimiser each, it is the
+            critics'. For `vpg` it is the actor's.
+        actor_grad_norm: The norm of the actor's gradient, where the critics have an optimiser of their own.
+        lr: The actor's learning rate, or the only one, at the time of the entry.
+        dormant: The share of hidden units whose mean absolute output is at most 2.5% of their layer's (Sokar et al.,
+            2023). It is counted on up to 128 observations, every 4 rollouts or 250 replayed updates. It does not notice
+            a saturated tanh, and `dt` does not log it.
+        added_loss: The mean of a subclass's `added_loss`.
+    """
 
     group = "agent"
     policy: Policy
@@ -80,15 +132,21 @@ class Agent(Component, ABC):
 
     @abstractmethod
     def learn(self, batch: Batch) -> Update:
-        """Improve the policy from a labelled batch."""
+        """Take gradient steps on a batch whose `signals` hold the rewards. A subclass writes this."""
 
     def added_loss(self, rows: Rows) -> Tensor:
-        """A further term for a stock agent's loss: a scalar, or one for each row. It is part of a pure step, and
-        each of the agent's optimisers follows its gradient."""
+        """Write this to add a term to a stock agent's loss: a scalar, or a value for each of the rows.
+
+        It is part of a pure step. Each of the agent's optimisers follows its gradient, so it is called once in each
+        one's step.
+        """
         raise NotImplementedError
 
     def state_values(self, observation: Tree) -> Tensor | None:
-        """What the critic expects from these observations on, `[B, S]`. An agent that has none returns None."""
+        """Write this to return the critic's values of `[B, ...]` observations as `[B, S]`.
+
+        The run then logs `eval/predicted_return`.
+        """
         return None
 
     def trained(self, module: Module) -> Module:
@@ -126,10 +184,13 @@ class Agent(Component, ABC):
             self.policy.encoder.accumulate(observation)
 
     def update(self, batch: Batch) -> Update:
-        """Learn, and only then let the observation normalisation move.
+        """Learn from a batch, with all that goes with it: memory, normalisation and logging.
 
-        The first update is the exception, since it would otherwise learn from observations in their own units. A new
-        actor's last layer is close to 0, so it has acted almost as it would have on normalised ones.
+        A loop of your own calls this.
+
+        The observation normalisation moves only after `learn`. The first update is the exception, since it would
+        otherwise learn from observations in their own units. A new actor's last layer is close to 0, so it has acted
+        almost as it would have on normalised ones.
         """
         self._sync.follow_edits()
         if not self.policy.encoder.has_published():
@@ -166,7 +227,9 @@ class Agent(Component, ABC):
         return heads.combine(target - values).abs().view(-1, len(target)).mean(0)
 
     def log_value_fit(self, values: Tensor, target: Tensor, share: Tensor | None = None) -> None:
-        """Keep a batch's values and targets. A log entry has the explained variance and value losses of the last."""
+        """Hand over a batch's `[B, S]` values and targets, from which the explained variance and the value losses are
+        logged.
+        """
         if values.requires_grad or target.requires_grad:
             values, target = values.detach(), target.detach()
         self._last_fit = values, target, share

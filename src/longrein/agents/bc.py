@@ -28,7 +28,11 @@ class _Imitator(Policy):
 
 
 class BC(Agent):
-    """Predicts the stored action: by cross-entropy if it is discrete, else by squared error."""
+    """Predicts the stored action: by cross-entropy if it is discrete, else by squared error.
+
+    Metrics:
+        loss: The cross-entropy or the squared error of the predicted actions.
+    """
 
     action_kinds = Component.action_kinds
     takes_masks = logs_dormant_units = True

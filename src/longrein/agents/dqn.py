@@ -71,7 +71,15 @@ class _QPolicy(Policy):
 
 
 class DQN(Agent):
-    """Regresses the value of the action taken on a target network's value of the best next one."""
+    """Regresses the value of the action taken on a target network's value of the best next one.
+
+    Args:
+        double: Choose the next action with the online network, and value it with the target (van Hasselt et al., 2016).
+        target_every: The number of gradient steps between copies to the target network.
+
+    Metrics:
+        loss: The Huber loss, or the loss of a distributional head.
+    """
 
     action_kinds = ("discrete",)
     takes_masks = logs_dormant_units = _values_use_the_actor = True

@@ -107,8 +107,19 @@ class _SequencePolicy(Policy):
 
 
 class DecisionTransformer(Agent):
-    """`hidden` has one entry per block, all of one width. The context is the buffer's `length`. Without a
-    `target_return`, it aims for the best return in the dataset."""
+    """Predicts each action from the return that is still to come and from the last `buffer.length` steps.
+
+    Args:
+        hidden: One width for each block of the transformer. All must be the same.
+        attention_heads: The number of attention heads, which must divide the width.
+        dropout: The chance of dropping a unit of the transformer.
+        target_return: The return that the policy aims for. With null it is the best in the dataset.
+        return_scale: The number by which returns are divided. It should be about the size of a return.
+        weight_decay: The decoupled weight decay.
+
+    Metrics:
+        loss: The cross-entropy or the squared error of the predicted actions.
+    """
 
     takes_masks = True
     offers = (Trait.OFF_POLICY,)

@@ -19,7 +19,19 @@ _LARGEST_WEIGHT = 100.0
 
 
 class IQL(Agent):
-    """Values only the dataset's own actions, and clones them in proportion to `exp(beta * advantage)`."""
+    """Values only the dataset's own actions, and clones them in proportion to `exp(beta * advantage)`.
+
+    Args:
+        expectile: The expectile of the action values that the state value learns. Near 1 it approaches the value of the
+            dataset's best action.
+        beta: The inverse temperature of the weights with which actions are cloned. It depends on the scale of the
+            rewards.
+
+    Metrics:
+        critic_loss: The critics' mean squared error.
+        value_loss: The expectile loss of the state value.
+        actor_loss: Minus the weighted log-probability of the dataset's actions.
+    """
 
     takes_masks = logs_dormant_units = True
     offers = (Trait.OFF_POLICY, Trait.TD_ERRORS, Trait.VALUE_HEADS)

@@ -19,7 +19,21 @@ from longrein.networks.encoder import Encoder, flatten
 
 
 class PolicyGradient(Agent):
-    """An agent that improves a stochastic actor on the trajectories that it has just played."""
+    """An agent that improves a stochastic actor on the trajectories that it has just played.
+
+    Args:
+        initial_log_std: The logarithm of the first standard deviation of continuous actions, in half-ranges of the
+            action.
+        gae_lambda: Lambda of generalised advantage estimation. With 1 an advantage uses the whole return, and with 0
+            only one step and the critic.
+        entropy_bonus: The weight of the policy's entropy in the loss.
+        value_weight: The weight of the critic's loss.
+
+    Metrics:
+        policy_loss: The policy-gradient loss.
+        value_loss: The critic's squared error. `reinforce` has none.
+        entropy: The policy's mean entropy.
+    """
 
     action_kinds = Component.action_kinds
     takes_masks = logs_dormant_units = True

@@ -24,9 +24,16 @@ _RATES, _RATE_STEP = (1e-5, 1e-2), 2.0  # under `desired_kl`: the rate's limits,
 class PPO(PolicyGradient):
     """Several epochs of clipped policy-gradient steps on each rollout.
 
-    With `target_kl`, a rollout's epochs end after the first minibatch whose KL divergence from the policy that acted is
-    above 1.5 times that. With `desired_kl`, the learning rate is corrected after each rollout, so that the mean
-    divergence of its minibatches comes close to that.
+    Args:
+        clip: How far the ratio of an action's new probability to its old one may move from 1 before it is clipped.
+        target_kl: End a rollout's epochs after the first minibatch whose `agent/approx_kl` is above 1.5 times this.
+        desired_kl: Adapt the learning rates to keep `agent/approx_kl` near this. After each rollout they are multiplied
+            by the square root of this over the mean divergence, but at most doubled or halved. The highest value of
+            `lr` stays within 1e-5 and 1e-2, and a schedule still applies.
+
+    Metrics:
+        approx_kl: An estimate of the KL divergence from the policy that acted, averaged over the minibatches.
+        clip_fraction: The share of steps whose ratio was clipped.
     """
 
     needs = (Trait.ONE_POLICY, Trait.OWN_ACTIONS)

@@ -23,7 +23,14 @@ from longrein.networks.value_heads import ValueHead
 
 
 class PQN(Agent):
-    """Several epochs of regression on each rollout's lambda-returns, which bootstrap from the greedy action."""
+    """Several epochs of regression on each rollout's lambda-returns, which bootstrap from the greedy action.
+
+    Args:
+        q_lambda: Lambda of the returns. With 0 they are one-step Q-learning's targets.
+
+    Metrics:
+        loss: Half the mean squared error of the action values.
+    """
 
     action_kinds = ("discrete",)
     takes_masks = logs_dormant_units = _values_use_the_actor = True

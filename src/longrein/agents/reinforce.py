@@ -16,8 +16,13 @@ from longrein.networks.encoder import flatten
 
 
 class Reinforce(PolicyGradient):
-    """Follows each action's log-probability, weighted by the return that came after it. There is no
-    critic, so nothing is added for the rest of an episode that a time limit cut short."""
+    """Follows each action's log-probability, weighted by the return that came after it.
+
+    There is no critic, so nothing is added for the rest of an episode that a time limit cut short.
+
+    Args:
+        standardize_returns: Give the returns of each batch a mean of 0 and a variance of 1.
+    """
 
     roles = PolicyGradient.roles._replace(state_values="")
     needs = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.OWN_ACTIONS)

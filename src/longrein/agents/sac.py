@@ -77,10 +77,27 @@ class _SquashedGaussian(Policy):
 class SAC(Agent):
     """Maximises the return plus the policy's entropy, which counts once, whatever the reward signals' strengths.
 
-    The next step's value is that of the lowest critic, among a random `critic_subset` if that is given (Chen et al.,
-    2021). With `dropped_quantiles`, the critics' quantiles are pooled instead. Without a `tau` there is no target
-    network. `bootstrap_mode` is the critics' mode while they value the next step: `eval`; `train`, with dropout and the
-    batch's own statistics; or `joint`, which is `train` on both steps as one batch (Bhatt et al., 2024).
+    Args:
+        tau: The share of the way that the target critics move towards the critics at each update. With null there is no
+            target network.
+        initial_temperature: The first weight of the entropy, in the units that the agent learns in. It is then learned.
+        target_entropy: The entropy that the temperature aims for. With null it is minus the number of the action's
+            dimensions.
+        target_entropy_scale: A factor on the target entropy.
+        beta1: Adam's decay rate for the mean of the gradient.
+        critic_subset: Take the target from the lowest of this many critics, drawn at random, as REDQ does (Chen et al.,
+            2021). With null it is the lowest of all.
+        dropped_quantiles: Pool the critics' quantiles for the target, and drop this many of the highest for each
+            critic. It needs `value_head=quantile`.
+        actor_value: Whether the actor climbs the lowest critic or the mean of all.
+        bootstrap_mode: How the critics value the next step. `eval` uses neither dropout nor the batch's own statistics,
+            `train` uses both, and `joint` also passes this step and the next as one batch.
+
+    Metrics:
+        critic_loss: The critics' mean squared error, or the loss of a distributional head.
+        actor_loss: The temperature times the log-probability of the actor's action, less its value.
+        entropy: The policy's mean entropy, on actions scaled to [-1, 1].
+        temperature: The weight of the entropy, in the units that the agent learns in.
     """
 
     action_kinds = ("continuous",)

@@ -23,9 +23,18 @@ from longrein.networks.actors import DeterministicActor
 
 
 class TD3(Agent):
-    """A deterministic actor that climbs the first of several critics.
+    """A deterministic actor that climbs the first of several critics. An image encoder learns from the critics alone.
 
-    Noise is measured in half-ranges of the action. An image encoder learns from the critics alone.
+    Args:
+        target_noise: The standard deviation of the noise on the target's action, in half-ranges of the action.
+        target_noise_clip: The size at which that noise is clipped.
+        bc_alpha: The weight of the critic's value against a behaviour-cloning term, which makes this TD3+BC. With null
+            there is no such term.
+
+    Metrics:
+        critic_loss: The critics' mean squared error.
+        actor_loss: Minus the first critic's value of the actor's action. With `bc_alpha` it is scaled, and has the
+            cloning term.
     """
 
     action_kinds = ("continuous",)

@@ -16,7 +16,13 @@ _BASELINE_LR = 3e-3
 
 
 class VPG(PolicyGradient):
-    """One policy step on each batch of trajectories, then a regression of the baseline on their returns."""
+    """One policy step on each batch of trajectories, then a regression of the baseline on their returns.
+
+    Args:
+        baseline_lr: The baseline's learning rate.
+        baseline_steps: The baseline's gradient steps on each batch.
+        critic_lr: Another name for `baseline_lr`. Set only one of them.
+    """
 
     roles = PolicyGradient.roles._replace(state_values="baseline")
     needs = (Trait.FRESH_TRAJECTORIES, Trait.OWN_ACTIONS)

@@ -22,6 +22,7 @@ SYNONYMS = {"learning_rate": "lr", "total_steps": "steps", "n_envs": "num_envs",
 class Option(NamedTuple):
     type: TypeAdapter
     default: Any
+    hint: Any = Any
 
 
 @functools.cache
@@ -31,7 +32,7 @@ def options_of(cls: type) -> dict[str, Option]:
         defaults = catalog.root()
         defaults = next((defaults[name] for name, each in settings.SECTIONS.items() if each is cls), defaults)
         hints = typing.get_type_hints(cls, include_extras=True)
-        return {name: Option(_adapter(hint), defaults[name]) for name, hint in hints.items()}
+        return {name: Option(_adapter(hint), defaults[name], hint) for name, hint in hints.items()}
     options: dict[str, Option] = {}
     for base in cls.__mro__[:-1]:
         if (constructor := vars(base).get("__init__")) is None:
@@ -45,7 +46,8 @@ def options_of(cls: type) -> dict[str, Option]:
             parameters = parameters[1:]
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                options.setdefault(parameter.name, Option(_adapter(hints.get(parameter.name, Any)), parameter.default))
+                hint = hints.get(parameter.name, Any)
+                options.setdefault(parameter.name, Option(_adapter(hint), parameter.default, hint))
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return options

@@ -12,7 +12,19 @@ from longrein.core.experience import Batch, Step, for_blocks
 
 
 class Buffer(Component, ABC):
-    """A sampler over a `Storage`. A subclass writes `batches`."""
+    """Holds experience, and decides when the agent learns. A subclass writes `batches`.
+
+    Images are stored once, as bytes, however they are stacked.
+
+    Attributes:
+        storage: The `Storage` that holds the steps.
+
+    Metrics:
+        size: The number of steps that are held.
+        episodes: The number of episodes that end among them.
+        mean_reward: Their mean reward, as the env paid it.
+        mean_return: The mean return of those episodes.
+    """
 
     group = "buffer"
     replays: ClassVar[bool] = False  # whether its batches hold steps that an earlier policy took
@@ -40,7 +52,7 @@ class Buffer(Component, ABC):
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]:
-        """The batches that have come due since the last call: often none."""
+        """Write this to yield the batches that have come due since the last call, which are often none."""
 
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
         """Take note of the TD errors of a batch that the agent has just learned from."""

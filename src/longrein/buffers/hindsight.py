@@ -19,12 +19,13 @@ _CONVINCING = 20  # terminations
 
 
 class Hindsight(Replay):
-    """Replay in which most samples get a goal that their episode achieved.
+    """Replay in which most samples get a goal that their episode achieved (Andrychowicz et al., 2017).
 
-    For each window that keeps its real goal, `goals` windows get one that their episode achieved: at their first step
-    or later (`future`), at its newest step (`final`), or at any (`episode`). What is stored stays real.
-
-    `info` names the entries of a step's info that the env's `compute_reward` reads.
+    Args:
+        strategy: Where a new goal comes from: the sampled step or a later one (`future`), the episode's newest step
+            (`final`), or any of its steps (`episode`).
+        goals: The number of samples that get a new goal, for each that keeps its real one.
+        info: The entries of a step's info that the env's `compute_reward` reads.
     """
 
     offers = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.RELABELLED_GOALS)

@@ -17,7 +17,11 @@ from longrein.errors import LongreinError
 
 
 class Rollout(Buffer):
-    """Yields `[num_envs, length]` steps each time that many have arrived."""
+    """Yields the newest steps of all envs once, whenever there are enough of them.
+
+    Args:
+        length: The number of steps of each env in a rollout.
+    """
 
     offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM, Trait.ONE_POLICY, Trait.HISTORIES)
 
@@ -56,9 +60,14 @@ class Rollout(Buffer):
 
 
 class Episodes(Buffer):
-    """Yields whole episodes, `episodes` or a multiple of that at a time, one to a row and padded at the end.
+    """Yields whole, fresh episodes once, one to a row and padded at the end.
 
-    With several envs, an episode that is under way during an update began under the policy before it.
+    With several envs, an episode that is under way during an update began under the policy before it. PPO's ratio would
+    be wrong there, so PPO refuses this buffer.
+
+    Args:
+        episodes: The number of episodes in a batch. If more end at once, a batch has a multiple of this.
+        capacity: The number of steps that can be held, which must suffice for those episodes.
     """
 
     offers = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.HISTORIES)

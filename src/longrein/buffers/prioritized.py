@@ -21,9 +21,19 @@ _FAN_OUT = 32  # A level costs a few NumPy calls whatever its width, so a wide, 
 
 
 class Prioritized(Replay):
-    """Samples in proportion to `(|TD error| + epsilon) ** alpha`. A new step gets the largest priority
-    so far. Importance weights, with exponent `beta`, are scaled so that a batch's largest is 1. With memory, a
-    sequence's priority is the mean of its steps'."""
+    """Samples in proportion to `(|TD error| + epsilon) ** alpha` (Schaul et al., 2016).
+
+    A new step gets the largest priority so far. With memory, a sequence's priority is the mean of its steps'.
+
+    Args:
+        alpha: The exponent of the priorities. With 0, sampling is uniform.
+        beta: The exponent of the importance weights, which are scaled so that a batch's largest is 1.
+        epsilon: The amount that is added to each error, so that every step can be sampled.
+
+    Metrics:
+        beta: The present exponent of the importance weights.
+        largest_priority: The largest priority so far, before the exponent.
+    """
 
     needs = (Trait.TD_ERRORS,)
     transient = ("_unanswered",)

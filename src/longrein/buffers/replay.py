@@ -18,12 +18,18 @@ _HALF = 0.5
 
 
 class Replay(Buffer):
-    """Samples past steps uniformly.
+    """Samples past steps uniformly. To sample in another way, a subclass writes `sample`.
 
-    Once `warmup` steps have arrived, it yields `updates` batches after every `train_every` environment steps. Each
-    sample is a window of `n_step` steps. A dataset is held whole, and yields one batch per call.
-
-    `demonstrations` stay in a second buffer of the same class, which fills their share of each batch.
+    Args:
+        capacity: The number of steps that are kept. A dataset is held whole.
+        batch_size: The number of samples in a batch.
+        warmup: The number of steps before the first update.
+        train_every: The number of environment steps, over all envs, between rounds of updates.
+        updates: The number of gradient steps in each round.
+        n_step: The number of steps whose rewards a target sums before it bootstraps. A sample ends early with its
+            episode.
+        demonstrations: Stored experience that fills a share of each batch, in any form that `dataset` takes.
+        demonstration_share: That share.
     """
 
     offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES)
@@ -98,6 +104,7 @@ class Replay(Buffer):
         return self.train_every - self.storage.added % self.train_every
 
     def sample(self) -> Batch:
+        """Return one batch of `self.batch_size` windows, of `self.n_step` steps each."""
         return self._batch_from(self._uniform_slots())
 
     def _uniform_slots(self) -> np.ndarray:

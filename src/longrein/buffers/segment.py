@@ -14,12 +14,14 @@ from longrein.core.traits import Trait
 
 
 class Segment(Replay):
-    """Samples the `length` steps that lead up to a random step, padded at the front, as a sequence policy sees them.
+    """Samples the steps that lead up to a random step, padded at the front, as a sequence policy sees them.
 
-    A batch's `columns` have each step's `time`, and its `return_to_go` in the env's own rewards.
+    A batch's `columns` have each step's `time`, and its `return_to_go` in the env's own rewards. Only whole episodes
+    are sampled. When the buffer is full, an episode leaves as a whole.
 
-    Only whole episodes are sampled, in proportion to their length or uniformly. When the buffer is full,
-    an episode leaves as a whole.
+    Args:
+        length: The number of steps in a segment, which is the policy's context.
+        sampling: Whether episodes are drawn in proportion to their length, or uniformly.
     """
 
     offers = (Trait.SEGMENTS, Trait.WHOLE_EPISODES, Trait.LASTING_STORE)

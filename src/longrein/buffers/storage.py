@@ -22,8 +22,17 @@ _BLOCK = 2048  # Statistics are summed per block of slots, and only changed bloc
 
 
 class Storage:
-    """A ring of raw steps. The n-th step ever added has *position* n and lives in *slot* `n % capacity`.
-    Envs are interleaved, so the same env's next step is at position `n + num_envs`."""
+    """A ring of raw steps.
+
+    The n-th step that was ever added has the *position* n, and lives in the *slot* `n % capacity`.
+
+    Envs are interleaved, so the same env's next step is at the position `n + num_envs`.
+
+    Attributes:
+        capacity: The number of slots.
+        added: The number of steps that were ever added.
+        size: The number of steps that are held.
+    """
 
     def __init__(self, context: Context, capacity: int, resident: bool | None = None) -> None:
         """`resident` keeps a copy of the observations on the device. By default it does so where they fit."""
@@ -100,7 +109,7 @@ class Storage:
         return self.columns[f"{prefix}terminated"][slots] | self.columns[f"{prefix}truncated"][slots]
 
     def batch(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
-        """The steps at `[B, T]` slots, as tensors. `extras` are further fields of the batch, as arrays."""
+        """Return the steps at `[B, T]` slots as a `Batch`. `extras` are further fields of it, as arrays."""
         tensors, columns = self._context.tensors, self.columns
         return Batch(
             self.read("observation", slots),
@@ -134,8 +143,10 @@ class Storage:
         return self._context.tensors(values.astype(np.float32) if name in ("env_reward", "env_return") else values)
 
     def windows(self, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Slots and mask of windows from `starts` on. A window ends early with its episode, or at the
-        env's newest step."""
+        """Return the `[B, T]` slots and mask of windows that begin at the slots `starts`.
+
+        A window ends early with its episode, or at its env's newest step.
+        """
         if length == 1:
             return starts[:, None], np.ones((len(starts), 1), bool)
         offsets = np.arange(length) * self.stride

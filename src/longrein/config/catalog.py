@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 GROUPS = ("agent", "network", "exploration", "reward_signal", "buffer", "env", "hook", "logger", "launcher", "sweep")
+LISTED = ("reward_signal", "hook")  # the groups that take a list of options
 
 LAUNCHERS = "Use launcher=local or launcher=slurm."
 

@@ -10,7 +10,7 @@ TARGET = "longrein.tuning"
 # Configs written for Hydra's plugin name its class as their target. They run as Longrein studies too.
 TARGETS = (TARGET, "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper")
 
-_SWEEPER = {
+DEFAULTS = {
     "defaults": [{"sampler": "tpe"}, "_self_"],
     "_target_": TARGET,
     "metric": "eval/return",
@@ -44,7 +44,7 @@ _SAMPLERS = {  # A key that is left at null has Optuna's default.
 def register() -> None:
     Plugins.instance()  # If Hydra's plugin is installed, it stores its configs now, and ours replace them.
     store = ConfigStore.instance()
-    store.store("optuna", _SWEEPER, group="hydra/sweeper")
+    store.store("optuna", DEFAULTS, group="hydra/sweeper")
     for name, (kind, keys) in _SAMPLERS.items():
         node: dict[str, Any] = {"_target_": f"optuna.samplers.{kind}Sampler", **dict.fromkeys(["seed", *keys.split()])}
         store.store(name, node, group="hydra/sweeper/sampler")

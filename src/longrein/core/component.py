@@ -40,17 +40,17 @@ def _unavailable(*arguments: Any) -> Any:
 class Context:
     """What a component may know about the run that it is part of."""
 
-    spaces: Spaces
-    num_envs: int = 1
-    seed: int = 0
-    device: torch.device = _CPU
-    clock: Clock = field(default_factory=Clock)
-    heads: Heads = field(default_factory=Heads)
-    layer: LayerFactory = plain_layer  # builds the policy's layers; the exploration chooses it
+    spaces: Spaces  # The env's `Spaces`.
+    num_envs: int = 1  # The number of envs in training.
+    seed: int = 0  # The run's seed. For random numbers, use the component's `rng`.
+    device: torch.device = _CPU  # The device that batches are on, and that networks must be moved to.
+    clock: Clock = field(default_factory=Clock)  # `clock.step` is the present step, and `clock.total` the last.
+    heads: Heads = field(default_factory=Heads)  # For an agent, the `Heads` that describe the reward signals.
+    layer: LayerFactory = plain_layer  # Builds a policy's layer, with noise if the exploration needs that.
     window: int = 1  # the buffer's context length
     dataset_steps: int | None = None  # the size of the dataset, when learning offline
     compile: bool = False
-    network: Any = None  # builds the agent's networks; see `Network.of`
+    network: Any = None  # For an agent, the `Network` that the config chose.
     outbox: Outbox = field(default_factory=Outbox)
     load_policy: Callable[[str], Any] = _unavailable  # from a run's directory to its last policy
     load_dataset: Callable[..., Any] | None = None  # `longrein.datasets.load`, knowing the run's env
@@ -66,17 +66,34 @@ class Context:
         return tensor if self.device == _CPU else tensor.to(self.device, non_blocking=True)
 
     def scheduled(self, value: float | str) -> torch.Tensor:
-        """A scalar tensor that follows a schedule."""
+        """Return a scalar tensor that always holds the present value of a number or a schedule."""
         return self.clock.follow(value, self.device)
 
     def pure(self, step: Function) -> Function:
-        """Mark a function as a pure tensor step: static shapes, no `.item()`, no branch on data, no
-        Python state, noise passed in. With `compile=true` it then runs as one compiled program."""
+        """Mark a function as a pure step, which runs as one compiled program if `compile=true`.
+
+        A pure step has static shapes, calls no `.item()`, and does not branch on a tensor's value. It changes tensors
+        only in place, changes no Python state, and takes its noise as an argument.
+        """
         return cast(Function, CompiledStep(step)) if self.compile else step
 
 
 class Component(Stateful):
-    """A part of an experiment. Its constructor takes a `Context`, then its config as keywords."""
+    """The base of every agent, network, exploration, reward signal, buffer and hook.
+
+    Its constructor takes a `Context`, and then its config's keys as keywords. Their annotations say which values are
+    valid, and an `Args:` section in the class's docstring is what `longrein list` prints. Its attributes are saved in
+    each checkpoint.
+
+    Attributes:
+        context: The run's `Context`.
+        rng: A NumPy generator of the component's own, which resumes exactly.
+        action_kinds: Set this on the class to those that it takes, of `discrete`, `continuous`, `multi-discrete` and
+            `mixed`.
+        offers: Set this on the class to the `Trait`s that it offers to the other parts.
+        needs: Set this on the class to the `Trait`s that it needs of them. A run that lacks one is refused.
+        transient: Set this on the class to the names of attributes that are not to be saved.
+    """
 
     group: ClassVar[str]
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete", "mixed")
@@ -112,16 +129,19 @@ class Component(Stateful):
         return ()
 
     def log(self, **values: float | torch.Tensor) -> None:
-        """Report scalars. Each log entry holds their means since the entry before."""
+        """Log scalars, as numbers or tensors, under the component's prefix.
+
+        Each log entry holds their means since the entry before. Do not call it inside a pure step.
+        """
         refuse_in_a_trace("it calls log")
         self.logged.add(values)
 
     def log_histogram(self, name: str, values: Any) -> None:
-        """Report the spread of an array or a tensor, at the current step."""
+        """Log a histogram of an array or a tensor at the present step."""
         self.context.outbox.media.append(Histogram.of(self._media_name(name), values))
 
     def log_image(self, name: str, image: Any) -> None:
-        """Report `[height, width]` or `[height, width, 3 or 4]` pixels: bytes, or floats in [0, 1]."""
+        """Log `[height, width]` or `[height, width, 3 or 4]` pixels, as bytes or as floats in [0, 1]."""
         self.context.outbox.media.append(Image.of(self._media_name(name), image))
 
     def end_run(self, reason: str) -> None:
@@ -136,5 +156,5 @@ class Component(Stateful):
         return self.logged.take()
 
     def noise(self, *shape: int) -> torch.Tensor:
-        """Standard normal noise from this component's own stream, the same on every device."""
+        """Draw a tensor of standard normal noise from `rng`. It is the same on every device."""
         return self.context.tensors(self.rng.standard_normal(shape, dtype=np.float32))

@@ -34,23 +34,28 @@ class Column(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One transition of each env, as NumPy arrays with a row per env. Actions are in the env's scale."""
+    """One transition of each env, as NumPy arrays with a row for each env.
 
-    observation: Tree
-    action: np.ndarray  # what the agent learns from: as sampled, not clipped
-    reward: np.ndarray  # what the agent learns from
-    next_observation: Tree  # where the action led, also at the end of an episode
-    terminated: np.ndarray
-    truncated: np.ndarray
-    time: np.ndarray  # steps that the episode had taken before this one
-    env_action: np.ndarray  # what the env received
-    env_reward: np.ndarray  # what the env paid
-    env_return: np.ndarray  # the episode's sum of `env_reward`, up to and including this step
-    env_terminated: np.ndarray  # what the env said, whatever a hook made of it
-    env_truncated: np.ndarray
-    upcoming: Tree  # what the next action is chosen from: after an ending, the new episode's start
-    columns: dict[str, Array]  # those that parts have added, as arrays or tensors
-    info: Sequence[dict[str, Any]] = ()
+    An observation has the structure of the env's space, so it may be a dict or a tuple of arrays. Actions are in the
+    env's own scale. A hook may change `action`, `reward`, `terminated` and `truncated`, and the `env_` fields keep what
+    really happened.
+    """
+
+    observation: Tree  # What the action was chosen from.
+    action: np.ndarray  # The action that the agent learns from: as it was sampled, and not clipped.
+    reward: np.ndarray  # The reward that the agent learns from.
+    next_observation: Tree  # Where the action led. At the end of an episode, it is that episode's last observation.
+    terminated: np.ndarray  # Whether the episode reached a final state.
+    truncated: np.ndarray  # Whether the episode was cut short, as by a time limit.
+    time: np.ndarray  # The number of steps that the episode had taken before this one, so 0 at its start.
+    env_action: np.ndarray  # The action that the env received.
+    env_reward: np.ndarray  # The reward that the env paid.
+    env_return: np.ndarray  # The episode's sum of `env_reward`, up to and including this step.
+    env_terminated: np.ndarray  # `terminated` as the env gave it.
+    env_truncated: np.ndarray  # `truncated` as the env gave it.
+    upcoming: Tree  # What the next action is chosen from. After an episode's end, it is the new one's start.
+    columns: dict[str, Array]  # The values that parts have added to the step, such as a recurrent policy's memory.
+    info: Sequence[dict[str, Any]] = ()  # Each env's info.
 
     @property
     def arrays(self) -> tuple[Any, ...]:
@@ -59,6 +64,7 @@ class Step(NamedTuple):
 
     @property
     def done(self) -> np.ndarray:
+        """Whether the episode is terminated or truncated."""
         return self.terminated | self.truncated
 
     @property
@@ -123,34 +129,37 @@ class Sequences(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Windows of consecutive steps, as `[batch, time, ...]` tensors. Actions are in agent form.
+    """B windows of T consecutive steps each, as `[B, T, ...]` tensors on the run's device.
 
-    Where `mask` is false the window is padding, which repeats the nearest real step. So `[:, 0]` is
-    always a window's first real step, and `[:, -1]` its last.
+    From a rollout, B is the number of envs and T is `buffer.length`, and a window runs on across episodes. From replay,
+    B is `buffer.batch_size` and T is `buffer.n_step`, and a window ends with its episode. A shorter window is padded by
+    repeating its nearest real step, so `[:, 0]` is always the first real step, and `[:, -1]` the last.
+
+    Observations have the structure and the dtype of the env's space, and are not normalised. Actions are in agent form.
     """
 
-    observation: Tree
-    action: Tensor
-    reward: Tensor  # [B, T], as stored
-    next_observation: Tree
-    terminated: Tensor
-    truncated: Tensor
-    mask: Tensor
-    fresh: bool = False  # whether these are on-policy trajectories, which are seen only once
-    signals: Any = None  # [B, T, S]: each reward signal's reward, once the batch is labelled
-    weight: Tensor | None = None  # [B]: importance weights, from a prioritised buffer
-    slot: Tensor | None = None  # [B]: where a prioritised buffer keeps each window's first step
-    upcoming: Tree = None  # [B, ...]: the observation after a rollout's last step
-    columns: Any = None  # the declared columns by name, `[B, T, ...]` each, if there are any
-    sequences: Any = None  # in replay with memory: the columns of whole sequences, from burn-in to last window
+    observation: Tree  # What each action was chosen from.
+    action: Tensor  # `[B, T]` integers from 0 for a Discrete space, or `[B, T, size]` floats in [-1, 1] for a Box.
+    reward: Tensor  # `[B, T]`: the env's reward, after any hook. It is never normalised.
+    next_observation: Tree  # Where each action led, also at the end of an episode.
+    terminated: Tensor  # `[B, T]`: whether the episode reached a final state.
+    truncated: Tensor  # `[B, T]`: whether the episode was cut short.
+    mask: Tensor  # `[B, T]`: true for a real step, and false for padding.
+    fresh: bool = False  # Whether the steps were just played and are seen only once, as in a rollout.
+    signals: Any = None  # `[B, T, S]`: the rewards that the agent learns from, one for each of S reward signals.
+    weight: Tensor | None = None  # `[B]`: the importance weights of a prioritised buffer, and otherwise None.
+    slot: Tensor | None = None  # `[B]`: where a prioritised buffer keeps each window's first step.
+    upcoming: Tree = None  # `[B, ...]`: the observation after a rollout's last step.
+    columns: Any = None  # Further `[B, T, ...]` values by name, such as a segment's `return_to_go`, or None.
+    sequences: Any = None  # In replay with memory, the columns of whole sequences, from burn-in to last window.
 
     def without_masks(self) -> "Batch":
         return self._replace(**{name: shown[OWN] for name in _OBSERVATIONS if (shown := getattr(self, name))})
 
 
 class Update(NamedTuple):
-    """What an agent reports about one call of `update`."""
+    """What an agent's `learn` returns."""
 
-    metrics: dict[str, Tensor]  # detached scalars
-    td_error: Tensor | None = None  # [B], for priorities
-    gradient_steps: int = 1
+    metrics: dict[str, Tensor]  # Detached scalars, which are logged under `agent/`.
+    td_error: Tensor | None = None  # `[B]`: each window's error, for a prioritised buffer.
+    gradient_steps: int = 1  # The number of gradient steps that were taken.

@@ -10,11 +10,16 @@ _LEAST_LOSS_WEIGHT = 0.01  # A signal that has paid nothing yet still has its he
 
 
 class Heads:
-    """All that an agent knows of the reward signals. A tensor of values has one for each signal in its last axis,
-    `[..., S]`.
+    """All that an agent knows of the reward signals.
 
-    Where rewards are `normalized`, a head's value v stands for the return `offset + unit * v` of its signal, and
-    `strength` holds the weights under which such values add up to the same objective. `rescale` changes these in place.
+    A tensor of values has one for each signal in its last axis, `[..., S]`.
+
+    Where rewards are normalised, a head's value v stands for the return `offset + unit * v` of its signal. The weights
+    with which values add up then change during a run, so always use `combine` and `weigh`.
+
+    Attributes:
+        count: The number of reward signals, S.
+        gamma: `[S]`: their discounts.
     """
 
     def __init__(
@@ -82,7 +87,7 @@ class Heads:
         self._loss_weight.copy_(relative.square().clamp(min=_LEAST_LOSS_WEIGHT))
 
     def combine(self, values: Tensor) -> Tensor:
-        """The strength-weighted sum over heads. This is the only place where strength is applied."""
+        """Add up `[..., S]` values by the signals' strengths. This is the only place where strength is applied."""
         return values.squeeze(-1) if self._plain else (values * self.strength).sum(-1)
 
     def as_returns(self, values: Tensor) -> Tensor:

@@ -15,15 +15,18 @@ from longrein.core.tree import Tree
 class Transitions(NamedTuple):
     """Windows folded into single steps. The TD target is `reward + discount * value(next_observation)`."""
 
-    observation: Tree
-    action: Tensor
-    reward: Tensor  # [B, S]
-    discount: Tensor  # [B, S]
-    next_observation: Tree
+    observation: Tree  # `[B, ...]`: each window's first observation.
+    action: Tensor  # `[B, ...]`: its first action.
+    reward: Tensor  # `[B, S]`: each reward signal's discounted sum over the window.
+    discount: Tensor  # `[B, S]`: the discount of what follows, which is 0 after a termination.
+    next_observation: Tree  # `[B, ...]`: the observation after the window's last step.
 
 
 def n_step(batch: Batch, heads: Heads) -> Transitions:
-    """Fold each window. Only a termination stops the bootstrap; a time limit does not."""
+    """Fold each window of a batch into one transition.
+
+    Only a termination stops the bootstrap, and a time limit does not.
+    """
     length = batch.mask.shape[1]
     if length == 1:
         reward, decay, terminated = batch.signals.squeeze(1), heads.gamma, batch.terminated

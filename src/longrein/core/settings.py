@@ -27,6 +27,20 @@ def _env_changes(envs: Any) -> dict[str, dict[str, Any]]:
 
 
 class Top(TypedDict):
+    """The keys at the top of a config.
+
+    Args:
+        seed: The seed from which each component's own random stream is derived.
+        steps: The length of the run, in environment steps over all envs. It is rounded up to a whole rollout. With
+            `dataset`, it counts gradient steps. `1e6` and `1_000_000` both work.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
+        threads: The number of PyTorch's threads. More than one helps only large networks.
+        compile: Compile each update and the policy into one program. This takes some seconds, and needs a C++ compiler.
+        dataset: Learn from stored experience, and use the env only to evaluate. It is a run's directory, a Minari
+            dataset's directory or id, or a list of these.
+        init: The directory of a run whose weights and normalisation this run starts from.
+    """
+
     seed: Natural
     steps: Count
     device: Annotated[str, AfterValidator(_device)]
@@ -37,6 +51,23 @@ class Top(TypedDict):
 
 
 class Eval(TypedDict):
+    """How the policy is evaluated. Each episode has a fixed seed, and is played to its end.
+
+    Args:
+        every: The number of steps between evaluations. With 0, the run evaluates only at its end.
+        episodes: The number of episodes in each evaluation. With 0, the run never evaluates.
+        max_steps: The step at which an episode is cut, which marks the result. With null, the env's own time limit
+            holds, and an env without one is cut after 30,000 steps.
+        num_envs: The number of episodes that are played side by side. With null, an env of your own that is not batched
+            plays them one after another.
+        epsilon: The chance of a random action, as is usual on Atari.
+        stochastic: Sample actions from a stochastic policy. Otherwise they are deterministic.
+        at_start: Also evaluate the untrained policy, so that curves begin at step 0.
+        stop_at: Finish once an evaluation reaches this return. The final return is then measured again, on other seeds.
+        envs: Further envs to evaluate on, by name. Each changes the env's `id`, `kwargs`, `wrappers` or
+            `max_episode_steps`, as in `eval.envs.heavy.kwargs.g=20`.
+    """
+
     every: Natural
     episodes: Annotated[Natural, Field(le=1_000_000)]
     max_steps: Count | None
@@ -49,10 +80,24 @@ class Eval(TypedDict):
 
 
 class Log(TypedDict):
+    """How often metrics are logged.
+
+    Args:
+        every: The number of steps between log entries.
+    """
+
     every: Count
 
 
 class Checkpoint(TypedDict):
+    """How often a run is saved.
+
+    Args:
+        every_seconds: The time between checkpoints, which is the most that a SIGKILL can cost.
+        snapshot_every: Also keep the policy at each multiple of this many steps, or at the first step past it. With 0,
+            none is kept.
+    """
+
     every_seconds: NonNegative
     snapshot_every: Natural
 
@@ -61,6 +106,8 @@ Section: TypeAlias = dict[str, Any]  # a component's `_target_`, and its constru
 
 
 class Config(Top):
+    """A checked config. It has the keys of `Top`, and these sections."""
+
     groups: dict[str, Any]  # the name of the file that was chosen in each group
     env: Section
     agent: Section

@@ -18,10 +18,14 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 class Spaces:
-    """An env's observation and action spaces. `frame_stack` is how many frames an observation stacks.
+    """An env's observation and action spaces.
 
-    `action` is flat: for a Dict or a Tuple, `nested` converts. If the spaces are `masked`, an observation is
-    `{"observation": the env's own, "action_mask": [choices]}`, so the mask goes wherever the observation does.
+    Attributes:
+        observation: The Gymnasium space of one observation. If the spaces are `masked`, it is a Dict of the env's own
+            `observation` and the `action_mask`.
+        action: The Gymnasium space of one action. A Dict or a Tuple is flattened, and `nested` converts.
+        actions: The actions in agent form. `actions.kind` is their kind, and `actions.size` is the number of discrete
+            actions or of continuous dimensions.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ def copy(tree: Tree) -> Tree:
 
 
 def take(tree: Tree, index: Any) -> Tree:
-    """`leaf[index]` for every leaf."""
+    """Index every array of a tree in the same way, as in `take(batch.observation, (slice(None), 0))`."""
     if isinstance(tree, (dict, tuple)):
         return apply(lambda leaf: leaf[index], tree)
     return tree[index]

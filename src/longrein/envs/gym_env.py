@@ -37,11 +37,26 @@ _MOST_AT_ONCE = 32
 class GymEnv:
     """A recipe for a Gymnasium env, from which single and vector envs are made.
 
-    `id` also takes the forms `module:Name-v0` and `module:ClassOrFactory`. A wrapper is an import path, or a mapping
-    with the path under `_target_` beside its arguments. The envs are divided among `workers` subprocesses; with 0 they
-    run in this process, and with `exclusive` each gets a process. A resume replays each env's actions since it was last
-    seeded, which happens at its first reset after `reseed_every` steps. `action_limit` narrows the bounds of continuous
-    actions to plus and minus that value, or with `bounds` confirms that very wide ones are meant.
+    Args:
+        id: A registered id, or `module:Name` for a class, a function or an id that the module registers.
+        kwargs: The arguments of the env's constructor, as in `env.kwargs.g=1.6`.
+        wrappers: The wrappers to apply, innermost first. Each is an import path, or a mapping with `_target_` and its
+            arguments.
+        max_episode_steps: The time limit, which replaces the env's own. With null, the env's own holds.
+        num_envs: The number of envs that are stepped together in training.
+        workers: The number of subprocesses that share the envs. With 0, they run in the run's own process.
+        reseed_every: An env is seeded again at its first reset after this many steps. A resume replays at most twice as
+            many, plus two episodes.
+        batched: Make one natively batched env, and not separate instances.
+        exclusive: Give each instance a process of its own.
+        action_mask: Use the env's mask of legal actions.
+        images: Which observations are images. `auto` guesses from their shape and bounds. `channels_first` and
+            `channels_last` say where the channels are, and `none` flattens all. `by_shape` ignores the bounds, and
+            scales only bytes.
+        info: The entries of the info to log for each episode, as in `env.info.speed=mean`. The rule is `last`, `sum`,
+            `mean` or `max`.
+        action_limit: Narrow the bounds of continuous actions to plus and minus this. `bounds` confirms that very wide
+            bounds are meant.
     """
 
     group = "env"

@@ -19,7 +19,14 @@ from longrein.networks.policy import Policy
 
 
 class Gaussian(Exploration):
-    """Adds independent normal noise to each action."""
+    """Adds independent normal noise to each action.
+
+    Args:
+        sigma: The noise's standard deviation, in half-ranges of the action.
+
+    Metrics:
+        sigma: The present standard deviation.
+    """
 
     action_kinds = ("continuous",)
 
@@ -37,7 +44,17 @@ class Gaussian(Exploration):
 
 
 class OrnsteinUhlenbeck(Exploration):
-    """Adds noise that is correlated in time, multiplied by `scale`. Each env's process restarts with its episode."""
+    """Adds noise that is correlated in time. Each env's process restarts with its episode.
+
+    Args:
+        sigma: The size of the process's random steps, in half-ranges of the action.
+        theta: The rate at which the process returns to 0.
+        dt: The process's time step.
+        scale: A factor on the noise, with which it can be faded out.
+
+    Metrics:
+        scale: The present factor on the noise.
+    """
 
     action_kinds = ("continuous",)
 
@@ -74,9 +91,17 @@ class OrnsteinUhlenbeck(Exploration):
 
 
 class Pink(Exploration):
-    """Adds noise whose power falls as 1 / frequency ** `exponent` (Eberhard et al., 2023): 0 is white, 1 pink and 2
-    red. Each env draws `length` steps of it when an episode begins, and again when those are used up. Without a
-    `sigma`, it replaces the white noise in a stochastic policy's samples."""
+    """Adds coloured noise, which is correlated at every time scale (Eberhard et al., 2023).
+
+    Args:
+        exponent: The noise's power falls with the frequency to this power. 0 is white noise, 1 pink and 2 red.
+        sigma: The noise's standard deviation, in half-ranges of the action. With null, the noise takes the place of a
+            stochastic policy's own.
+        length: The number of steps of noise that an env draws at once. It is best about an episode's length.
+
+    Metrics:
+        sigma: The present standard deviation, unless it is the policy's own.
+    """
 
     action_kinds = ("continuous",)
 

@@ -22,7 +22,15 @@ _MEASURE_EVERY = 10
 
 
 class Exploration(Component, ABC):
-    """Base class of explorations, which implement `explore`. The first `random_steps` steps are uniformly random."""
+    """Chooses the actions of training. A subclass writes `explore`, and passes `**kwargs` on to this constructor.
+
+    Args:
+        random_steps: The number of uniformly random steps with which the run begins. It needs an off-policy agent.
+
+    Metrics:
+        noise: The root mean square distance from the deterministic action in half-ranges, or the share of discrete
+            actions that differ from it. It is measured at every tenth step.
+    """
 
     group = "exploration"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.OFF_POLICY,)
@@ -42,7 +50,10 @@ class Exploration(Component, ABC):
 
     @abstractmethod
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
-        """Return an exploratory action for each env, in agent form."""
+        """Write this to return a NumPy array with an action for each env, in agent form.
+
+        `policy.act(inputs)` gives the deterministic ones.
+        """
 
     def act(self, policy: Policy, inputs: Tree, deterministic: bool = False) -> np.ndarray:
         """Return an action for each env. With `deterministic`, there is no noise and no state changes."""

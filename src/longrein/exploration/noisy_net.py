@@ -45,7 +45,15 @@ class _NoisyLinear(nn.Linear):
 
 
 class NoisyNet(Exploration):
-    """The policy's fully connected layers carry noise, drawn anew for each action and each update."""
+    """Gives the policy's fully connected layers learned noise, drawn anew for each action and each update (Fortunato et
+    al., 2018).
+
+    Args:
+        initial_sigma: The first size of the noise, which each layer divides by the square root of its number of inputs.
+
+    Metrics:
+        sigma: The mean size of the weights' learned noise.
+    """
 
     needs = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS)
     transient = ("_layers", "_kernels")

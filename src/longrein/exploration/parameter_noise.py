@@ -25,12 +25,21 @@ _ADAPTATION, _DISTANCE = 1.01, 0.2
 
 
 class ParameterNoise(Exploration):
-    """Gives each env a perturbed copy of the policy, drawn anew for each episode.
+    """Gives each env a perturbed copy of the policy, drawn anew for each episode (Plappert et al., 2018).
 
-    The perturbation's scale adapts so that the perturbed and the clean policy stay `target_distance` apart: the RMS
-    difference of continuous actions, or the KL divergence between softmaxes of action values. With `epsilon`, the
-    target is the divergence of an epsilon-greedy policy from the greedy one. Hidden layers are layer-normalised; those
-    norms, an image encoder and memory are not perturbed.
+    Hidden layers without a norm get a layer norm. Norms, an image encoder and memory are not perturbed.
+
+    Args:
+        initial_sigma: The first standard deviation of the perturbation. It then adapts.
+        target_distance: The distance to keep between the perturbed and the clean policy. It is the root mean square
+            difference of continuous actions, or the KL divergence between softmaxes of action values.
+        adapt_every: The number of updates between adaptations.
+        epsilon: Aim instead for the divergence of an epsilon-greedy policy from the greedy one, as the paper does for
+            DQN.
+
+    Metrics:
+        sigma: The present standard deviation of the perturbation.
+        distance: The last measured distance from the clean policy.
     """
 
     needs = (Trait.OFF_POLICY, Trait.PLAIN_LAYERS)

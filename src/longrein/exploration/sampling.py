@@ -28,7 +28,7 @@ class Random(Exploration):
 
 
 class Stochastic(Exploration):
-    """Samples from the policy's distribution."""
+    """Samples from the policy's distribution. An on-policy agent learns from the sample, and the env gets it clipped."""
 
     offers = (Trait.OWN_ACTIONS,)
     needs = (Trait.STOCHASTIC_POLICY,)
@@ -38,7 +38,14 @@ class Stochastic(Exploration):
 
 
 class SoftQ(Exploration):
-    """Samples from the softmax of the action values divided by `temperature` (Boltzmann exploration)."""
+    """Samples from the softmax of the action values (Boltzmann exploration).
+
+    Args:
+        temperature: The number by which the action values are divided, in the env's units.
+
+    Metrics:
+        temperature: The present temperature.
+    """
 
     action_kinds = ("discrete",)
     needs = (Trait.OFF_POLICY, Trait.ACTION_VALUES)
@@ -57,7 +64,14 @@ class SoftQ(Exploration):
 
 
 class EpsilonGreedy(Exploration):
-    """Each env acts uniformly at random with probability `epsilon`."""
+    """Sometimes takes a uniformly random action in place of the deterministic one.
+
+    Args:
+        epsilon: The chance of a random action.
+
+    Metrics:
+        epsilon: The present chance of a random action.
+    """
 
     def __init__(
         self,
@@ -77,7 +91,15 @@ class EpsilonGreedy(Exploration):
 
 
 class PerEnvEpsilon(Exploration):
-    """Env i of N keeps `epsilon = base ** (1 + alpha * i / (N - 1))` (Horgan et al., 2018)."""
+    """Gives each env its own constant chance of a random action (Horgan et al., 2018).
+
+    Args:
+        base: The first env's chance.
+        alpha: How fast the chance falls. Env i of N has `base ** (1 + alpha * i / (N - 1))`.
+
+    Metrics:
+        epsilon: The mean chance over the envs.
+    """
 
     def __init__(self, context: Context, *, base: Fraction = 0.4, alpha: NonNegative = 7.0, **shared: Any) -> None:
         super().__init__(context, **shared)

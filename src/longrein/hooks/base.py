@@ -22,8 +22,11 @@ _CHANGEABLE = ("reward", "action", "terminated", "truncated")
 
 
 class Hook(Component):
-    """Sees or changes a run's steps and metrics. A subclass writes any of `__call__`, `observation`, `on_start` and
-    `on_row`. Its attributes are checkpointed."""
+    """Sees or changes a run's steps and metrics.
+
+    A subclass writes any of `__call__`, `observation`, `on_start` and `on_row`. Hooks run in the order of the config's
+    list.
+    """
 
     group = "hook"
     transient: ClassVar[tuple[str, ...]] = ("_experiment",)
@@ -35,14 +38,17 @@ class Hook(Component):
 
     @cached_property
     def experiment(self) -> Any:
-        """All parts of the run, from `on_start` on."""
+        """The run's `Experiment`, from `on_start` on."""
         return self._experiment
 
     def on_start(self) -> None:
         """Called once the experiment has been built. Like the constructor, this runs again before each resume."""
 
     def on_row(self, row: Mapping[str, Any]) -> Mapping[str, float] | None:
-        """See a row of metrics before it is written. Return any values to add to it."""
+        """Write this to see each log entry before it is written.
+
+        Return a dict of numbers to add them under `hook/NAME/`.
+        """
         return None
 
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any] | None:

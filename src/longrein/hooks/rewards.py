@@ -15,7 +15,11 @@ from longrein.hooks.base import Hook
 
 
 class RewardScale(Hook):
-    """Multiplies the reward."""
+    """Multiplies the reward.
+
+    Args:
+        scale: The factor.
+    """
 
     needs = (Trait.VALUE_HEADS,)
     changes_rewards = True
@@ -29,7 +33,12 @@ class RewardScale(Hook):
 
 
 class RewardClip(Hook):
-    """Clips the reward to `[low, high]`."""
+    """Clips the reward.
+
+    Args:
+        low: The lowest reward.
+        high: The highest reward.
+    """
 
     needs = (Trait.VALUE_HEADS,)
     changes_rewards = True
@@ -48,7 +57,14 @@ class RewardClip(Hook):
 
 
 class RewardBaseline(Hook):
-    """Subtracts the mean reward per step of the last `episodes` episodes that ended, in any env."""
+    """Subtracts the mean reward per step of the last episodes that ended, in any env.
+
+    Args:
+        episodes: The number of those episodes.
+
+    Metrics:
+        baseline: The amount that is subtracted at present.
+    """
 
     needs = (Trait.VALUE_HEADS,)
     changes_rewards = True

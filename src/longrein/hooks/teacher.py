@@ -17,7 +17,15 @@ from longrein.hooks.base import Hook
 
 
 class Teacher(Hook):
-    """Stores the action of the last policy of `run` in place of the one that the env received."""
+    """Stores the action of another run's policy in place of the one that the env received.
+
+    Args:
+        run: The directory of the run whose last policy is the teacher.
+
+    Metrics:
+        disagreement: The mean distance from the teacher's action in half-ranges, or the share of discrete actions that
+            differ from it.
+    """
 
     offers = (Trait.DEMONSTRATIONS,)
     needs = (Trait.IMITATION, Trait.RAW_OBSERVATIONS)

@@ -33,7 +33,12 @@ _QUERY = ["nvidia-smi", "--query-gpu=index,uuid,memory.free,compute_mode", "--fo
 
 @dataclass(kw_only=True)
 class Local(Launcher):
-    """Starts a process for each run. Without `parallelism`, it runs as many at once as cores, memory and GPUs allow."""
+    """Starts a process for each run on this machine.
+
+    Args:
+        parallelism: The number of runs at once. With null, as many as cores, memory and GPUs allow.
+        wait: Wait for the runs. With false, they go on in the background.
+    """
 
     parallelism: Count | None = None
 

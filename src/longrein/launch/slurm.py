@@ -63,8 +63,28 @@ _Lines = Annotated[tuple[str, ...], BeforeValidator(lambda lines: [lines] if isi
 class Slurm(Launcher):
     """Submits SLURM jobs of `pack` runs each.
 
-    `cpus` and `memory` are per job, and by default are worked out from its runs. A flag that is false or null in
-    `sbatch` is left out of the batch script.
+    Args:
+        partition: SLURM's partition. With null it is the cluster's default.
+        account: The account to charge.
+        qos: The quality of service.
+        constraint: The features that a node must have.
+        time: A job's time limit, in any of SLURM's forms. Quote it in YAML.
+        gpus: The number of GPUs for each job, which may be 0.
+        cpus: The number of cores for each job. With null, as many as its runs use.
+        memory: The memory of each job, such as `16G`. With null it is 3G for each run, plus its buffer. Set it for a
+            large dataset.
+        pack: The number of runs that share a job and its GPU, each in its own process.
+        parallelism: The number of jobs at once. A sweep above the cluster's `MaxArraySize` is split into arrays, which
+            share this.
+        max_requeues: How often a job may be requeued at its time limit.
+        setup: Shell lines that run before the job starts, such as `[module load gcc]`.
+        sbatch: Any other flags of `sbatch`, as in `launcher.sbatch.gres=gpu:a100:1`. A value of false leaves a flag
+            out.
+        srun: Further arguments of `srun`.
+        warning_seconds: How long before the time limit the runs are told to save themselves. With null it is 120, or a
+            quarter of the limit if that is less.
+        logs: The folder of the jobs' own logs. With null it is `slurm/` in the sweep's directory.
+        wait: Wait for the jobs. With false, the command returns once they are submitted.
     """
 
     remote: ClassVar[bool] = True

@@ -9,6 +9,8 @@ from longrein.loggers.base import Logger, RunInfo
 
 
 class TensorBoard(Logger):
+    """Writes TensorBoard's event files into the run's directory."""
+
     extra = folder = "tensorboard"
 
     def __init__(self, run: RunInfo) -> None:

@@ -25,6 +25,17 @@ class Wandb(Logger):
 
     A resume continues the same wandb run. A label such as the project comes from its config key, else from the run's
     first process, else from wandb's settings and variables.
+
+    Args:
+        project: The project on wandb. With null, wandb's own settings and variables apply, and otherwise it is
+            `longrein`.
+        entity: The user or team. With null, wandb's own settings and variables apply.
+        group: The group. With null, the seeds of one config share one.
+        name: The run's name. With null, it is made of the overrides that vary in its sweep.
+        tags: The run's tags.
+        mode: `auto` logs online if you are logged in and the server answers, and otherwise offline.
+        notes: A description of the run.
+        job_type: The run's job type.
     """
 
     folder = "wandb"

@@ -1,5 +1,6 @@
 """Building blocks for agents and reward signals."""
 
+from longrein.networks.action_features import ActionFeatures
 from longrein.networks.critics import Critics
 from longrein.networks.encoder import Encoder
 from longrein.networks.mlp import MLP
@@ -9,4 +10,15 @@ from longrein.networks.policy import Policy
 from longrein.networks.target import Target
 from longrein.networks.torsos import Normalized, Residual
 
-__all__ = ["MLP", "Critics", "Encoder", "Network", "Normalized", "Optimizer", "Policy", "Residual", "Target"]
+__all__ = [
+    "MLP",
+    "ActionFeatures",
+    "Critics",
+    "Encoder",
+    "Network",
+    "Normalized",
+    "Optimizer",
+    "Policy",
+    "Residual",
+    "Target",
+]

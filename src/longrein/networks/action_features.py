@@ -9,7 +9,12 @@ from longrein.networks.encoder import OneHot
 
 
 class ActionFeatures(nn.Module):
-    """Maps `[B, ...]` actions to `[B, size]`: one-hot if discrete, else clipped as the env received them."""
+    """Maps `[B, ...]` actions in agent form to `[B, size]` floats: one-hot if discrete, and otherwise clipped as the
+    env received them.
+
+    Attributes:
+        size: The number of features.
+    """
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()

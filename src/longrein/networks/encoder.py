@@ -25,11 +25,16 @@ _ILLEGAL = -1e30  # Minus infinity would make a NaN of the entropy.
 
 
 class Encoder(Module):
-    """Maps `[B, ...]` observations to `[B, size]`. By default only images give it weights.
+    """Maps `[B, ...]` observations of any space to `[B, size]` floats.
 
-    `kind` is `auto`, `flat`, `cnn` or `impala`, or else a function from a space to the user's own module, which is
-    given float batches: images channel-first in [0, 1], choices one-hot, and a Dict as a dict. `layer_norm` puts
-    layer norms into the stock encoders of images.
+    A Box is flattened, a discrete space becomes one-hot, an image goes through convolutions, and the parts of a Dict or
+    a Tuple are set side by side. Only images give it weights. With `normalize`, a Box is standardised by the statistics
+    from `accumulate`, once they are published.
+
+    `kind` is what `network.encoder` names: `auto`, `flat`, `cnn`, `impala`, or a function from a space to a module.
+
+    Attributes:
+        size: The number of features.
     """
 
     parts: nn.ModuleList
@@ -85,7 +90,7 @@ class Encoder(Module):
         return self(flatten(observation)).unflatten(0, shape)
 
     def accumulate(self, observation: Tree) -> None:
-        """Count NumPy observations towards the normalisation."""
+        """Count a batch of NumPy observations towards the normalisation's statistics."""
         for index, normalizer in self._normalizers.items():
             leaves = tree.leaves(observation[OWN] if self._masked else observation)
             normalizer.accumulate(leaves[index])

@@ -22,8 +22,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class MLP(Module):
-    """A multilayer perceptron, whose `layers` are called in turn with the activation in between. With `output_gain`,
-    weights start orthogonal, as is usual for policy gradients."""
+    """A multilayer perceptron from `[..., inputs]` to `[..., outputs]`, with no activation after its last layer.
+
+    `hidden` has the widths of the hidden layers. With `output_gain`, weights start orthogonal, as is usual for policy
+    gradients.
+
+    Attributes:
+        layers: The layers, in order.
+    """
 
     layers: nn.ModuleList
     flattens_windows = True

@@ -27,7 +27,24 @@ _LONGEST = 1024  # steps; each is a call of the cell
 
 
 class Network(Component):
-    """Builds plain multilayer perceptrons. For another torso, a subclass writes `torso`."""
+    """Builds an agent's encoder, actor and critics. These are multilayer perceptrons unless a subclass writes `torso`.
+
+    Args:
+        norm: The norm after each hidden layer, or before each residual block. `renorm` is batch renormalisation.
+        dropout: The chance of dropping a unit, in the same places.
+        encoder: What turns an observation into features. `auto` gives images DQN's convolutions, and flattens the rest.
+            `cnn` insists on an image, `impala` gives it the residual stack of Espeholt et al. (2018), and `flat`
+            flattens it too. An import path, or a mapping with `_target_`, names a module of your own.
+        memory: The recurrent cell after the encoder, which actor and critics share.
+        memory_size: The size of the cell's output.
+        memory_inputs: Which of the previous `action` and `reward` the cell also sees.
+        memory_span: The number of steps that gradients flow back through. A batch size must be a multiple of it.
+        burn_in: The number of replayed steps before those, which only warm the memory up.
+        norm_momentum: The momentum of a batch norm's running statistics.
+        weight_norm: Keep each hidden unit's incoming weights at length 1.
+        regularize: Where the norm and the dropout go. `critics` keeps them out of the actor.
+        encoder_norm: Put layer norms into the stock encoders of images.
+    """
 
     group = "network"
     transient: ClassVar[tuple[str, ...]] = ("unused",)
@@ -100,7 +117,10 @@ class Network(Component):
         return []
 
     def torso(self, inputs: int, hidden: Sequence[int], activation: Callable[[Tensor], Tensor]) -> nn.Module:
-        """A module from `[B, inputs]` to `[B, features]`. It can put `regularizer` after its layers."""
+        """Write this to return a module from `[B, inputs]` to `[B, features]`.
+
+        It can put `regularizer` after its layers.
+        """
         raise NotImplementedError
 
     def regularizer(self, width: int, dropout: bool = True) -> nn.Sequential:
@@ -117,6 +137,7 @@ class Network(Component):
         return nn.Sequential(*layers)
 
     def encoder(self, normalize: bool = False) -> Encoder:
+        """Make the encoder that the config asks for, with memory if it has any."""
         self.unused -= {"encoder", "memory"}
         kind = self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
         if self._memory[0] == "none":

@@ -15,12 +15,14 @@ from longrein.networks import norms
 
 
 class Optimizer(Stateful):
-    """Adam with gradient clipping and decoupled weight decay, equal to `torch.optim.AdamW`. As there, `parameters`
-    may be groups with an `lr` of their own, and one that is frozen, or that a loss does not reach, stays as it is.
+    """Adam with gradient clipping and decoupled weight decay, which gives the same steps as `torch.optim.AdamW`.
 
-    On small networks `torch.optim` spends most of a step on bookkeeping. This class moves the parameters into
-    one flat tensor, of which they become views, and calls the same fused kernel on that. So a parameter can
-    belong to one optimizer only, and must be on its device already. Gradients never reach `.grad`.
+    It is faster on small networks, can be part of a pure step, and takes a schedule as `lr`. As in `torch.optim`,
+    `parameters` may be groups with an `lr` of their own. One that is frozen, or that a loss does not reach, stays as it
+    is.
+
+    The parameters become views of one flat tensor. So they must be on their device already, and can belong to one
+    optimiser only. Gradients never reach `.grad`.
     """
 
     transient = (

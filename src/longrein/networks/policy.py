@@ -19,7 +19,14 @@ from longrein.networks.recurrent import Recurrent
 
 
 class Policy(Module):
-    """The network that acts. Its `forward` maps inputs to the deterministic action, in agent form."""
+    """The network that acts, and that is saved.
+
+    A subclass passes its encoder to this constructor, and writes `forward`, which maps a batch of observations to
+    deterministic actions in agent form.
+
+    Attributes:
+        encoder: The `Encoder`, from observations to features.
+    """
 
     encoder: Encoder
     transient: ClassVar[tuple[str, ...]] = ("compiled", "_constants")
@@ -43,6 +50,10 @@ class Policy(Module):
         return modes.evaluating(self)
 
     def act(self, inputs: Tree) -> np.ndarray:
+        """Return the deterministic actions as a NumPy array.
+
+        An exploration calls this with the `inputs` that it was given.
+        """
         return self.infer(self.__call__, inputs)
 
     def infer(self, method: Callable[[Tree], torch.Tensor], inputs: Tree) -> np.ndarray:

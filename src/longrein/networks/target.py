@@ -12,7 +12,7 @@ from longrein.networks.normalizer import Normalizer
 
 
 class Target(Module):
-    """A frozen copy of a network that trails its weights and buffers. Pass `twin` to use a network already built."""
+    """A frozen copy of a network that trails its weights and buffers. Call it as you would the original."""
 
     network: nn.Module
     transient = ("_twins", "_own", "_online", "_counters", "_kernels")

@@ -17,7 +17,24 @@ from longrein.reward_signals.normalization import RewardNormalizer
 
 
 class RewardSignal(Component, ABC):
-    """Base class of reward signals, which implement `reward`. Unless `episodic`, a return spans episode boundaries."""
+    """One of the rewards that an agent learns from.
+
+    A subclass writes `reward`, and passes `**kwargs` on to this constructor.
+
+    For each batch, Longrein calls `reward`, then the agent learns, and then it calls `update`. A signal with networks
+    of its own trains them in `update`.
+
+    Args:
+        strength: The signal's weight in the sum that the agent maximises. With 0, the run is the same as without the
+            signal.
+        gamma: The discount of this signal's return.
+        episodic: Whether its return ends with the episode. Otherwise it runs on into the next, which needs
+            `buffer=rollout`.
+
+    Metrics:
+        reward: The signal's mean reward on the batches.
+        scaled_reward: That mean times the strength.
+    """
 
     group = "reward_signal"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
@@ -42,14 +59,23 @@ class RewardSignal(Component, ABC):
 
     @abstractmethod
     def reward(self, batch: Batch) -> Tensor:
-        """Return the rewards as `[B, T]`, without gradients, and not yet multiplied by the strength."""
+        """Write this to return the batch's rewards as a `[B, T]` tensor, not yet multiplied by the strength.
+
+        It is called each time that steps are sampled, so with replay the same step is rewarded many times, and in no
+        order. The values for padding are ignored.
+        """
 
     @for_blocks
     def observe(self, step: Step) -> None:
-        """Called with each step as it is stored."""
+        """Write this to see each step once, in order, as it is stored."""
 
     def update(self, batch: Batch) -> None:
-        """Called after the agent has learned from `batch`."""
+        """Write this to train the signal's own networks.
+
+        It is called once for each batch, after the agent has learned from it.
+
+        That is once for each rollout, or once for each gradient step with replay.
+        """
 
     def label(self, batch: Batch) -> Tensor:
         """Return `reward(batch)`, and log its mean over the steps that are not padding."""
@@ -104,8 +130,12 @@ class Signals(Stateful):
 
 
 class Extrinsic(RewardSignal):
-    """The stored reward, optionally clipped to `[-clip, clip]`. With `normalize`, the rewards of all the run's signals
-    are normalised. Both options change what the agent learns from, never the stored rewards or the episode returns."""
+    """The env's own reward. Its options change what the agent learns from, and never what is logged or stored.
+
+    Args:
+        clip: Clip the reward to plus and minus this.
+        normalize: Normalise the rewards of all the run's signals.
+    """
 
     needs = ()
 

@@ -13,10 +13,18 @@ from longrein.reward_signals.learned import LearnedSignal, Moves
 
 
 class Curiosity(LearnedSignal):
-    """Rewards a forward model's error in predicting the next observation's features.
+    """Rewards a forward model's error in predicting the next observation's features (Pathak et al., 2017).
 
-    The features are layer-normalised, and learn only from the inverse model, which predicts the action from them.
-    Otherwise the forward loss shrinks them, and the bonus with them.
+    The features are layer-normalised, and learn only from an inverse model, which predicts the action from them.
+    Otherwise the forward loss would shrink them, and the bonus with them.
+
+    Args:
+        features: The number of features.
+        forward_weight: The forward model's share of the loss. The inverse model has the rest.
+
+    Metrics:
+        forward_loss: The forward model's mean squared error.
+        inverse_loss: The inverse model's cross-entropy or squared error.
     """
 
     def __init__(

@@ -29,12 +29,25 @@ _FRESH_WINDOW, _REPLAY_WINDOW = 2048, 32_768  # labelled steps over which the ag
 class GAIL(LearnedSignal):
     """Rewards `log D - log(1 - D)`, where D is a discriminator's probability that a step is from the demonstrations.
 
-    The discriminator sees the observation and the action or, without `use_actions`, the observation and the next one.
-
     An episode that terminates is taken to stay in one absorbing state for ever, so that neither ending nor going on
     pays in itself. The network judges real steps alone. What an ideal discriminator would pay in the absorbing state
     follows from how often the agent and the demonstrations terminate. That amount is taken off every reward, which
     changes no policy's rank and leaves nothing to pay after a termination.
+
+    Args:
+        dataset: The demonstrations, in any form that the run's `dataset` takes.
+        use_actions: Whether the discriminator sees the observation and the action. Otherwise it sees the observation
+            and the next one.
+        gradient_penalty: The weight of the discriminator's squared gradient in its loss.
+        bottleneck: Give the discriminator a variational bottleneck (Peng et al., 2019).
+        kl_target: The information that the bottleneck may pass, as a KL divergence.
+
+    Metrics:
+        loss: The discriminator's cross-entropy.
+        gradient_penalty: Its squared gradient.
+        policy_score: Its mean probability for the agent's steps.
+        expert_score: Its mean probability for the demonstrations' steps.
+        kl: The information that passes the bottleneck, if there is one.
     """
 
     needs = (Trait.VALUE_HEADS, Trait.RAW_OBSERVATIONS)

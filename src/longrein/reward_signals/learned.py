@@ -30,14 +30,23 @@ class Moves(NamedTuple):
 
 
 class LearnedSignal(RewardSignal):
-    """A reward signal that trains networks. A subclass implements `bonus` and `learn`, and lists its `encoders`.
+    """A reward signal that trains networks.
 
-    By default the bonus is divided by its recent mean size, so that on any env a typical step earns about 1 before the
-    strength. With `scaling=returns` it is divided by the standard deviation of its discounted return over the whole run
-    (Burda et al., 2019). With that or with `none`, the bonus fades as the networks learn.
+    A subclass writes `bonus` and `learn`, and makes encoders with `new_encoder`.
 
-    On fresh trajectories the networks train for `epochs` epochs, in minibatches of `batch_size`. On replay they take
-    one step for every `update_every` batches of the agent.
+    Args:
+        lr: The learning rate of the signal's networks.
+        hidden: The widths of their hidden layers.
+        epochs: The number of passes over each batch of fresh trajectories.
+        batch_size: The number of steps in a minibatch of those passes.
+        update_every: With replay, the number of the agent's updates for each gradient step of the signal.
+        scaling: `mean` divides the bonus by its mean size over about the last 10,000 steps, and caps it at 20. A
+            typical step then earns `strength`. `returns` divides it by the standard deviation of its discounted return,
+            as RND's paper does. With that or with `none`, the bonus fades as the networks learn.
+        whiten_images: Standardise each pixel of an image, up to 5 standard deviations.
+
+    Metrics:
+        raw_reward: The mean bonus before it is scaled.
     """
 
     transient: ClassVar[tuple[str, ...]] = ("encoders", "_last_batch")

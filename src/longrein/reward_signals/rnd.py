@@ -11,8 +11,16 @@ from longrein.reward_signals.learned import LearnedSignal, Moves
 
 
 class RND(LearnedSignal):
-    """Rewards the error with which a network predicts a fixed random network's output for the next observation. The
-    error is small where the agent has often been."""
+    """Rewards the error in predicting a fixed random network's output for the next observation (Burda et al., 2019).
+
+    The error is small where the agent has often been.
+
+    Args:
+        features: The number of outputs of the two networks.
+
+    Metrics:
+        loss: The predictor's mean squared error.
+    """
 
     def __init__(
         self,

@@ -24,7 +24,14 @@ log = logging.getLogger(__name__)
 
 
 class RunMetrics(Stateful):
-    """Evaluates the policy and builds log entries. The step count alone decides when, so a resume changes no entry."""
+    """Evaluates the policy and builds log entries. The step count alone decides when, so a resume changes no entry.
+
+    Metrics:
+        step: The number of environment steps so far, over all envs. With `dataset`, the gradient steps.
+        updates: The number of the agent's gradient steps so far.
+        time/seconds: The time since the run began, with its evaluations.
+        time/steps_per_second: The speed since the entry before, without evaluations.
+    """
 
     transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "best")
 

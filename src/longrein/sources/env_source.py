@@ -32,7 +32,16 @@ class _Carrier(Stateful):
 
 
 class EnvSource(Source):
-    """Steps `context.num_envs` envs. A reset is never a step of its own."""
+    """Steps the run's envs under its exploration. A reset is never a step of its own.
+
+    Metrics:
+        return: The mean return of the training episodes that ended, in the env's own rewards.
+        length: Their mean length.
+        success: Their mean last value of `is_success` or `success`, if the info has one.
+        KEY: Their mean of an entry that `env.info` names.
+        count: The number of episodes that have ended in the whole run.
+        steps_left_out: The steps that a batched env has taken beyond `steps`, which were not stored.
+    """
 
     transient = ("envs", "actor", "exploration", "_inspect", "_rules", "_released")
 

@@ -15,14 +15,16 @@ from longrein.sources.env_source import EnvSource
 
 
 def steps(source: EnvSource, deterministic: bool = False) -> Iterator[Step]:
-    """One step of all envs after another, without end."""
+    """Yield one step of all envs after another, without end."""
     while True:
         yield source.step(deterministic)
 
 
 def windows(source: EnvSource, n: int) -> Iterator[Step]:
-    """For every step, the `n` steps of its env that start with it, as rows in time order. Windows never
-    cross into another episode, so an episode's last ones are shorter."""
+    """Yield, for every step, the `n` steps of its env that begin with it, as rows in time order.
+
+    Windows never cross into another episode, so an episode's last ones are shorter.
+    """
     recent: list[deque[Step]] = [deque() for _ in range(source.context.num_envs)]
     for step in steps(source):
         for env, (rows, done) in enumerate(zip(recent, step.done, strict=True)):
@@ -33,7 +35,7 @@ def windows(source: EnvSource, n: int) -> Iterator[Step]:
 
 
 def episodes(source: EnvSource, deterministic: bool = False) -> Iterator[Step]:
-    """Whole episodes as they end, as rows in time order. Those already under way are skipped."""
+    """Yield whole episodes as they end, as rows in time order. Those already under way are skipped."""
     running: list[list[Step]] = [[] for _ in range(source.context.num_envs)]
     for step in steps(source, deterministic):
         for env, (rows, done) in enumerate(zip(running, step.env_done, strict=True)):

@@ -17,6 +17,29 @@ _ONE = BeforeValidator(lambda given: given[0] if isinstance(given, list) and len
 
 @dataclass(kw_only=True)
 class Settings:
+    """The settings of a study.
+
+    Args:
+        metric: The logged metric whose last value is a run's result.
+        direction: Whether a higher or a lower result is better.
+        n_trials: The number of trials. Without halving, a resume may raise it.
+        n_jobs: The most trials at once. Each has a run for every seed.
+        max_failure_rate: The share of trials that may fail, or be refused, before the study stops.
+        rungs: The number of rounds of successive halving. With 0, every trial runs to its end.
+        reduction: At each rung, one trial in this many goes on, for this many times as long.
+        test_seeds: The number of fresh seeds on which the winner and the untuned preset then run. They follow the
+            trials' highest seed, and 0 skips the test.
+        default_space: Whether to search the ranges in the agent's file too. With null, they are searched only if you
+            give no range.
+        search_space: Ranges to search, in the older form of that plugin.
+        custom_search_space: The import path of a function that takes the config and an Optuna trial, and suggests
+            values.
+        storage: A database's URL, as Optuna takes it. With null it is `optuna.log` in the study's directory.
+        study_name: The study's name in that storage.
+        sampler: The options of the Optuna sampler, which `hydra/sweeper/sampler=` chooses from `tpe`, `random`, `grid`,
+            `cmaes` and `nsgaii`.
+    """
+
     metric: str
     direction: Annotated[Literal["maximize", "minimize"], _ONE]
     n_trials: Annotated[Count, Field(le=20_000)]

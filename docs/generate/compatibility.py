@@ -1,4 +1,4 @@
-"""Prints the compatibility table of components.md from what the components declare. A test compares the two."""
+"""The table of what goes together, made from what the components declare."""
 
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.config import catalog
@@ -44,7 +44,3 @@ def row(agent):
 def table():
     header = ["Agent", "Actions", "Masks", "Memory", "Explorations", "Buffers", "Bonuses", "Dataset"]
     return Table(header, [row(agent) for agent in catalog.options("agent")]).markdown()
-
-
-if __name__ == "__main__":
-    print(table())
