@@ -14,6 +14,7 @@ from helpers import context
 from torch.distributions import Categorical, Independent, Normal, TanhTransform, TransformedDistribution
 
 from longrein import agents
+from longrein.core import tree
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
 from longrein.networks import Normalized
@@ -481,7 +482,7 @@ def random_batch(rng, kind, layout="transitions"):
 
 
 def single(batch):
-    return Batch(*(field.float() if torch.is_tensor(field) and field.is_floating_point() else field for field in batch))
+    return Batch(*tree.apply(lambda x: x.float() if torch.is_tensor(x) and x.is_floating_point() else x, batch))
 
 
 def assert_follows_its_paper(name):

@@ -24,6 +24,7 @@ from torch import nn
 import longrein
 from longrein.assembly.building import build
 from longrein.networks import MLP, Optimizer
+from longrein.store.user_code import locate
 
 
 @pytest.mark.parametrize(("agent", "critic"), [("ppo", "critic"), ("sac", "critics")])
@@ -130,7 +131,7 @@ def test_reinitialize_starts_a_layer_over(setting):
 @pytest.mark.parametrize("compile", [False, True])
 def test_an_added_loss_trains_its_own_network_and_the_stock_ones(agent, compile, setting, traces, notices):
     config = checked([*setting(agent, steps=60), f"compile={compile}", "agent.lr=1e-2"])
-    stock = longrein.assembly.locate(config["agent"]["_target_"])
+    stock = locate(config["agent"]["_target_"])
 
     class Extended(stock):
         def __init__(self, context, **options):

@@ -51,7 +51,7 @@ def test_ppos_first_ratio_is_one_for_every_step_also_in_mid_episode(env, monkeyp
     for step in steps:
         inputs = run.agent.context.tensors(agent.policy.encoder.with_memory(step.observation, step.columns[MEMORY]))
         action = torch.from_numpy(agent.context.spaces.actions.to_agent(step.action))
-        acted.append(agent.policy.evaluate(agent.policy.encoder(inputs), action)[0])
+        acted.append(agent.policy.evaluate(agent.policy.encoder(inputs), action, inputs)[0])
     samples, old = agent.prepare(batch)
     assert any(step.columns[MEMORY].any() for step in steps[:1] + steps[4:5])
     torch.testing.assert_close(old, torch.stack(acted, 1).flatten())

@@ -13,7 +13,7 @@ from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network
 from longrein.networks.action_features import ActionFeatures
-from longrein.networks.actors import StochasticActor
+from longrein.networks.policy import StochasticActor
 
 _LARGEST_WEIGHT = 100.0
 

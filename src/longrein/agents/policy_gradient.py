@@ -14,8 +14,8 @@ from longrein.core.ranges import Activation, Real, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network
-from longrein.networks.actors import StochasticActor
 from longrein.networks.encoder import Encoder, flatten
+from longrein.networks.policy import StochasticActor
 
 
 class PolicyGradient(Agent):

@@ -19,7 +19,7 @@ from longrein.core.ranges import Activation, Count, Fraction, NonNegative, Posit
 from longrein.core.traits import LEARNS_VALUES_OFF_POLICY, Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network
-from longrein.networks.actors import DeterministicActor
+from longrein.networks.policy import DeterministicActor
 
 
 class TD3(Agent):

@@ -1,17 +1,19 @@
-"""From a checked config to an experiment."""
+"""From a checked config to an experiment, and the check that its optimisers hold the right parameters."""
 
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
+from torch import nn
 
 from longrein import datasets
 from longrein.agents import Agent
 from longrein.assembly import schema
-from longrein.assembly.audit import audit
 from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
 from longrein.assembly.devices import pick_device
 from longrein.assembly.saved_policy import SavedPolicy
@@ -24,12 +26,14 @@ from longrein.core.component import Context
 from longrein.core.outbox import Outbox
 from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
-from longrein.core.state import take_as_built
+from longrein.core.state import Stateful, take_as_built
+from longrein.core.state.blueprint import Blueprint, dotted
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
+from longrein.errors import ConfigError
 from longrein.learner import Learner
 from longrein.loop import Experiment
-from longrein.networks import Encoder, Network
+from longrein.networks import Encoder, Network, Optimizer
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import Signals
@@ -166,3 +170,37 @@ def _can_compile(config: Config, device: torch.device) -> bool:
     if cause := compiled.obstacle(device):
         log.warning(f"compile=true, but the compiler does not work here ({cause}). Running eagerly instead.")
     return not cause
+
+
+def audit(components: Mapping[str, Stateful]) -> None:
+    """Refuse wrongly shared parameters, and warn of untrained ones. `components` are keyed by metric prefix."""
+    names: dict[int, str] = {}
+    optimizers: dict[int, tuple[str, Any]] = {}
+    for prefix, component in components.items():
+        for place, value in Blueprint.of(component).visible.items():
+            if isinstance(value, nn.Parameter) and value.requires_grad:
+                names.setdefault(id(value), f"{prefix}.{dotted(place)}")
+        for name, optimizer in _optimizers(prefix, component):
+            optimizers.setdefault(id(optimizer), (name, optimizer))
+    holders = defaultdict(list)
+    for name, optimizer in optimizers.values():
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+            holders[id(weight)].append((name, optimizer))
+    for key, held_by in holders.items():  # PyTorch's optimisers can share a weight, but ours moves its storage.
+        if len(held_by) > 1 and any(isinstance(optimizer, Optimizer) for _, optimizer in held_by):
+            both = " and ".join(name for name, _ in held_by)
+            raise ConfigError(f"{names.get(key, 'A parameter')} is held by {both}. Give it to one optimiser only.")
+    if idle := [name for key, name in names.items() if key not in holders]:
+        more = f" and {len(idle) - 4} more" if len(idle) > 4 else ""
+        log.warning(
+            f"No optimiser holds {', '.join(idle[:4])}{more}, so nothing "
+            "will train that. Use self.trained(network), an Optimizer of your own, or requires_grad_(False)."
+        )
+
+
+def _optimizers(prefix: str, owner: Stateful) -> Iterator[tuple[str, Any]]:
+    for place, value in Blueprint.of(owner).visible.items():
+        if hasattr(value, "param_groups"):
+            yield f"{prefix}.{dotted(place)}", value
+        elif isinstance(value, Stateful) and not hasattr(value, "is_the_whole"):
+            yield from _optimizers(f"{prefix}.{dotted(place)}", value)

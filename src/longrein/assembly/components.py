@@ -17,8 +17,8 @@ from longrein.errors import ConfigError
 from longrein.exploration import Exploration
 from longrein.hooks import Hook, Hooks
 from longrein.networks import Policy
-from longrein.networks.actors import StochasticActor
 from longrein.networks.modes import MODAL, WhileLearning
+from longrein.networks.policy import StochasticActor
 from longrein.networks.recurrent import Recurrent
 from longrein.store import secrets
 from longrein.store.user_code import locate

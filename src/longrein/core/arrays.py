@@ -25,7 +25,7 @@ def clip(values: Array, low: Array, high: Array) -> Array:
 
 def cast(values: Array, dtype: np.dtype, copy: bool = False) -> Array:
     """Convert to a NumPy dtype or to PyTorch's of that name. Floats that become whole numbers are rounded."""
-    if isinstance(values, np.ndarray):
+    if isinstance(values, (np.ndarray, np.generic)):
         return (np.rint(values) if values.dtype.kind == "f" != dtype.kind else values).astype(dtype, copy=copy)
     target = getattr(torch, dtype.name)
     rounded = values.round() if values.is_floating_point() and not target.is_floating_point else values

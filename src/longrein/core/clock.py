@@ -4,7 +4,7 @@ import torch
 
 from longrein.core import schedules
 from longrein.core.schedules import Schedule
-from longrein.core.state.strictly import require_same_layout
+from longrein.core.state.strictly import require_entries, require_like
 
 
 class Clock:
@@ -48,7 +48,8 @@ class Clock:
         return {"step": self.step}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        require_same_layout(state, self.state_dict())
+        require_entries(state, ["step"])
+        require_like(state["step"], self.step, "step")
         self.step = state["step"]
         self._refresh()
 

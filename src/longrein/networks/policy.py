@@ -1,11 +1,12 @@
-"""What every policy can do. A policy is the part of an agent that acts, and that is saved."""
+"""What every policy can do, and the policies that several agents share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from longrein.compiler.compiled import CompiledStep
 from longrein.compiler.layers import Module
@@ -13,8 +14,10 @@ from longrein.compiler.watching import Constants
 from longrein.core.component import Context
 from longrein.core.tree import Tree
 from longrein.networks import modes
+from longrein.networks.distributions import Bounds, Categorical, Gaussian, Mixed, distribution_of
 from longrein.networks.encoder import Encoder
 from longrein.networks.memory import Memory, RecurrentMemory
+from longrein.networks.network import Network
 from longrein.networks.recurrent import Recurrent
 
 
@@ -80,3 +83,53 @@ class Policy(Module):
     def learned_values(self, inputs: Tree) -> torch.Tensor:
         """Each action's value in the units that the agent learns in, which differ where rewards are normalised."""
         return self.values(inputs)
+
+
+class StochasticActor(Policy):
+    """A categorical or Gaussian policy, or both. Gaussian samples are clipped only on their way to the env."""
+
+    head: nn.Module
+    distribution: Categorical | Gaussian | Mixed
+
+    def __init__(
+        self, context: Context, hidden: Sequence[int], activation: str, normalize: bool, log_std: float = 0.0
+    ) -> None:
+        network = Network.of(context)
+        super().__init__(network.encoder(normalize))
+        actions = context.spaces.actions
+        self.head = network.actor(self.encoder.size, hidden, actions.size, activation, context.layer, gain=0.01)
+        self.distribution = distribution_of(actions, log_std)
+        self.to(context.device)
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.distribution.mode(self._output(self.encoder(observation), observation))
+
+    def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
+        return self.distribution.sample(self.infer(self._described, inputs), rng)
+
+    def _described(self, observation: Tree) -> Tensor:
+        return self.distribution.describe(self._output(self.encoder(observation), observation))
+
+    def evaluate(self, features: Tensor, action: Tensor, observation: Tree) -> tuple[Tensor, Tensor]:
+        """The log-probability of `action` and the entropy, `[B]` each. The observation has the mask, if any."""
+        return self.distribution.evaluate(self._output(features, observation), action)
+
+    def _output(self, features: Tensor, observation: Tree) -> Tensor:
+        return self.encoder.restrict(self.head(features), observation)
+
+
+class DeterministicActor(Policy):
+    """A continuous action, squashed into its bounds."""
+
+    head: nn.Module
+    bounds: Bounds
+
+    def __init__(self, context: Context, hidden: Sequence[int], activation: str, normalize: bool) -> None:
+        network = Network.of(context)
+        super().__init__(network.encoder(normalize))
+        self.head = network.actor(self.encoder.size, hidden, context.spaces.actions.size, activation, context.layer)
+        self.bounds = Bounds(context.spaces.actions)
+        self.to(context.device)
+
+    def forward(self, observation: Tree) -> Tensor:
+        return self.bounds.squash(self.head(self.encoder(observation)))

@@ -23,6 +23,7 @@ RENAMED: dict[str, str | None] = {
     "longrein.runs.saved_policy.SavedPolicy": "longrein.assembly.saved_policy.SavedPolicy",
     "longrein.core.nested_actions": "longrein.core.actions",
     "longrein.exploration.epsilon": "longrein.exploration.sampling",
+    "longrein.networks.actors": "longrein.networks.policy",
     "longrein.networks.cells": "longrein.networks.recurrent",
     "longrein.networks.normalized": "longrein.networks.torsos",
     "longrein.networks.residual": "longrein.networks.torsos",

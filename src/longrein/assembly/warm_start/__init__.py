@@ -96,11 +96,12 @@ class WarmStart:
         for name, network in ours.networks.items():
             before = old.roles.state_values if name == agent.roles.state_values else name
             is_known = name in ("policy", agent.roles.state_values) or isinstance(network, (Critics, Ensemble))
-            if is_known and before in theirs.networks:
-                if name == "policy" or (theirs.can_run(before) and ours.can_run(name)):
-                    by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
-                else:
-                    self.notes.append(f"The network {name} has inputs of its own, so its layers were matched by name.")
+            if before not in theirs.networks or not [*network.parameters()]:
+                continue
+            if name == "policy" or (is_known and theirs.can_run(before) and ours.can_run(name)):
+                by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
+            else:
+                self.notes.append(f"The network {name} has inputs of its own, so its layers were matched by name.")
         self._rescale_spread()
         self._rescale_units()
 

@@ -50,17 +50,6 @@ def require_like(saved: Any, like: Any, name: Any = "") -> None:
         raise MisfitError({name: f"is {describe(saved)}, not {describe(like)}"})
 
 
-def require_same_layout(saved: Any, like: Any) -> None:
-    """Require nested plain data to have the same keys, shapes and dtypes as `like`."""
-    if isinstance(like, Mapping):
-        require_entries(saved, like)
-        for name, part in like.items():
-            with entry(name):
-                require_same_layout(saved[name], part)
-    else:
-        require_like(saved, like)
-
-
 def put(into: Any, saved: Any, name: Any) -> None:
     """Copy `saved` into an array or a tensor, refusing what would be broadcast or cast."""
     require_like(saved, into, name)
