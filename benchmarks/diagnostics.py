@@ -1,4 +1,4 @@
-"""The share of a run's CPU time that goes into the metrics of docs/not_learning.md.
+"""The share of a run's CPU time that goes into the metrics of docs/guides/not_learning.md.
 
 python benchmarks/diagnostics.py
 """

@@ -1,5 +1,6 @@
 """Sphinx's settings. `make docs` builds the manual into site/."""
 
+import re
 from importlib.metadata import version as version_of
 
 from docutils import nodes
@@ -25,5 +26,14 @@ def write_formula(translator, node):
     raise nodes.SkipNode
 
 
+def add_navigation(app, page, source):
+    """Make the site's navigation from the lists in index.md, so that the page stays plain Markdown."""
+    if page == "index":
+        for caption, links in re.findall(r"^## (.*)\n\n((?:- .*\n)+)", source[0], re.MULTILINE):
+            pages = "\n".join(re.findall(r"\((\S+)\.md\)", links))
+            source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}\n```\n"
+
+
 def setup(app):
+    app.connect("source-read", add_navigation)
     app.add_html_math_renderer("mathml", (write_formula, None), (write_formula, None))

@@ -1,5 +1,5 @@
 # @package _global_
-# Cloning, return conditioning, DAgger and GAIL, on the datasets that docs/offline.md makes in data/.
+# Cloning, return conditioning, DAgger and GAIL, on the datasets that docs/guides/offline.md makes in data/.
 cases:
   - {env: cartpole, agent: bc, dataset: data/cartpole-expert}
   - {env: cartpole, agent: dt, dataset: [data/cartpole-expert, data/cartpole-random], agent.target_return: 500}

@@ -4,7 +4,7 @@ hydra:
   sweeper:
     params:
       env.action_mask: true,false
-      seed: 0,1,2
+      seed: 10,11,12
 cases:
   - agent: dqn
     agent.hidden: []

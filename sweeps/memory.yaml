@@ -4,9 +4,11 @@ cases:
   - {env: cartpole_no_velocity, agent: "ppo,dqn", network.memory: "gru,none"}
   - {env: pendulum_no_velocity, agent: sac}
   - {env: repeat_previous, agent: ppo}
-  - {env: corridor, agent: "ppo,a2c,vpg,reinforce,dqn"}
-  - {env: corridor, agent: ppo, env.kwargs.masked: true, env.action_mask: true}
-  - {env: corridor_continuous, agent: "ddpg,td3,sac"}
+  - {env: corridor, agent: "a2c,vpg,reinforce,dqn"}
+  - {env: corridor, agent: ppo, seed: "10,11,12"}
+  - {env: corridor, agent: ppo, env.kwargs.masked: true, env.action_mask: true, seed: "10,11,12"}
+  - {env: corridor_continuous, agent: sac}
+  - {env: corridor_continuous, agent: "ddpg,td3", seed: "10,11,12"}
 hydra:
   sweeper:
     params:

@@ -5,7 +5,24 @@ import json
 import re
 import threading
 from collections import defaultdict
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "k" * 40
+
+
+@contextmanager
+def serving(monkeypatch, home):
+    """A server, with the variables that lead the client to it."""
+    server = Server()
+    settings = {"BASE_URL": server.url, "API_KEY": KEY, "MODE": "online", "CONFIG_DIR": str(home / "settings")}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    monkeypatch.setenv("HOME", str(home))
+    try:
+        yield server
+    finally:
+        server.close()
 
 
 class ConflictError(Exception):

@@ -21,7 +21,7 @@ def listed(keys):
         if not key.meaning:
             raise LookupError(f"{key.name} has no meaning. Give it one under Args: in its class's docstring.")
         default = "required" if key.default == "required" else f"default `{key.default}`"
-        lines.append(f"- **`{key.name}`** ({key.type}; {default})<br>{key.meaning}")
+        lines.append(f"- **`{key.name}`** ({key.type}; {default})<br>\n  {key.meaning}")
     return "\n".join(lines)
 
 
@@ -40,18 +40,20 @@ def agent(name, base=None):
 
 
 def options(group):
-    """A section for each option of a group. Keys that an earlier section has explained are only named."""
-    parts, explained = [], {}
-    for name in sorted(catalog.options(group), key=lambda name: len(choice(group, name).cls.__mro__)):
-        cls, keys, _ = choice(group, name)
-        is_new = {key: (key.name.rpartition(".")[2], key.meaning) not in explained for key in keys}
-        parts += [f"### `{group}={name}`", describing.prose(cls), listed(key for key in keys if is_new[key])]
-        earlier = {}
-        for key in keys:
-            first = explained.setdefault((key.name.rpartition(".")[2], key.meaning), name)
-            if not is_new[key]:
-                earlier.setdefault(first, []).append((key.name.rpartition(".")[2], key.default))
-        parts += [f"As for `{first}`: {settings(pairs)}." for first, pairs in earlier.items()]
+    """A section for each option of a group. Keys that stand earlier on the page are only named."""
+    names = sorted(catalog.options(group), key=lambda name: len(choice(group, name).cls.__mro__))
+    shared = [key for key in choice(group, names[0]).keys if all(key in choice(group, name).keys for name in names)]
+    parts, explained = ["Every option takes:", listed(shared)] if shared else [], {}
+    for name in names:
+        new, earlier = [], {}
+        for key in (key for key in choice(group, name).keys if key not in shared):
+            short = key.name.rpartition(".")[2]
+            if (first := explained.setdefault((short, key.meaning), name)) == name:
+                new.append(key)
+            else:
+                earlier.setdefault(first, []).append((short, key.default))
+        parts += [f"### `{group}={name}`", describing.prose(choice(group, name).cls), listed(new)]
+        parts += [f"These keys mean what they do for `{first}`: {settings(pairs)}." for first, pairs in earlier.items()]
     return "\n\n".join(filter(None, parts))
 
 
@@ -78,7 +80,7 @@ def commands():
             about = action.help.replace("%%", "%").replace("*", "\\*").replace("$", "\\$")
             required = " It is required." if action.required and action.option_strings else ""
             default = f" The default is `{action.default}`." if action.default and "default" not in about else ""
-            lines.append(f"- **`{names}`**<br>{about[0].upper()}{about[1:]}.{default}{required}")
+            lines.append(f"- **`{names}`**<br>\n  {about[0].upper()}{about[1:]}.{default}{required}")
         usage = f"```text\nlongrein {name} {' '.join(positional)}\n```"
         parts += [f"## {name}", parser.description, usage, "\n".join(lines)]
     return "\n\n".join(parts)
@@ -100,7 +102,7 @@ def metrics(group):
     lines = []
     for (name, meaning), names in sorted(documented_metrics(group).items(), key=lambda item: item[1]):
         logged_by = f" ({', '.join(names)})" if names else ""
-        lines.append(f"- **`{name}`**{logged_by}<br>{meaning}")
+        lines.append(f"- **`{name}`**{logged_by}<br>\n  {meaning}")
     return "\n".join(lines)
 
 

@@ -29,7 +29,8 @@ PUBLIC = {
     },
     "components": {
         "longrein.core.component.Component": "log log_histogram log_image noise end_run",
-        "longrein.core.component.Context": "spaces num_envs seed device clock heads layer network tensors scheduled pure",
+        "longrein.core.component.Context": "spaces num_envs seed device clock heads layer network "
+        "tensors scheduled pure",
         "longrein.core.spaces.Spaces": "",
         "longrein.core.traits.Trait": "",
         "longrein.reward_signals.RewardSignal": "reward update observe",
@@ -85,7 +86,7 @@ def stock_classes(group):
 def entry(path, members):
     value, name = pkgutil.resolve_name(path), path.rpartition(".")[2]
     is_called = inspect.isfunction(value) or name in MADE_BY_HAND
-    lines = [f"- **`{each}`**<br>{about}" for each, about in describing.entries(value, "Attributes").items()]
+    lines = [f"- **`{each}`**<br>\n  {about}" for each, about in describing.entries(value, "Attributes").items()]
     lines += [member(value, each) for each in members]
     if name == "Trait":
         lines = [f"- **`{trait.name}`** (from the {trait.source}): {trait}" for trait in value]
@@ -95,10 +96,12 @@ def entry(path, members):
 
 def member(cls, name):
     if name in inspect.get_annotations(cls):  # A field's comment says what it is.
-        return f"- **`{name}`**<br>" + re.search(rf"^    {name}: .*  # (.*)", inspect.getsource(cls), re.MULTILINE)[1]
+        return (
+            f"- **`{name}`**<br>\n  " + re.search(rf"^    {name}: .*  # (.*)", inspect.getsource(cls), re.MULTILINE)[1]
+        )
     value = inspect.getattr_static(cls, name)
     shown = name + (signature(value) if inspect.isfunction(value) else "")
-    return f"- **`{shown}`**<br>" + about(value).replace("\n\n", " ")
+    return f"- **`{shown}`**<br>\n  " + about(value).replace("\n\n", " ")
 
 
 def about(value):

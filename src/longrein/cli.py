@@ -19,7 +19,7 @@ _TRAIN_EXAMPLES = """examples:
   longrein train -m agent=td3 seed=0,1,2 exploration=gaussian,ou launcher=slurm
   longrein train sweep=smoke launcher=local
 
-`longrein list` shows every group's options, `longrein list ppo` an option's keys, and `--cfg` an experiment's values."""
+`longrein list` shows the options, `longrein list ppo` an option's keys, and `--cfg` an experiment's values."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

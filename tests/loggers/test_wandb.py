@@ -10,26 +10,20 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import apart, outcome, probe, small, start, train, wait_until
-from wandb_server import Server
+from wandb_server import KEY, serving
 
 from longrein.store.directory import RunDirectory
 
 PLAIN = [*small("dqn"), *probe("Noise")]
 RUN = ["train", *PLAIN, "logger=wandb", "hydra.run.dir=run"]
-KEY = "k" * 40
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
-    server = Server()
-    settings = {"BASE_URL": server.url, "API_KEY": KEY, "MODE": "online", "CONFIG_DIR": str(tmp_path / "settings")}
-    for name, value in settings.items():
-        monkeypatch.setenv(f"WANDB_{name}", value)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    yield server
-    server.close()
+    with serving(monkeypatch, tmp_path) as server:
+        yield server
 
 
 def hook(name, **options):

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from docstring_parser import google
+from docstring_parser import Docstring, ParseError, google
 from omegaconf import OmegaConf
 
 from longrein.assembly import schema
 from longrein.config import catalog
 from longrein.config.compose import Composer
 from longrein.core import ranges
+from longrein.errors import ConfigError
 from longrein.store.config_values import flatten, text
 from longrein.store.user_code import locate
 
@@ -29,6 +30,7 @@ _TYPES: list[tuple[Any, str]] = [
     (types.NoneType, "null"),
     *zip((bool, int, float, str), ("true or false", "integer", "number", "text"), strict=True),
 ]
+_NEUTRAL = "agent=bc"  # It sets no value in another group.
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -48,14 +50,14 @@ class Choice(NamedTuple):
 
 
 def entries(documented: Any, title: str) -> dict[str, str]:
-    """The entries of one section of a class's own docstring, by name."""
-    parsed = google.GoogleParser(_SECTIONS).parse(inspect.cleandoc(vars(documented).get("__doc__") or ""))
-    return {each.args[1]: " ".join(str(each.description).split()) for each in parsed.meta if each.args[0] == title}
+    """The entries of one section of a class's own docstring, by name. A type in brackets after a name is left out."""
+    found = [each for each in _parsed(vars(documented).get("__doc__")).meta if each.args[0] == title]
+    return {each.args[1].split()[0]: " ".join(str(each.description).split()) for each in found}
 
 
 def prose(documented: Any) -> str:
     """A docstring without its sections."""
-    parsed = google.GoogleParser(_SECTIONS).parse(inspect.cleandoc(documented.__doc__ or ""))
+    parsed = _parsed(documented.__doc__)
     separator = "\n\n" if parsed.blank_after_short_description else "\n"
     paragraphs = f"{parsed.short_description or ''}{separator}{parsed.long_description or ''}".strip().split("\n\n")
     return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
@@ -74,11 +76,11 @@ def keys_of(cls: type, prefix: str, values: Mapping[str, Any]) -> list[Key]:
 
 def choice(group: str, name: str, config_dirs: Sequence[Path] = ()) -> Choice:
     is_listed = group in catalog.LISTED
-    config, picks = _composed([f"{group}=[{name}]" if is_listed else f"{group}={name}"], config_dirs)
+    config, picks = _composed([_NEUTRAL, f"{group}=[{name}]" if is_listed else f"{group}={name}"], config_dirs)
     section, also_sets = config[group][name] if is_listed else config[group], {}
     if group == "agent":
         also_sets = {other: picks[other] for other in ("env", "network", "exploration", "buffer")}
-        plain = flatten(_composed(["agent=bc", *map("=".join, also_sets.items())], config_dirs)[0])  # It sets nothing.
+        plain = flatten(_composed([_NEUTRAL, *map("=".join, also_sets.items())], config_dirs)[0])
         changed = {key: value for key, value in flatten(config).items() if plain.get(key, value) != value}
         also_sets |= {key: text(value) for key, value in changed.items() if not key.startswith("agent.")}
     cls = locate(section["_target_"])
@@ -94,6 +96,7 @@ def type_in_words(hint: Any) -> str:
         limits = {
             sign: getattr(check, name) for check in checks for name, sign in _LIMITS.items() if hasattr(check, name)
         }
+        limits = {sign: limit for sign, limit in limits.items() if not (sign == "≤" and "<" in limits)}
         bounds = " and ".join(f"{sign} {limit:,}" for sign, limit in limits.items())
         return f"{type_in_words(arguments[0])} {bounds}".strip()
     if origin is typing.Literal:
@@ -103,6 +106,15 @@ def type_in_words(hint: Any) -> str:
     if issubclass(origin or (hint if isinstance(hint, type) else object), Sequence):
         return "list"
     return "mapping" if dict in (origin, hint) else "any"
+
+
+def _parsed(docstring: str | None) -> Docstring:
+    try:
+        return google.GoogleParser(_SECTIONS).parse(inspect.cleandoc(docstring or ""))
+    except ParseError as error:
+        raise ConfigError(
+            f"A docstring's Args: section must have a line `name: meaning` for each key. {error}"
+        ) from error
 
 
 def _composed(overrides: list[str], config_dirs: Sequence[Path]) -> tuple[dict[str, Any], Mapping[str, str]]:

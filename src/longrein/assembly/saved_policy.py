@@ -42,7 +42,7 @@ def load(run_dir: str | Path, best: bool = False, **options: Any) -> "SavedPolic
 
 
 class SavedPolicy:
-    """A run's trained policy, on the CPU, as `longrein.load` returns it. It needs neither the env nor the checkpoint."""
+    """A run's trained policy, as `longrein.load` returns it. It runs on the CPU, and needs no env or checkpoint."""
 
     def __init__(
         self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None

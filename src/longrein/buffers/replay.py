@@ -29,7 +29,7 @@ class Replay(Buffer):
         n_step: The number of steps whose rewards a target sums before it bootstraps. A sample ends early with its
             episode.
         demonstrations: Stored experience that fills a share of each batch, in any form that `dataset` takes.
-        demonstration_share: That share.
+        demonstration_share: The share of each batch that comes from the demonstrations.
     """
 
     offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES)

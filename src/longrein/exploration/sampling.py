@@ -28,7 +28,7 @@ class Random(Exploration):
 
 
 class Stochastic(Exploration):
-    """Samples from the policy's distribution. An on-policy agent learns from the sample, and the env gets it clipped."""
+    """Samples from the policy. An on-policy agent learns from the sample, and the env gets it clipped."""
 
     offers = (Trait.OWN_ACTIONS,)
     needs = (Trait.STOCHASTIC_POLICY,)

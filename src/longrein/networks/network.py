@@ -31,7 +31,7 @@ class Network(Component):
 
     Args:
         norm: The norm after each hidden layer, or before each residual block. `renorm` is batch renormalisation.
-        dropout: The chance of dropping a unit, in the same places.
+        dropout: The chance of dropping a unit after each hidden layer.
         encoder: What turns an observation into features. `auto` gives images DQN's convolutions, and flattens the rest.
             `cnn` insists on an image, `impala` gives it the residual stack of Espeholt et al. (2018), and `flat`
             flattens it too. An import path, or a mapping with `_target_`, names a module of your own.
@@ -39,7 +39,7 @@ class Network(Component):
         memory_size: The size of the cell's output.
         memory_inputs: Which of the previous `action` and `reward` the cell also sees.
         memory_span: The number of steps that gradients flow back through. A batch size must be a multiple of it.
-        burn_in: The number of replayed steps before those, which only warm the memory up.
+        burn_in: The number of replayed steps before each sequence, which only warm the memory up.
         norm_momentum: The momentum of a batch norm's running statistics.
         weight_norm: Keep each hidden unit's incoming weights at length 1.
         regularize: Where the norm and the dropout go. `critics` keeps them out of the actor.
