@@ -4,8 +4,6 @@ cases:
   - {env: cartpole, agent: bc, dataset: data/cartpole-expert}
   - {env: cartpole, agent: dt, dataset: [data/cartpole-expert, data/cartpole-random], agent.target_return: 500}
   - {env: cartpole, agent: ppo, reward_signal: [gail], reward_signal.gail.dataset: data/cartpole-demos, seed: "3,4,5"}
-  - {env: cartpole, agent: ppo, reward_signal: [gail], reward_signal.gail.dataset: data/cartpole-falls, seed: "3,4,5"}
-  - {env: acrobot, agent: ppo, reward_signal: [gail], reward_signal.gail.dataset: data/acrobot-demos, seed: "3,4,5"}
   - {env: pendulum, agent: dt, dataset: data/pendulum-expert}
   - {env: pendulum, agent: bc, hook: [teacher], hook.teacher.run: data/td3_pendulum}
   - env: pendulum
