@@ -43,6 +43,7 @@ PUBLIC = {
     "agents": {
         "longrein.agents.Agent": "learn update added_loss trained every reinitialize make_optimizer make_target "
         "with_added_loss state_values td_error log_value_fit",
+        "longrein.agents.Roles": "",
         "longrein.core.experience.Update": "metrics td_error gradient_steps",
         "longrein.agents.base.Rows": "observation action reward next_observation features",
         "longrein.core.heads.Heads": "combine weigh per_action at_action",

@@ -99,3 +99,16 @@ def test_a_value_that_a_sweep_shares_need_only_act_on_some_runs():
     assert "no effect" in cli(*sweep, "env=cartpole", "seed=0,1", "agent.initial_log_std=-1").err
     assert cli(*sweep, "agent.initial_log_std=-1", "hydra.sweep.dir=sweep").code == 0
     assert [RunDirectory(f"sweep/{run}").config()["agent"]["initial_log_std"] for run in (0, 1)] == [0, -1]
+
+
+def test_a_reward_that_is_nan_is_reported_as_that_and_not_as_an_idle_setting():
+    Path("lab").mkdir()
+    Path("lab/broken_signal.py").write_text(
+        "from longrein.reward_signals import RewardSignal\n"
+        "class Broken(RewardSignal):\n"
+        "    def reward(self, batch): return batch.reward * float('nan')\n"
+    )
+    signal = ["reward_signal.broken._target_=broken_signal.Broken", "reward_signal.broken.gamma=0.9"]
+    result = cli("train", "-cd", "lab", *small("ppo"), "env=cartpole", *signal)
+    assert result.code and "no effect" not in result.err
+    assert "reward_signal/broken/reward became nan" in result.err

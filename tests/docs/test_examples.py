@@ -80,7 +80,7 @@ def test_every_sweep_composes(name):
 def test_the_learned_signal_learns_and_resumes(number):
     write_files("guides/your_reward_signal.md")
     command = commands("guides/your_reward_signal.md")[number]
-    command += ["steps=512", "log.every=128", "eval.episodes=1", "agent.hidden=[8]", "preset.rollout.length=16"]
+    command += ["steps=1024", "log.every=128", "eval.episodes=1", "agent.hidden=[8]", "preset.rollout.length=16"]
     command += ["preset.replay.warmup=64", "preset.replay.batch_size=32", "reward_signal.surprise.lr=1e-2"]
     assert cli(*command, *sabotage(256), "hydra.run.dir=run").code == 143
     assert cli("resume", "run", "logger=none").code == cli(*command, "hydra.run.dir=whole").code == 0

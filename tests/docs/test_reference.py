@@ -41,7 +41,8 @@ def test_every_option_and_every_key_in_a_stock_file_has_its_entry():
         for name in catalog.options(group):
             assert (f"\n## {name}\n" if group == "agent" else f"### `{group}={name}`") in ALL
             values = catalog.read(group, name)
-            for key in values.get("agent" if group == "agent" else name, values).keys() - {"_target_", "defaults"}:
+            inner = values.get("agent" if group == "agent" else name)
+            for key in (inner if isinstance(inner, dict) else values).keys() - {"_target_", "defaults"}:
                 assert re.search(rf"\*\*`{group}\.(\w+\.)?{key}`\*\*", ALL), (group, name, key)
     root = {key: value for key, value in catalog.root().items() if key not in ("defaults", "preset")}
     env = yaml.safe_load((catalog.CONF / "env/_base.yaml").read_text())
@@ -76,7 +77,7 @@ def test_every_logged_metric_has_its_entry(setting, experience):
     for number, overrides in enumerate(experiments(setting, experience)):
         run = train(str(number), *overrides)
         config = run.config()
-        chosen = {*config["groups"].values(), *config["reward_signal"], *config["hook"]}
+        chosen = {*map(str, config["groups"].values()), *config["reward_signal"], *config["hook"]}
         fitting = [
             name for name, options in entries if "KEY" not in name and (not options or chosen & {*options.split(", ")})
         ]

@@ -81,3 +81,8 @@ def test_the_intervals_of_shares_cover_them(shifts, seeds):
     ]:
         assert np.mean([low <= truth <= high for _, low, high in found]) >= 0.93
         assert np.mean([high - low for _, low, high in found]) < 2 / (len(shifts) * seeds) ** 0.5
+
+
+def test_seeds_that_agree_exactly_are_shown_without_an_interval():
+    assert intervals.with_interval(intervals.mean(np.array([1.0, 1.0])))[1] is None
+    assert intervals.with_interval(intervals.mean(np.array([1.0, 2.0])))[1] == "-4.853 to 7.853"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, sabotage, small, train
+from helpers import cli, probe, sabotage, small, train
 from riddles import PPO, SMALL, riddle
 from torch.utils.data import DataLoader
 
@@ -137,6 +137,15 @@ def test_a_loaded_policy_that_reads_the_reward_must_be_given_it(reads):
             policy.act(shown)
     else:
         assert policy.act(shown) in (0, 1)
+
+
+def test_a_refused_observation_leaves_a_loaded_policys_memory_as_it_was():
+    train("run", *PPO, *probe("Noise", action="continuous"), "network.memory=gru")
+    plain, upset = longrein.load("run"), longrein.load("run")
+    for shown in np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3):
+        with pytest.raises(longrein.LongreinError, match="not finite"):
+            upset.act(shown * np.nan, 1.0)
+        assert np.array_equal(upset.act(shown, 1.0), plain.act(shown, 1.0))
 
 
 OWN_LOOP = [*small("dqn", "prioritized"), "reward_signal=[extrinsic,rnd]", "agent.normalize_observations=true"]

@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 
 import pytest
 import torch
@@ -105,3 +106,21 @@ def test_dropout_does_not_hide_the_layers(old, new, setting):
         torch.testing.assert_close(
             *((each.policy(SHOWN), each.critics(SHOWN, SHOWN[:, :1])) for each in (first, second))
         )
+
+
+def test_an_old_run_whose_agent_class_is_gone_still_gives_its_weights(setting, tmp_path, monkeypatch):
+    file = tmp_path / "soon_gone.py"
+    file.write_text("from longrein.agents import PPO\nclass Mine(PPO): ...\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    old = train("old", *setting("ppo"), "agent._target_=soon_gone.Mine")
+    file.unlink()
+    del sys.modules["soon_gone"]
+    new = longrein.build([*setting("ppo"), "seed=5", "init=old"]).agent
+    saved = longrein.store.tensor_files.load(old.checkpoint_file)["experiment"]["agent"]
+    assert all(torch.equal(value, saved["critic"][key]) for key, value in new.critic.state_dict().items())
+
+
+def test_iql_keeps_the_spread_that_ppo_learned(setting):
+    train("old", *setting("ppo", CONTINUOUS), "agent.initial_log_std=-2")
+    new = longrein.build([*setting("iql", CONTINUOUS), "init=old"]).agent
+    assert torch.equal(new.policy.distribution.log_std, longrein.load("old").network.distribution.log_std)

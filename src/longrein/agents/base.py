@@ -42,14 +42,24 @@ class Rows(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """What an agent's networks and weights are for, by their paths, as far as `init=` must know it."""
+    """What an agent's networks and weights are for, by their attribute paths, as far as `init=` must know it.
 
-    state_values: str = "critic"  # the network from features to values, if there is one
-    other_values: tuple[str, ...] = ("critics",)  # further networks with an output for each reward signal
-    value_head: str = ""  # the `ValueHead` that reads those outputs, unless they are plain values
-    starts: tuple[tuple[str, str], ...] = ()  # weights, each with the option that gives its first value
-    log_units: tuple[str, ...] = ()  # weights that are the logarithm of an amount of value
-    of_the_data: tuple[str, ...] = ()  # what describes the run's data, and is never copied
+    Attributes:
+        state_values: The network from features to a value for each reward signal, if there is one.
+        other_values: Further networks with an output for each reward signal.
+        value_head: The `ValueHead` that reads those outputs, unless they are plain values.
+        starts: Pairs of a weight and the option that gives its first value. If that option has changed, the old weight
+            is not copied.
+        log_units: Weights that are the logarithm of an amount of value, as SAC's temperature is.
+        of_the_data: Tensors that describe the run's data, and are never copied.
+    """
+
+    state_values: str = "critic"
+    other_values: tuple[str, ...] = ("critics",)
+    value_head: str = ""
+    starts: tuple[tuple[str, str], ...] = ()
+    log_units: tuple[str, ...] = ()
+    of_the_data: tuple[str, ...] = ()
 
 
 class Agent(Component, ABC):
@@ -61,6 +71,7 @@ class Agent(Component, ABC):
     Attributes:
         policy: The `Policy`, which acts and is saved.
         updates: The number of gradient steps before the current call of `learn`.
+        roles: Set this on the class to tell `init=` what your networks are for. It is a `Roles`.
         takes_masks: Set this on the class if the policy passes its logits or action values through `Encoder.restrict`.
         logs_dormant_units: Set this on the class to log `agent/dormant`. The policy is then called on a batch's
             observations.

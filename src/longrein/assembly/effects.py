@@ -182,6 +182,8 @@ def _outcome(config: Config, spaces: Spaces) -> str:
         loop.train(experiment, lambda: clock.step < clock.total)
     if not agent.updates:
         raise ValueError("the miniature never learned")
+    if not all(tensor.isfinite().all() for tensor in agent.learned_tensors().values()):
+        raise ValueError("the miniature diverged, so every setting would give it the same weights")
     note(None, None, (*agent.learned_tensors().values(),))
     digest.update(experiment.buffer.storage.columns["env_action"].tobytes())
     digest.update(repr(experiment.exploration.state()).encode())

@@ -123,6 +123,7 @@ class SavedPolicy:
         put_checked(batch, 0, observation, self.spaces.layout)
         if self._last is not None:
             self._player.record(self._last, np.full(1, 0.0 if reward is None else reward, np.float64))
+            self._last = None  # If this observation is refused, the next call must not record the step again.
         self._last = self._player.act(batch)
         (action,) = self.spaces.for_envs(self._last.copy())
         return tree.apply(lambda part: part if isinstance(part, np.ndarray) else int(part), action)

@@ -105,7 +105,8 @@ class Component(Stateful):
         self.context = context
         self.rng = randomness.stream(context.seed, f"{self.group}/{context.name}")
         learns = self.group in ("agent", "reward_signal")
-        self.logged = Means(guard=(context.name or self.group) if learns else None)
+        prefix = f"{self.group}/{context.name}" if context.name else self.group
+        self.logged = Means(guard=prefix if learns else None)
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Trait | tuple[Trait, ...]]:

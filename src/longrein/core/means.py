@@ -58,7 +58,8 @@ class Means(Stateful):
             number = next(means[value.shape]) if isinstance(value, Tensor) else float(value)
             if self._guard and not math.isfinite(number):
                 raise NonFiniteError(
-                    f"{self._guard}/{name} became {number}. Try a lower learning rate or smaller rewards."
+                    f"{self._guard}/{name} became {number}. Try a lower learning rate or smaller rewards. If your own "
+                    "code computes it, check that too."
                 )
             total, count = self.sums.get(name, (0.0, 0))
             self.sums[name] = (total + number, count + 1)

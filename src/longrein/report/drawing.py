@@ -74,7 +74,11 @@ def panels(size: str, count: int, legend_lines: int = 0) -> Iterator[tuple[Figur
 def wrapped(text: str, inches: float, **options: Any) -> str:
     """Wrap the text to fit a width of `inches` in small type."""
     letters = int(inches * 150 / matplotlib.rcParams["font.size"])
-    return textwrap.fill(printable(text), letters, break_on_hyphens=False, **options)
+    text = printable(text)
+    if len(text) > letters and " " not in text:  # A metric's name is best broken after a slash.
+        text = text.replace("/", "/ ")
+        return textwrap.fill(text, letters, break_on_hyphens=False, **options).replace("/ ", "/")
+    return textwrap.fill(text, letters, break_on_hyphens=False, **options)
 
 
 def footnote(notes: Sequence[str], groups: Sequence[Group]) -> str:

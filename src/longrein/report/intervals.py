@@ -91,9 +91,12 @@ def rounded(*values: float) -> list[str | None]:
 
 
 def with_interval(estimate: Estimate, *others: float) -> list[str | None]:
-    """Format the estimate's value, its interval and the `others`, all rounded alike."""
+    """Format the estimate's value, its interval and the `others`, all rounded alike.
+
+    Seeds that agree exactly get no interval, since one without width would read as certainty.
+    """
     value, low, high, *rest = rounded(*estimate, *others)
-    return [value, low and f"{low} to {high}", *rest]
+    return [value, f"{low} to {high}" if estimate.low < estimate.high else None, *rest]
 
 
 def in_words(estimate: Estimate) -> str:

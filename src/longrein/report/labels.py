@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
 
 from longrein.errors import ConfigError
 from longrein.report.grouping import CHOICES, CODE, Group, split, varying_keys
@@ -36,7 +37,7 @@ def _select(groups: Sequence[Group], wanted: str) -> list[Group]:
 
     def fits(group: Group) -> bool:
         has = {*group.label.split(), *(f"{key}={value}" for key, value in group.settings.items())}
-        return set(wanted.split()) <= has
+        return set(map(_comparable, wanted.split())) <= set(map(_comparable, has))
 
     found = [group for group in groups if group.label == wanted] or list(filter(fits, groups))
     labels = "; ".join(dict.fromkeys(group.label for group in found or groups))
@@ -45,6 +46,16 @@ def _select(groups: Sequence[Group], wanted: str) -> list[Group]:
     if len({group.env for group in found}) < len(found):
         raise ConfigError(f"'{wanted}' fits several groups on one env. Name one of: {labels}")
     return found
+
+
+def _comparable(word: str) -> tuple[str, str | Decimal]:
+    """Split `key=value` so that a number is the same however it is written, as 1e-3 and 0.001 are."""
+    key, _, value = word.partition("=")
+    try:
+        number = Decimal(value)
+    except InvalidOperation:
+        return key, value
+    return key, number if number.is_finite() else value
 
 
 def _relabel(groups: Sequence[Group], labels: Sequence[Sequence[str]]) -> list[Group]:

@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from longrein.agents import Roles
 from longrein.assembly import stand_ins
 from longrein.assembly.components import make_agent
 from longrein.assembly.saved_policy import SavedPolicy
@@ -38,7 +39,9 @@ class OldRun:
         self.config, self.spaces = self.restored.config, self.restored.context.spaces
         self.state: dict[str, Any] = {"agent": {"policy": self.saved["policy"]}, "signals": {"by_name": {}}}
         self.agent: Any = None
-        self.roles = locate(self.config["agent"]["_target_"]).roles
+        self.roles = Roles()
+        with suppress(Exception):  # A user's class may no longer be there.
+            self.roles = locate(self.config["agent"]["_target_"]).roles
         self.networks: dict[str, nn.Module] = {"policy": self.restored.network}
         if run.checkpoint_file.exists():
             checkpoint = tensor_files.load(run.checkpoint_file, mapped=True)
