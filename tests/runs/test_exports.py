@@ -114,7 +114,7 @@ def test_parts_of_an_observation_may_be_named_like_the_models_own_inputs():
         feed |= {"action_mask": info["action_mask"][None], "state": state, "reward": np.float32([reward])}
         action, state = session.run(None, feed)
         assert action[0].tolist() == policy.act(shown, reward, info["action_mask"]).tolist()
-        np.testing.assert_allclose(state[0, :8], policy._player._memory._advanced[0, -8:], atol=1e-4)
+        np.testing.assert_allclose(state[0, :8], policy._player.carry[0, -8:], atol=1e-4)
         shown, reward, *_, info = env.step(action[0])
 
 

@@ -77,11 +77,17 @@ class Layers:
 
     def checksums(self) -> dict[str, int]:
         """Return a checksum for each attribute of the user's layers that only a replay can restore."""
+        return {
+            name: value if type(value) is int else checksum(value, self._layers)
+            for name, value in self.replayed_attributes().items()
+        }
+
+    def replayed_attributes(self) -> dict[str, Any]:
         if self.complete:
             return {}
         replayed = [layer for layer in self._layers if user_code.defines(type(layer)) and not _saves_itself(layer)]
         return {
-            f"{type(layer).__name__}.{name}": value if type(value) is int else checksum(value, self._layers)
+            f"{type(layer).__name__}.{name}": value
             for layer in replayed
             for name, value in (shared_numbers(type(layer)) | vars(layer)).items()
             if name not in _OF_EVERY_WRAPPER

@@ -70,6 +70,7 @@ class ReplayableEnv:
         built = self._as_built or {}
         changed = {name: value for name, value in self.layers.checksums().items() if value != built.get(name)}
         more = {"layers": self.layers.state(), "steps": self._steps, "time": self.time, "counters": changed}
+        more["changes"] = self._changes(changed)
         return self._history() | {"earlier": self._earlier, "own": more}
 
     def restore(self, state: dict[str, Any], spaces: Spaces) -> tuple[Tree | None, str | None]:
@@ -96,7 +97,19 @@ class ReplayableEnv:
         """
         now = self.layers.checksums()
         saved = state["own"]["counters"] if state["own"] and not self.layers.complete else {}
-        return [name for name, value in saved.items() if now.get(name) != value]
+        differing = [name for name, value in saved.items() if now.get(name) != value]
+        changes = self._changes(now).items()
+        return [name for name in differing if (name, state["own"].get("changes", {}).get(name)) not in changes]
+
+    def _changes(self, checksums: dict[str, int]) -> dict[str, int]:
+        """Return how far each object's checksum has moved since the env was built.
+
+        A checksum is a sum over the object's parts. So a part that never changes drops out, even if it is another in
+        each instance, as the name of a temporary file is.
+        """
+        built, attributes = self._as_built or {}, self.layers.replayed_attributes()
+        objects = [name for name in checksums if name in built and type(attributes[name]) is not int]
+        return {name: (checksums[name] - built[name]) % 2**32 for name in objects}
 
     def _history(self) -> dict[str, Any]:
         history = {"seedings": self._seedings, "actions": np.array(self._actions), "reward_sum": self._reward_sum}
