@@ -112,3 +112,10 @@ def test_a_reward_that_is_nan_is_reported_as_that_and_not_as_an_idle_setting():
     result = cli("train", "-cd", "lab", *small("ppo"), "env=cartpole", *signal)
     assert result.code and "no effect" not in result.err
     assert "reward_signal/broken/reward became nan" in result.err
+
+
+def test_a_key_of_a_signal_that_a_run_lacks_says_how_to_compare_with_and_without_it():
+    with pytest.raises(Refusal, match=r"not selected.*sweep over reward_signal\.mine\.strength, and include 0"):
+        checked(["reward_signal.mine.members=4"])
+    with pytest.raises(Refusal, match=r"Did you mean reward_signal\.extrinsic"):
+        checked(["reward_signal.extrinsc.gamma=0.9"])

@@ -111,7 +111,7 @@ class Agent(Component, ABC):
         grad_norm: The norm of the gradient before clipping. Where actor and critics have an optimiser each, it is the
             critics'. For `vpg` it is the actor's.
         actor_grad_norm: The norm of the actor's gradient, where the critics have an optimiser of their own.
-        lr: The actor's learning rate, or the only one, at the time of the entry.
+        lr: The actor's learning rate, or the only one. With rollouts, it is the rate for the latest rollout's update.
         dormant: The share of hidden units whose mean absolute output is at most 2.5% of their layer's (Sokar et al.,
             2023). It is counted on up to 128 observations, every 4 rollouts or 250 replayed updates. It does not notice
             a saturated tanh, and `dt` does not log it.

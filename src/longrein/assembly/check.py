@@ -1,5 +1,6 @@
 """The check of a config before a run starts, which reports all the problems that it finds together."""
 
+import difflib
 import functools
 import importlib.util
 from collections.abc import Collection, Iterator, Sequence
@@ -182,8 +183,12 @@ class _Checker:
             elif name in catalog.options(group):
                 cause = f"{group}.{name} is configured, but not selected."
                 self.problems.append(Problem(cause, (override(group, [*chosen, name]),)))
-            else:
+            elif difflib.get_close_matches(name, chosen) or not isinstance(values, dict):
                 self.problems.append(schema.unknown_key(f"{group}.", name, values, chosen, group))
+            else:
+                cause = f"{group}.{name} is configured, but not selected. Add it to the list {group}=[...]."
+                advice = f" For runs without it, sweep over {group}.{name}.strength, and include 0."
+                self.problems.append(Problem(cause + advice * (group == "reward_signal")))
         return parts
 
     def signals_present(self) -> None:
