@@ -86,3 +86,4 @@ def test_the_intervals_of_shares_cover_them(shifts, seeds):
 def test_seeds_that_agree_exactly_are_shown_without_an_interval():
     assert intervals.with_interval(intervals.mean(np.array([1.0, 1.0])))[1] is None
     assert intervals.with_interval(intervals.mean(np.array([1.0, 2.0])))[1] == "-4.853 to 7.853"
+    assert intervals.in_words(intervals.mean(np.array([1.0, 2.0]))) == "1.500 (95% interval -4.853 to 7.853)"

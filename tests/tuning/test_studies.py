@@ -1,4 +1,5 @@
 import random
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -58,7 +59,7 @@ def test_any_metric_in_either_direction_and_the_report_of_a_study():
     objective = ["hydra.sweeper.metric=eval/length", "hydra.sweeper.direction=minimize", "hydra.sweeper.test_seeds=2"]
     result = study(*COUNTING, *GRID, "env.kwargs.length=range(2,4)", *objective)
     assert record().winner.params == {"env.kwargs.length": 2} and len(record().trials) == 3
-    assert "Untuned  eval/length 3.000" in result.out and "Change   -1.000" in result.out
+    assert re.search(r"Untuned  eval/length 3\.000(?! \(95%)\b", result.out) and "Change   -1.000" in result.out
     report = cli("report", "study")
     assert report.code == 0 and "all 4 runs finished" in report.out and Path("study/report/study.pdf").exists()
     assert "winner" in report.out and "untuned" in report.out

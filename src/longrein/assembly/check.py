@@ -187,8 +187,9 @@ class _Checker:
                 self.problems.append(schema.unknown_key(f"{group}.", name, values, chosen, group))
             else:
                 cause = f"{group}.{name} is configured, but not selected. Add it to the list {group}=[...]."
-                advice = f" For runs without it, sweep over {group}.{name}.strength, and include 0."
-                self.problems.append(Problem(cause + advice * (group == "reward_signal")))
+                if group == "reward_signal":
+                    cause += f" For runs without it, sweep over {group}.{name}.strength, and include 0."
+                self.problems.append(Problem(cause))
         return parts
 
     def signals_present(self) -> None:

@@ -97,15 +97,15 @@ class ReplayableEnv:
         """
         now = self.layers.checksums()
         saved = state["own"]["counters"] if state["own"] and not self.layers.complete else {}
-        differing = [name for name, value in saved.items() if now.get(name) != value]
-        changes = self._changes(now).items()
-        return [name for name in differing if (name, state["own"].get("changes", {}).get(name)) not in changes]
+        saved_changes = state["own"].get("changes", {}) if saved else {}
+        changed_alike = {name for name, change in self._changes(now).items() if change == saved_changes.get(name)}
+        return [name for name, value in saved.items() if now.get(name) != value and name not in changed_alike]
 
     def _changes(self, checksums: dict[str, int]) -> dict[str, int]:
         """Return how far each object's checksum has moved since the env was built.
 
-        A checksum is a sum over the object's parts. So a part that never changes drops out, even if it is another in
-        each instance, as the name of a temporary file is.
+        A checksum is a sum over the object's parts. So a part that never changes drops out, even if it differs
+        between instances, as the name of a temporary file is.
         """
         built, attributes = self._as_built or {}, self.layers.replayed_attributes()
         objects = [name for name in checksums if name in built and type(attributes[name]) is not int]
