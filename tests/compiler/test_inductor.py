@@ -30,7 +30,7 @@ SIZES = {
 
 def test_every_agent_class_is_among_them():
     classes = {catalog.read("agent", agent)["agent"]["_target_"].rpartition(".")[2] for agent in SIZES}
-    assert classes == set(agents.__all__) - {"Agent"}
+    assert classes == set(agents.__all__) - {"Agent", "Roles"}
 
 
 @pytest.mark.parametrize("agent", SIZES)
