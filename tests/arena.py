@@ -57,7 +57,7 @@ class Arena(gymnasium.Env):
         else:
             reward, terminated = effect + self.np_random.normal(), self.left == 0 and self.goal % 2 == 0
         observation, info = self.show()
-        return observation, reward, terminated, self.left == 0 and not terminated, info
+        return observation, reward, terminated, self.left == 0 and not terminated, info | {"effort": abs(effect)}
 
     def show(self):
         self.shown.seed(int(self.np_random.integers(2**31)))

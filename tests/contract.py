@@ -16,7 +16,11 @@ SIGNALS = {
     "rnd across episodes": {"extrinsic": "", "rnd": "features=3 episodic=false"},
     "gail alone": {"gail": "use_actions=false scaling=returns"},
     "all": {"extrinsic": "", "curiosity": "features=3", "rnd": "features=3", "gail": "bottleneck=true"},
+    "episodic": {"extrinsic": "", "count": "over_run=true", "e3b": "features=3", "noveld": "scaling=returns"},
+    "scheduled info": {"extrinsic": "strength=linear(1,0.5)", "info": "key=effort strength=linear(0,2)"},
+    "cost": {"extrinsic": "", "cost": "key=effort limit=0.5 update_every=2"},
 }
+RECORDING, LEARNED = ("episodic", "scheduled info", "cost"), ("curiosity", "rnd", "gail", "e3b", "noveld")
 NETWORKS = {
     "usual": "",
     "batch norm": "network=mlp network.norm=batch",
@@ -118,6 +122,18 @@ def only_a_rollout_crosses_episodes(buffer, signal):
     return signal != "rnd across episodes" or buffer == "rollout"
 
 
+def a_dataset_has_no_recorded_values(data, signal):
+    return data != "dataset" or signal not in RECORDING
+
+
+def demonstrations_have_no_recorded_values(signal, demonstrations):
+    return not demonstrations or signal not in RECORDING
+
+
+def an_info_may_depend_on_the_goal(buffer, signal):
+    return (buffer, signal) != ("hindsight", "scheduled info")
+
+
 def agent_and_network(agent, network):
     if network in ("batch norm", "normalized"):
         return agent not in ON_POLICY
@@ -168,6 +184,9 @@ RULES = [
     the_last_mask_cannot_be_asked_for_after_a_reset,
     imitators_take_no_signal,
     only_a_rollout_crosses_episodes,
+    a_dataset_has_no_recorded_values,
+    demonstrations_have_no_recorded_values,
+    an_info_may_depend_on_the_goal,
     agent_and_network,
     agent_and_memory,
     hindsight_has_no_memory,
@@ -267,9 +286,9 @@ def _signals(row, recorded):
     overrides = [f"reward_signal=[{','.join(signals)}]"]
     for name, own in signals.items():
         options = own.split()
-        if name != "extrinsic":
+        if name in LEARNED:
             options += ["hidden=[4]"] if row["buffer"] in REPLAYS else ["hidden=[4]", "epochs=1"]
-        elif row["agent"] not in IMITATORS:
+        elif name == "extrinsic" and row["agent"] not in IMITATORS:
             options.append(f"normalize={row['normalize']}")
         if name == "gail":
             options.append(f"dataset={recorded()}")

@@ -26,6 +26,10 @@ class Learner:
         for part in (self.agent, self.exploration, *self._each_signal()):
             self.buffer.serve(part)
 
+    def record(self, step: Step) -> Step:
+        """Return a step that has just been played, with the columns that the reward signals add to it."""
+        return self.signals.record(step) if self.signals else step
+
     def observe(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.buffer.add(step)
@@ -50,6 +54,8 @@ class Learner:
     def takes_blocks(self) -> bool:
         """Whether all parts have declared that a block of steps gives them the same result as its single steps."""
         observers = [self.agent.observe, *(signal.observe for signal in self._each_signal())]
+        if self.signals and self.signals.recorders:
+            return False
         return all(map(is_for_blocks, [self.buffer.add, self.buffer.batches, *observers]))
 
     def _each_signal(self) -> list[RewardSignal]:

@@ -14,7 +14,7 @@ from torch import nn
 from longrein import datasets
 from longrein.agents import Agent
 from longrein.assembly import schema
-from longrein.assembly.components import make_agent, make_component, make_env, make_hooks
+from longrein.assembly.components import active_signals, make_agent, make_component, make_env, make_hooks, summed_infos
 from longrein.assembly.devices import pick_device
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.assembly.warm_start import WarmStart
@@ -55,7 +55,7 @@ def build(
     `env` and `load_dataset` may stand in for the config's env and datasets.
     """
     seed, env = config["seed"], env or make_env(config)
-    device = pick_device(config["device"])
+    env.sums, device = summed_infos(config), pick_device(config["device"])
     env_spaces = env.spaces()
     context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=SavedPolicy)
     context = replace(context, compile=_can_compile(config, device))
@@ -74,10 +74,8 @@ def build(
     if Trait.ONE_POLICY in buffer.offers:
         context.clock.rollout = buffer.granularity
 
-    # A signal of strength 0 is left out, so that the run equals one without it. The env's reward goes first.
-    entries = sorted(config["reward_signal"].items(), key=lambda entry: entry[0] != "extrinsic")
     plain = replace(context, spaces=context.spaces.plain)
-    made = {name: make_component(values, plain, name) for name, values in entries if values.get("strength") != 0}
+    made = {name: make_component(values, plain, name) for name, values in active_signals(config).items()}
     normalize = needs_normalized_rewards(config["agent"]) or not (dataset or config["agent"].get("support"))
     signals = Signals(made, context.spaces.masked, normalize)
     agent, exploration = make_agent(config, replace(context, heads=signals.heads()))

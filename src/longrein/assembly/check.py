@@ -14,7 +14,7 @@ from longrein import datasets
 from longrein.agents import Agent
 from longrein.assembly import effects, env_check, footprint, schema
 from longrein.assembly.compatibility import Part, Selection, conflicts
-from longrein.assembly.components import make_agent, make_hooks
+from longrein.assembly.components import active_signals, make_agent, make_hooks
 from longrein.assembly.devices import why_no_gpu
 from longrein.assembly.footprint import memory_here
 from longrein.assembly.problems import Problem, Refusal, override
@@ -33,7 +33,7 @@ from longrein.loggers import Logger
 from longrein.networks import Network
 from longrein.networks.network import BATCH_NORMS
 from longrein.networks.value_heads import needs_normalized_rewards
-from longrein.reward_signals import RewardSignal
+from longrein.reward_signals import Cost, RewardSignal
 from longrein.store import secrets
 from longrein.store.user_code import locate
 
@@ -199,6 +199,13 @@ class _Checker:
         elif signals and all(options.get("strength") == 0 for options in signals.values()):
             fix = override(f"reward_signal.{next(iter(signals))}.strength", 1)
             self.problems.append(Problem("There is no reward signal: every strength is 0.", (fix,)))
+        elif signals and all(
+            issubclass(locate(each["_target_"]), Cost) for each in active_signals(self.result).values()
+        ):
+            fix = override("reward_signal", list(dict.fromkeys(["extrinsic", *signals])))
+            if "extrinsic" in signals:
+                fix = override("reward_signal.extrinsic.strength", 1)
+            self.problems.append(Problem("A cost needs a reward to be traded against.", (fix,)))
 
     def support_fits_the_rewards(self) -> None:
         is_raw = self.result["reward_signal"].get("extrinsic", {}).get("normalize") is False

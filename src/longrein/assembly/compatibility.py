@@ -99,6 +99,18 @@ class Selection:
                     other = self.lacking(trait)
                     blamed = other if part is self.agent else part
                     yield blamed, f"{part} needs {trait}, which rules out {other}."
+            if part.group == "reward_signal" and part.cls.records() and (cause := self._unrecorded(part)):
+                yield part, f"{part} records values as the envs are played, {cause}."
+
+    def _unrecorded(self, signal: Part) -> str | None:
+        """Why some steps would lack a signal's recorded values or have wrong ones, if that is so."""
+        if self.dataset:
+            return "so it cannot learn from a dataset"
+        if self.buffer.options.get("demonstrations"):
+            return "and the steps of buffer.demonstrations have none"
+        if Trait.RELABELLED_GOALS in self.buffer.cls.offers and not signal.cls.ignores_goals:
+            return f"and {self.buffer} cannot work them out again for another goal"
+        return None
 
 
 def conflicts(selection: Selection) -> list[Problem]:

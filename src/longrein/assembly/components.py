@@ -33,6 +33,21 @@ def make_env(config: Mapping[str, Any]) -> GymEnv:
     return instantiate(config["env"])
 
 
+def active_signals(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the sections of the reward signals in the order of the signal axis, which has the env's reward first.
+
+    A signal whose strength is a constant 0 is left out, so that the run equals one without it.
+    """
+    entries = sorted(config["reward_signal"].items(), key=lambda entry: entry[0] != "extrinsic")
+    return {name: values for name, values in entries if values.get("strength") != 0}
+
+
+def summed_infos(config: Mapping[str, Any]) -> dict[str, str]:
+    """Return the entries of the info that reward signals want summed over each episode, by the signals' names."""
+    keys = {name: locate(values["_target_"]).summed_info(values) for name, values in active_signals(config).items()}
+    return {name: key for name, key in keys.items() if key}
+
+
 def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Context]:
     """Build the hooks, and return them with a context that has the spaces after their transformations."""
     hooks: dict[str, Hook] = {}
@@ -83,7 +98,10 @@ def evaluation_envs(config: Config) -> dict[str, GymEnv]:
         f"{name}/": training | changes | {"kwargs": (training["kwargs"] or {}) | changes.get("kwargs", {})}
         for name, changes in config["eval"]["envs"].items()
     }
-    return {prefix: instantiate(section) for prefix, section in {"": training, **changed}.items()}
+    recipes = {prefix: instantiate(section) for prefix, section in {"": training, **changed}.items()}
+    for recipe in recipes.values():
+        recipe.sums = summed_infos(config)
+    return recipes
 
 
 def _learning_layers(policy: Policy) -> Iterator[nn.Module]:

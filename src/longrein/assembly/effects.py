@@ -23,6 +23,7 @@ from longrein.core import randomness, schedules, tree
 from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
 from longrein.quiet import quietly
+from longrein.reward_signals import Cost
 from longrein.store import migrations
 from longrein.store.user_code import is_stock, locate
 
@@ -60,6 +61,7 @@ def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:
     cls = locate(target)
     stock = next(base for base in cls.__mro__ if is_stock(base.__module__))
     options = {name: option for name, option in schema.options_of(cls).items() if name in schema.options_of(stock)}
+    options = {name: option for name, option in options.items() if name not in getattr(cls, "checking_options", ())}
     return {name: options[name] for name in options.keys() & {"images"}} if owner == "env" else options
 
 
@@ -113,6 +115,7 @@ def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
     """Return the settings that make the miniature small and quick. They always have an effect, and are not judged."""
     network, agent = config["network"], config["agent"]
     span = network.get("memory_span", 1) if network.get("memory", "none") != "none" else 1
+    costs = [name for name, each in config["reward_signal"].items() if issubclass(locate(each["_target_"]), Cost)]
     width = 4 * agent.get("attention_heads", 2)
     return {
         **{f"agent.{name}": agent.get(name) and [width] * len(agent[name]) for name in ("hidden", "critic_hidden")},
@@ -128,6 +131,8 @@ def _sizes(config: Mapping[str, Any], scale: _Scale) -> dict[str, Any]:
         "buffer.train_every": 4,
         "buffer.updates": 1,
         "exploration.random_steps": 0,
+        # The stand-in's episodes cost more than this, so the limit binds.
+        **{f"reward_signal.{name}.limit": 1.0 for name in costs},
     }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
-from longrein.assembly.components import evaluation_envs, make_env
+from longrein.assembly.components import evaluation_envs, make_env, summed_infos
 from longrein.assembly.problems import Problem, override
 from longrein.config import catalog
 from longrein.core import tree
@@ -21,6 +21,7 @@ from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv, isolation_check
 from longrein.errors import ConfigError, LongreinError
+from longrein.sources.tally import SUCCESS
 from longrein.store import secrets
 from longrein.store.user_code import locate
 
@@ -43,6 +44,12 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
         yield Problem(f"{cause} For more, use a batched env.", ("env.num_envs=8",))
     for key in recipe.info.keys() & _BUILT_IN_METRICS:
         yield Problem(f"env.info.{key} would overwrite episode/{key}. Give that entry of the info another name.")
+    for name, key in summed_infos(config).items():
+        if name in (*_BUILT_IN_METRICS, SUCCESS):
+            yield Problem(f"reward_signal.{name} would overwrite episode/{name}. Give that signal another name.")
+        elif name in recipe.info and (key, recipe.info[name]) != (name, "sum"):
+            cause = f"env.info.{name} and reward_signal.{name} would both be logged as episode/{name}."
+            yield Problem(f"{cause} Leave env.info.{name} out, or give the signal another name.")
     if agent and recipe.action_mask and not agent.cls.takes_masks:
         yield Problem(f"{agent} does not take action masks.", ("env.action_mask=false",))
     if agent and evaluation["stochastic"] and Trait.STOCHASTIC_POLICY not in agent.cls.offers:

@@ -42,7 +42,7 @@ class StandIn(GymEnv):
         self._spaces = spaces
 
     def make(self, **overrides: Any) -> gymnasium.Env:
-        env = _Noise(self._spaces.plain)
+        env = _Noise(self._spaces.plain, list(self.sums.values()))
         return Masked(env) if self.action_mask else env
 
     def dataset(self, names: Sequence[str], spaces: Spaces, *_: Any, **__: Any) -> Dataset:
@@ -58,7 +58,8 @@ class StandIn(GymEnv):
 
 
 class _Noise(gymnasium.Env):
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, spaces: Spaces, info_keys: Sequence[str]) -> None:
+        self._info_keys = info_keys
         self.observation_space, self.action_space = spaces.observation, spaces.own_action
         self.stack_size, self._spaces, self._episodes = spaces.frame_stack, spaces, 0
 
@@ -78,12 +79,16 @@ class _Noise(gymnasium.Env):
         return -np.abs(achieved.astype(float) - desired).sum()
 
     def _info(self) -> dict[str, Any]:
-        """Return an info whose mask allows every action. It is nested like the action, so its order is unambiguous."""
+        """Return an info with random entries for the reward signals, and a mask that allows every action.
+
+        The mask is nested like the action, so its order is unambiguous.
+        """
 
         def all_legal(space: Any) -> np.ndarray | None:
             return None if isinstance(space, Box) else np.ones(int(choices(space)[0].sum()), bool)
 
-        return {MASK: tree.apply(all_legal, self._spaces.action_layout)}
+        entries = {key: self.np_random.uniform(0, 2) for key in self._info_keys}
+        return entries | {MASK: tree.apply(all_legal, self._spaces.action_layout)}
 
 
 def _rewards(observation: Tree, rng: np.random.Generator) -> np.ndarray:

@@ -43,7 +43,8 @@ class Buffer(Component, ABC):
     def serve(self, part: Component) -> None:
         """Store the columns that a part adds to steps, and put those and the ones that it reads into each batch."""
         storage, added = self.storage, part.added_columns()
-        storage.declare({name: column for name, column in added.items() if not (self.replays and column.goes_stale)})
+        kept = {name: column for name, column in added.items() if not (self.replays and column.goes_stale)}
+        storage.declare(kept, part)
         storage.returned += [name for name in part.read_columns() if name not in storage.returned]
 
     @for_blocks

@@ -50,6 +50,8 @@ class Storage:
         self.columns: dict[str, Array] = {}
         self.allocate(_columns(spaces))
         self._of_every_step, self._declared = list(self.columns), list[str]()
+        self._owners: dict[str, Any] = {}  # the part that declared each column
+        self._unshaped: list[str] = []  # declared columns that take their shape and dtype from their values
         self.returned: list[str] = []  # the names that each batch has in its `columns`
         self._block_sums = np.zeros((math.ceil(self.capacity / _BLOCK), 3))
         self._summed = 0
@@ -76,10 +78,15 @@ class Storage:
                 raise LongreinError(f"Two parts declare a column named {name}. Give one of them another name.")
             self.columns[name] = column.zeros(self.capacity, self._context.device)
 
-    def declare(self, columns: Mapping[str, Column]) -> None:
-        """Store these columns of each step from now on, and return them in each batch."""
-        new = {name: column for name, column in columns.items() if name not in self._declared}
-        self.allocate(new)
+    def declare(self, columns: Mapping[str, Column], owner: Any = None) -> None:
+        """Store these columns of each step from now on, and return them in each batch.
+
+        Their `owner` may declare them again, which changes nothing.
+        """
+        new = {name: column for name, column in columns.items() if self._owners.get(name, self) is not owner}
+        self._unshaped += [name for name, column in new.items() if column.shape is None]
+        self.allocate({name: Column((0,)) if column.shape is None else column for name, column in new.items()})
+        self._owners |= dict.fromkeys(new, owner)
         self._declared += new
         self.returned += new
 
@@ -101,6 +108,8 @@ class Storage:
         for name in self._declared:
             if name not in step.columns:
                 raise LongreinError(f"A part has declared the column {name}, but a step has come without it.")
+            if name in self._unshaped:
+                self._make_room_for(name, step.columns[name])
             self.columns[name][slots] = step.columns[name]
         self.added += count
 
@@ -209,8 +218,24 @@ class Storage:
                 leaf.load(state["observations"][index], self.size)
         with entry("columns"):
             require_entries(state["columns"], self.columns)
+            for name in self._unshaped:
+                saved = state["columns"][name]
+                self.columns[name] = np.zeros((self.capacity, *saved.shape[1:]), saved.dtype)
             for name, column in self.columns.items():
                 put(column[: self.size], state["columns"][name], name)
+
+    def _make_room_for(self, name: str, values: np.ndarray) -> None:
+        """Give a column the shape of its first values, and widen its dtype if later ones are of a wider kind."""
+        held = self.columns[name]
+        if not self.added:
+            self.columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+        elif values.shape[1:] != held.shape[1:]:
+            raise LongreinError(
+                f"The column {name} had the shape {list(held.shape[1:])} for each env, and now has "
+                f"{list(values.shape[1:])}. It must be the same at every step."
+            )
+        elif values.dtype != held.dtype and not np.can_cast(values.dtype, held.dtype, "same_kind"):
+            self.columns[name] = held.astype(values.dtype)
 
     def _close_abandoned(self, starting: np.ndarray) -> None:
         """Mark an env's last step as truncated if a new episode starts without it having ended, so that no window or

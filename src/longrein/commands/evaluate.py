@@ -34,6 +34,8 @@ def main(options: Namespace) -> None:
     policy.config = _changed(policy.config, options.overrides)
     torch.set_num_threads(policy.config["threads"])
     filmed = video_file and video.record(policy, video_file)
+    summary = RunDirectory(options.run).summary()
+    limits = summary.get("limits", {})
     for name in (None, *policy.config["eval"]["envs"]):
         with console.notices():
             scores = policy.evaluate(options.episodes, name=name)
@@ -48,9 +50,10 @@ def main(options: Namespace) -> None:
         print(f"  Return  {returns.mean():.2f} ({spread})")
         print(f"  Length  {scores.lengths.mean():.1f}")
         for key, value in scores.measures.items():
-            print(f"  {printable(key):<7} {value:.4g}")
+            limit = f" (limit {limits[key]:g})" if key in limits else ""
+            print(f"  {printable(key):<7} {value:.4g}{limit}")
     edits = [f"{name} has changed since this policy was trained" for name in policy.edits]
-    for note in [*caveats_of(RunDirectory(options.run).summary()), *edits]:
+    for note in [*caveats_of(summary), *edits]:
         print(f"  Note    {printable(note)}")
     if filmed:
         print(f"  Video   {filmed}")

@@ -26,6 +26,7 @@ def main(options: Namespace) -> None:
         curves.section(groups, asked, curves.Options(options.x, options.smooth, options.band, options.seeds), look),
         results.final_values(groups, metrics),
         results.against_baseline(groups, baseline, metrics) if baseline else None,
+        results.limits(groups),
         results.other_measures(groups),
         *aggregates.sections(groups, baseline[0].label if baseline else None, options.reference, look),
     ]

@@ -90,7 +90,7 @@ def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
             layout.append(value)
         elif type(value) is Tensor or (not isinstance(value, tuple) and isinstance(value, Tensor)):
             tensors.append(value.contiguous())
-            layout.append(value.shape)
+            layout += value.shape, value.dtype
         elif isinstance(value, (tuple, list)):
             _flatten(value, tensors, layout)
         elif isinstance(value, dict):

@@ -62,7 +62,7 @@ class Context:
         """Convert a tree of NumPy arrays to tensors on the run's device. Tensors stay as they are."""
         if not isinstance(arrays, np.ndarray):
             return arrays if isinstance(arrays, torch.Tensor) else tree.apply(self.tensors, arrays)
-        tensor = torch.from_numpy(arrays)
+        tensor = torch.from_numpy(arrays if arrays.flags.writeable else arrays.copy())
         return tensor if self.device == _CPU else tensor.to(self.device, non_blocking=True)
 
     def scheduled(self, value: float | str) -> torch.Tensor:
@@ -100,6 +100,7 @@ class Component(Stateful):
     offers: ClassVar[tuple[Trait, ...]] = ()
     needs: ClassVar[tuple[Trait, ...]] = ()
     transient: ClassVar[tuple[str, ...]] = ("context",)
+    checking_options: ClassVar[tuple[str, ...]] = ()  # options that only switch a check, and so never change a result
 
     def __init__(self, context: Context) -> None:
         self.context = context

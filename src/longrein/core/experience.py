@@ -21,9 +21,12 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Column(NamedTuple):
-    """The declaration of a value that each step has. With a dtype of PyTorch's it is a tensor on the run's device."""
+    """The declaration of a value that each step has. With a dtype of PyTorch's it is a tensor on the run's device.
 
-    shape: tuple[int, ...] = ()
+    With a shape of None, it is an array that takes its shape and its dtype from the values that arrive.
+    """
+
+    shape: Any = ()
     dtype: Any = np.float32
     goes_stale: bool = False  # whether it holds only for the policy that acted, so that replay leaves it out
 
@@ -74,6 +77,10 @@ class Step(NamedTuple):
     def without_masks(self) -> "Step":
         """The same step with the action masks taken out of its observations."""
         return self._replace(**{name: getattr(self, name)[OWN] for name in _OBSERVATIONS})
+
+    def read_only(self) -> "Step":
+        """The same step with arrays that cannot be written to, for the user's code."""
+        return Step._make([*tree.read_only(self.arrays), self.info])
 
     def rows(self, which: slice) -> "Step":
         return Step._make([*tree.take(self.arrays, which), self.info[which]])

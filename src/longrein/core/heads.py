@@ -1,12 +1,17 @@
 """The signal axis: each reward signal has a value head with its own discount and strength."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-_LEAST_LOSS_WEIGHT = 0.01  # A signal that has paid nothing yet still has its head trained towards 0.
+# For each head: its signal's weight in the objective now, and the weight that it must be ready for, which is no lower.
+Weights: TypeAlias = list[tuple[float, float]]
+
+_LEAST_LOSS_WEIGHT = 0.01  # A signal that counts for nothing yet still has its head trained.
+_FADED = 0.01  # Below this share of their peak, strengths no longer magnify a term that is to count once.
 
 
 class Heads:
@@ -15,7 +20,7 @@ class Heads:
     A tensor of values has one for each signal in its last axis, `[..., S]`.
 
     Where rewards are normalised, a head's value v stands for the return `offset + unit * v` of its signal. The weights
-    with which values add up then change during a run, so always use `combine` and `weigh`.
+    with which values add up change with those units and with the strengths, so always use `combine` and `weigh`.
 
     Attributes:
         count: The number of reward signals, S.
@@ -30,43 +35,60 @@ class Heads:
         device: torch.device | str = "cpu",
         names: Sequence[str] = ("extrinsic",),
         normalized: bool = False,
+        peak: Sequence[float] | None = None,
+        is_cost: Sequence[bool] | None = None,
     ) -> None:
         episodic = [True] * len(gamma) if episodic is None else episodic
+        is_cost = [False] * len(gamma) if is_cost is None else is_cost
         self.count, self.names, self.normalized = len(gamma), tuple(names), normalized
-        self.all_episodic = all(episodic)
+        self.all_episodic, self.has_costs = all(episodic), any(is_cost)
         self.gamma = torch.tensor(gamma, dtype=torch.float32, device=device)
-        self.strength = torch.tensor(strength, dtype=torch.float32, device=device)
-        self.episodic = torch.tensor(episodic, device=device)
+        self.episodic, self.is_cost = torch.tensor(episodic, device=device), torch.tensor(is_cost, device=device)
         self.zero = torch.zeros_like(self.gamma)
-        # A term added to the heads in these shares counts exactly once in their combination.
-        self.once = torch.tensor([1 / strength[0]] + [0.0] * (self.count - 1), device=device)
         self.offset, self.unit = torch.zeros_like(self.gamma), torch.ones_like(self.gamma)
-        self._own_strength = self.strength.clone()
-        self._loss_weight = (self.strength / self.strength.max()).square()
+        # A term added to the heads in the shares `once` counts exactly once in their combination.
+        self.strength, self.once = torch.zeros_like(self.gamma), torch.zeros_like(self.gamma)
+        self._own_strength, self._peak, self._loss_weight = (torch.zeros_like(self.gamma) for _ in range(3))
         self._combined_offset, self.combined_unit = torch.zeros((), device=device), torch.ones((), device=device)
         self._numbers = torch.arange(self.count, device=device)
-        self._plain = list(strength) == [1.0] or (normalized and self.count == 1)
+        self._rewards = [index for index in range(self.count) if not is_cost[index]]
+        self.first_weights: Weights = list(zip(strength, strength if peak is None else peak, strict=True))
+        self.reweigh(self.first_weights)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Heads":
-        """A copy of a network must follow `rescale` too."""
+        """A copy of a network must follow `rescale` and `reweigh` too."""
         return self
 
     @property
     def is_the_return(self) -> bool:
         """Whether there is one head, whose value is the objective as it stands."""
-        return self._plain and not self.normalized
+        return self.count == 1 and not self.normalized and self.weights[0][0] == 1
 
     def describe(self) -> dict[str, Any]:
-        """Plain data from which `from_description` rebuilds these heads."""
+        """Plain data from which `from_description` rebuilds these heads, as far as acting needs them."""
         tensors = {"gamma": self.gamma, "strength": self._own_strength, "episodic": self.episodic}
         tensors |= {"offset": self.offset, "unit": self.unit} if self.normalized else {}
+        tensors |= {"is_cost": self.is_cost} if self.has_costs else {}
         return {name: tensor.tolist() for name, tensor in tensors.items()}
 
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Heads":
-        heads = cls(data["gamma"], data["strength"], data["episodic"], normalized="unit" in data)
+        kinds: dict[str, Any] = {"normalized": "unit" in data, "is_cost": data.get("is_cost")}
+        heads = cls(data["gamma"], data["strength"], data["episodic"], **kinds)
         heads.rescale_as(data)
         return heads
+
+    @contextmanager
+    def as_described(self, data: dict[str, Any]) -> Iterator[None]:
+        """Within the block, have the strengths, offsets and units of a description."""
+        weights, before = self.weights, self.describe()
+        self.reweigh([(strength, strength) for strength in data["strength"]])
+        self.rescale_as(data)
+        try:
+            yield
+        finally:
+            self.reweigh(weights)
+            self.rescale_as(before)
 
     def rescale_as(self, data: dict[str, Any]) -> None:
         """Take the offsets and units of a description, if it has them."""
@@ -75,20 +97,37 @@ class Heads:
 
     def rescale(self, offset: Tensor, unit: Tensor) -> None:
         """From now on, values are counted from `offset` in multiples of `unit`. Both are `[S]`."""
-        parts = self._own_strength * unit
-        self._combined_offset.copy_((self._own_strength * offset).sum())
-        self.combined_unit.copy_(torch.linalg.vector_norm(parts))
-        parts = torch.where(self.combined_unit > 0, parts, 1.0)  # Until anything is paid, all count alike.
-        relative = parts / parts.max()
         self.offset.copy_(offset)
         self.unit.copy_(unit)
-        self.strength.copy_(relative / torch.linalg.vector_norm(relative))
-        self.once.copy_(self.strength)
-        self._loss_weight.copy_(relative.square().clamp(min=_LEAST_LOSS_WEIGHT))
+        self._derive_normalized()
+
+    def reweigh(self, weights: Weights) -> None:
+        """Give the signals these weights. Every tensor changes in place, so compiled steps follow."""
+        self.weights = weights
+        strength, peak = self.gamma.new_tensor(weights).unbind(1)
+        self._own_strength.copy_(strength)
+        self._peak.copy_(peak)
+        if self.normalized:
+            self._derive_normalized()
+            return
+        self.strength.copy_(strength)
+        self._loss_weight.copy_(torch.where(peak > 0, (peak / peak.max()).square(), _LEAST_LOSS_WEIGHT))
+        # The first head whose strength is steady carries all of a term that counts once.
+        steady = [index for index in self._rewards if 0 < weights[index][0] == weights[index][1]]
+        if steady:
+            self.once.zero_()[steady[0]] = 1 / weights[steady[0]][0]
+        else:
+            strength, peak = strength * ~self.is_cost, peak * ~self.is_cost
+            squares = strength.square().sum().maximum((_FADED * peak).square().sum())
+            self.once.copy_(torch.where(squares > 0, strength / squares, 0))
 
     def combine(self, values: Tensor) -> Tensor:
         """Add up `[..., S]` values by the signals' strengths. This is the only place where strength is applied."""
-        return values.squeeze(-1) if self._plain else (values * self.strength).sum(-1)
+        return values.squeeze(-1) * self.strength[0] if self.count == 1 else (values * self.strength).sum(-1)
+
+    def without_costs(self, rewards: Tensor) -> Tensor:
+        """Add up `[..., S]` rewards in the env's units by their strengths, leaving the costs out."""
+        return (rewards * self._own_strength * ~self.is_cost).sum(-1)
 
     def as_returns(self, values: Tensor) -> Tensor:
         """The return of its own signal that each head's value stands for, `[..., S]`."""
@@ -104,7 +143,7 @@ class Heads:
 
     def per_action(self, values: Tensor) -> Tensor:
         """From `[B, actions * S]` to `[B, actions]`: each action's combined value."""
-        return values if self._plain else self.combine(values.view(values.shape[0], -1, self.count))
+        return values * self.strength if self.count == 1 else self.combine(values.view(values.shape[0], -1, self.count))
 
     def at_action(self, values: Tensor, action: Tensor) -> Tensor:
         """From `[B, actions * S]` to `[B, S]`: every head's value of one action."""
@@ -112,8 +151,29 @@ class Heads:
         return values.gather(1, columns if self.count == 1 else columns * self.count + self._numbers)
 
     def pessimistic(self, values: Tensor) -> Tensor:
-        """From `[critics, B, S]` to `[B, S]`: every head of the critic whose combined value is lowest."""
-        if self.count == 1:
-            return values.amin(0)
-        lowest = self.combine(values).argmin(0)
-        return values.gather(0, lowest[None, :, None].expand(1, -1, self.count))[0]
+        """From `[critics, B, S]` to `[B, S]`: the heads of the critic whose combined value is lowest.
+
+        Each cost's head comes instead from the critic that expects the most of that cost.
+        """
+        return values.amin(0) if self.count == 1 else values.gather(0, self.pessimists(values).unsqueeze(0))[0]
+
+    def pessimists(self, values: Tensor) -> Tensor:
+        """From `[critics, B, S]` values to `[B, S]`: the critic from which `pessimistic` takes each head."""
+        if not self.has_costs:
+            return self.combine(values).argmin(0).unsqueeze(-1).expand(-1, self.count)
+        of_rewards = self.combine(values * ~self.is_cost).argmin(0).unsqueeze(-1)
+        return torch.where(self.is_cost, values.argmin(0), of_rewards)  # A cost's head learns minus the cost.
+
+    def _derive_normalized(self) -> None:
+        """Scale the weights so that those of the rewards have a length of 1. So a cost's price changes no unit."""
+        parts, peaks, is_reward = self._own_strength * self.unit, self._peak * self.unit, ~self.is_cost
+        self._combined_offset.copy_((self._own_strength * self.offset).sum())
+        self.combined_unit.copy_(torch.linalg.vector_norm(parts * is_reward))
+        # Until a reward is paid, the signals that have a strength count alike.
+        parts = torch.where(self.combined_unit > 0, parts, (self._own_strength > 0).float())
+        relative = parts / parts.max()
+        length = torch.linalg.vector_norm(relative * is_reward)
+        self.strength.copy_(torch.where(length > 0, relative / length, parts))
+        self.once.copy_(self.strength * is_reward)
+        peaks = torch.where(peaks.max() > 0, peaks / peaks.max(), 1.0)
+        self._loss_weight.copy_(peaks.square().clamp(min=_LEAST_LOSS_WEIGHT))

@@ -64,3 +64,12 @@ def names(tree: Tree, prefix: str = "") -> list[str]:
         return [prefix]
     parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
     return [name for key, part in parts for name in names(part, f"{prefix}.{key}".lstrip("."))]
+
+
+def read_only(tree: Tree) -> Tree:
+    """Return views of a tree's arrays that cannot be written to. A tensor has no such view, so it is copied."""
+    if not isinstance(tree, np.ndarray):
+        return apply(read_only, tree) if isinstance(tree, (dict, tuple)) else tree.clone()
+    view = tree.view()
+    view.setflags(write=False)
+    return view

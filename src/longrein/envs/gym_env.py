@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Annotated, Any, Literal
 
@@ -31,7 +31,6 @@ from longrein.store import user_code
 
 _REPLAYED_PER_RESEEDING = 1000  # A batched env is replayed for at most this many times `reseed_every` steps.
 _MOST_AT_ONCE = 32
-# The envs and wrappers of these packages share no state, and a seed decides an episode whatever came before it.
 
 
 class GymEnv:
@@ -60,6 +59,7 @@ class GymEnv:
     """
 
     group = "env"
+    sums: Mapping[str, str] = {}  # by the name of a reward signal, the entry of the info to sum over each episode
 
     def __init__(
         self,

@@ -9,7 +9,10 @@ _COUNTS = (11, 6, 3)  # objects, colours and door states
 
 
 class OneHotView(gymnasium.ObservationWrapper):
-    """The agent's view as a `[height, width, 20]` image of one-hot codes. The mission text is dropped."""
+    """The agent's view as a `[height, width, 20]` image of one-hot codes. The mission text is dropped.
+
+    The info's `is_success` says whether the step has completed the mission, which is the only way to earn a reward.
+    """
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
@@ -21,3 +24,7 @@ class OneHotView(gymnasium.ObservationWrapper):
 
     def observation(self, observation: dict[str, Any]) -> np.ndarray:
         return (observation["image"][..., self._channel] == self._code).astype(np.uint8)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward, terminated, truncated, {"is_success": terminated and float(reward) > 0} | info

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
-from torch import Tensor
 
 from longrein.buffers import Buffer
 from longrein.core import tree
@@ -134,7 +133,7 @@ class Hooks(Stateful):
         for name, hook in self.by_name.items():
             if hook.transforms_observations():
                 result = hook.shown.new_observations(len(tree.leaves(observation)[0]))
-                changed = hook.observation(_read_only(observation))
+                changed = hook.observation(tree.read_only(observation))
                 tree.apply(lambda into, value, name=name: _fill(into, value, name, "observation"), result, changed)
                 observation = result
         return observation
@@ -144,7 +143,7 @@ class Hooks(Stateful):
             return step
         for name, hook in self.by_name.items():
             seen = step.without_masks() if self._masked and not hook.sees_masks else step
-            changes = hook(Step._make([*_read_only(seen.arrays), step.info]), buffer) or {}
+            changes = hook(seen.read_only(), buffer) or {}
             if not isinstance(changes, Mapping) or not set(changes) <= set(_CHANGEABLE):
                 raise LongreinError(f"Hook {name} must return None or a dict with keys among {_CHANGEABLE}.")
             for key, value in changes.items():
@@ -152,14 +151,6 @@ class Hooks(Stateful):
             if "terminated" in changes or "truncated" in changes:  # Nothing may run on across the env's reset.
                 step = step._replace(truncated=step.truncated | (step.env_done & ~step.terminated))
         return step
-
-
-def _read_only(arrays: Tree) -> Tree:
-    if not isinstance(arrays, np.ndarray):
-        return arrays.clone() if isinstance(arrays, Tensor) else tree.apply(_read_only, arrays)
-    view = arrays.view()
-    view.setflags(write=False)
-    return view
 
 
 def _fill(into: np.ndarray, value: Any, hook: str, field: str) -> Any:

@@ -50,7 +50,7 @@ class ValueHead:
         return self.heads.at_action(output, action)
 
     def pessimistic(self, outputs: Tensor) -> Tensor:
-        """From `[critics, B, S * size]` to the output of the critic whose value is lowest."""
+        """From `[critics, B, S * size]` to one output, of the critics that `Heads.pessimistic` chooses."""
         return self.heads.pessimistic(outputs)
 
     def target(self, following: Tensor, reward: Tensor, discount: Tensor, bonus: Tensor | None = None) -> Tensor:
@@ -80,8 +80,8 @@ class _Distribution(ValueHead):
         return output.unflatten(-1, (-1, width)).gather(1, action[:, None, None].expand(-1, 1, width)).squeeze(1)
 
     def pessimistic(self, outputs: Tensor) -> Tensor:
-        lowest = self.heads.combine(self.mean(outputs)).argmin(0)
-        return outputs.gather(0, lowest[None, :, None].expand(1, -1, outputs.shape[-1]))[0]
+        chosen = self.heads.pessimists(self.mean(outputs))[None, :, :, None].expand(1, -1, -1, self.size)
+        return self._by_signal(outputs).gather(0, chosen)[0].flatten(1)
 
     def _by_signal(self, output: Tensor) -> Tensor:
         return output.unflatten(-1, (-1, self.size))

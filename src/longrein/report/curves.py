@@ -18,7 +18,11 @@ from longrein.tables import Table
 
 _AXES = {"steps": "step", "seconds": "time/seconds"}
 _MOST_POINTS = 400
-_TITLES = {"eval/return": "Evaluation return", "episode/return": "Training return"}
+_TITLES = {
+    f"{kind}/{metric}": f"{stage} {title}"
+    for kind, stage in (("eval", "Evaluation"), ("episode", "Training"))
+    for metric, title in (("return", "return"), ("cost", "cost"), ("success", "success rate"))
+}
 _BANDS = {"interval": "Shaded: 95% t interval of the mean", "range": "Shaded: lowest to highest seed"}
 _CROWD, _PER_PANEL, _MOST_PER_ENV, _ENOUGH_SEEDS = 6, 4, 24, 5
 
@@ -31,6 +35,12 @@ class Curve:
     x: np.ndarray
     values: np.ndarray  # `[seeds, len(x)]`
     is_uneven: bool  # whether its seeds logged at different intervals
+
+    @property
+    def limit(self) -> float | None:
+        """The limit that the group's runs set on the metric, if it is a cost."""
+        kind, _, name = self.metric.partition("/")
+        return self.group.limits.get(name) if kind in ("eval", "episode") else None
 
     @functools.cached_property
     def mean(self) -> intervals.Estimate:
@@ -49,6 +59,7 @@ def section(groups: Sequence[Group], metrics: Sequence[str], options: Options, l
     """Return the section of learning curves.
 
     Without `metrics`, it draws training returns if all runs are online and were evaluated at most once after step 0.
+    Beside the returns it then draws each cost that has a limit.
     """
     counted = [run for group in groups for run in group.counted]
     if not counted:
@@ -57,6 +68,8 @@ def section(groups: Sequence[Group], metrics: Sequence[str], options: Options, l
         sparse = all((run.series(RETURN)[0] > 0).sum() < 2 for run in counted)
         online = all(run.status.summary.get("train_return") is not None for run in counted)
         metrics = ["episode/return" if sparse and online else RETURN]
+        costs = dict.fromkeys(metrics[0].replace("return", name) for group in groups for name in group.limits)
+        metrics += [cost for cost in costs if any(run.series(cost).size for run in counted)]
     drawn, lacking = [], []
     for metric in metrics:
         each = [(group, _curve(group, metric, options.axis, options.window)) for group in groups if group.counted]
@@ -138,6 +151,8 @@ def _draw(curves: Sequence[Curve], options: Options, look: drawing.Look) -> tupl
                 for curve in context:
                     axes.plot(curve.x, curve.mean.value, color="0.82", linewidth=0.7, zorder=0)
             panel_lines = {curve.group.label: _plot(axes, curve, look, band, options.seeds) for curve in highlighted}
+            for limit in {curve.limit for curve in highlighted if curve.limit is not None}:
+                axes.axhline(limit, color="0.2", linewidth=0.8, linestyle=":")
             _label(axes, highlighted, options.axis, width)
             if shares_legend:
                 lines |= panel_lines
@@ -162,6 +177,7 @@ def _explained(curves: Sequence[Curve], options: Options, band: str) -> list[str
         "Thin lines: single seeds": options.seeds or uneven or any(not len(curve.x) for curve in curves),
         f"Smoothed by a centred mean over {options.window:,.10g} {options.axis}": options.window,
         f"The seeds of {'; '.join(uneven)} logged at different intervals, so {how}": uneven,
+        "Dotted level line: the limit": any(curve.limit is not None for curve in curves),
         "Some evaluations were cut at eval.max_steps": any(run.cut_at for c in curves for run in c.group.counted),
     }
     return [note for note, holds in notes.items() if holds]

@@ -103,6 +103,11 @@ class Group:
     def returns(self) -> np.ndarray:
         return np.array([run.final_return for run in self.counted], float)
 
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limit of each `cost` signal, by its name."""
+        return self.counted[0].status.summary.get("limits", {}) if self.counted else {}
+
     def finals(self, metric: str) -> np.ndarray:
         """Return the metric's last value in each counted run that logged it."""
         return np.array([value for run in self.counted if (value := run.final(metric)) is not None], float)

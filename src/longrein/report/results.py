@@ -11,6 +11,7 @@ from longrein.report import intervals
 from longrein.report.grouping import CODE, RETURN, Group, Run, caveat_notes, code_versions, split
 from longrein.report.intervals import numbers, with_interval
 from longrein.report.pages import Section, estimate_tables
+from longrein.store.directory import final_costs
 from longrein.tables import Table, brief
 
 _ABSENT = "-"
@@ -60,6 +61,23 @@ def against_baseline(groups: Sequence[Group], baseline: Sequence[Group], metrics
         Table(["Env", "Group", "Metric", "Difference", "95% interval", "Notes"], rows).trimmed() if rows else None,
         Table(["env", "group", "baseline", "metric", "difference", "ci_low", "ci_high", "notes"], data),
     )
+
+
+def limits(groups: Sequence[Group]) -> Section | None:
+    """Tabulate each limited cost against its limit."""
+    rows, data = [], []
+    for group in groups:
+        finals = [final_costs(run.status.summary) for run in group.counted]
+        for name, limit in group.limits.items():
+            if len(costs := np.array([each[name] for each in finals if name in each])):
+                estimate, kept = intervals.mean(costs), int((costs <= limit).sum())
+                lead = [group.env, group.label, name]
+                rows.append([*lead, f"{limit:g}", *with_interval(estimate), f"{kept} of {len(costs)}"])
+                data.append([*lead, *numbers(limit, *estimate), kept, len(costs)])
+    about = "The final policy's summed cost in an episode, as a mean over the seeds with Student's t interval."
+    table = Table(["Env", "Group", "Cost", "Limit", "Mean", "95% interval", "Seeds within it"], rows)
+    header = ["env", "group", "cost", "limit", "mean", "ci_low", "ci_high", "seeds_within", "seeds"]
+    return Section("limits", "Limits", about, table, Table(header, data)) if rows else None
 
 
 def other_measures(groups: Sequence[Group]) -> Section | None:

@@ -1,51 +1,62 @@
-"""The interface of a reward signal, the env's own reward, and the set of signals that a run uses."""
+"""The interface of a reward signal, and the env's own reward."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-import torch
+import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from longrein.compiler.watching import refuse_in_a_trace
+from longrein.core import schedules
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step, for_blocks
-from longrein.core.heads import Heads
-from longrein.core.ranges import Fraction, NonNegative, Positive
-from longrein.core.state import Stateful
+from longrein.core.experience import Batch, Column, Step, for_blocks
+from longrein.core.ranges import Fraction, Positive, Scheduled
 from longrein.core.traits import Trait
-from longrein.reward_signals.normalization import RewardNormalizer
+from longrein.errors import LongreinError
 
 
 class RewardSignal(Component, ABC):
     """One of the rewards that an agent learns from.
 
-    A subclass writes `reward`, and passes `**kwargs` on to this constructor.
+    A subclass writes `reward`, and passes `**kwargs` on to this constructor. If the reward depends on the episode so
+    far or on `info`, it also writes `record`.
 
     For each batch, Longrein calls `reward`, then the agent learns, and then it calls `update`. A signal with networks
     of its own trains them in `update`.
 
     Args:
-        strength: The signal's weight in the sum that the agent maximises. With 0, the run is the same as without the
-            signal.
+        strength: The signal's weight in the sum that the agent maximises, as a number or a schedule. With a constant 0,
+            the run is the same as without the signal.
         gamma: The discount of this signal's return.
         episodic: Whether its return ends with the episode. Otherwise it runs on into the next, which needs
             `buffer=rollout`.
 
+    Attributes:
+        ignores_goals: Set this on the class if what `record` returns would be the same under any other goal. The signal
+            then works with `buffer=hindsight`.
+
     Metrics:
         reward: The signal's mean reward on the batches.
-        scaled_reward: That mean times the strength.
+        scaled_reward: That mean times the signal's weight.
+        strength: The present strength, if it is not the constant that the config gives.
     """
 
     group = "reward_signal"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
-    transient: ClassVar[tuple[str, ...]] = ("normalizes_all",)
+    ignores_goals: ClassVar[bool] = False
+    transient: ClassVar[tuple[str, ...]] = ("normalizes_all", "on_new_weight", "_schedule", "_first_strength")
     normalizes_all: bool | None = None  # whether all signals' rewards are normalised; None leaves that to others
+    on_new_weight: Callable[[], None] | None = None
 
     def __init__(
-        self, context: Context, *, strength: NonNegative = 1.0, gamma: Fraction = 0.99, episodic: bool = True
+        self, context: Context, *, strength: Scheduled = 1.0, gamma: Fraction = 0.99, episodic: bool = True
     ) -> None:
         super().__init__(context)
         self.strength, self.gamma, self.episodic = strength, gamma, episodic
+        self._first_strength = strength
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
@@ -57,6 +68,46 @@ class RewardSignal(Component, ABC):
             return [("a return that never ends needs a gamma below 1", {"gamma": 0.99})]
         return []
 
+    @classmethod
+    def records(cls) -> bool:
+        return cls.record is not RewardSignal.record
+
+    @classmethod
+    def summed_info(cls, options: Mapping[str, Any]) -> str | None:
+        """The entry of the info whose sum over each episode is logged under the signal's name, if there is one."""
+        return None
+
+    @property
+    def strength(self) -> float:
+        """The present strength. You may assign a number or a schedule to it, which takes effect at once."""
+        if self._schedule is None:
+            return vars(self)["strength"]
+        refuse_in_a_trace("it reads a strength that follows a schedule")
+        return self.context.clock.read_for_updates(self._schedule)
+
+    @strength.setter
+    def strength(self, value: float | str) -> None:
+        try:
+            schedule = schedules.parse(value)
+            if not all(0 <= corner < math.inf for corner in schedule.corners):
+                raise ValueError("should be finite, and not negative")
+        except (TypeError, ValueError) as error:
+            raise LongreinError(f"The strength of {self.context.name} cannot be {value!r}: {error}.") from None
+        # It is kept under its own name, so a checkpoint treats it like any other option.
+        vars(self)["strength"] = schedule.corners[0] if schedule.constant else value
+        self._schedule = None if schedule.constant else schedule
+        if self.on_new_weight:
+            self.on_new_weight()
+
+    def has_a_new_strength(self) -> bool:
+        """Whether the present strength is anything but a constant that the signal was built with."""
+        return self.strength != self._first_strength
+
+    def weights(self) -> tuple[float, float]:
+        """The signal's weight in the objective now, and the weight that its value head must be ready for."""
+        now = self.strength
+        return now, now if self._schedule is None else max(self._schedule.corners)
+
     @abstractmethod
     def reward(self, batch: Batch) -> Tensor:
         """Write this to return the batch's rewards as a `[B, T]` tensor, not yet multiplied by the strength.
@@ -65,9 +116,29 @@ class RewardSignal(Component, ABC):
         order. The values for padding are ignored.
         """
 
+    def record(self, step: Step) -> ArrayLike | Tensor:
+        """Write this to compute values as steps are collected, and return them with a row for each env.
+
+        It is called once for each step of all envs, in order, after the hooks. An env begins a new episode where
+        `step.time` is 0. The values are stored with the step, and `recorded` gives them back.
+        """
+        raise NotImplementedError
+
+    def recorded(self, batch: Batch) -> Tensor:
+        """Return what `record` gave for the batch's steps, as `[B, T, ...]`.
+
+        Floats come as float32, integers as int64, and booleans as they are.
+        """
+        if not self.records():
+            raise LongreinError(f"{type(self).__name__} calls recorded(batch), so it must define record(step).")
+        return batch.columns[self.column]
+
     @for_blocks
     def observe(self, step: Step) -> None:
         """Write this to see each step once, in order, as it is stored."""
+
+    def see_episodes(self, totals: Mapping[str, np.ndarray]) -> None:
+        """Take note of the training episodes that have just ended. `totals` has an array for each `episode/` metric."""
 
     def update(self, batch: Batch) -> None:
         """Write this to train the signal's own networks.
@@ -77,56 +148,36 @@ class RewardSignal(Component, ABC):
         That is once for each rollout, or once for each gradient step with replay.
         """
 
+    @property
+    def column(self) -> str:
+        """The name of the column that holds the recorded values."""
+        return f"recorded/{self.context.name}"
+
+    def added_columns(self) -> Mapping[str, Column]:
+        return {self.column: Column(shape=None)} if self.records() else {}
+
     def label(self, batch: Batch) -> Tensor:
         """Return `reward(batch)`, and log its mean over the steps that are not padding."""
         reward = self.reward(batch)
+        if not isinstance(reward, Tensor) or reward.shape != batch.mask.shape:
+            found = f"the shape {list(reward.shape)}" if isinstance(reward, Tensor) else f"a {type(reward).__name__}"
+            raise LongreinError(
+                f"{type(self).__name__}.reward must return a tensor of shape [B, T], here {list(batch.mask.shape)}, "
+                f"but it returned {found}."
+            )
+        if reward.dtype is not batch.reward.dtype:
+            reward = reward.to(batch.reward.dtype)
         has_padding = batch.mask.shape[1] > 1
         self.log(reward=(reward * batch.mask).sum() / batch.mask.sum() if has_padding else reward)
         return reward
 
     def metrics(self) -> dict[str, float]:
         metrics = super().metrics()
-        return metrics | {"scaled_reward": metrics["reward"] * self.strength} if "reward" in metrics else metrics
-
-
-class Signals(Stateful):
-    """A run's reward signals, in the order of the signal axis. They see observations without the action mask.
-
-    The extrinsic signal decides whether all rewards are normalised. If there is none, `normalize` does.
-    """
-
-    transient = ("_masked", "_heads")
-
-    normalizer: RewardNormalizer | None = None
-
-    def __init__(self, signals: Mapping[str, RewardSignal], masked: bool = False, normalize: bool = False) -> None:
-        self.by_name, self._masked = dict(signals), masked
-        settings = [(each.gamma, each.strength, each.episodic, each.context.device) for each in signals.values()]
-        gamma, strength, episodic, devices = zip(*settings, strict=True)
-        stated = [each.normalizes_all for each in signals.values() if each.normalizes_all is not None]
-        normalize = stated[0] if stated else normalize
-        self._heads = Heads(gamma, strength, episodic, devices[0], list(signals), normalize)
-        if normalize:
-            self.normalizer = RewardNormalizer(self._heads)
-
-    def heads(self) -> Heads:
-        """Return the description of the value heads, which an agent's context must hold."""
-        return self._heads
-
-    def label(self, batch: Batch) -> Batch:
-        """Return the batch with its `signals` filled in, using the signals' current networks."""
-        seen = batch.without_masks() if self._masked else batch
-        each = [signal.label(seen) for signal in self.by_name.values()]
-        rewards = each[0].unsqueeze(-1) if len(each) == 1 else torch.stack(each, -1)
-        return batch._replace(signals=self.normalizer(rewards, batch) if self.normalizer else rewards)
-
-    def observe(self, step: Step) -> None:
-        for signal in self.by_name.values():
-            signal.observe(step.without_masks() if self._masked else step)
-
-    def update(self, batch: Batch) -> None:
-        for signal in self.by_name.values():
-            signal.update(batch.without_masks() if self._masked else batch)
+        if "reward" in metrics:
+            metrics["scaled_reward"] = metrics["reward"] * self.weights()[0]
+        if self.has_a_new_strength():
+            metrics["strength"] = self.strength
+        return metrics
 
 
 class Extrinsic(RewardSignal):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.core.component import Context
-from longrein.core.ranges import Count, Fraction, NonNegative, Scheduled, Widths
+from longrein.core.ranges import Count, Fraction, Scheduled, Widths
 from longrein.networks import MLP, Optimizer
 from longrein.networks.action_features import ActionFeatures
 from longrein.reward_signals.learned import LearnedSignal, Moves
@@ -31,7 +31,7 @@ class Curiosity(LearnedSignal):
         self,
         context: Context,
         *,
-        strength: NonNegative = 0.01,
+        strength: Scheduled = 0.01,
         gamma: Fraction = 0.9,
         lr: Scheduled = 3e-3,
         hidden: Widths = (64,),

@@ -22,17 +22,18 @@ _MEMORY = 10_000  # labelled steps over which the scale is averaged
 
 
 class Moves(NamedTuple):
-    """A flat batch of transitions."""
+    """A flat batch of N transitions, as a `LearnedSignal` gets them."""
 
-    observation: Tree
-    action: Tensor
-    next_observation: Tree
+    observation: Tree  # `[N, ...]`: what each action was chosen from, not normalised.
+    action: Tensor  # `[N, ...]`: the actions, in agent form.
+    next_observation: Tree  # `[N, ...]`: where each action led.
+    recorded: Any = None  # `[N, ...]`: what the signal's `record` returned for each step, if it has one.
 
 
 class LearnedSignal(RewardSignal):
-    """A reward signal that trains networks.
+    """A reward signal whose networks train on the schedule of the stock bonuses, and whose bonus is scaled like theirs.
 
-    A subclass writes `bonus` and `learn`, and makes encoders with `new_encoder`.
+    A subclass writes `bonus` and `learn`, and makes encoders with `new_encoder`. It may write `record` too.
 
     Args:
         lr: The learning rate of the signal's networks.
@@ -75,11 +76,14 @@ class LearnedSignal(RewardSignal):
 
     @abstractmethod
     def bonus(self, moves: Moves) -> Tensor:
-        """Return the bonus of each transition as `[N]`, on any scale. This runs inside a pure step."""
+        """Write this to return the bonus of each transition as `[N]`, on any scale. It runs inside a pure step."""
 
     @abstractmethod
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
-        """Take a gradient step on a loss whose samples are weighted by `share`, and return the metrics to log."""
+        """Write this to take one gradient step, and return the metrics to log as detached scalars.
+
+        Weight each transition's loss by its `share`. The shares are `[N]`, sum to 1, and are 0 for padding.
+        """
 
     def new_encoder(self) -> Encoder:
         """Return a new encoder, whose observation statistics this class keeps up to date."""
@@ -88,7 +92,8 @@ class LearnedSignal(RewardSignal):
 
     def moves_of(self, step: Step) -> Moves:
         action = self.context.spaces.actions.to_agent(step.action)
-        return Moves(*self.context.tensors((step.observation, action, step.next_observation)))
+        recorded = (step.columns[self.column],) if self.records() else ()
+        return Moves(*self.context.tensors((step.observation, action, step.next_observation, *recorded)))
 
     def observe(self, step: Step) -> None:
         for encoder in self.encoders:
@@ -110,7 +115,7 @@ class LearnedSignal(RewardSignal):
         self.batches, self.steps = self.batches + 1, self.steps + count
         self.mean.lerp_(self._last_batch[1], min(count / min(self.steps, _MEMORY), 1.0))
 
-        moves = batch.observation, batch.action, batch.next_observation
+        moves = self._fields_of_moves(batch)
         if batch.fresh:
             flat = flatten(moves)
             for indices, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
@@ -119,15 +124,17 @@ class LearnedSignal(RewardSignal):
             share = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
             self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
 
+    def _fields_of_moves(self, batch: Batch) -> tuple[Tree, ...]:
+        recorded = (self.recorded(batch),) if self.records() else ()
+        return batch.observation, batch.action, batch.next_observation, *recorded
+
     def _publish(self) -> None:
         for encoder in self.encoders:
             encoder.publish()
 
     def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         with torch.no_grad():
-            bonus = self.bonus(Moves(*flatten((batch.observation, batch.action, batch.next_observation)))).view(
-                batch.mask.shape
-            )
+            bonus = self.bonus(Moves(*flatten(self._fields_of_moves(batch)))).view(batch.mask.shape).float()
             mean, size = ((each * batch.mask).sum() / batch.mask.sum() for each in (bonus, bonus.abs()))
             if self.scaling != "mean":
                 return bonus, (mean, size)

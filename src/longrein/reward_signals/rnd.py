@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from longrein.core.component import Context
-from longrein.core.ranges import Count, Fraction, NonNegative, Scheduled, Widths
+from longrein.core.ranges import Count, Fraction, Scheduled, Widths
+from longrein.core.tree import Tree
 from longrein.networks import MLP, Optimizer
 from longrein.reward_signals.learned import LearnedSignal, Moves
 
@@ -26,7 +27,7 @@ class RND(LearnedSignal):
         self,
         context: Context,
         *,
-        strength: NonNegative = 0.01,
+        strength: Scheduled = 0.01,
         gamma: Fraction = 0.9,
         lr: Scheduled = 1e-3,
         hidden: Widths = (64, 64),
@@ -44,12 +45,20 @@ class RND(LearnedSignal):
         self.step = context.pure(self._step)
 
     def bonus(self, moves: Moves) -> Tensor:
-        return (self.predictor(moves.next_observation) - self.target(moves.next_observation)).square().mean(-1)
+        return self.errors(moves.next_observation).square().mean(-1)
+
+    def errors(self, observation: Tree) -> Tensor:
+        """The predictor's error in each of the target's outputs, `[N, features]`."""
+        return self.predictor(observation) - self.target(observation)
+
+    def loss(self, moves: Moves) -> Tensor:
+        """The predictor's loss on each transition, `[N]`."""
+        return self.bonus(moves)
 
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
         return {"loss": self.step(moves, share)}
 
     def _step(self, moves: Moves, share: Tensor) -> Tensor:
-        loss = (self.bonus(moves) * share).sum()
+        loss = (self.loss(moves) * share).sum()
         self.optimizer.minimize(loss)
         return loss.detach()

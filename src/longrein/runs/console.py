@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from longrein.evaluation import describe_episodes
 from longrein.store import files, secrets
-from longrein.store.directory import RunDirectory, caveats_of
+from longrein.store.directory import RunDirectory, broken_limits, caveats_of
 from longrein.tables import printable
 
 _log = logging.getLogger("longrein")
@@ -130,11 +130,13 @@ def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]
     ]
     if measures := ", ".join(f"{printable(name)} {summary[name]:.4g}" for name in summary.get("measures", ())):
         lines.append(f"  Also     {measures}")
+    if limits := ", ".join(f"{printable(name)} {limit:g}" for name, limit in summary.get("limits", {}).items()):
+        lines.append(f"  Limit    {limits}")
     if ended_because := summary.get("ended_because"):
         lines.append(f"  Ended    early: {ended_because}")
     if unfinished := summary.get("eval_unfinished"):
         lines.append(f"  Cut      {unfinished} of these episodes, at eval.max_steps")
-    lines += [f"  Note     {note}" for note in caveats_of(summary)]
+    lines += [f"  Note     {note}" for note in [*caveats_of(summary), *broken_limits(summary)]]
     lines += [f"  Not bit-exact since {cause}" for cause in summary["inexact_because"]]
     lines.append(f"  Results  {directory.path}")
     _log.debug("\n".join(lines))

@@ -102,6 +102,8 @@ def corrections(version: int, experiment: Experiment) -> Iterator[str]:
         yield "normalised rewards now follow the range of returns, and keep their strengths in the env's units"
     elif len({signal.strength for signal in experiment.signals.by_name.values()}) > 1:
         yield "each reward signal's value loss now counts by its strength"
+    if any(signal.has_a_new_strength() for signal in experiment.signals.by_name.values()):
+        yield "a strength that was assigned to a reward signal now takes effect"
     scheduled = (part.has_a_schedule() for part in parts if isinstance(part, TorchOptimizer))
     if experiment.clock.rollout and (experiment.clock.has_followers() or any(scheduled)):
         yield "an update on a rollout now reads its schedules at the rollout's first step"

@@ -19,6 +19,7 @@ from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.reward_signals import Extrinsic
 from longrein.sources.tally import SUCCESS
+from longrein.store.directory import excess
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class RunMetrics(Stateful):
         for prefix, component in experiment.components().items():
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
-        measures = dict.fromkeys([SUCCESS, *self._envs[""].info])
+        measures = dict.fromkeys([SUCCESS, *self._envs[""].info, *self._envs[""].sums])
         self.train_measures |= {key: row[f"episode/{key}"] for key in measures if f"episode/{key}" in row}
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
@@ -106,6 +107,7 @@ class RunMetrics(Stateful):
             "eval_return_std": self.evaluation.get("return_std"),
             **({"eval_unfinished": int(cut)} if (cut := self.evaluation.get("unfinished")) else {}),
             "best_eval_return": self._best_return(),
+            **self._limit_results(),
             "train_return": self.train_return,
             **self.measures(),
             "measures": list(self.measures()),
@@ -121,15 +123,16 @@ class RunMetrics(Stateful):
         policy, hooks = self._experiment.agent.policy, self._experiment.hooks.detached()
         hooks.load_state_dict(self.best["hooks"])
         heads = self._experiment.agent.context.heads
-        latest, latest_heads = copy.deepcopy(policy.state_dict()), heads.describe()
+        latest = copy.deepcopy(policy.state_dict())
         try:
             policy.load_state_dict(self.best["policy"])
-            heads.rescale_as(self.best["heads"])
-            scores = self._play(each_step, hooks, held_out=True)
+            with heads.as_described(self.best["heads"]):
+                scores = self._play(each_step, hooks, held_out=True)
         finally:
             policy.load_state_dict(latest)
-            heads.rescale_as(latest_heads)
         self.best = self.best | {"held_out_return": scores["return"]}
+        if self.limits():
+            self.best["held_out_costs"] = {name: scores[name] for name in self.limits()}
         if self.ended_because == self._reached_its_goal():  # The score that stopped the run was partly luck too.
             self.evaluation = scores
 
@@ -140,6 +143,10 @@ class RunMetrics(Stateful):
         evaluated = {name: value for name, value in others.items() if name.rpartition("/")[2] not in plain}
         found = {f"train_{name}": value for name, value in self.train_measures.items()}
         return found | {f"eval_{name.replace('/', '_')}": value for name, value in evaluated.items()}
+
+    def limits(self) -> dict[str, float]:
+        """Return the limit of each `cost` signal, by its name."""
+        return {name: cost.limit for name, cost in self._experiment.signals.costs.items()}
 
     def first_row(self, each_step: Callable[[], None]) -> dict[str, Any]:
         """Build the log entry for the untrained policy, which never counts as the best and never stops the run."""
@@ -164,6 +171,22 @@ class RunMetrics(Stateful):
         if not self.best:
             return None
         return self.best.get("held_out_return") if self.best.get("was_chosen", True) else self.best["eval_return"]
+
+    def _limit_results(self) -> dict[str, Any]:
+        """The summary's entries about limits, if there are any. The best policy's costs go with its unbiased return."""
+        if not (limits := self.limits()):
+            return {}
+        costs = {}
+        if self.best and self._best_return() is not None:
+            costs = self.best.get("held_out_costs", self.best["costs"])
+        return {"limits": limits, **{f"best_eval_{name}": costs.get(name) for name in limits}}
+
+    def _is_the_best(self) -> bool:
+        """Whether the latest evaluation is the best. Keeping the limits, or coming closer, counts before the return."""
+        if self.best is None:
+            return True
+        record = -excess(self.best.get("costs", {}), self.limits()), self.best["eval_return"]
+        return (-excess(self.evaluation, self.limits()), self.evaluation["return"]) >= record
 
     def _reached_its_goal(self) -> str:
         goal = self._config["eval"]["stop_at"]
@@ -208,13 +231,16 @@ class RunMetrics(Stateful):
         if self._envs[""].exclusive and self.is_over():
             self._experiment.source.release()
         self.evaluation = self._play(each_step)
-        if settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]:
+        is_high_enough = settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]
+        if is_high_enough and not excess(self.evaluation, self.limits()):
             agent.context.outbox.ending = self._reached_its_goal()
         was_chosen = self.best is not None or self._experiment.clock.step < self._experiment.clock.total
-        if self.best is None or self.evaluation["return"] >= self.best["eval_return"]:
-            score = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
+        if self._is_the_best():
+            score: dict[str, Any] = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
+            if self.limits():
+                score["costs"] = {name: self.evaluation[name] for name in self.limits()}
             self.best = copy.deepcopy(self.policy()) | score
-        elif not self.best.get("was_chosen", True):
+        elif self.best and not self.best.get("was_chosen", True):
             self.best = self.best | {"was_chosen": True}
 
 

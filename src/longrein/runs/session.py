@@ -314,7 +314,7 @@ class _Session:
 
     def _show(self) -> None:
         returns = {"return": self.metrics.train_return, "eval": self.metrics.evaluation.get("return")}
-        returns |= self.metrics.measures()
+        returns |= self.metrics.measures() | {f"{name}_limit": limit for name, limit in self.metrics.limits().items()}
         details = "  ".join(f"{name} {'-' if value is None else f'{value:.5g}'}" for name, value in returns.items())
         self.progress.show(self.clock.step, details)
 

@@ -11,7 +11,7 @@ from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 
 _LONGEST = 1024  # steps that a row may be ahead of the slowest
-_NEXT, _UPCOMING = map(Step._fields.index, ("next_observation", "upcoming"))
+_NEXT, _TIME, _UPCOMING = map(Step._fields.index, ("next_observation", "time", "upcoming"))
 
 
 class _Played(NamedTuple):
@@ -29,6 +29,8 @@ class Alignment(Stateful):
     """
 
     transient = ("_infos", "_played", "_ready")
+
+    missed_starts: np.ndarray | None = None  # the rows whose episode began with a step that was left out
 
     def __init__(self, count: int) -> None:
         self.rings: Tree = None  # a step's fields but its infos, as `[slots, rows, ...]`
@@ -65,12 +67,17 @@ class Alignment(Stateful):
             self._store(oldest=self.head - count)
         slots = np.arange(self.head - count, self.head) % len(self._infos)
         rows = tree.apply(lambda ring: ring[slots].reshape(-1, *ring.shape[2:]), self.rings)
+        if self.missed_starts is not None:  # A part that keeps state for each episode must see that one has begun.
+            rows[_TIME][: len(self.tails)][self.missed_starts], self.missed_starts = 0, None
         if count > 1:
             return StepBlock.of(rows, len(self.tails))
         return Step._make([*rows, _Gathered(self._infos[slots[0]].copy())])
 
     def clear(self) -> None:
         """Leave out all that waits."""
+        if len(positions := np.arange(self.head, self.tails.max())):
+            starts = (self.rings[_TIME][positions % len(self._infos)] == 0) & (positions[:, None] < self.tails)
+            self.missed_starts = starts.any(0) if self.missed_starts is None else starts.any(0) | self.missed_starts
         self.left_out += int((self.tails - self.head).sum())
         self.tails[:], self.ending[:], self._ready = self.head, False, self.head
 

@@ -38,7 +38,8 @@ class EnvSource(Source):
         return: The mean return of the training episodes that ended, in the env's own rewards.
         length: Their mean length.
         success: Their mean last value of `is_success` or `success`, if the info has one.
-        KEY: Their mean of an entry that `env.info` names.
+        KEY: Their mean of an entry that `env.info` names. An `info` or `cost` signal logs its entry's sum in the
+            same way, under the signal's name.
         count: The number of episodes that have ended in the whole run.
         steps_left_out: The steps that a batched env has taken beyond `steps`, which were not stored.
     """
@@ -50,7 +51,7 @@ class EnvSource(Source):
     def __init__(self, context: Context, env: GymEnv, learner: Learner, hooks: Hooks) -> None:
         super().__init__(context, learner, hooks)
         self.exploration, self._rules = learner.exploration, env.info
-        self.actor, self.tally = Actor(context, self.policy), Tally(env.info, context.num_envs)
+        self.actor, self.tally = Actor(context, self.policy), Tally(env.info, context.num_envs, env.sums)
         self.carry = self.actor.memory.start(context.num_envs)
         self.time = np.zeros(context.num_envs, np.int32)
         self.returns = np.zeros(context.num_envs)
@@ -81,8 +82,8 @@ class EnvSource(Source):
         return (self._joined(played),)
 
     def step(self, deterministic: bool = False) -> Step:
-        """Play one transition of every env, and pass it through the hooks."""
-        return self.hooks.apply(self._joined([self._advance(deterministic)]), self.buffer)
+        """Play one transition of every env, pass it through the hooks, and let the reward signals record it."""
+        return self.learner.record(self.hooks.apply(self._joined([self._advance(deterministic)]), self.buffer))
 
     def metrics(self) -> dict[str, float]:
         metrics, unseen = super().metrics(), self.tally.unseen()
@@ -186,7 +187,11 @@ class EnvSource(Source):
 
     def _end_episodes(self, done: np.ndarray) -> None:
         if len(rows := done.nonzero()[0]):
-            self.logged.extend({"return": self.returns[rows], "length": self.time[rows], **self.tally.take(rows)})
+            totals: dict[str, np.ndarray] = {"return": self.returns[rows], "length": self.time[rows]}
+            totals |= self.tally.take(rows)
+            self.logged.extend(totals)
+            if self.learner.signals:
+                self.learner.signals.see_episodes(totals)
             self.episodes += len(rows)
 
     def _seen(self, observation: tree.Tree, time: np.ndarray) -> tree.Tree:

@@ -14,20 +14,25 @@ SUCCESS = "success"
 class Tally(Stateful):
     """Reduces entries of the info over each episode's steps, each by its rule in `rules`. Success is the last
     `is_success` or `success`, unless it has a rule. An episode in which a key never came counts as 0 for success and
-    for a sum, and else not at all."""
+    for a sum, and else not at all.
 
-    transient = ("_rules", "_count", "_keys")
+    `sums` maps further names to the entries that are summed under them. These are reported even if they never come.
+    """
 
-    def __init__(self, rules: Mapping[str, str], count: int) -> None:
-        self._rules, self._count = {SUCCESS: rules.get("is_success", "last"), **rules}, count
-        self._keys = frozenset(["is_success", *self._rules])
-        self.values: dict[str, np.ndarray] = {}  # for each key that has ever come: [2, envs], its fold and its count
+    transient = ("_rules", "_count", "_keys", "_sums")
+
+    def __init__(self, rules: Mapping[str, str], count: int, sums: Mapping[str, str] | None = None) -> None:
+        self._count, self._sums = count, sums or {}
+        self._rules = {SUCCESS: rules.get("is_success", "last"), **rules, **dict.fromkeys(self._sums, "sum")}
+        self._keys = frozenset(["is_success", *self._rules, *self._sums.values()])
+        # For each name that has ever come: `[2, envs]`, its fold and its count.
+        self.values: dict[str, np.ndarray] = {name: np.zeros((2, count)) for name in self._sums}
 
     def add(self, infos: Sequence[dict[str, Any]], real: np.ndarray | None = None) -> None:
         if has_none_of(self._keys, infos):
             return
         for key, rule in self._rules.items():
-            if found := (key == SUCCESS and column(infos, "is_success")) or column(infos, key):
+            if found := (key == SUCCESS and column(infos, "is_success")) or column(infos, self._sums.get(key, key)):
                 rows, new = found if real is None else (part[real[found[0]]] for part in found)
                 folded, counts = self.values.setdefault(key, np.zeros((2, self._count)))
                 if rule in ("sum", "mean"):

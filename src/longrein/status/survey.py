@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from longrein.errors import ConfigError, LongreinError
 from longrein.status import slurm_queue
 from longrein.store import locks
-from longrein.store.directory import RunDirectory, caveats_of
+from longrein.store.directory import RunDirectory, broken_limits, caveats_of
 from longrein.tables import Table, brief
 
 CUT = "evaluations cut at eval.max_steps"
@@ -52,7 +52,7 @@ class RunStatus:
             "not bit-exact": self.summary.get("exact") is False,
             "ended early": self.summary.get("ended_because"),
         }
-        return [*(note for note in holds if holds[note]), *caveats_of(self.summary)]
+        return [*(note for note in holds if holds[note]), *caveats_of(self.summary), *broken_limits(self.summary)]
 
 
 def find(root: Path) -> list[RunDirectory]:

@@ -227,6 +227,22 @@ def caveats_of(summary: dict[str, Any]) -> list[str]:
     return [*(["never updated"] if never_updated else []), *summary.get("caveats", ())]
 
 
+def final_costs(summary: dict[str, Any]) -> dict[str, float]:
+    """Return each limited cost in the latest evaluation or, if there was none, in the latest training episodes."""
+    found = {name: summary.get(f"eval_{name}", summary.get(f"train_{name}")) for name in summary.get("limits", ())}
+    return {name: cost for name, cost in found.items() if cost is not None}
+
+
+def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
+    """How far costs are above their limits in all, each as a share of its limit. It is 0 if they keep them."""
+    return sum(max(costs[name] - limit, 0) / (abs(limit) or 1) for name, limit in limits.items())
+
+
+def broken_limits(summary: dict[str, Any]) -> list[str]:
+    """Return a caveat for each limit that the run's latest policy breaks."""
+    return [f"{name} above its limit" for name, cost in final_costs(summary).items() if cost > summary["limits"][name]]
+
+
 @functools.cache
 def _git(folder: Path) -> dict[str, Any]:
     """The commit of the repository that the run was started in, if any."""

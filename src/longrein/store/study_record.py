@@ -28,6 +28,7 @@ class Trial:
     runs: list[str] = field(default_factory=list)  # relative to the study's directory
     error: str | None = None
     notes: list[str] = field(default_factory=list)  # caveats about its values
+    excesses: list[float] = field(default_factory=list)  # beside each value: how far its costs are above their limits
 
 
 @dataclass
@@ -59,10 +60,15 @@ class StudyRecord:
         files.write_text(root / NAME, files.to_json({"format_version": files.FORMAT_VERSION, **asdict(self)}, indent=1))
 
     def ranked(self, rung: int) -> list[Trial]:
-        """Return the trials that have reached the rung, best first. The earlier trial wins a tie."""
+        """Return the trials that have reached the rung, best first. The earlier trial wins a tie.
+
+        Keeping the limits on costs, or coming closer to them, counts before the metric.
+        """
         sign = -1 if self.direction == "maximize" else 1
         reached = [trial for trial in self.trials if len(trial.values) > rung]
-        return sorted(reached, key=lambda trial: sign * trial.values[rung])
+        return sorted(
+            reached, key=lambda trial: (trial.excesses[rung] if trial.excesses else 0, sign * trial.values[rung])
+        )
 
     @property
     def winner(self) -> Trial | None:

@@ -13,7 +13,7 @@ from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import resuming
 from longrein.status.survey import RunStatus
-from longrein.store.directory import RunDirectory
+from longrein.store.directory import RunDirectory, excess
 from longrein.store.study_record import State, StudyRecord, Trial
 from longrein.tables import brief, printable
 from longrein.tuning import halving
@@ -116,6 +116,9 @@ class Search:
         if None in values:
             return self._lacks_metric(trial, statuses[values.index(None)].directory)
         trial.values.append(fmean(value for value in values if value is not None))
+        if limits := statuses[0].summary.get("limits"):
+            costs = {name: fmean(_cost(each.directory, name, goal or math.inf) for each in statuses) for name in limits}
+            trial.excesses.append(excess(costs, limits))
         trial.notes = sorted({note for each in statuses for note in each.caveat_notes})
         self._settle(trial, "paused" if goal else "finished")
         where = f" at step {goal:,}" if goal else ""
@@ -193,3 +196,9 @@ def _plan(planner: Planner, space: Space, record: StudyRecord, trial: Trial) -> 
     if any(set(trial.runs) & set(each.runs) for each in record.trials if each is not trial):
         raise LongreinError("hydra.sweep.subdir gives two trials one directory. Put ${hydra.job.num} into it.")
     return jobs
+
+
+def _cost(run: RunDirectory, name: str, step: float) -> float:
+    """A run's cost at a step: in its evaluation or else in training, and 0 if no episode has ended yet."""
+    evaluated = run.value_at(f"eval/{name}", step)
+    return (run.value_at(f"episode/{name}", step) or 0.0) if evaluated is None else evaluated

@@ -1,0 +1,65 @@
+"""An entry of the env's info as a reward."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from longrein.core.component import Context
+from longrein.core.experience import Batch, Step
+from longrein.envs.infos import column
+from longrein.errors import ConfigError, NonFiniteError
+from longrein.reward_signals.base import RewardSignal
+
+Key = Annotated[str, Field(min_length=1)]
+_PATIENCE = 1000  # steps of an episode after which an entry that has never come is taken to be missing
+
+
+class Info(RewardSignal):
+    """Pays an entry of each step's info. A step that lacks the entry earns 0.
+
+    The entry's sum over an episode is logged under the signal's name, as `episode/NAME` and `eval/NAME`.
+
+    Args:
+        key: The entry of the info.
+        rare: Whether whole episodes may pass without the entry. Otherwise the run stops with an error if its first
+            episode has none, since the key is then probably misspelt.
+    """
+
+    checking_options: ClassVar[tuple[str, ...]] = ("rare",)
+
+    def __init__(self, context: Context, *, key: Key | None = None, rare: bool = False, **shared: Any) -> None:
+        super().__init__(context, **shared)
+        if key is None:
+            raise ConfigError(f"The reward signal {context.name} needs a key.")
+        self.key, self.rare = key, rare
+        self.has_come = False
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if options["key"] is None:
+            return [("it needs the name of an entry of the env's info", {"key": "NAME"})]
+        return super().option_conflicts(options, context)
+
+    @classmethod
+    def summed_info(cls, options: Mapping[str, Any]) -> str | None:
+        return options["key"]
+
+    def record(self, step: Step) -> np.ndarray:
+        values = np.zeros(len(step.reward))
+        if (found := column(step.info, self.key)) and len(found[0]):
+            values[found[0]], self.has_come = found[1], True
+            if not np.isfinite(values).all():
+                raise NonFiniteError(f"The env's info[{self.key!r}] is NaN or infinite.")
+        elif not (self.has_come or self.rare) and (step.env_done.any() or step.time.max() >= _PATIENCE):
+            own, others = f"reward_signal.{self.context.name}", ", ".join(map(str, step.info[0])) or "none"
+            raise ConfigError(
+                f"{own}.key={self.key}, but no step's info has had that entry. The last step's entries: {others}. "
+                f"Correct the key or, if the env seldom gives this entry, set {own}.rare=true."
+            )
+        return values
+
+    def reward(self, batch: Batch) -> Tensor:
+        return self.recorded(batch)
