@@ -8,7 +8,7 @@ e3b:
   features: 32
   ridge: 0.1
   lr: 1.0e-3
-  epochs: 4
+  epochs: 1
   batch_size: 256
   update_every: 1
   scaling: mean

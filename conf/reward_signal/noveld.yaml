@@ -9,7 +9,7 @@ noveld:
   hidden: [64, 64]
   features: 32
   lr: 1.0e-3
-  epochs: 4
+  epochs: 1
   batch_size: 256
   update_every: 1
   scaling: mean

@@ -1,7 +1,7 @@
 """Episodes on fixed seeds, apart from training."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -115,6 +115,7 @@ class Evaluation:
 
     Envs, hooks, memory and global random state are all its own, so training cannot tell that it happened. `settings`
     is a config's `eval` section. A policy that was chosen for its evaluation is measured on seeds that are `held_out`.
+    `sums` maps the names of further measures to the entries of the info that they sum.
     """
 
     def __init__(
@@ -125,9 +126,10 @@ class Evaluation:
         settings: Eval,
         each_step: Callable[[], None] = lambda: None,
         held_out: bool = False,
+        sums: Mapping[str, str] | None = None,
     ) -> None:
         self._context, self._policy, self._hooks = context, policy, hooks
-        self._settings, self._each_step = settings, each_step
+        self._settings, self._each_step, self._sums = settings, each_step, sums
         self._stream = "held-out evaluation" if held_out else "evaluation"
 
     def on(self, recipe: GymEnv, forecast: Forecast | None = None) -> Scores:
@@ -144,7 +146,7 @@ class Evaluation:
                 if not start or len(wave) < width:
                     stack.close()
                     envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
-                tally = Tally(recipe.info, len(wave), recipe.sums)
+                tally = Tally(recipe.info, len(wave), self._sums)
                 waves.append(self._play(envs, wave, tally, forecast))
                 folded.append(tally.take(np.arange(len(wave))))
                 seen |= tally.values.keys()

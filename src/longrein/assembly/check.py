@@ -78,6 +78,7 @@ def check(
     if env and "id" in env.options:
         with checker.noting():
             checker.problems += env_check.setting_problems(checker.result, agent)
+            checker.problems += env_check.name_problems(checker.result)
     context = checker.context(env, network)
 
     if agent and exploration and buffer:

@@ -20,6 +20,7 @@ from longrein.networks import Policy
 from longrein.networks.modes import MODAL, WhileLearning
 from longrein.networks.policy import StochasticActor
 from longrein.networks.recurrent import Recurrent
+from longrein.reward_signals import Info
 from longrein.store import secrets
 from longrein.store.user_code import locate
 
@@ -43,9 +44,9 @@ def active_signals(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def summed_infos(config: Mapping[str, Any]) -> dict[str, str]:
-    """Return the entries of the info that reward signals want summed over each episode, by the signals' names."""
-    keys = {name: locate(values["_target_"]).summed_info(values) for name, values in active_signals(config).items()}
-    return {name: key for name, key in keys.items() if key}
+    """Return the entries of the info that `info` and `cost` signals read, by the signals' names."""
+    sections = active_signals(config).items()
+    return {name: values.get("key", "") for name, values in sections if issubclass(locate(values["_target_"]), Info)}
 
 
 def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Context]:
@@ -98,10 +99,7 @@ def evaluation_envs(config: Config) -> dict[str, GymEnv]:
         f"{name}/": training | changes | {"kwargs": (training["kwargs"] or {}) | changes.get("kwargs", {})}
         for name, changes in config["eval"]["envs"].items()
     }
-    recipes = {prefix: instantiate(section) for prefix, section in {"": training, **changed}.items()}
-    for recipe in recipes.values():
-        recipe.sums = summed_infos(config)
-    return recipes
+    return {prefix: instantiate(section) for prefix, section in {"": training, **changed}.items()}
 
 
 def _learning_layers(policy: Policy) -> Iterator[nn.Module]:

@@ -17,6 +17,7 @@ from torch import Tensor
 from longrein import loop
 from longrein.actor import Player
 from longrein.assembly import building, schema
+from longrein.assembly.components import summed_infos
 from longrein.assembly.problems import Problem, override
 from longrein.assembly.stand_ins import StandIn
 from longrein.core import randomness, schedules, tree
@@ -61,8 +62,8 @@ def _stock_options(owner: str, target: str) -> dict[str, schema.Option]:
     cls = locate(target)
     stock = next(base for base in cls.__mro__ if is_stock(base.__module__))
     options = {name: option for name, option in schema.options_of(cls).items() if name in schema.options_of(stock)}
-    options = {name: option for name, option in options.items() if name not in getattr(cls, "checking_options", ())}
-    return {name: options[name] for name in options.keys() & {"images"}} if owner == "env" else options
+    judged = {"images"} if owner == "env" else options.keys() - set(cls.options_about_the_env)
+    return {name: option for name, option in options.items() if name in judged}
 
 
 def _is_a_changed_scalar(value: Any, default: Any) -> bool:
@@ -175,7 +176,8 @@ def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
 
 def _outcome(config: Config, spaces: Spaces) -> str:
     """Train the miniature, and return a hash of its weights, its actions and its policy's outputs."""
-    digest, recipe = hashlib.sha256(), StandIn(spaces, config["env"]["num_envs"], config["env"]["images"])
+    digest = hashlib.sha256()
+    recipe = StandIn(spaces, config["env"]["num_envs"], config["env"]["images"], list(summed_infos(config).values()))
 
     def note(module: Any, inputs: Any, output: Any) -> None:
         for leaf in tree.leaves(output):

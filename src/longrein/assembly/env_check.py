@@ -32,6 +32,17 @@ _BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished")
 _NEED_EPISODES = ("stop_at", "max_steps", "num_envs", "envs", "stochastic", "at_start", "epsilon")
 
 
+def name_problems(config: Config) -> Iterator[Problem]:
+    """Yield a problem for each reward signal whose sum over an episode would be logged under a name that is taken."""
+    rules = config["env"]["info"] or {}
+    for name, key in summed_infos(config).items():
+        if name in (*_BUILT_IN_METRICS, SUCCESS):
+            yield Problem(f"reward_signal.{name} would overwrite episode/{name}. Give that signal another name.")
+        elif name in rules and (key, rules[name]) != (name, "sum"):
+            cause = f"env.info.{name} and reward_signal.{name} would both be logged as episode/{name}."
+            yield Problem(f"{cause} Leave env.info.{name} out, or give the signal another name.")
+
+
 def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
     env, recipe, evaluation = config["env"], make_env(config), config["eval"]
     if recipe.workers and (recipe.batched or (recipe.exclusive and recipe.workers != recipe.num_envs)):
@@ -44,12 +55,6 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
         yield Problem(f"{cause} For more, use a batched env.", ("env.num_envs=8",))
     for key in recipe.info.keys() & _BUILT_IN_METRICS:
         yield Problem(f"env.info.{key} would overwrite episode/{key}. Give that entry of the info another name.")
-    for name, key in summed_infos(config).items():
-        if name in (*_BUILT_IN_METRICS, SUCCESS):
-            yield Problem(f"reward_signal.{name} would overwrite episode/{name}. Give that signal another name.")
-        elif name in recipe.info and (key, recipe.info[name]) != (name, "sum"):
-            cause = f"env.info.{name} and reward_signal.{name} would both be logged as episode/{name}."
-            yield Problem(f"{cause} Leave env.info.{name} out, or give the signal another name.")
     if agent and recipe.action_mask and not agent.cls.takes_masks:
         yield Problem(f"{agent} does not take action masks.", ("env.action_mask=false",))
     if agent and evaluation["stochastic"] and Trait.STOCHASTIC_POLICY not in agent.cls.offers:

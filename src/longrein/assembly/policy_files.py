@@ -33,6 +33,7 @@ def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
         "window": experiment.agent.context.window,
         "policy": experiment.agent.policy.state_dict(),
         "hooks": experiment.hooks.observers().state_dict(),
+        **({"sums": experiment.signals.sums} if experiment.signals.sums else {}),
     }
 
 

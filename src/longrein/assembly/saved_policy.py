@@ -44,6 +44,8 @@ def load(run_dir: str | Path, best: bool = False, **options: Any) -> "SavedPolic
 class SavedPolicy:
     """A run's trained policy, as `longrein.load` returns it. It runs on the CPU, and needs no env or checkpoint."""
 
+    _sums: dict[str, str] | None = None  # the entries of the info that its reward signals had summed, by their names
+
     def __init__(
         self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None
     ) -> None:
@@ -57,6 +59,7 @@ class SavedPolicy:
             self.config["agent"]["target_return"] = target_return
         self.step: int = saved["step"]
         self.was_chosen = best and saved.get("was_chosen", True)  # by its return on the run's evaluation seeds
+        self._sums = saved.get("sums")
         self.edits = directory.edits()  # the user's files that have changed since
         self.spaces = Spaces.from_description(saved["spaces"])
         heads = Heads.from_description(saved["heads"])
@@ -139,4 +142,5 @@ class SavedPolicy:
             recipe.make, recipe.exclusive, recipe.batched = make_env, False, False
         settings = self.config["eval"].copy()
         settings["episodes"] = episodes or settings["episodes"] or catalog.root()["eval"]["episodes"]
-        return Evaluation(self.context, self.network, self.hooks, settings, held_out=self.was_chosen).on(recipe)
+        parts = self.context, self.network, self.hooks
+        return Evaluation(*parts, settings, held_out=self.was_chosen, sums=self._sums).on(recipe)

@@ -35,14 +35,14 @@ def observations(layout: Tree, count: int, rng: np.random.Generator) -> Tree:
 
 
 class StandIn(GymEnv):
-    """A recipe for envs with these spaces, whose observations and rewards are random."""
+    """A recipe for envs with these spaces, whose observations and rewards are random, as are the `info_keys`."""
 
-    def __init__(self, spaces: Spaces, num_envs: int, images: Any) -> None:
+    def __init__(self, spaces: Spaces, num_envs: int, images: Any, info_keys: Sequence[str] = ()) -> None:
         super().__init__(id="stand-in", num_envs=num_envs, action_mask=spaces.masked, images=images)
-        self._spaces = spaces
+        self._spaces, self._info_keys = spaces, info_keys
 
     def make(self, **overrides: Any) -> gymnasium.Env:
-        env = _Noise(self._spaces.plain, list(self.sums.values()))
+        env = _Noise(self._spaces.plain, self._info_keys)
         return Masked(env) if self.action_mask else env
 
     def dataset(self, names: Sequence[str], spaces: Spaces, *_: Any, **__: Any) -> Dataset:

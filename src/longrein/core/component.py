@@ -100,7 +100,7 @@ class Component(Stateful):
     offers: ClassVar[tuple[Trait, ...]] = ()
     needs: ClassVar[tuple[Trait, ...]] = ()
     transient: ClassVar[tuple[str, ...]] = ("context",)
-    checking_options: ClassVar[tuple[str, ...]] = ()  # options that only switch a check, and so never change a result
+    options_about_the_env: ClassVar[tuple[str, ...]] = ()  # Their effect cannot be tried out on random experience.
 
     def __init__(self, context: Context) -> None:
         self.context = context

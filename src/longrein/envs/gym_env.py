@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Annotated, Any, Literal
 
@@ -59,7 +59,6 @@ class GymEnv:
     """
 
     group = "env"
-    sums: Mapping[str, str] = {}  # by the name of a reward signal, the entry of the info to sum over each episode
 
     def __init__(
         self,

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -72,11 +71,6 @@ class RewardSignal(Component, ABC):
     def records(cls) -> bool:
         return cls.record is not RewardSignal.record
 
-    @classmethod
-    def summed_info(cls, options: Mapping[str, Any]) -> str | None:
-        """The entry of the info whose sum over each episode is logged under the signal's name, if there is one."""
-        return None
-
     @property
     def strength(self) -> float:
         """The present strength. You may assign a number or a schedule to it, which takes effect at once."""
@@ -136,9 +130,6 @@ class RewardSignal(Component, ABC):
     @for_blocks
     def observe(self, step: Step) -> None:
         """Write this to see each step once, in order, as it is stored."""
-
-    def see_episodes(self, totals: Mapping[str, np.ndarray]) -> None:
-        """Take note of the training episodes that have just ended. `totals` has an array for each `episode/` metric."""
 
     def update(self, batch: Batch) -> None:
         """Write this to train the signal's own networks.

@@ -82,8 +82,8 @@ class Cost(Info):
     def reward(self, batch: Batch) -> Tensor:
         return -self.recorded(batch)
 
-    def see_episodes(self, totals: Mapping[str, np.ndarray]) -> None:
-        costs = totals[self.context.name]
+    def add_episodes(self, costs: np.ndarray) -> None:
+        """Take note of the summed costs of training episodes that have ended."""
         self.episodes, self.their_cost = self.episodes + len(costs), self.their_cost + float(costs.sum())
 
     def is_due(self, batch: Batch) -> bool:

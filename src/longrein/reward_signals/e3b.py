@@ -39,9 +39,10 @@ class E3B(LearnedSignal):
         hidden: Widths = (64,),
         features: Count = 32,
         ridge: Positive = 0.1,
+        epochs: Count = 1,
         **shared: Any,
     ) -> None:
-        super().__init__(context, strength=strength, **shared)
+        super().__init__(context, strength=strength, epochs=epochs, **shared)
         self.ridge = ridge
         encoder, norm = self.new_encoder(), nn.LayerNorm(features, elementwise_affine=False)
         self.features = nn.Sequential(encoder, MLP(encoder.size, hidden, features, output_gain=1.0), norm)

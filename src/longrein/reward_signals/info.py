@@ -28,7 +28,7 @@ class Info(RewardSignal):
             episode has none, since the key is then probably misspelt.
     """
 
-    checking_options: ClassVar[tuple[str, ...]] = ("rare",)
+    options_about_the_env: ClassVar[tuple[str, ...]] = ("key", "rare")
 
     def __init__(self, context: Context, *, key: Key | None = None, rare: bool = False, **shared: Any) -> None:
         super().__init__(context, **shared)
@@ -42,10 +42,6 @@ class Info(RewardSignal):
         if options["key"] is None:
             return [("it needs the name of an entry of the env's info", {"key": "NAME"})]
         return super().option_conflicts(options, context)
-
-    @classmethod
-    def summed_info(cls, options: Mapping[str, Any]) -> str | None:
-        return options["key"]
 
     def record(self, step: Step) -> np.ndarray:
         values = np.zeros(len(step.reward))

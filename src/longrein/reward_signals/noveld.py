@@ -7,7 +7,7 @@ from torch import Tensor
 
 from longrein.core.component import Context
 from longrein.core.experience import Step
-from longrein.core.ranges import Fraction, Scheduled
+from longrein.core.ranges import Count, Fraction, Scheduled
 from longrein.core.tree import Tree
 from longrein.reward_signals.count import HashBits
 from longrein.reward_signals.learned import Moves
@@ -37,9 +37,10 @@ class NovelD(RND):
         gamma: Fraction = 0.99,
         alpha: Fraction = 0.5,
         hash_bits: HashBits | None = 32,
+        epochs: Count = 1,
         **shared: Any,
     ) -> None:
-        super().__init__(context, strength=strength, gamma=gamma, **shared)
+        super().__init__(context, strength=strength, gamma=gamma, epochs=epochs, **shared)
         self.alpha = alpha
         self.keys = ObservationKeys(context.spaces, hash_bits, self.rng)
         self.visits = EpisodeVisits(context.num_envs)

@@ -13,6 +13,7 @@ from longrein.core.state import Stateful
 from longrein.errors import LongreinError, NonFiniteError
 from longrein.reward_signals.base import RewardSignal
 from longrein.reward_signals.cost import Cost
+from longrein.reward_signals.info import Info
 from longrein.reward_signals.normalization import RewardNormalizer
 
 _STORED_AS = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
@@ -24,7 +25,7 @@ class Signals(Stateful):
     The extrinsic signal decides whether all rewards are normalised. If there is none, `normalize` does.
     """
 
-    transient = ("_masked", "_heads", "recorders", "costs")
+    transient = ("_masked", "_heads", "recorders", "costs", "sums")
 
     normalizer: RewardNormalizer | None = None
     weights: Weights | None = None  # those that the heads have, once they are no longer the first
@@ -33,6 +34,8 @@ class Signals(Stateful):
         self.by_name, self._masked = dict(signals), masked
         self.recorders = [signal for signal in signals.values() if signal.records()]
         self.costs = {name: signal for name, signal in signals.items() if isinstance(signal, Cost)}
+        # The entries of the info whose sums over each episode are logged, by the names of their signals.
+        self.sums = {name: signal.key for name, signal in signals.items() if isinstance(signal, Info)}
         settings = [(each.gamma, each.episodic, each.context.device) for each in signals.values()]
         gamma, episodic, devices = zip(*settings, strict=True)
         stated = [each.normalizes_all for each in signals.values() if each.normalizes_all is not None]
@@ -72,8 +75,9 @@ class Signals(Stateful):
             signal.observe(step.without_masks() if self._masked else step)
 
     def see_episodes(self, totals: Mapping[str, np.ndarray]) -> None:
-        for signal in self.recorders:
-            signal.see_episodes(totals)
+        """Show the costs the training episodes that have just ended. `totals` has each sum for each episode."""
+        for name, cost in self.costs.items():
+            cost.add_episodes(totals[name])
 
     def update(self, batch: Batch) -> None:
         for signal in self.by_name.values():

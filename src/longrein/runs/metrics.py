@@ -76,7 +76,7 @@ class RunMetrics(Stateful):
         for prefix, component in experiment.components().items():
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
-        measures = dict.fromkeys([SUCCESS, *self._envs[""].info, *self._envs[""].sums])
+        measures = dict.fromkeys([SUCCESS, *self._envs[""].info, *experiment.signals.sums])
         self.train_measures |= {key: row[f"episode/{key}"] for key in measures if f"episode/{key}" in row}
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
@@ -207,7 +207,8 @@ class RunMetrics(Stateful):
     ) -> dict[str, float]:
         experiment, settings = self._experiment, self._config["eval"]
         agent, metrics = experiment.agent, dict[str, float]()
-        evaluation = Evaluation(agent.context, agent.policy, hooks or experiment.hooks, settings, each_step, held_out)
+        hooks, sums = hooks or experiment.hooks, experiment.signals.sums
+        evaluation = Evaluation(agent.context, agent.policy, hooks, settings, each_step, held_out, sums)
         for prefix, recipe in self._envs.items():
             scores = evaluation.on(recipe, None if prefix or held_out else self._forecast())
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:

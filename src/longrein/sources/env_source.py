@@ -51,7 +51,8 @@ class EnvSource(Source):
     def __init__(self, context: Context, env: GymEnv, learner: Learner, hooks: Hooks) -> None:
         super().__init__(context, learner, hooks)
         self.exploration, self._rules = learner.exploration, env.info
-        self.actor, self.tally = Actor(context, self.policy), Tally(env.info, context.num_envs, env.sums)
+        sums = learner.signals.sums if learner.signals else {}
+        self.actor, self.tally = Actor(context, self.policy), Tally(env.info, context.num_envs, sums)
         self.carry = self.actor.memory.start(context.num_envs)
         self.time = np.zeros(context.num_envs, np.int32)
         self.returns = np.zeros(context.num_envs)
