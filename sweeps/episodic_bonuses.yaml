@@ -10,6 +10,5 @@ hydra:
     params:
       agent: ppo
       env: minigrid
-      env.images: none
       reward_signal: "[extrinsic],[extrinsic,rnd],[extrinsic,count],[extrinsic,e3b],[extrinsic,noveld]"
       seed: range(10,13)

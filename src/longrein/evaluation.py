@@ -83,8 +83,8 @@ class Scores:
         length: Their mean length.
         unfinished: The number that were cut at `eval.max_steps`, if any were.
         success: Their mean last value of `is_success` or `success`, if the info has one.
-        KEY: Their mean of an entry that `env.info` names. An `info` or `cost` signal logs its entry's sum in the
-            same way, under the signal's name.
+        KEY: Their mean of an entry that `env.info` names.
+        NAME: Their mean sum of the entry that the `info` or `cost` signal of this name reads.
         NAME/METRIC: Any of the above on the env that `eval.envs.NAME` describes.
         predicted_return: The critic's mean value at the episodes' starts, for the env's reward alone. Where a time
             limit cuts an episode, the value of its last step is taken off. It is left out if a hook or `clip` changes

@@ -4,11 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import wandb_server
-from helpers import cli, outcome, probe, sabotage
+from helpers import cli, finish, outcome, probe, sabotage
 from manual import NEED_WANDB, PAGES, blocks, commands, run_examples, write_files
 
+import longrein
 from longrein.config import catalog
 from longrein.store.directory import RunDirectory
 
@@ -139,3 +142,35 @@ def test_the_example_env_is_solved_and_measured():
     command, evaluation, *_ = commands("guides/your_env.md")
     assert "eval_success 1, eval_long_return 1, eval_long_place 12" in cli(*command).out
     assert "Length  15.0" in cli(*evaluation).out
+
+
+def recipe(number, *overrides):
+    """Build the experiment of a command in the guide to signal recipes."""
+    write_files("guides/signal_recipes.md")
+    command = commands("guides/signal_recipes.md")[number]
+    return longrein.build([*command[1:], "device=cpu", *overrides])
+
+
+def test_the_episodic_bonus_is_short_and_pays_the_distance_within_the_episode():
+    experiment = finish(recipe(0, "steps=30", "env.max_episode_steps=10"))
+    assert len(Path("lab/distance.py").read_text().splitlines()) <= 25
+    batch = experiment.buffer.storage.batch(*experiment.buffer.storage.windows(np.arange(0, 30, 10), 10))
+    distances = torch.cdist(batch.next_observation.double(), batch.observation.double())
+    nearest = distances.masked_fill(torch.ones(10, 10).triu(1).bool(), torch.inf).amin(-1)
+    assert torch.allclose(experiment.signals.by_name["distance"].reward(batch).double(), nearest)
+
+
+def test_the_shaping_sums_to_minus_the_first_potential():
+    experiment = finish(recipe(2, "steps=50"))
+    energy, storage = experiment.signals.by_name["energy"], experiment.buffer.storage
+    storage.columns["terminated"][49] = True
+    batch = storage.batch(*storage.windows(np.zeros(1, int), 50))
+    total = (energy.reward(batch)[0] * energy.gamma ** torch.arange(50)).sum()
+    assert float(total) == pytest.approx(-float(energy.potential(batch.observation[0, 0])), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_the_skills_become_distinct():
+    experiment = finish(recipe(3, "steps=30000"))
+    signal, storage = experiment.signals.by_name["skill"], experiment.buffer.storage
+    assert signal.reward(storage.batch(*storage.windows(np.arange(storage.size), 1))).mean() > 0.7

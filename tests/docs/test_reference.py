@@ -68,6 +68,9 @@ def experiments(setting, experience):
         yield [*acting, f"exploration={name}"]
     signals = ["reward_signal=[extrinsic,rnd,curiosity,gail]", "reward_signal.gail.bottleneck=true"]
     yield [*small("ppo"), *env, *signals, f"reward_signal.gail.dataset={experience(*env)}", "hook=[reward_baseline]"]
+    recording = ["reward_signal=[extrinsic,count,e3b,noveld]", "reward_signal.count.strength=linear(0,1)"]
+    yield [*small("ppo"), *env, *recording]
+    yield [*small("ppo"), "env=hills", "reward_signal=[extrinsic,cost]", "reward_signal.cost.limit=8"]
     yield [*small("bc"), *env, "hook=[teacher]", f"hook.teacher.run={experience(*env)}"]
     yield [*small("ppo"), *doors, "env.batched=true", "eval.max_steps=3", "eval.envs.other.max_episode_steps=4"]
 

@@ -38,8 +38,8 @@ class EnvSource(Source):
         return: The mean return of the training episodes that ended, in the env's own rewards.
         length: Their mean length.
         success: Their mean last value of `is_success` or `success`, if the info has one.
-        KEY: Their mean of an entry that `env.info` names. An `info` or `cost` signal logs its entry's sum in the
-            same way, under the signal's name.
+        KEY: Their mean of an entry that `env.info` names.
+        NAME: Their mean sum of the entry that the `info` or `cost` signal of this name reads.
         count: The number of episodes that have ended in the whole run.
         steps_left_out: The steps that a batched env has taken beyond `steps`, which were not stored.
     """
