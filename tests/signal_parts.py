@@ -129,6 +129,12 @@ class Assigning(Hook):
             self.experiment.signals.by_name[self.signal].strength, self.is_done = self.strength, True
 
 
+class AddingACost(Hook):
+    def __call__(self, step, buffer):
+        for info in step.info:
+            info["cost"] = 1.0
+
+
 def on(name, **kwargs):
     return ["env=gym", f"env.id=signal_parts:{name}", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 

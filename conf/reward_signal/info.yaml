@@ -6,3 +6,5 @@ info:
   gamma: ${oc.select:reward_signal.extrinsic.gamma,0.99}
   episodic: true
   rare: false
+  penalty: false
+  normalize: null

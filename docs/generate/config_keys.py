@@ -41,7 +41,7 @@ def agent(name, base=None):
 
 def options(group):
     """A section for each option of a group. Keys that stand earlier on the page are only named."""
-    names = sorted(catalog.options(group), key=lambda name: len(choice(group, name).cls.__mro__))
+    names = sorted(catalog.options(group), key=lambda name: _plainness(choice(group, name)))
     shared = [key for key in choice(group, names[0]).keys if all(key in choice(group, name).keys for name in names)]
     parts, explained = ["Every option takes:", listed(shared)] if shared else [], {}
     for name in names:
@@ -55,6 +55,11 @@ def options(group):
         parts += [f"### `{group}={name}`", describing.prose(choice(group, name).cls), listed(new)]
         parts += [f"These keys mean what they do for `{first}`: {settings(pairs)}." for first, pairs in earlier.items()]
     return "\n\n".join(filter(None, parts))
+
+
+def _plainness(option):
+    """Sort a base class before its subclasses, and the default reward signal before the others."""
+    return len(option.cls.__mro__), option.cls.__name__ != "Extrinsic"
 
 
 def envs():

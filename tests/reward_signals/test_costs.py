@@ -73,7 +73,7 @@ def test_a_cost_reaches_its_head_as_a_loss_and_the_head_is_marked():
 
 def two_limits(fuel_unit=1):
     limits = {"petrol": 1.6 * fuel_unit, "diesel": 4.9 * fuel_unit}
-    return [item for name, limit in limits.items() for item in signal(name, "Cost", key=name, limit=limit)]
+    return [item for name, limit in limits.items() for item in signal(name, "Cost", limit=limit)]
 
 
 def test_the_units_of_reward_and_cost_change_nothing():
@@ -139,9 +139,9 @@ def test_a_return_that_breaks_the_limit_does_not_stop_the_run(monkeypatch):
 
 def test_a_trial_that_keeps_its_limit_beats_one_that_does_not():
     record = StudyRecord({}, "eval/return", "maximize", [0], {}, {"rungs": []})
-    for number, (value, excess) in enumerate([(20, 2.0), (5, 0), (9, 0), (15, 0.1)]):
-        record.trials.append(Trial(number, number, {}, [], values=[value], excesses=[excess]))
-    assert [trial.number for trial in record.ranked(0)] == [2, 1, 3, 0]
+    for number, (value, excess) in enumerate([(20, [2.0]), (5, [0]), (9, [0]), (15, [0.1]), (99, [])]):
+        record.trials.append(Trial(number, number, {}, [], values=[value], excesses=excess))
+    assert [trial.number for trial in record.ranked(0)] == [2, 1, 3, 0, 4]
 
 
 def test_a_study_measures_how_far_each_trial_is_above_its_limit():
@@ -163,7 +163,7 @@ def test_cost_and_limit_are_shown_in_the_progress_line_the_result_and_the_report
     assert all(f"  {name} " in progress for name in ("train_cost", "eval_cost")) and "cost_limit 50" in progress
     assert "Limit    cost 50" in kept.out and "above its limit" not in kept.out
     assert "cost above its limit" in broken.out and "cost above its limit" in cli("status", "runs").out
-    assert "(limit 2)" in cli("eval", "runs/2").out
+    assert "(above its limit of 2)" in cli("eval", "runs/2").out
 
     assert "Seeds within it" in cli("report", "runs").out
     rows = {row["limit"]: row for row in csv.DictReader(Path("runs/report/limits.csv").read_text().splitlines())}
@@ -186,6 +186,8 @@ def test_a_cost_is_logged_under_the_signals_name():
         ([*HILLS, "env=pendulum", "steps=500"], "no step's info has had that entry"),
         ([*HILLS, "reward_signal.cost.update_every=10"], "update_every=10 would have no effect"),
         ([*HILLS, "reward_signal.cost.integral_gain=0", "reward_signal.cost.proportional_gain=0"], "both gains at 0"),
+        ([*HILLS, "agent=tqc", "agent.value_head=categorical", "agent.support=[0,20]"], "must reach below 0"),
+        ([*HILLS, "env=pendulum", "hook.own._target_=signal_parts.AddingACost"], "in a wrapper of the env"),
     ],
 )
 def test_a_limit_that_could_not_hold_is_refused(overrides, message):
@@ -199,3 +201,45 @@ def test_each_key_of_a_cost_is_taken(agent):
     options += ["update_every=5"] if agent == "sac" else []
     overrides = [*small(agent, steps=40), *HILLS, *(f"reward_signal.cost.{option}" for option in options)]
     assert trained(*overrides).signals.by_name["cost"].integral_gain == 0.1
+
+
+def test_the_first_reward_of_a_sparse_task_does_not_shrink_the_multiplier():
+    cost, multipliers = Cost(context(name="cost"), limit=1), []
+    for rewards in (torch.zeros(1000), torch.zeros(1000), torch.eye(1000)[0]):
+        cost.add_episodes(np.array([2.0]))
+        cost.adjust(rewards)
+        multipliers.append(cost.multiplier)
+    assert 0 < multipliers[0] < multipliers[1] < multipliers[2] < 2 * multipliers[0]
+
+
+def test_a_cost_that_was_never_measured_is_not_shown_as_zero():
+    run = train("run", *small("ppo"), *HILLS, "reward_signal.cost.key=cots", "reward_signal.cost.rare=true")
+    assert not [key for key in [*run.rows()[-1], *run.summary()] if key in ("eval/cost", "episode/cost", "eval_cost")]
+    assert run.summary()["caveats"] == ["no info had the entry cots"]
+    assert "cost    not measured" in cli("eval", "run").out
+
+
+LEVERS = [*small("dqn", steps=400), *on("Levers"), "agent.lr=0.01", "exploration=random", "exploration.random_steps=0"]
+
+
+def test_a_rare_cost_that_the_policy_avoids_is_zero():
+    run = train("run", *LEVERS, *signal("third", "Cost", key="third", limit=0.1, rare=True))
+    assert run.summary()["eval_third"] == 0 and not run.summary()["caveats"]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        signal("second", "Cost", key="second", limit=0.1, update_every=5),
+        signal("second", "Info", key="second", strength="linear(2,0)", penalty=True),
+    ],
+)
+def test_a_warm_start_keeps_the_multiplier_and_every_head(more):
+    run = train("run", *LEVERS, *more)
+    new = longrein.build([*LEVERS, *more, "init=run"])
+    policy, shown = new.agent.policy, torch.ones(1, 1)
+    values = new.agent.context.heads.as_returns(policy.head(policy.encoder(shown)).view(3, 2))
+    assert values.flatten().tolist() == pytest.approx([1, 0, 0, -1, 0, 0], abs=0.15)
+    if new.signals.costs:
+        assert new.signals.costs["second"].multiplier == run.rows()[-1]["reward_signal/second/multiplier"] > 0
+        assert new.agent.context.heads.strength[1] > 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from helpers import context, probe, small, trained, weights
+from helpers import checked, context, probe, small, trained, weights
 from signal_parts import on
 
 from longrein import LongreinError
@@ -69,7 +69,7 @@ def test_the_hash_is_the_signs_of_projections_of_standardised_floats():
     rows = np.random.default_rng(1).normal(size=(300, 2))
     keys = ObservationKeys(Spaces(Box(-9, 9, (2,), np.float64), Discrete(2)), 6, np.random.default_rng(0))
     found = np.array(keys(rows))
-    signs = np.sign((rows - rows.mean(0)) / rows.std(0) @ keys.projection - keys.offset)
+    signs = np.sign(np.arcsinh((rows - rows.mean(0)) / rows.std(0)) @ keys.projection - keys.offset)
     assert np.array_equal(found[:, None] == found, (signs[:, None] == signs).all(-1))
     assert 6 < len(set(found)) <= 22  # Six lines cut a plane into at most 22 cells.
 
@@ -86,6 +86,23 @@ def test_near_floats_share_a_key_in_any_unit_and_integers_count_exactly():
     mixed = {"place": rows[:2].repeat(2, 0), "room": np.array([1, 1, 1, 2])}
     a, b, c, d = keys_of(Dict(place=space, room=Discrete(3)), mixed)
     assert a == b != c != d
+
+
+def test_keys_are_fixed_once_the_scale_is_known():
+    rng, grid = np.random.default_rng(0), np.eye(100, dtype=np.float32)
+    keys = ObservationKeys(Spaces(Box(0, 1, (100,)), Discrete(2)), 32, rng)
+    for _ in range(100):
+        keys(grid[rng.integers(10, size=100)])
+    assert keys(grid) == keys(grid) == [key for row in grid for key in keys(row[None])] and len(set(keys(grid))) == 100
+
+
+def test_the_ways_to_count_are_taken_and_a_hash_of_no_floats_is_refused():
+    usual = [*small("ppo"), "reward_signal=[extrinsic,count,noveld]"]
+    checked(
+        [*usual, "env=cartpole", "reward_signal.count.in_episode=inverse_sqrt", "reward_signal.count.over_run=true"]
+    )
+    with pytest.raises(LongreinError, match="hash_bits=64 would have no effect"):
+        checked([*usual, "env=frozen_lake", "reward_signal.noveld.hash_bits=64"])
 
 
 def points(rng):
@@ -135,11 +152,11 @@ def test_noveld_against_its_formula():
 
 def test_noveld_trains_its_predictor_on_repeated_visits_too():
     signal, batch, _ = played(NovelD, Discrete(5), cells, lr=1e-2, epochs=60, scaling="none")
-    batch.columns[signal.column].fill_(False)
-    before = signal.errors(torch.arange(5)).norm()
+    batch.columns[signal.recorded_column].fill_(False)
+    before = signal.prediction_errors(torch.arange(5)).norm()
     signal.label(batch)
     signal.update(batch)
-    assert signal.errors(torch.arange(5)).norm() < 0.2 * before
+    assert signal.prediction_errors(torch.arange(5)).norm() < 0.2 * before
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])

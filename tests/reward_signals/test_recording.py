@@ -157,3 +157,11 @@ def test_each_entry_of_the_info_has_its_own_head_and_curves():
 def test_a_wrong_key_or_name_is_refused(overrides, message):
     result = cli("train", *LEVERS, "reward_signal=[extrinsic,info]", *overrides)
     assert result.code and message in result.err
+
+
+def test_a_run_on_entries_alone_can_keep_its_rewards_raw():
+    alone = [*LEVERS, "reward_signal=[info]", "reward_signal.info.key=second"]
+    assert longrein.build(alone).signals.normalizer
+    assert not longrein.build([*alone, "reward_signal.info.normalize=false"]).signals.normalizer
+    with pytest.raises(LongreinError, match="normalize=false would have no effect"):
+        checked([*alone, "reward_signal=[extrinsic,info]", "reward_signal.info.normalize=false"])

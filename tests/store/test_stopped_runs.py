@@ -54,6 +54,10 @@ def stored(monkeypatch):
     return copied
 
 
+# These get their fixtures when the present format is released.
+SINCE_THE_LAST_RELEASED_FORMAT = {"count", "e3b", "noveld", "info", "cost"}
+
+
 def test_the_fixtures_cover_every_released_format_and_component():
     assert {Path(folder).parent.name for folder, _ in EXPECTED} == {
         f"format_{number}" for number in range(1, files.FORMAT_VERSION)
@@ -66,7 +70,7 @@ def test_the_fixtures_cover_every_released_format_and_component():
             for config in configs
             for name in ([config["groups"][group]] if group in config["groups"] else config[group])
         }
-        assert set(catalog.options(group)) <= used
+        assert set(catalog.options(group)) - SINCE_THE_LAST_RELEASED_FORMAT <= used
 
 
 @pytest.mark.parametrize(("folder", "name"), EXPECTED)

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib.util
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,7 +34,7 @@ from longrein.loggers import Logger
 from longrein.networks import Network
 from longrein.networks.network import BATCH_NORMS
 from longrein.networks.value_heads import needs_normalized_rewards
-from longrein.reward_signals import Cost, RewardSignal
+from longrein.reward_signals import Cost, Extrinsic, Info, RewardSignal
 from longrein.store import secrets
 from longrein.store.user_code import locate
 
@@ -74,6 +75,7 @@ def check(
     listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
     checker.signals_present()
     checker.support_fits_the_rewards()
+    checker.support_fits_the_costs()
     active = [part for part in (network, *listed) if part and part.options.get("strength") != 0]
     if env and "id" in env.options:
         with checker.noting():
@@ -124,6 +126,13 @@ def check_evaluation(config: dict[str, Any]) -> Config:
 @functools.cache
 def _plain_network() -> dict[str, Any]:
     return catalog.read("network", "mlp") | schema.validate(Network, {}, "", "")[0]
+
+
+def _add_to_the_list(cause: str, group: str, chosen: list[str], name: str) -> Problem:
+    """A problem whose fix is a longer list. That list names files, and a user's file may define several entries."""
+    if set(chosen) <= set(catalog.options(group)):
+        return Problem(cause, (override(group, [*chosen, name]),))
+    return Problem(f"{cause} Add {name} to the list {group}=[...].")
 
 
 class _Checker:
@@ -183,7 +192,7 @@ class _Checker:
                     parts.append(part)
             elif name in catalog.options(group):
                 cause = f"{group}.{name} is configured, but not selected."
-                self.problems.append(Problem(cause, (override(group, [*chosen, name]),)))
+                self.problems.append(_add_to_the_list(cause, group, chosen, name))
             elif difflib.get_close_matches(name, chosen) or not isinstance(values, dict):
                 self.problems.append(schema.unknown_key(f"{group}.", name, values, chosen, group))
             else:
@@ -203,16 +212,29 @@ class _Checker:
         elif signals and all(
             issubclass(locate(each["_target_"]), Cost) for each in active_signals(self.result).values()
         ):
-            fix = override("reward_signal", list(dict.fromkeys(["extrinsic", *signals])))
+            cause = "A cost needs a reward to be traded against."
             if "extrinsic" in signals:
-                fix = override("reward_signal.extrinsic.strength", 1)
-            self.problems.append(Problem("A cost needs a reward to be traded against.", (fix,)))
+                self.problems.append(Problem(cause, (override("reward_signal.extrinsic.strength", 1),)))
+            else:
+                self.problems.append(_add_to_the_list(cause, "reward_signal", list(signals), "extrinsic"))
 
     def support_fits_the_rewards(self) -> None:
-        is_raw = self.result["reward_signal"].get("extrinsic", {}).get("normalize") is False
-        if is_raw and needs_normalized_rewards(self.result.get("agent", {})):
+        raw = [
+            name
+            for name, each in self.result["reward_signal"].items()
+            if each.get("normalize") is False and issubclass(locate(each["_target_"]), (Extrinsic, Info))
+        ]
+        if raw and needs_normalized_rewards(self.result.get("agent", {})):
             cause = "A categorical head needs normalised rewards, or else agent.support=[LOWEST,HIGHEST]."
-            self.problems.append(Problem(cause, ("reward_signal.extrinsic.normalize=true",)))
+            self.problems.append(Problem(cause, (f"reward_signal.{raw[0]}.normalize=true",)))
+
+    def support_fits_the_costs(self) -> None:
+        support, signals = self.result.get("agent", {}).get("support"), active_signals(self.result)
+        pairs = support if support and isinstance(support[0], list) else [support]
+        for (name, options), pair in zip(signals.items(), itertools.cycle(pairs), strict=False):
+            if pair and pair[0] >= 0 and issubclass(locate(options["_target_"]), Cost):
+                cause = f"The head of {name} learns minus the cost, so its agent.support must reach below 0."
+                self.problems.append(Problem(cause, ("agent.support=null",)))
 
     def drop_what_acts(self, typed: Collection[str]) -> None:
         """Switch exploration off for a run on a dataset, and report typed keys that matter only when acting."""

@@ -99,7 +99,7 @@ class Selection:
                     other = self.lacking(trait)
                     blamed = other if part is self.agent else part
                     yield blamed, f"{part} needs {trait}, which rules out {other}."
-            if part.group == "reward_signal" and part.cls.records() and (cause := self._unrecorded(part)):
+            if part.group == "reward_signal" and part.cls.has_record() and (cause := self._unrecorded(part)):
                 yield part, f"{part} records values as the envs are played, {cause}."
 
     def _unrecorded(self, signal: Part) -> str | None:
@@ -109,7 +109,8 @@ class Selection:
         if self.buffer.options.get("demonstrations"):
             return "and the steps of buffer.demonstrations have none"
         if Trait.RELABELLED_GOALS in self.buffer.cls.offers and not signal.cls.ignores_goals:
-            return f"and {self.buffer} cannot work them out again for another goal"
+            advice = "A signal whose values stay valid can set ignores_goals = True in its class"
+            return f"and {self.buffer} cannot work them out again for another goal. {advice}"
         return None
 
 

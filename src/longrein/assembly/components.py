@@ -20,7 +20,7 @@ from longrein.networks import Policy
 from longrein.networks.modes import MODAL, WhileLearning
 from longrein.networks.policy import StochasticActor
 from longrein.networks.recurrent import Recurrent
-from longrein.reward_signals import Info
+from longrein.reward_signals.info import InfoReader
 from longrein.store import secrets
 from longrein.store.user_code import locate
 
@@ -45,8 +45,9 @@ def active_signals(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def summed_infos(config: Mapping[str, Any]) -> dict[str, str]:
     """Return the entries of the info that `info` and `cost` signals read, by the signals' names."""
-    sections = active_signals(config).items()
-    return {name: values.get("key", "") for name, values in sections if issubclass(locate(values["_target_"]), Info)}
+    sections = active_signals(config)
+    readers = [name for name, each in sections.items() if issubclass(locate(each["_target_"]), InfoReader)]
+    return {name: sections[name].get("key") or name for name in readers}
 
 
 def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Context]:

@@ -28,7 +28,7 @@ from longrein.store.user_code import locate
 _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
 _WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
-_BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished")
+_BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished", "predicted_return", "discounted_return")
 _NEED_EPISODES = ("stop_at", "max_steps", "num_envs", "envs", "stochastic", "at_start", "epsilon")
 
 

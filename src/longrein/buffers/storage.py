@@ -83,7 +83,8 @@ class Storage:
 
         Their `owner` may declare them again, which changes nothing.
         """
-        new = {name: column for name, column in columns.items() if self._owners.get(name, self) is not owner}
+        its_own = [name for name, declarer in self._owners.items() if declarer is owner]
+        new = {name: column for name, column in columns.items() if name not in its_own}
         self._unshaped += [name for name, column in new.items() if column.shape is None]
         self.allocate({name: Column((0,)) if column.shape is None else column for name, column in new.items()})
         self._owners |= dict.fromkeys(new, owner)

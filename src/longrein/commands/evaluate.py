@@ -50,8 +50,12 @@ def main(options: Namespace) -> None:
         print(f"  Return  {returns.mean():.2f} ({spread})")
         print(f"  Length  {scores.lengths.mean():.1f}")
         for key, value in scores.measures.items():
-            limit = f" (limit {limits[key]:g})" if key in limits else ""
+            limit = ""
+            if key in limits:
+                limit = f" ({'above' if value > limits[key] else 'within'} its limit of {limits[key]:g})"
             print(f"  {printable(key):<7} {value:.4g}{limit}")
+        for key in limits.keys() - scores.measures.keys():
+            print(f"  {printable(key):<7} not measured, since no step's info had its entry")
     edits = [f"{name} has changed since this policy was trained" for name in policy.edits]
     for note in [*caveats_of(summary), *edits]:
         print(f"  Note    {printable(note)}")

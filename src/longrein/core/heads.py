@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-# For each head: its signal's weight in the objective now, and the weight that it must be ready for, which is no lower.
+# For each head: its signal's weight in the objective now, and its peak. The peak, such as a schedule's highest value,
+# sets the weight of the head's loss, so that the head is trained before it matters.
 Weights: TypeAlias = list[tuple[float, float]]
 
 _LEAST_LOSS_WEIGHT = 0.01  # A signal that counts for nothing yet still has its head trained.
-_FADED = 0.01  # Below this share of their peak, strengths no longer magnify a term that is to count once.
+_FADED = 0.01  # `once` divides by the strengths, but by no less than this share of their peaks.
 
 
 class Heads:
@@ -46,7 +47,7 @@ class Heads:
         self.episodic, self.is_cost = torch.tensor(episodic, device=device), torch.tensor(is_cost, device=device)
         self.zero = torch.zeros_like(self.gamma)
         self.offset, self.unit = torch.zeros_like(self.gamma), torch.ones_like(self.gamma)
-        # A term added to the heads in the shares `once` counts exactly once in their combination.
+        # A term such as SAC's entropy is added to the heads in the shares `once`. Then `combine` counts it once.
         self.strength, self.once = torch.zeros_like(self.gamma), torch.zeros_like(self.gamma)
         self._own_strength, self._peak, self._loss_weight = (torch.zeros_like(self.gamma) for _ in range(3))
         self._combined_offset, self.combined_unit = torch.zeros((), device=device), torch.ones((), device=device)
@@ -112,7 +113,7 @@ class Heads:
             return
         self.strength.copy_(strength)
         self._loss_weight.copy_(torch.where(peak > 0, (peak / peak.max()).square(), _LEAST_LOSS_WEIGHT))
-        # The first head whose strength is steady carries all of a term that counts once.
+        # The first reward whose strength is at its peak takes the whole of `once`. If all have faded, they share it.
         steady = [index for index in self._rewards if 0 < weights[index][0] == weights[index][1]]
         if steady:
             self.once.zero_()[steady[0]] = 1 / weights[steady[0]][0]
@@ -171,7 +172,7 @@ class Heads:
         self.combined_unit.copy_(torch.linalg.vector_norm(parts * is_reward))
         # Until a reward is paid, the signals that have a strength count alike.
         parts = torch.where(self.combined_unit > 0, parts, (self._own_strength > 0).float())
-        relative = parts / parts.max()
+        relative = torch.where(parts.max() > 0, parts / parts.max(), 0)
         length = torch.linalg.vector_norm(relative * is_reward)
         self.strength.copy_(torch.where(length > 0, relative / length, parts))
         self.once.copy_(self.strength * is_reward)

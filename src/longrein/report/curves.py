@@ -151,8 +151,7 @@ def _draw(curves: Sequence[Curve], options: Options, look: drawing.Look) -> tupl
                 for curve in context:
                     axes.plot(curve.x, curve.mean.value, color="0.82", linewidth=0.7, zorder=0)
             panel_lines = {curve.group.label: _plot(axes, curve, look, band, options.seeds) for curve in highlighted}
-            for limit in {curve.limit for curve in highlighted if curve.limit is not None}:
-                axes.axhline(limit, color="0.2", linewidth=0.8, linestyle=":")
+            _draw_limits(axes, highlighted, look)
             _label(axes, highlighted, options.axis, width)
             if shares_legend:
                 lines |= panel_lines
@@ -177,7 +176,6 @@ def _explained(curves: Sequence[Curve], options: Options, band: str) -> list[str
         "Thin lines: single seeds": options.seeds or uneven or any(not len(curve.x) for curve in curves),
         f"Smoothed by a centred mean over {options.window:,.10g} {options.axis}": options.window,
         f"The seeds of {'; '.join(uneven)} logged at different intervals, so {how}": uneven,
-        "Dotted level line: the limit": any(curve.limit is not None for curve in curves),
         "Some evaluations were cut at eval.max_steps": any(run.cut_at for c in curves for run in c.group.counted),
     }
     return [note for note, holds in notes.items() if holds]
@@ -194,6 +192,16 @@ def _plot(axes: Axes, curve: Curve, look: drawing.Look, band: str, seeds: bool) 
             axes.vlines(curve.x, low, high, color=pen["color"], alpha=0.3, linewidth=5)
         axes.fill_between(curve.x, low, high, color=pen["color"], **drawing.SHADE)
     return axes.plot(curve.x, curve.mean.value, marker="o" if is_point else None, **pen)[0]
+
+
+def _draw_limits(axes: Axes, curves: Sequence[Curve], look: drawing.Look) -> None:
+    """Draw each limit as a labelled level line, in its group's colour if only one group has it."""
+    for alike in split([curve for curve in curves if curve.limit is not None], lambda curve: curve.limit):
+        limit = alike[0].limit or 0.0
+        color = look.pen(alike[0].group.label)["color"] if len(alike) == 1 else "0.2"
+        axes.axhline(limit, color=color, linewidth=0.8, linestyle=":")
+        place = {"xycoords": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+        axes.annotate(f"limit {limit:g}", (1, limit), color=color, fontsize="small", **place)
 
 
 def _label(axes: Axes, curves: Sequence[Curve], axis: str, width: float) -> None:

@@ -34,8 +34,8 @@ class RewardSignal(Component, ABC):
             `buffer=rollout`.
 
     Attributes:
-        ignores_goals: Set this on the class if what `record` returns would be the same under any other goal. The signal
-            then works with `buffer=hindsight`.
+        ignores_goals: Set this on the class if what `record` returns stays valid when a step is given another goal.
+            The signal then works with `buffer=hindsight`.
 
     Metrics:
         reward: The signal's mean reward on the batches.
@@ -46,7 +46,7 @@ class RewardSignal(Component, ABC):
     group = "reward_signal"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
     ignores_goals: ClassVar[bool] = False
-    transient: ClassVar[tuple[str, ...]] = ("normalizes_all", "on_new_weight", "_schedule", "_first_strength")
+    transient: ClassVar[tuple[str, ...]] = ("normalizes_all", "on_new_weight", "_strength_schedule", "_first_strength")
     normalizes_all: bool | None = None  # whether all signals' rewards are normalised; None leaves that to others
     on_new_weight: Callable[[], None] | None = None
 
@@ -68,16 +68,16 @@ class RewardSignal(Component, ABC):
         return []
 
     @classmethod
-    def records(cls) -> bool:
+    def has_record(cls) -> bool:
         return cls.record is not RewardSignal.record
 
     @property
     def strength(self) -> float:
         """The present strength. You may assign a number or a schedule to it, which takes effect at once."""
-        if self._schedule is None:
+        if self._strength_schedule is None:
             return vars(self)["strength"]
         refuse_in_a_trace("it reads a strength that follows a schedule")
-        return self.context.clock.read_for_updates(self._schedule)
+        return self.context.clock.read_for_updates(self._strength_schedule)
 
     @strength.setter
     def strength(self, value: float | str) -> None:
@@ -89,7 +89,7 @@ class RewardSignal(Component, ABC):
             raise LongreinError(f"The strength of {self.context.name} cannot be {value!r}: {error}.") from None
         # It is kept under its own name, so a checkpoint treats it like any other option.
         vars(self)["strength"] = schedule.corners[0] if schedule.constant else value
-        self._schedule = None if schedule.constant else schedule
+        self._strength_schedule = None if schedule.constant else schedule
         if self.on_new_weight:
             self.on_new_weight()
 
@@ -97,10 +97,10 @@ class RewardSignal(Component, ABC):
         """Whether the present strength is anything but a constant that the signal was built with."""
         return self.strength != self._first_strength
 
-    def weights(self) -> tuple[float, float]:
+    def objective_weights(self) -> tuple[float, float]:
         """The signal's weight in the objective now, and the weight that its value head must be ready for."""
         now = self.strength
-        return now, now if self._schedule is None else max(self._schedule.corners)
+        return now, now if self._strength_schedule is None else max(self._strength_schedule.corners)
 
     @abstractmethod
     def reward(self, batch: Batch) -> Tensor:
@@ -123,9 +123,9 @@ class RewardSignal(Component, ABC):
 
         Floats come as float32, integers as int64, and booleans as they are.
         """
-        if not self.records():
+        if not self.has_record():
             raise LongreinError(f"{type(self).__name__} calls recorded(batch), so it must define record(step).")
-        return batch.columns[self.column]
+        return batch.columns[self.recorded_column]
 
     @for_blocks
     def observe(self, step: Step) -> None:
@@ -140,12 +140,12 @@ class RewardSignal(Component, ABC):
         """
 
     @property
-    def column(self) -> str:
+    def recorded_column(self) -> str:
         """The name of the column that holds the recorded values."""
         return f"recorded/{self.context.name}"
 
     def added_columns(self) -> Mapping[str, Column]:
-        return {self.column: Column(shape=None)} if self.records() else {}
+        return {self.recorded_column: Column(shape=None)} if self.has_record() else {}
 
     def label(self, batch: Batch) -> Tensor:
         """Return `reward(batch)`, and log its mean over the steps that are not padding."""
@@ -165,7 +165,7 @@ class RewardSignal(Component, ABC):
     def metrics(self) -> dict[str, float]:
         metrics = super().metrics()
         if "reward" in metrics:
-            metrics["scaled_reward"] = metrics["reward"] * self.weights()[0]
+            metrics["scaled_reward"] = metrics["reward"] * self.objective_weights()[0]
         if self.has_a_new_strength():
             metrics["strength"] = self.strength
         return metrics

@@ -1,24 +1,27 @@
-"""A limit on an episode's summed cost, held by a Lagrange multiplier under PI control (Stooke et al., 2020)."""
+"""A limit on an episode's summed cost, held by a Lagrange multiplier.
+
+As in Stooke et al. (2020), a controller with a proportional term moves the multiplier. Ours has no derivative term, and
+works on a logarithmic scale and with a relative error, so that its gains do not depend on units.
+"""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.ranges import Count, NonNegative, Real
-from longrein.reward_signals.info import Info, Key
+from longrein.reward_signals.info import InfoReader
 
 _HIGHEST_LEVEL = math.log(10_000)  # so the multiplier is at most 10,000 times its unit
 _MOST_ROUNDS = 4  # One measurement counts for the rounds since the last, but for no more than these.
 _SPREAD_MEMORY = 50  # measurements over which the spread of the excess is averaged
 
 
-class Cost(Info):
+class Cost(InfoReader):
     """Keeps the mean sum of an entry of the info over an episode at or below a limit.
 
     The agent pays for the cost at the price of a multiplier, which rises while training episodes are above the limit,
@@ -28,14 +31,13 @@ class Cost(Info):
         limit: The highest mean cost of an episode. It applies to the plain sum, without a discount.
         strength: A factor on the multiplier. With a constant 0, the run is the same as without the signal.
         integral_gain: How fast the multiplier follows an excess that lasts.
-        proportional_gain: How strongly it answers the latest excess, which damps oscillations. With 0, this is the
-            plain Lagrangian method.
+        proportional_gain: How strongly it answers the latest excess, which damps oscillations.
         update_every: With replay, the number of the agent's updates between changes of the multiplier. With fresh
             trajectories, it changes with each batch.
 
     Metrics:
-        multiplier: The price of a unit of cost, in the units of the env's reward.
-        limit: The limit.
+        multiplier: The multiplier. Times the strength, it is the price of a unit of cost in the env's rewards.
+        limit: The limit. The signal's `reward` is minus the cost.
     """
 
     ignores_goals = True
@@ -44,23 +46,21 @@ class Cost(Info):
         self,
         context: Context,
         *,
-        key: Key = "cost",
         limit: Real | None = None,
         integral_gain: NonNegative = 0.02,
         proportional_gain: NonNegative = 0.3,
         update_every: Count = 250,
         **shared: Any,
     ) -> None:
-        super().__init__(context, key=key, **shared)
+        super().__init__(context, **shared)
         assert limit is not None
         self.limit, self.update_every = limit, update_every
         self.integral_gain, self.proportional_gain = integral_gain, proportional_gain
-        self.multiplier, self.unit = 0.0, 0.0
+        self.multiplier, self.unit = 0.0, 0.0  # At a price of one unit, a typical cost cancels a typical reward.
         self.integral, self.mean_square_excess = 0.0, 0.0
         self.episodes, self.their_cost = 0, 0.0  # since the multiplier last changed
         self.batches, self.rounds = 0, 0  # A round is a fresh batch, or `update_every` replayed ones.
-        self.cost_sizes = np.zeros(2)  # the sums of the steps' absolute and squared costs
-        self.reward_sizes = np.zeros(2)  # the sum of the batches' mean absolute rewards, and their number
+        self.cost_sizes, self.reward_sizes = np.zeros(2), np.zeros(2)  # sums of absolute values, and of squares
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
@@ -70,13 +70,13 @@ class Cost(Info):
             return [("with both gains at 0, the multiplier would stay at 0", {"integral_gain": 0.02})]
         return super().option_conflicts(options, context)
 
-    def weights(self) -> tuple[float, float]:
-        now, peak = super().weights()
+    def objective_weights(self) -> tuple[float, float]:
+        now, peak = super().objective_weights()
         return now * self.multiplier, peak * max(self.multiplier, self.unit)
 
     def record(self, step: Step) -> np.ndarray:
         costs = super().record(step)
-        self.cost_sizes += np.abs(costs).sum(), np.square(costs).sum()
+        self.cost_sizes += _sizes(costs)
         return costs
 
     def reward(self, batch: Batch) -> Tensor:
@@ -96,7 +96,7 @@ class Cost(Info):
 
         `rewards` are what the signals that are not costs pay for a sample of steps, times their strengths.
         """
-        self.reward_sizes += float(torch.mean(rewards.abs())), 1
+        self.reward_sizes += _sizes(rewards.double().cpu().numpy())
         self.rounds = min(self.rounds + 1, _MOST_ROUNDS)
         if not self.episodes:
             return
@@ -105,17 +105,28 @@ class Cost(Info):
         error = excess / (max(abs(self.limit), math.sqrt(self.mean_square_excess)) or 1.0)
         self.integral = _clip(self.integral + self.integral_gain * self.rounds * error, 0, _HIGHEST_LEVEL)
         level = _clip(self.integral + self.proportional_gain * _clip(error, -1, 1), 0, _HIGHEST_LEVEL)
-        self.unit = self._typical_price()
+        self.unit = _typical(self.reward_sizes) / _typical(self.cost_sizes)
         self.multiplier = self.unit * math.expm1(level)
         self.episodes, self.their_cost, self.rounds = 0, 0.0, 0
+
+    def start_from(self, state: Mapping[str, Any]) -> None:
+        """Take over the multiplier from another run's saved state."""
+        self.multiplier, self.unit, self.integral = state["multiplier"], state["unit"], state["integral"]
+        if self.on_new_weight:
+            self.on_new_weight()
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | {"multiplier": self.multiplier, "limit": self.limit}
 
-    def _typical_price(self) -> float:
-        """The price at which a typical costly step loses what a typical step earns. It is the multiplier's unit."""
-        (absolute, squared), (rewards, count) = self.cost_sizes.tolist(), self.reward_sizes.tolist()
-        return (rewards / count or 1.0) * absolute / squared if squared else 0.0
+
+def _sizes(values: np.ndarray) -> tuple[float, float]:
+    return np.abs(values).sum(), np.square(values).sum()
+
+
+def _typical(sizes: np.ndarray) -> float:
+    """The mean size of values, each weighted by its size so that zeros do not count. It is 1 if all were 0."""
+    absolute, squared = sizes.tolist()
+    return squared / absolute if squared else 1.0
 
 
 def _clip(value: float, low: float, high: float) -> float:

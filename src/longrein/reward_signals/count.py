@@ -33,6 +33,7 @@ class Count(RewardSignal):
     """
 
     ignores_goals = True
+    options_about_the_env = ("in_episode", "over_run")  # They matter only where observations repeat.
 
     def __init__(
         self,

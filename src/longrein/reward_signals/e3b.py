@@ -1,8 +1,9 @@
 """Exploration via Elliptical Episodic Bonuses (Henaff et al., 2022)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from longrein.core.component import Context
@@ -37,7 +38,7 @@ class E3B(LearnedSignal):
         strength: Scheduled = 0.001,
         lr: Scheduled = 1e-3,
         hidden: Widths = (64,),
-        features: Count = 32,
+        features: Annotated[Count, Field(ge=3)] = 32,
         ridge: Positive = 0.1,
         epochs: Count = 1,
         **shared: Any,

@@ -17,13 +17,11 @@ Key = Annotated[str, Field(min_length=1)]
 _PATIENCE = 1000  # steps of an episode after which an entry that has never come is taken to be missing
 
 
-class Info(RewardSignal):
-    """Pays an entry of each step's info. A step that lacks the entry earns 0.
-
-    The entry's sum over an episode is logged under the signal's name, as `episode/NAME` and `eval/NAME`.
+class InfoReader(RewardSignal):
+    """A signal that records an entry of each step's info, and has its sum over each episode logged.
 
     Args:
-        key: The entry of the info.
+        key: The entry of the info. With null it is the signal's name. A step that lacks it counts as 0.
         rare: Whether whole episodes may pass without the entry. Otherwise the run stops with an error if its first
             episode has none, since the key is then probably misspelt.
     """
@@ -32,16 +30,8 @@ class Info(RewardSignal):
 
     def __init__(self, context: Context, *, key: Key | None = None, rare: bool = False, **shared: Any) -> None:
         super().__init__(context, **shared)
-        if key is None:
-            raise ConfigError(f"The reward signal {context.name} needs a key.")
-        self.key, self.rare = key, rare
+        self.key, self.rare = key or context.name, rare
         self.has_come = False
-
-    @classmethod
-    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        if options["key"] is None:
-            return [("it needs the name of an entry of the env's info", {"key": "NAME"})]
-        return super().option_conflicts(options, context)
 
     def record(self, step: Step) -> np.ndarray:
         values = np.zeros(len(step.reward))
@@ -53,9 +43,34 @@ class Info(RewardSignal):
             own, others = f"reward_signal.{self.context.name}", ", ".join(map(str, step.info[0])) or "none"
             raise ConfigError(
                 f"{own}.key={self.key}, but no step's info has had that entry. The last step's entries: {others}. "
-                f"Correct the key or, if the env seldom gives this entry, set {own}.rare=true."
+                f"Start a new run with the right key or, if the env seldom gives this entry, with {own}.rare=true."
             )
         return values
 
+
+class Info(InfoReader):
+    """Pays an entry of each step's info.
+
+    The entry's sum over an episode is logged under the signal's name, as `episode/NAME` and `eval/NAME`.
+
+    Args:
+        key: The entry of the info. A step that lacks it counts as 0.
+        penalty: Pay minus the entry, so that the agent avoids it.
+        normalize: In a run without the signal `extrinsic`, whether the rewards of all signals are normalised. With null
+            they are, unless `agent.support` is set.
+    """
+
+    def __init__(
+        self, context: Context, *, penalty: bool = False, normalize: bool | None = None, **shared: Any
+    ) -> None:
+        super().__init__(context, **shared)
+        self.penalty, self.normalizes_all = penalty, normalize
+
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if options["key"] is None:
+            return [("it needs the name of an entry of the env's info", {"key": "NAME"})]
+        return super().option_conflicts(options, context)
+
     def reward(self, batch: Batch) -> Tensor:
-        return self.recorded(batch)
+        return -self.recorded(batch) if self.penalty else self.recorded(batch)

@@ -92,7 +92,7 @@ class LearnedSignal(RewardSignal):
 
     def moves_of(self, step: Step) -> Moves:
         action = self.context.spaces.actions.to_agent(step.action)
-        recorded = (step.columns[self.column],) if self.records() else ()
+        recorded = (step.columns[self.recorded_column],) if self.has_record() else ()
         return Moves(*self.context.tensors((step.observation, action, step.next_observation, *recorded)))
 
     def observe(self, step: Step) -> None:
@@ -125,7 +125,7 @@ class LearnedSignal(RewardSignal):
             self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
 
     def _fields_of_moves(self, batch: Batch) -> tuple[Tree, ...]:
-        recorded = (self.recorded(batch),) if self.records() else ()
+        recorded = (self.recorded(batch),) if self.has_record() else ()
         return batch.observation, batch.action, batch.next_observation, *recorded
 
     def _publish(self) -> None:

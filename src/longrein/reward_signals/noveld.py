@@ -53,8 +53,8 @@ class NovelD(RND):
         gain = self._novelty(moves.next_observation) - self.alpha * self._novelty(moves.observation)
         return gain.relu() * moves.recorded
 
-    def loss(self, moves: Moves) -> Tensor:
+    def predictor_loss(self, moves: Moves) -> Tensor:
         return super().bonus(moves)
 
     def _novelty(self, observation: Tree) -> Tensor:
-        return self.errors(observation).square().sum(-1).sqrt()
+        return self.prediction_errors(observation).square().sum(-1).sqrt()

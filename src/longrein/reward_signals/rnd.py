@@ -45,13 +45,13 @@ class RND(LearnedSignal):
         self.step = context.pure(self._step)
 
     def bonus(self, moves: Moves) -> Tensor:
-        return self.errors(moves.next_observation).square().mean(-1)
+        return self.prediction_errors(moves.next_observation).square().mean(-1)
 
-    def errors(self, observation: Tree) -> Tensor:
+    def prediction_errors(self, observation: Tree) -> Tensor:
         """The predictor's error in each of the target's outputs, `[N, features]`."""
         return self.predictor(observation) - self.target(observation)
 
-    def loss(self, moves: Moves) -> Tensor:
+    def predictor_loss(self, moves: Moves) -> Tensor:
         """The predictor's loss on each transition, `[N]`."""
         return self.bonus(moves)
 
@@ -59,6 +59,6 @@ class RND(LearnedSignal):
         return {"loss": self.step(moves, share)}
 
     def _step(self, moves: Moves, share: Tensor) -> Tensor:
-        loss = (self.loss(moves) * share).sum()
+        loss = (self.predictor_loss(moves) * share).sum()
         self.optimizer.minimize(loss)
         return loss.detach()

@@ -13,7 +13,7 @@ from longrein.core.state import Stateful
 from longrein.errors import LongreinError, NonFiniteError
 from longrein.reward_signals.base import RewardSignal
 from longrein.reward_signals.cost import Cost
-from longrein.reward_signals.info import Info
+from longrein.reward_signals.info import InfoReader
 from longrein.reward_signals.normalization import RewardNormalizer
 
 _STORED_AS = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
@@ -32,10 +32,10 @@ class Signals(Stateful):
 
     def __init__(self, signals: Mapping[str, RewardSignal], masked: bool = False, normalize: bool = False) -> None:
         self.by_name, self._masked = dict(signals), masked
-        self.recorders = [signal for signal in signals.values() if signal.records()]
+        self.recorders = [signal for signal in signals.values() if signal.has_record()]
         self.costs = {name: signal for name, signal in signals.items() if isinstance(signal, Cost)}
         # The entries of the info whose sums over each episode are logged, by the names of their signals.
-        self.sums = {name: signal.key for name, signal in signals.items() if isinstance(signal, Info)}
+        self.sums = {name: signal.key for name, signal in signals.items() if isinstance(signal, InfoReader)}
         settings = [(each.gamma, each.episodic, each.context.device) for each in signals.values()]
         gamma, episodic, devices = zip(*settings, strict=True)
         stated = [each.normalizes_all for each in signals.values() if each.normalizes_all is not None]
@@ -57,7 +57,9 @@ class Signals(Stateful):
         if not self.recorders:
             return step
         seen = (step.without_masks() if self._masked else step).read_only()
-        return step._replace(columns=step.columns | {each.column: _recorded(each, seen) for each in self.recorders})
+        return step._replace(
+            columns=step.columns | {each.recorded_column: _recorded(each, seen) for each in self.recorders}
+        )
 
     def label(self, batch: Batch) -> Batch:
         """Return the batch with its `signals` filled in, using the signals' current networks."""
@@ -79,6 +81,10 @@ class Signals(Stateful):
         for name, cost in self.costs.items():
             cost.add_episodes(totals[name])
 
+    def entries_that_have_come(self) -> list[str]:
+        """The names of the signals whose entry of the info has come in training."""
+        return [name for name, signal in self.by_name.items() if isinstance(signal, InfoReader) and signal.has_come]
+
     def update(self, batch: Batch) -> None:
         for signal in self.by_name.values():
             signal.update(batch.without_masks() if self._masked else batch)
@@ -93,7 +99,7 @@ class Signals(Stateful):
             signal.on_new_weight = self._follow_weights
 
     def _present_weights(self) -> Weights:
-        return [signal.weights() for signal in self.by_name.values()]
+        return [signal.objective_weights() for signal in self.by_name.values()]
 
     def _follow_weights(self) -> None:
         if (weights := self._present_weights()) != self._heads.weights:

@@ -13,13 +13,17 @@ from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.core.tree import Tree
 
+_ENOUGH = 10_000  # observations after which the hash no longer changes
+
 
 class ObservationKeys(Stateful):
     """Gives each observation a 64-bit key, which is the same in every process.
 
     The floats of an observation are reduced to `bits` signs of random projections, so that similar ones share a key
-    (SimHash; Tang et al., 2017). They are standardised first, and each projection has a random offset. All other
-    entries count exactly, and so do the floats if `bits` is None.
+    (SimHash; Tang et al., 2017). All other entries count exactly, and so do the floats if `bits` is None.
+
+    The floats are standardised first, and pass through asinh so that no outlier decides every sign. The statistics are
+    renewed whenever the number of observations has doubled, until there are 10,000. From then on, keys are fixed.
     """
 
     transient = ("_is_hashed",)
@@ -28,8 +32,10 @@ class ObservationKeys(Stateful):
         leaves = tree.leaves(spaces.layout)
         self._is_hashed = [bits is not None and leaf.dtype.kind == "f" for leaf in leaves]
         size = sum(math.prod(leaf.shape) for leaf, is_hashed in zip(leaves, self._is_hashed, strict=True) if is_hashed)
+        planes = bits if bits and size else 0
+        self.projection, self.offset = rng.standard_normal((size, planes)), rng.standard_normal(planes)
         self.moments = RunningMoments((size,))
-        self.projection, self.offset = rng.standard_normal((size, bits or 0)), rng.standard_normal(bits or 0)
+        self.mean, self.deviation, self.counted = np.zeros(size), np.ones(size), 0  # the statistics that are in effect
 
     def __call__(self, observation: Tree) -> list[int]:
         """Return the keys of a batch of observations, and count those towards the standardisation."""
@@ -47,10 +53,13 @@ class ObservationKeys(Stateful):
         return [int.from_bytes(digest, "little", signed=True) for digest in digests]
 
     def _signs(self, rows: np.ndarray) -> np.ndarray:
-        self.moments.add(rows)
-        deviation = np.sqrt(self.moments.variance)
-        standard = (rows - self.moments.mean) / np.where(deviation > 0, deviation, 1)
-        return standard @ self.projection > self.offset
+        if self.counted < _ENOUGH:
+            self.moments.add(rows)
+            if self.moments.count >= min(2 * self.counted, _ENOUGH):
+                deviation = np.sqrt(self.moments.variance)
+                self.mean, self.deviation = self.moments.mean.copy(), np.where(deviation > 0, deviation, 1)
+                self.counted = self.moments.count
+        return np.arcsinh((rows - self.mean) / self.deviation) @ self.projection > self.offset
 
 
 class Visits:

@@ -112,7 +112,7 @@ class RunMetrics(Stateful):
             **self.measures(),
             "measures": list(self.measures()),
             "ended_because": self.ended_because,
-            "caveats": list(experiment.agent.context.outbox.caveats),
+            "caveats": [*experiment.agent.context.outbox.caveats, *self._missing_entries()],
             "weights_sha256": _digest(experiment.agent.learned_tensors()),
         }
 
@@ -132,7 +132,7 @@ class RunMetrics(Stateful):
             policy.load_state_dict(latest)
         self.best = self.best | {"held_out_return": scores["return"]}
         if self.limits():
-            self.best["held_out_costs"] = {name: scores[name] for name in self.limits()}
+            self.best["held_out_costs"] = {name: scores[name] for name in self.limits() if name in scores}
         if self.ended_because == self._reached_its_goal():  # The score that stopped the run was partly luck too.
             self.evaluation = scores
 
@@ -181,6 +181,12 @@ class RunMetrics(Stateful):
             costs = self.best.get("held_out_costs", self.best["costs"])
         return {"limits": limits, **{f"best_eval_{name}": costs.get(name) for name in limits}}
 
+    def _missing_entries(self) -> list[str]:
+        """A caveat for each signal whose entry of the info has never come."""
+        signals = self._experiment.signals
+        missing = signals.sums.keys() - signals.entries_that_have_come() if self._experiment.clock.step else ()
+        return [f"no info had the entry {key}" for name, key in signals.sums.items() if name in missing]
+
     def _is_the_best(self) -> bool:
         """Whether the latest evaluation is the best. Keeping the limits, or coming closer, counts before the return."""
         if self.best is None:
@@ -214,6 +220,10 @@ class RunMetrics(Stateful):
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
                 log.warning(scores.warning())
             metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
+        for (
+            name
+        ) in experiment.signals.entries_that_have_come():  # This env gives it, though perhaps not in each episode.
+            metrics.setdefault(name, 0.0)
         return metrics
 
     def _forecast(self) -> Forecast | None:
@@ -239,7 +249,7 @@ class RunMetrics(Stateful):
         if self._is_the_best():
             score: dict[str, Any] = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
             if self.limits():
-                score["costs"] = {name: self.evaluation[name] for name in self.limits()}
+                score["costs"] = {name: self.evaluation[name] for name in self.limits() if name in self.evaluation}
             self.best = copy.deepcopy(self.policy()) | score
         elif self.best and not self.best.get("was_chosen", True):
             self.best = self.best | {"was_chosen": True}

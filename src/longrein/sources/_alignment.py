@@ -68,7 +68,8 @@ class Alignment(Stateful):
         slots = np.arange(self.head - count, self.head) % len(self._infos)
         rows = tree.apply(lambda ring: ring[slots].reshape(-1, *ring.shape[2:]), self.rings)
         if self.missed_starts is not None:  # A part that keeps state for each episode must see that one has begun.
-            rows[_TIME][: len(self.tails)][self.missed_starts], self.missed_starts = 0, None
+            rows[_TIME][np.flatnonzero(self.missed_starts)] = 0
+            self.missed_starts = None
         if count > 1:
             return StepBlock.of(rows, len(self.tails))
         return Step._make([*rows, _Gathered(self._infos[slots[0]].copy())])

@@ -90,6 +90,12 @@ class EnvSource(Source):
         metrics, unseen = super().metrics(), self.tally.unseen()
         for key in self._rules.keys() & unseen if self.episodes else ():
             self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no step's info has had that key.")
+        for name in self.learner.signals.entries_that_have_come() if self.learner.signals else ():
+            if name in unseen:
+                raise LongreinError(
+                    f"reward_signal.{name} reads an entry of the info that the env does not give, so episodes and "
+                    "evaluations cannot be measured by it. Add the entry in a wrapper of the env, and not in a hook."
+                )
         left_out = {"steps_left_out": self.alignment.left_out} if self.alignment and self.alignment.left_out else {}
         return {key: value for key, value in metrics.items() if key not in unseen} | {"count": self.episodes} | left_out
 

@@ -16,7 +16,7 @@ class Tally(Stateful):
     `is_success` or `success`, unless it has a rule. An episode in which a key never came counts as 0 for success and
     for a sum, and else not at all.
 
-    `sums` maps further names to the entries that are summed under them. These are reported even if they never come.
+    `sums` maps further names to the entries that are summed under them.
     """
 
     transient = ("_rules", "_count", "_keys", "_sums")
@@ -26,7 +26,7 @@ class Tally(Stateful):
         self._rules = {SUCCESS: rules.get("is_success", "last"), **rules, **dict.fromkeys(self._sums, "sum")}
         self._keys = frozenset(["is_success", *self._rules, *self._sums.values()])
         # For each name that has ever come: `[2, envs]`, its fold and its count.
-        self.values: dict[str, np.ndarray] = {name: np.zeros((2, count)) for name in self._sums}
+        self.values: dict[str, np.ndarray] = {}
 
     def add(self, infos: Sequence[dict[str, Any]], real: np.ndarray | None = None) -> None:
         if has_none_of(self._keys, infos):

@@ -235,7 +235,7 @@ def final_costs(summary: dict[str, Any]) -> dict[str, float]:
 
 def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
     """How far costs are above their limits in all, each as a share of its limit. It is 0 if they keep them."""
-    return sum(max(costs[name] - limit, 0) / (abs(limit) or 1) for name, limit in limits.items())
+    return sum(max(costs.get(name, 0) - limit, 0) / (abs(limit) or 1) for name, limit in limits.items())
 
 
 def broken_limits(summary: dict[str, Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """`study.json`: what a study searches, and what has become of each trial."""
 
+import math
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -62,12 +63,13 @@ class StudyRecord:
     def ranked(self, rung: int) -> list[Trial]:
         """Return the trials that have reached the rung, best first. The earlier trial wins a tie.
 
-        Keeping the limits on costs, or coming closer to them, counts before the metric.
+        Keeping the limits on costs, or coming closer to them, counts before the metric. A trial that had no limits
+        comes after any that had.
         """
         sign = -1 if self.direction == "maximize" else 1
         reached = [trial for trial in self.trials if len(trial.values) > rung]
         return sorted(
-            reached, key=lambda trial: (trial.excesses[rung] if trial.excesses else 0, sign * trial.values[rung])
+            reached, key=lambda trial: (trial.excesses[rung] if trial.excesses else math.inf, sign * trial.values[rung])
         )
 
     @property

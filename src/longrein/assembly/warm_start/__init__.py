@@ -6,6 +6,7 @@ whose inputs or outputs mean something else is adapted, or keeps its fresh weigh
 
 import copy
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,12 @@ class WarmStart:
             self._taken, self._adapted = set(by_name.layers(taken)), set[str]()
             self._load(taken)
             self._take_other_statistics()
-            self._compare()
+            # The two networks' outputs are compared under the same strengths, whatever the new ones are.
+            strengths = {"strength": self._old.saved["heads"]["strength"]}
+            with self._agent.context.heads.as_described(strengths) if self._has_the_same_signals() else nullcontext():
+                self._compare()
+            self._rescale_spread()
+            self._rescale_units()
         for target in (part for part in vars(self._agent).values() if isinstance(part, Target)):
             target.follow(1.0)
         self._summarize()
@@ -102,8 +108,6 @@ class WarmStart:
                 by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
             else:
                 self.notes.append(f"The network {name} has inputs of its own, so its layers were matched by name.")
-        self._rescale_spread()
-        self._rescale_units()
 
     def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:
         """Initialise empty observation statistics, or the first update would shift the policy's inputs."""
@@ -149,15 +153,23 @@ class WarmStart:
             lines.append(f"Its layers learned under {before}, and here get {now}. Set agent.activation={before}.")
         self.notes[:0] = lines
 
+    def _has_the_same_signals(self) -> bool:
+        return list(self._old.state["signals"]["by_name"]) == list(self._experiment.signals.by_name)
+
     def _take_other_statistics(self) -> None:
         signals = self._experiment.signals
         # With different signals the value layers are new, so the old scale of the rewards does not apply.
-        if signals.normalizer and list(self._old.state["signals"]["by_name"]) == list(signals.by_name):
+        if signals.normalizer and self._has_the_same_signals():
             low, high, is_known = self._old.range_of_returns(signals.heads().gamma.cpu())
             holds = is_known and _source_of_rewards(self._old.config) == _source_of_rewards(self._config)
             signals.normalizer.start_from(low, high, settled=holds)
             note = "Also the scale of the rewards." if holds else "The scale of the rewards is estimated anew."
             self.notes.append(note)
+        for name, cost in signals.costs.items():
+            before = self._old.state["signals"]["by_name"].get(name, {})
+            if "integral" in before and self._old.saved["sums"][name] == cost.key:
+                cost.start_from(before)
+                self.notes.append(f"Also the multiplier of {name}.")
         observers, saved = self._experiment.hooks.observers().by_name, self._old.saved["hooks"]["by_name"]
         for name in dict.fromkeys([*observers, *saved]):
             if self._config["hook"].get(name) == self._old.config["hook"].get(name):
@@ -169,7 +181,9 @@ class WarmStart:
 
 def _source_of_rewards(config: Config) -> list[Any]:
     env, extrinsic = config["env"], config["reward_signal"].get("extrinsic", {})
-    return [env["id"], env["kwargs"], env["wrappers"], config["hook"], extrinsic.get("gamma"), extrinsic.get("clip")]
+    of_the_signals = [extrinsic.get("gamma"), extrinsic.get("clip")]
+    of_the_signals += [(each["key"], each.get("penalty")) for each in config["reward_signal"].values() if "key" in each]
+    return [env["id"], env["kwargs"], env["wrappers"], config["hook"], of_the_signals]
 
 
 def _brief(layers: list[str], others: list[str]) -> str:
