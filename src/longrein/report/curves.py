@@ -200,7 +200,7 @@ def _draw_limits(axes: Axes, curves: Sequence[Curve], look: drawing.Look) -> Non
         limit = alike[0].limit or 0.0
         color = look.pen(alike[0].group.label)["color"] if len(alike) == 1 else "0.2"
         axes.axhline(limit, color=color, linewidth=0.8, linestyle=":")
-        place = {"xycoords": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+        place: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
         axes.annotate(f"limit {limit:g}", (1, limit), color=color, fontsize="small", **place)
 
 
