@@ -12,3 +12,5 @@ memory_size: 64
 memory_inputs: [action]
 memory_span: 16
 burn_in: 8
+actor_inputs: null
+critic_inputs: null

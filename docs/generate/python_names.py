@@ -44,7 +44,7 @@ PUBLIC = {
     },
     "agents": {
         "longrein.agents.Agent": "learn update added_loss trained every reinitialize make_optimizer make_target "
-        "with_added_loss state_values td_error log_value_fit",
+        "make_critic_encoder critic_features with_added_loss state_values td_error log_value_fit",
         "longrein.agents.Roles": "",
         "longrein.core.experience.Update": "metrics td_error gradient_steps",
         "longrein.agents.base.Rows": "observation action reward next_observation features",

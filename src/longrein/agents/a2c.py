@@ -36,7 +36,8 @@ class A2C(PolicyGradient):
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.entropy_bonus = context.scheduled(entropy_bonus)
         self.critic = self.make_critic(critic_hidden)
-        self.optimizer = self.make_optimizer({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
+        rates = {"policy": lr, **self.critic_rates(critic_lr)}
+        self.optimizer = self.make_optimizer(rates, optimizer, max_grad_norm, eps=1e-5)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -46,12 +47,13 @@ class A2C(PolicyGradient):
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor, Tensor]]:
         heads, encoder = self.context.heads, self.policy.encoder
-        samples = estimate(batch, heads, encoder, self.critic, self.gae_lambda, standardize=False)
+        samples = estimate(batch, heads, self.critic_features, self.critic, self.gae_lambda, standardize=False)
         features = encoder(samples.observation)
         log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
 
         policy_loss = (losses.policy_gradient(log_prob, samples.advantage) * samples.share).sum()
-        value_loss = (losses.squared_errors(self.critic(features), samples.target, heads).sum(-1) * samples.share).sum()
+        values = self.critic(self.critic_features(samples.observation, features))
+        value_loss = (losses.squared_errors(values, samples.target, heads).sum(-1) * samples.share).sum()
         entropy = (entropies * samples.share).sum()
         loss = policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropy
         norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, samples.share))

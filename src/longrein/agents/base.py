@@ -18,7 +18,8 @@ from longrein.core.experience import Batch, Column, Step, Update, for_blocks
 from longrein.core.ranges import Recipe
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
-from longrein.networks import Optimizer, Target
+from longrein.networks import Network, Optimizer, Target
+from longrein.networks.critic_encoder import CriticEncoder
 from longrein.networks.encoder import flatten
 from longrein.networks.modes import evaluating
 from longrein.networks.policy import Policy
@@ -29,6 +30,7 @@ from longrein.networks.torch_optimizer import TorchOptimizer
 _DORMANCY_SAMPLE, _DORMANCY_ROLLOUTS, _DORMANCY_UPDATES = 128, 4, 250
 Module = TypeVar("Module", bound=nn.Module)
 Result = TypeVar("Result")
+Rate = float | str | None
 
 
 class Rows(NamedTuple):
@@ -126,6 +128,7 @@ class Agent(Component, ABC):
     logs_dormant_units: ClassVar[bool] = False  # whether its policy can be called on a batch's observations
     _values_use_the_actor: ClassVar[bool] = False  # whether `state_values` runs the policy's network too
     transient: ClassVar[tuple[str, ...]] = ("_sync", "_last_added_loss", "on_update")
+    critic_encoder: CriticEncoder | None = None  # where the critic reads other parts than the actor
     dormant_share: Tensor | float | None = None  # as last counted
     _last_fit: tuple[Tensor, Tensor, Tensor | None] | None = None
     # In a loop of the user's own, this hands each update's TD errors to the buffer.
@@ -160,6 +163,37 @@ class Agent(Component, ABC):
         """
         return None
 
+    def make_critic_encoder(self, normalize: bool) -> int:
+        """Let the critic read `network.critic_inputs`, and return the size of its `critic_features`.
+
+        Call it in the constructor, once `self.policy` is set. If that gives `self.critic_encoder` a network, have the
+        critic's optimiser train it.
+        """
+        if encoder := Network.of(self.context).critic_encoder(normalize):
+            self.critic_encoder = encoder
+        return (encoder or self.policy.encoder).size
+
+    def critic_features(self, observation: Tree, features: Tensor | None = None) -> Tensor:
+        """Return what the critic makes of `[B, ...]` observations. Pass the policy's `features` if you have them."""
+        if features is None and (not self.critic_encoder or self.critic_encoder.memory_size):
+            features = self.policy.encoder(observation)
+        return self.critic_encoder(observation, features) if self.critic_encoder else cast(Tensor, features)
+
+    def actor_features(self, critic_features: Tensor, batch: Batch | None) -> Tensor:
+        """The features of each window's first step for an off-policy actor's loss, given those of its critic.
+
+        A shared encoder learns from the critic alone. One that only the actor reads learns from the actor's loss.
+        """
+        if self.critic_encoder is None or batch is None:
+            return critic_features.detach()
+        return self.policy.encoder(tree.take(batch.observation, (slice(None), 0)))
+
+    def encoder_rates(self, lr: Rate, critic_lr: Rate) -> tuple[dict[str, Rate], dict[str, Rate]]:
+        """For `make_optimizer`: the encoder that an off-policy actor trains, if any, and the one its critic trains."""
+        if self.critic_encoder:
+            return {"policy.encoder": lr}, {"critic_encoder": critic_lr}
+        return {}, {"policy.encoder": critic_lr}
+
     def trained(self, module: Module) -> Module:
         """Put a network of your own on the device, and into the optimiser that trains the encoder."""
         if not self._sync.join_the_encoder(module.to(self.context.device)):
@@ -193,6 +227,8 @@ class Agent(Component, ABC):
         """See each step as it is stored."""
         for observation in step.observations():
             self.policy.encoder.accumulate(observation)
+            if self.critic_encoder:
+                self.critic_encoder.encoder.accumulate(self.context.spaces.without_mask(observation))
 
     def update(self, batch: Batch) -> Update:
         """Learn from a batch, with all that goes with it: memory, normalisation and logging.
@@ -206,6 +242,8 @@ class Agent(Component, ABC):
         self._sync.follow_edits()
         if not self.policy.encoder.has_published():
             self.policy.encoder.publish()
+        if self.critic_encoder and not self.critic_encoder.encoder.has_published():
+            self.critic_encoder.encoder.publish()
         recalled = self._recalled(batch) if self.context.sequences else batch
         result = self.learn(recalled)
         interval = _DORMANCY_ROLLOUTS * result.gradient_steps if batch.fresh else _DORMANCY_UPDATES
@@ -220,6 +258,8 @@ class Agent(Component, ABC):
                 )
             self.log(added_loss=self._last_added_loss.clone())
         self.policy.encoder.publish()
+        if self.critic_encoder:
+            self.critic_encoder.encoder.publish()
         self._sync.do_what_is_due(self.updates - result.gradient_steps, self.updates)
         if self.on_update:
             self.on_update(batch, result.td_error)
@@ -317,7 +357,7 @@ class Agent(Component, ABC):
 
     def make_optimizer(
         self,
-        rates: Mapping[str, float | str | None],
+        rates: Mapping[str, Rate],
         recipe: Recipe | None,
         max_grad_norm: float | None = None,
         weight_decay: float = 0.0,
@@ -352,6 +392,10 @@ class Agent(Component, ABC):
     def batch_for_added_loss(self, batch: Batch) -> tuple[Batch, ...]:
         """The batch as a further argument of a pure step, or no argument if the agent has no `added_loss`."""
         return () if self._last_added_loss is None else (batch,)
+
+    def batch_for_a_second_step(self, batch: Batch) -> tuple[Batch, ...]:
+        """The batch as a further argument of a step that otherwise needs only the features from the first step."""
+        return (batch,) if self.critic_encoder else self.batch_for_added_loss(batch)
 
     def with_added_loss(
         self,

@@ -57,12 +57,13 @@ class IQL(Agent):
         self.tau, self.expectile, self.beta = tau, expectile, beta
         self.policy: StochasticActor = StochasticActor(context, hidden, activation, normalize_observations)
         self.actions = ActionFeatures(context.spaces).to(context.device)
-        network, size = Network.of(context), self.policy.encoder.size
+        network, size = Network.of(context), self.make_critic_encoder(normalize_observations)
         widths = hidden if critic_hidden is None else critic_hidden
         self.critics = network.critics(2, size + self.actions.size, widths, activation)
         self.value = network.critic(size, widths, activation)
         self.target_critics = self.make_target("critics")
-        self.optimizer = self.make_optimizer({"policy": lr, "critics": critic_lr, "value": critic_lr}, optimizer)
+        of_the_critics = ["critics", "value", "critic_encoder"] if self.critic_encoder else ["critics", "value"]
+        self.optimizer = self.make_optimizer({"policy": lr, **dict.fromkeys(of_the_critics, critic_lr)}, optimizer)
         self.step = context.pure(self._step)
 
     def learn(self, batch: Batch) -> Update:
@@ -70,28 +71,29 @@ class IQL(Agent):
         return Update(metrics, self.td_error(batch, values, target))
 
     def state_values(self, observation: Tree) -> Tensor:
-        return self.value(self.policy.encoder(observation))
+        return self.value(self.critic_features(observation))
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         features, action_features = encoder(observation), self.actions(action)
+        seen = self.critic_features(observation, features)
         with torch.no_grad():
-            target = torch.addcmul(reward, discount, self.value(encoder(next_observation)))  # [B, S]
-            action_value = heads.pessimistic(self.target_critics(features, action_features))
+            target = torch.addcmul(reward, discount, self.value(self.critic_features(next_observation)))  # [B, S]
+            action_value = heads.pessimistic(self.target_critics(seen, action_features))
 
-        values = self.critics(features, action_features)  # [critics, B, S]
+        values = self.critics(seen, action_features)  # [critics, B, S]
         targets = target.expand_as(values)
         critic_loss = returns.regression_loss(functional.mse_loss, values, targets, batch.weight, heads)
 
         # Which side of the expectile an action is on is decided once, on the combined advantage.
-        advantages = action_value - self.value(features.detach())
+        advantages = action_value - self.value(seen.detach())
         advantage = heads.combine(advantages.detach())
         side = torch.where(advantage > 0, self.expectile, 1 - self.expectile)
         importance = 1.0 if batch.weight is None else batch.weight
         value_loss = (importance * side * heads.weigh(advantages.square()).mean(-1)).mean()
 
-        log_prob, _ = self.policy.evaluate(features.detach(), action, observation)
+        log_prob, _ = self.policy.evaluate(self.actor_features(seen, batch), action, observation)
         actor_loss = -(importance * (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT) * log_prob).mean()
 
         norm = self.optimizer.minimize(self.with_added_loss(critic_loss + value_loss + actor_loss, batch, features))

@@ -1,11 +1,12 @@
 """What REINFORCE, VPG, A2C and PPO share: a stochastic actor, and the step from trajectories to advantages."""
 
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from longrein.agents.base import Agent, Roles
+from longrein.agents.base import Agent, Rate, Roles
 from longrein.core import returns
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch
@@ -14,7 +15,7 @@ from longrein.core.ranges import Activation, Real, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
 from longrein.networks import Network
-from longrein.networks.encoder import Encoder, flatten
+from longrein.networks.encoder import flatten
 from longrein.networks.policy import StochasticActor
 
 
@@ -53,17 +54,21 @@ class PolicyGradient(Agent):
     ) -> None:
         super().__init__(context)
         self.policy = StochasticActor(context, hidden, activation, normalize_observations, initial_log_std)
-        self._critic_layers = hidden, activation
+        self._critic_layers = hidden, activation, normalize_observations
 
     def make_critic(self, hidden: Widths | None) -> nn.Module:
-        """A network from the encoder's features to a value for each reward signal, by default as wide as the actor."""
-        widths, activation = self._critic_layers
-        inputs = self.policy.encoder.size
+        """A network from the critic's features to a value for each reward signal, by default as wide as the actor."""
+        widths, activation, normalize = self._critic_layers
+        inputs = self.make_critic_encoder(normalize)
         return Network.of(self.context).critic(inputs, widths if hidden is None else hidden, activation, gain=1.0)
+
+    def critic_rates(self, lr: Rate) -> dict[str, Rate]:
+        """For `make_optimizer`: the critic, and its own encoder if it has one."""
+        return {self.roles.state_values: lr} | ({"critic_encoder": lr} if self.critic_encoder else {})
 
     def state_values(self, observation: Tree) -> Tensor | None:
         name = self.roles.state_values
-        return getattr(self, name)(self.policy.encoder(observation)) if name else None
+        return getattr(self, name)(self.critic_features(observation)) if name else None
 
 
 class Samples(NamedTuple):
@@ -79,13 +84,20 @@ class Samples(NamedTuple):
 
 @torch.no_grad()
 def estimate(
-    batch: Batch, heads: Heads, encoder: Encoder, critic: nn.Module, gae_lambda: float, standardize: bool
+    batch: Batch,
+    heads: Heads,
+    encode: Callable[[Tree], Tensor],
+    critic: nn.Module,
+    gae_lambda: float,
+    standardize: bool,
 ) -> Samples:
     """Estimate an advantage per reward signal, then combine them."""
-    values = critic(encoder.windows(batch.observation))  # [B, T, S]
-    next_values = critic(encoder.windows(batch.next_observation))
+    values, next_values = (  # [B, T, S]
+        critic(encode(flatten(observation)).unflatten(0, batch.mask.shape))
+        for observation in (batch.observation, batch.next_observation)
+    )
     if not heads.all_episodic:
-        onward = torch.cat([values[:, 1:], critic(encoder(batch.upcoming)).unsqueeze(1)], 1)
+        onward = torch.cat([values[:, 1:], critic(encode(batch.upcoming)).unsqueeze(1)], 1)
         next_values = torch.where(heads.episodic, next_values, onward)
     advantages = returns.advantages(batch, heads, values, next_values, gae_lambda).flatten(0, 1)
     mask, advantage = batch.mask.flatten(), heads.combine(advantages)

@@ -63,7 +63,8 @@ class PPO(PolicyGradient):
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.clip, self.entropy_bonus = context.scheduled(clip), context.scheduled(entropy_bonus)
         self.critic = self.make_critic(critic_hidden)
-        self.optimizer = self.make_optimizer({"policy": lr, "critic": critic_lr}, optimizer, max_grad_norm, eps=1e-5)
+        rates = {"policy": lr, **self.critic_rates(critic_lr)}
+        self.optimizer = self.make_optimizer(rates, optimizer, max_grad_norm, eps=1e-5)
         self.target_kl, self.desired_kl = target_kl, desired_kl
         if desired_kl is not None:
             highest = max(schedules.parse(lr).corners) or 1.0
@@ -101,8 +102,8 @@ class PPO(PolicyGradient):
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:
         """Work out the advantages, and the log-probabilities that the policy acted with, since it has not changed."""
-        encoder = self.policy.encoder
-        samples = estimate(batch, self.context.heads, encoder, self.critic, self.gae_lambda, standardize=True)
+        heads, encoder = self.context.heads, self.policy.encoder
+        samples = estimate(batch, heads, self.critic_features, self.critic, self.gae_lambda, standardize=True)
         return samples, self.policy.evaluate(encoder(samples.observation), samples.action, samples.observation)[0]
 
     def _step(
@@ -118,7 +119,8 @@ class PPO(PolicyGradient):
         ratio = log_ratio.exp()
 
         policy_loss, is_clipped = losses.clipped_surrogate(ratio, pick(samples.advantage), self.clip)
-        value_loss = losses.squared_errors(self.critic(features), pick(samples.target), self.context.heads).sum(-1)
+        values = self.critic(self.critic_features(observation, features))
+        value_loss = losses.squared_errors(values, pick(samples.target), self.context.heads).sum(-1)
         loss = ((policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies) * share).sum()
         norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, share, rows))
 

@@ -143,13 +143,16 @@ class SAC(Agent):
         self.critic_subset, self.dropped_quantiles = critic_subset, dropped_quantiles
         self.actor_value, self.bootstrap_mode = actor_value, bootstrap_mode
         self.policy: _SquashedGaussian = _SquashedGaussian(context, hidden, activation, normalize_observations)
-        inputs, widths = self.policy.encoder.size + size, hidden if critic_hidden is None else critic_hidden
+        inputs = self.make_critic_encoder(normalize_observations) + size
+        widths = hidden if critic_hidden is None else critic_hidden
         self.critics = Network.of(context).critics(critics, inputs, widths, activation, self._values.size)
         self.target_critics = None if tau is None else self.make_target("critics")
         self.log_temperature = nn.Parameter(torch.tensor(math.log(initial_temperature), device=context.device))
-        self.actor_optimizer = self.make_optimizer({"policy.head": lr, "log_temperature": lr}, optimizer, beta1=beta1)
         rate = lr if critic_lr is None else critic_lr
-        self.critic_optimizer = self.make_optimizer({"critics": rate, "policy.encoder": rate}, optimizer, beta1=beta1)
+        actors_encoder, critics_encoder = self.encoder_rates(lr, rate)
+        actor_rates = {"policy.head": lr, "log_temperature": lr, **actors_encoder}
+        self.actor_optimizer = self.make_optimizer(actor_rates, optimizer, beta1=beta1)
+        self.critic_optimizer = self.make_optimizer({"critics": rate, **critics_encoder}, optimizer, beta1=beta1)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
@@ -170,13 +173,13 @@ class SAC(Agent):
         subset = None
         if self.critic_subset:
             subset = self.context.tensors(self.rng.permutation(self.critics.count)[: self.critic_subset])
-        metrics, values, target, features = self.critic_step(batch, self.noise(*shape), subset)
+        metrics, values, target, seen = self.critic_step(batch, self.noise(*shape), subset)
         if (self.updates + 1) % self.policy_delay == 0:
-            metrics |= self.actor_step(features, self.noise(*shape), *self.batch_for_added_loss(batch))
+            metrics |= self.actor_step(seen, self.noise(*shape), *self.batch_for_a_second_step(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
     def state_values(self, observation: Tree) -> Tensor:
-        outputs = self.critics(self.policy.encoder(observation), self.policy(observation))
+        outputs = self.critics(self.critic_features(observation), self.policy(observation))
         return self._values.mean(outputs).mean(0)
 
     def _critic_step(
@@ -188,16 +191,18 @@ class SAC(Agent):
             next_features = encoder(next_observation)
             next_action, log_prob = self.policy.reparameterize(next_features, noise)
             entropy_term = -(self.log_temperature.exp() * log_prob).unsqueeze(-1) * heads.once
+            next_seen = self.critic_features(next_observation, next_features)
 
         features = encoder(observation)
-        outputs, next_outputs = self._critic_outputs((features, action), (next_features, next_action))
+        seen = self.critic_features(observation, features)
+        outputs, next_outputs = self._critic_outputs((seen, action), (next_seen, next_action))
         target = values.target(self._pessimistic(next_outputs, subset), reward, discount, entropy_term)
         loss = values.loss(outputs, target, batch.weight)
         norm = self.critic_optimizer.minimize(self.with_added_loss(loss, batch, features))
         if self.target_critics is not None and self.tau is not None:
             self.target_critics.follow(self.tau)
         metrics = {"critic_loss": loss.detach(), "grad_norm": norm, **values.metrics(target)}
-        return metrics, values.mean(outputs.detach()), values.mean_of_target(target), features.detach()
+        return metrics, values.mean(outputs.detach()), values.mean_of_target(target), seen.detach()
 
     def _critic_outputs(self, now: tuple[Tensor, Tensor], after: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         """The critics' outputs for this step's features and action and, without gradients, the target's for the next
@@ -219,10 +224,11 @@ class SAC(Agent):
             return self._values.pessimistic(outputs)
         return cast(Quantile, self._values).pooled(outputs, self.dropped_quantiles)
 
-    def _actor_step(self, features: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
-        temperature = self.log_temperature.detach().exp()
+    def _actor_step(self, seen: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
+        """`seen` are the critics' features of the batch's observations."""
+        temperature, features = self.log_temperature.detach().exp(), self.actor_features(seen, batch)
         action, log_prob = self.policy.reparameterize(features, noise)
-        values = self.context.heads.combine(self._values.mean(judged(self.critics, features, action)))  # [critics, B]
+        values = self.context.heads.combine(self._values.mean(judged(self.critics, seen, action)))  # [critics, B]
         value = values.amin(0) if self.actor_value == "min" else values.mean(0)
         actor_loss = (temperature * log_prob - value).mean()
         entropy = -log_prob.detach().mean()

@@ -23,7 +23,7 @@ from longrein.networks.policy import DeterministicActor
 
 
 class TD3(Agent):
-    """A deterministic actor that climbs the first of several critics. An image encoder learns from the critics alone.
+    """A deterministic actor that climbs the first of several critics. A shared encoder learns from the critics alone.
 
     Args:
         target_noise: The standard deviation of the noise on the target's action, in half-ranges of the action.
@@ -64,13 +64,14 @@ class TD3(Agent):
         self.tau, self.policy_delay, self.bc_alpha = tau, policy_delay, bc_alpha
         self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
         self.policy: DeterministicActor = DeterministicActor(context, hidden, activation, normalize_observations)
-        inputs = self.policy.encoder.size + context.spaces.actions.size
+        inputs = self.make_critic_encoder(normalize_observations) + context.spaces.actions.size
         widths = hidden if critic_hidden is None else critic_hidden
         self.critics = Network.of(context).critics(critics, inputs, widths, activation)
         self.target_actor, self.target_critics = self.make_target("policy.head"), self.make_target("critics")
-        self.actor_optimizer = self.make_optimizer({"policy.head": lr}, optimizer)
         rate = lr if critic_lr is None else critic_lr
-        self.critic_optimizer = self.make_optimizer({"critics": rate, "policy.encoder": rate}, optimizer)
+        actors_encoder, critics_encoder = self.encoder_rates(lr, rate)
+        self.actor_optimizer = self.make_optimizer({"policy.head": lr, **actors_encoder}, optimizer)
+        self.critic_optimizer = self.make_optimizer({"critics": rate, **critics_encoder}, optimizer)
         self.critic_step = context.pure(self._critic_step)
         self.actor_step = context.pure(self._actor_step)
 
@@ -80,13 +81,13 @@ class TD3(Agent):
 
     def learn(self, batch: Batch) -> Update:
         noise = self.noise(len(batch.mask), self.context.spaces.actions.size)
-        metrics, values, target, features = self.critic_step(batch, noise)
+        metrics, values, target, seen = self.critic_step(batch, noise)
         if (self.updates + 1) % self.policy_delay == 0:
-            metrics |= self.actor_step(features, batch.action, *self.batch_for_added_loss(batch))
+            metrics |= self.actor_step(seen, batch.action, *self.batch_for_a_second_step(batch))
         return Update(metrics, self.td_error(batch, values, target))
 
     def state_values(self, observation: Tree) -> Tensor:
-        return self.critics(self.policy.encoder(observation), self.policy(observation)).mean(0)
+        return self.critics(self.critic_features(observation), self.policy(observation)).mean(0)
 
     def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
         """The target actor's action, smoothed."""
@@ -99,18 +100,22 @@ class TD3(Agent):
         observation, action, reward, discount, next_observation = returns.n_step(batch, heads)
         with torch.no_grad():
             next_features = encoder(next_observation)
-            next_values = self.target_critics(next_features, self.next_action(next_features, noise))
+            next_seen = self.critic_features(next_observation, next_features)
+            next_values = self.target_critics(next_seen, self.next_action(next_features, noise))
             target = torch.addcmul(reward, discount, heads.pessimistic(next_values))  # [B, S]
 
         features = encoder(observation)
-        values = self.critics(features, action)  # [critics, B, S]
+        seen = self.critic_features(observation, features)
+        values = self.critics(seen, action)  # [critics, B, S]
         loss = returns.regression_loss(functional.mse_loss, values, target.expand_as(values), batch.weight, heads)
         norm = self.critic_optimizer.minimize(self.with_added_loss(loss, batch, features))
-        return {"critic_loss": loss.detach(), "grad_norm": norm}, values.detach(), target, features.detach()
+        return {"critic_loss": loss.detach(), "grad_norm": norm}, values.detach(), target, seen.detach()
 
-    def _actor_step(self, features: Tensor, actions: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
+    def _actor_step(self, seen: Tensor, actions: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
+        """`seen` are the critics' features of the batch's observations."""
+        features = self.actor_features(seen, batch)
         action = self.policy.bounds.squash(self.policy.head(features))
-        value = self.context.heads.combine(self.critics.first(features, action))
+        value = self.context.heads.combine(self.critics.first(seen, action))
         loss = -value.mean()
         if self.bc_alpha is not None:
             cloning_loss = (action - actions[:, 0]).square().mean()

@@ -11,6 +11,7 @@ from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.ranges import Count, Fraction, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.networks.encoder import flatten
 
 _BASELINE_LR = 3e-3
 
@@ -48,7 +49,7 @@ class VPG(PolicyGradient):
         self.baseline = self.make_critic(critic_hidden)
         self.policy_optimizer = self.make_optimizer({"policy": lr}, optimizer)
         rate = baseline_lr if critic_lr is None else critic_lr
-        self.baseline_optimizer = self.make_optimizer({"baseline": rate}, optimizer)
+        self.baseline_optimizer = self.make_optimizer(self.critic_rates(rate), optimizer)
         self.policy_step = context.pure(self._policy_step)
         self.baseline_step = context.pure(self._baseline_step)
 
@@ -62,12 +63,12 @@ class VPG(PolicyGradient):
         metrics, features, value, target, share = self.policy_step(batch)
         self.log_value_fit(value, target, share)
         for _ in range(self.baseline_steps):
-            value_loss = self.baseline_step(features, target, share, *self.batch_for_added_loss(batch))
+            value_loss = self.baseline_step(features, target, share, *self.batch_for_a_second_step(batch))
         return Update({**metrics, "value_loss": value_loss})
 
     def _policy_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor, Tensor, Tensor]:
         heads, encoder = self.context.heads, self.policy.encoder
-        samples = estimate(batch, heads, encoder, self.baseline, self.gae_lambda, standardize=True)
+        samples = estimate(batch, heads, self.critic_features, self.baseline, self.gae_lambda, standardize=True)
         features = encoder(samples.observation)
         log_prob, entropies = self.policy.evaluate(features, samples.action, samples.observation)
         policy_loss = (losses.policy_gradient(log_prob, samples.advantage) * samples.share).sum()
@@ -78,6 +79,7 @@ class VPG(PolicyGradient):
         return metrics, features.detach(), samples.value, samples.target, samples.share
 
     def _baseline_step(self, features: Tensor, target: Tensor, share: Tensor, batch: Batch | None = None) -> Tensor:
-        loss = (losses.squared_errors(self.baseline(features), target, self.context.heads).sum(-1) * share).sum()
+        seen = features if batch is None else self.critic_features(flatten(batch.observation), features)
+        loss = (losses.squared_errors(self.baseline(seen), target, self.context.heads).sum(-1) * share).sum()
         self.baseline_optimizer.minimize(self.with_added_loss(loss, batch, features, share))
         return loss.detach()

@@ -29,6 +29,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful, take_as_built
 from longrein.core.state.blueprint import Blueprint, dotted
 from longrein.core.traits import Trait
+from longrein.core.views import parts_of
 from longrein.envs import GymEnv
 from longrein.errors import ConfigError
 from longrein.learner import Learner
@@ -80,7 +81,8 @@ def build(
     signals = Signals(made, context.spaces.masked, normalize)
     agent, exploration = make_agent(config, replace(context, heads=signals.heads()))
 
-    choices = [*_readings(context.spaces, config), _normalized(agent, signals), buffer.describe(), agent.describe()]
+    choices = [*_readings(context.spaces, config), _views(context.spaces, agent), _normalized(agent, signals)]
+    choices += [buffer.describe(), agent.describe()]
     for line in filter(None, choices):
         log.info(line)
 
@@ -107,7 +109,7 @@ def _prepare(experiment: Experiment, config: Config, context: Context, resuming:
         parts = [part for owner in experiment.components().values() for part in vars(owner).values()]
         for module in (module for part in parts if isinstance(part, torch.nn.Module) for module in part.modules()):
             if isinstance(module, Encoder):
-                module.expect_relabelled_goals(context.spaces)
+                module.expect_relabelled_goals()
     take_as_built(experiment)
     audit(experiment.components())
     if context.compile:
@@ -154,6 +156,15 @@ def _readings(spaces: Spaces, config: Config) -> Iterator[str]:
         else:
             continue
         yield f"The {name} {leaf.shape} is read as {taken}." + " env.images overrides that." * (spaces.images == "auto")
+
+
+def _views(spaces: Spaces, agent: Agent) -> str | None:
+    """Say who reads which parts of the observation, unless all read all."""
+    read = {"the actor": agent.context.spaces, "the critic": agent.critic_encoder and agent.context.critic_spaces}
+    if read["the actor"] is spaces and not read["the critic"]:
+        return None
+    who = "; ".join(f"{name} reads {', '.join(parts_of(view))}" for name, view in read.items() if view)
+    return f"The observation has {', '.join(parts_of(spaces))}: {who}."
 
 
 def _normalized(agent: Agent, signals: Signals) -> str:

@@ -12,6 +12,7 @@ from longrein.core import randomness
 from longrein.core.component import Context
 from longrein.core.settings import Config
 from longrein.core.traits import Trait
+from longrein.core.views import Views
 from longrein.envs import GymEnv
 from longrein.errors import ConfigError
 from longrein.exploration import Exploration
@@ -61,7 +62,11 @@ def make_hooks(entries: Mapping[str, Any], context: Context) -> tuple[Hooks, Con
 
 
 def make_agent(config: Config, context: Context) -> tuple[Agent, Exploration]:
-    exploration, network = (make_component(config[group], context) for group in ("exploration", "network"))
+    """Build the agent and its exploration. The agent's spaces have only the parts that its actor reads."""
+    exploration = make_component(config["exploration"], context)
+    actor, critic = Views.of(context.spaces, config["network"])
+    context = replace(context, spaces=actor, critic_spaces=None if critic is actor else critic)
+    network = make_component(config["network"], context)
     network.on_policy = Trait.OWN_ACTIONS in locate(config["agent"]["_target_"]).needs
     agent = make_component(config["agent"], replace(context, layer=exploration.layer, network=network))
     name = f"agent={config['groups']['agent']}"

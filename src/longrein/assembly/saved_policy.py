@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from longrein.core.heads import Heads
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.state.strictly import MisfitError, entry, load_module
 from longrein.core.tree import Tree
+from longrein.core.views import Views
 from longrein.envs import masks
 from longrein.envs.checking import put_checked
 from longrein.errors import ConfigError, LongreinError
@@ -91,9 +93,15 @@ class SavedPolicy:
                 module.centres_in_float64 = saved.get("centres_in_float64", True)
         self.reset()
 
+    @cached_property
+    def inputs(self) -> Spaces:
+        """The spaces with only the parts of an observation that the policy needs. A hook may need any of them."""
+        return self.spaces if self.hooks.by_name else Views.of(self.spaces, self.config["network"]).actor
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if not isinstance(state.get("_player"), Player):  # An earlier release pickled it.
+            self.inputs = self.spaces
             self.reset()
 
     def player(self, count: int) -> Player:
@@ -105,7 +113,7 @@ class SavedPolicy:
         self._last: np.ndarray | None = None
 
     def act(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> Any:
-        """The action for a raw observation.
+        """The action for a raw observation. Of a Dict, it needs only the parts that the actor reads.
 
         A policy that reads rewards needs the previous step's `reward`, except at an episode's start. One that learned
         with masks needs `action_mask`, unless that is part of the observation.
@@ -122,8 +130,8 @@ class SavedPolicy:
             observation = {OWN: observation, MASK: legal}
         elif action_mask is not None:
             raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
-        batch = self.spaces.new_observations(1)
-        put_checked(batch, 0, observation, self.spaces.layout)
+        batch = self.inputs.new_observations(1)
+        put_checked(batch, 0, observation, self.inputs.layout)
         if self._last is not None:
             self._player.record(self._last, np.full(1, 0.0 if reward is None else reward, np.float64))
             self._last = None  # If this observation is refused, the next call must not record the step again.

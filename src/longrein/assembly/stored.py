@@ -7,17 +7,28 @@ from longrein.assembly.schema import options_of, validate
 from longrein.core import settings, tree
 from longrein.core.images import reading
 from longrein.core.spaces import Spaces
+from longrein.core.views import PRIVILEGED, parts_of
 from longrein.store import migrations, tensor_files, user_code
 from longrein.store.directory import RunDirectory
 
 
 def config_of(directory: RunDirectory) -> settings.Config:
     """Return a run's config as the same command would produce it today. This imports the run's classes."""
-    return cast(settings.Config, with_todays_images(directory, completed(directory.config())))
+    return cast(settings.Config, with_todays_defaults(directory, completed(directory.config())))
 
 
-def with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
-    """Give an old run today's defaults for reading images, where that makes no difference on its env."""
+def with_todays_defaults(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
+    """Give an old run today's defaults for reading observations, where that makes no difference on its env."""
+    if config["network"].get("actor_inputs") == "all" and "network.actor_inputs" in directory.missing_options(config):
+        saved = tensor_files.load_policy(directory.policy_file) if directory.policy_file.exists() else None
+        parts = parts_of(Spaces.from_description(saved["spaces"])) if saved else []
+        may_have_other_parts = saved and saved["hooks"]["by_name"]
+        if not (may_have_other_parts or set(parts) & set(PRIVILEGED)):
+            config["network"]["actor_inputs"] = None
+    return _with_todays_images(directory, config)
+
+
+def _with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
     keys = [key for key in directory.missing_options(config) if key.rpartition(".")[2] in ("images", "whiten_images")]
     if keys and directory.policy_file.exists():
         leaves = tree.leaves(Spaces.from_description(tensor_files.load_policy(directory.policy_file)["spaces"]).layout)

@@ -40,7 +40,7 @@ def _unavailable(*arguments: Any) -> Any:
 class Context:
     """What a component may know about the run that it is part of."""
 
-    spaces: Spaces  # The env's `Spaces`.
+    spaces: Spaces  # The env's `Spaces`. An agent's and a network's have only the parts that the actor reads.
     num_envs: int = 1  # The number of envs in training.
     seed: int = 0  # The run's seed. For random numbers, use the component's `rng`.
     device: torch.device = _CPU  # The device that batches are on, and that networks must be moved to.
@@ -56,6 +56,9 @@ class Context:
     load_dataset: Callable[..., Any] | None = None  # `longrein.datasets.load`, knowing the run's env
     name: str = ""  # tells apart the random streams of components of one group
     sequences: Sequences | None = None  # where the network has memory
+    critic_spaces: Spaces | None = (
+        None  # for an agent: the spaces as its critic sees them, unless the actor's are those
+    )
     goals: Callable[[Sequence[str]], Any] = _unavailable  # from keys of the info to the env's `Goals`
 
     def tensors(self, arrays: Tree) -> Tree:

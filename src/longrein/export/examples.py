@@ -25,7 +25,7 @@ class Examples(NamedTuple):
 
 def examples_for(policy: SavedPolicy, count: int) -> Examples:
     """Make a batch of `count` examples. The policy first plays a few steps, so that its memory is not blank."""
-    spaces, rng, player = policy.spaces, np.random.default_rng(0), policy.player(count)
+    spaces, rng, player = policy.inputs, np.random.default_rng(0), policy.player(count)
     for _ in range(3):
         before, observation = player.carry, _observations(policy, rng, count)
         chosen = player.act(observation)
@@ -71,7 +71,7 @@ def _holds_its_mask(spaces: Spaces) -> bool:
 
 
 def _observations(policy: SavedPolicy, rng: np.random.Generator, count: int) -> Tree:
-    spaces, parts = policy.spaces, iter(policy.network.encoder.parts)
+    spaces, parts = policy.inputs, iter(policy.network.encoder.parts)
     observations = tree.apply(lambda space: _values(space, next(parts, None), rng, count), spaces.plain.layout)
     if not spaces.masked:
         return observations

@@ -16,6 +16,7 @@ from longrein.core.actions import choices
 from longrein.core.moments import RunningMoments
 from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
 from longrein.core.tree import Tree
+from longrein.core.views import parts_of
 from longrein.errors import ConfigError
 from longrein.networks.images import Convolutions, Impala, Pixels
 from longrein.networks.modes import WhileLearning
@@ -31,6 +32,8 @@ class Encoder(Module):
     a Tuple are set side by side. Only images give it weights. With `normalize`, a Box is standardised by the statistics
     from `accumulate`, once they are published.
 
+    Of a Dict observation it reads only the keys that its spaces have.
+
     `kind` is what `network.encoder` names: `auto`, `flat`, `cnn`, `impala`, or a function from a space to a module.
 
     Attributes:
@@ -38,7 +41,8 @@ class Encoder(Module):
     """
 
     parts: nn.ModuleList
-    _relabelled: tuple[int, int] | None = None  # the parts that hold the desired and the achieved goal
+    _keys: tuple[str, ...] = ()  # of a Dict observation
+    _desired_goal: int | None = None  # the part that holds it, where hindsight relabels goals
 
     def __init__(
         self,
@@ -51,6 +55,8 @@ class Encoder(Module):
         super().__init__()
         name = kind if isinstance(kind, str) else "own"
         self._masked, plain = spaces.masked, spaces.plain
+        self._keys = tuple(parts_of(spaces))
+        self._leaf_names = tree.names(plain.layout)
         parts = [_part(spaces, leaf, normalize, name, whiten_images, layer_norm) for leaf in tree.leaves(plain.layout)]
         self.parts = nn.ModuleList(parts)
         layers = [(index, layer) for index, part in enumerate(parts) for layer in part.modules()]
@@ -67,6 +73,8 @@ class Encoder(Module):
     def encode(self, observation: Tree) -> Tensor:
         if self._masked:
             observation = observation[OWN]
+        if self._keys:
+            observation = self._selected(observation)
         if self.own is not None:
             parts = iter(self.parts)
             return self.own(tree.apply(lambda leaf: next(parts)(leaf), observation))
@@ -92,20 +100,20 @@ class Encoder(Module):
     def accumulate(self, observation: Tree) -> None:
         """Count a batch of NumPy observations towards the normalisation's statistics."""
         for index, normalizer in self._normalizers.items():
-            leaves = tree.leaves(observation[OWN] if self._masked else observation)
-            normalizer.accumulate(leaves[index])
-            if self._relabelled and index == self._relabelled[0]:
-                normalizer.accumulate(leaves[self._relabelled[1]])
+            own = observation[OWN] if self._masked else observation
+            normalizer.accumulate(tree.leaves(self._selected(own) if self._keys else own)[index])
+            if index == self._desired_goal:
+                normalizer.accumulate(own[ACHIEVED])
 
     def statistics(self) -> dict[int, RunningMoments]:
-        """The running moments of each normalised part, by its index among the observation's leaves."""
+        """The running moments of each normalised part, by its index among the leaves that the encoder reads."""
         return {index: each.moments for index, each in self._normalizers.items() if each.moments.count}
 
-    def expect_relabelled_goals(self, spaces: Spaces) -> None:
+    def expect_relabelled_goals(self) -> None:
         """Count achieved goals towards the normalisation of desired ones, since hindsight will put them in their
         place."""
-        names = tree.names(spaces.plain.layout)
-        self._relabelled = names.index(DESIRED), names.index(ACHIEVED)
+        if DESIRED in self._leaf_names:
+            self._desired_goal = self._leaf_names.index(DESIRED)
 
     def has_published(self) -> bool:
         return all(normalizer.has_published for normalizer in self._normalizers.values())
@@ -114,6 +122,9 @@ class Encoder(Module):
         """Put the accumulated normalisation into effect."""
         for normalizer in self._normalizers.values():
             normalizer.publish()
+
+    def _selected(self, observation: Tree) -> Tree:
+        return {key: observation[key] for key in self._keys} if len(observation) > len(self._keys) else observation
 
 
 def width_of(module: Callable[[Tree], Tensor], two_rows: Tree, what: str) -> int:

@@ -14,6 +14,7 @@ from longrein.core.experience import Sequences
 from longrein.core.ranges import Count, EncoderRecipe, Fraction, Natural, from_recipe
 from longrein.core.traits import Trait
 from longrein.errors import ConfigError
+from longrein.networks.critic_encoder import CriticEncoder
 from longrein.networks.critics import Critics, Ensemble
 from longrein.networks.encoder import Encoder, width_of
 from longrein.networks.mlp import ACTIVATIONS, MLP, orthogonal
@@ -21,6 +22,7 @@ from longrein.networks.modes import WhileLearning
 from longrein.networks.norms import BatchRenorm, cancels_biases, freeze_bias, give_unit_rows
 from longrein.networks.recurrent import Recurrent
 
+Inputs = str | tuple[str, ...] | None
 _MEMORY: dict[str, Any] = {"memory_size": 64, "memory_inputs": ("action",), "memory_span": 16, "burn_in": 8}
 _MOMENTUM, BATCH_NORMS = 0.1, {"batch": nn.BatchNorm1d, "renorm": BatchRenorm}
 _LONGEST = 1024  # steps; each is a call of the cell
@@ -44,6 +46,10 @@ class Network(Component):
         weight_norm: Keep each hidden unit's incoming weights at length 1.
         regularize: Where the norm and the dropout go. `critics` keeps them out of the actor.
         encoder_norm: Put layer norms into the stock encoders of images.
+        actor_inputs: The keys of a Dict observation that the actor reads, or `all`. With null it reads all but `critic`
+            and `privileged_state`.
+        critic_inputs: The keys that the critic reads. With null it reads all. If they are not the actor's, it has an
+            encoder of its own.
     """
 
     group = "network"
@@ -65,6 +71,8 @@ class Network(Component):
         weight_norm: bool = False,
         regularize: Literal["all", "critics"] = "all",
         encoder_norm: bool = False,
+        actor_inputs: Inputs = None,
+        critic_inputs: Inputs = None,
     ) -> None:
         super().__init__(context)
         self.norm, self.dropout, self._encoder, self._encoder_norm = norm, dropout, encoder, encoder_norm
@@ -83,6 +91,7 @@ class Network(Component):
         self.unused = {name for name, is_given in given.items() if is_given}  # the settings that nothing has asked for
         self.is_plain = self.unused <= {"encoder"}
         self.unused |= {"memory"} if memory != "none" else set()
+        self.unused |= set() if critic_inputs is None else {"critic_inputs"}
 
     @staticmethod
     def of(context: Context) -> "Network":
@@ -139,11 +148,20 @@ class Network(Component):
     def encoder(self, normalize: bool = False) -> Encoder:
         """Make the encoder that the config asks for, with memory if it has any."""
         self.unused -= {"encoder", "memory"}
-        kind = self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
+        kind = self._encoder_kind()
         if self._memory[0] == "none":
             return Encoder(self.context.spaces, normalize, kind, layer_norm=self._encoder_norm).to(self.context.device)
         recurrent = Recurrent(self.context.spaces, normalize, kind, *self._memory, self._encoder_norm)
         return recurrent.to(self.context.device)
+
+    def critic_encoder(self, normalize: bool = False) -> CriticEncoder | None:
+        """Make the critic's own encoder, or return None if the critic reads what the actor does."""
+        self.unused.discard("critic_inputs")
+        if (spaces := self.context.critic_spaces) is None:
+            return None
+        encoder = Encoder(spaces.plain, normalize, self._encoder_kind(), layer_norm=self._encoder_norm)
+        memory_size = 0 if self._memory[0] == "none" else self._memory[1]
+        return CriticEncoder(encoder, spaces.masked, memory_size).to(self.context.device)
 
     def actor(
         self,
@@ -203,6 +221,9 @@ class Network(Component):
         torso = WhileLearning(_with_layers(self.torso(inputs, hidden, ACTIVATIONS[activation]), layer))
         output = layer(width_of(torso, torch.zeros(2, inputs), "The network's torso"), outputs, False)
         return _Headed(torso, output, gain)
+
+    def _encoder_kind(self) -> Any:
+        return self._encoder if self._encoder in ("auto", "flat", "cnn", "impala") else self._own_encoder
 
     def _own_encoder(self, space: Any) -> nn.Module:
         try:

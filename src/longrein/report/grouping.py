@@ -135,12 +135,17 @@ def load(statuses: Sequence[RunStatus]) -> list[Run]:
         added |= {name: old for name, old in migrations.stock_options_added(alike[0][0]).items() if name in known}
         for _, section, _ in alike:
             section |= {name: old for name, old in added.items() if name not in section}
-    if len({config["env"].get("images") == "by_shape" for config in configs if "env" in config}) > 1:
-        from longrein.assembly.stored import with_todays_images  # It imports PyTorch.
+    old_ways = {
+        (config["env"].get("images") == "by_shape", config["network"].get("actor_inputs") == "all")
+        for config in configs
+        if "env" in config
+    }
+    if len(old_ways) > 1:
+        from longrein.assembly.stored import with_todays_defaults  # It imports PyTorch.
 
         for status, config in zip(statuses, configs, strict=True):
             with suppress(LongreinError, LookupError, TypeError):
-                with_todays_images(status.directory, config)
+                with_todays_defaults(status.directory, config)
     return list(map(_run, statuses, configs))
 
 

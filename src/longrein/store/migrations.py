@@ -42,6 +42,7 @@ _DEMONSTRATIONS = {"demonstrations": [], "demonstration_share": 0.5}
 _BONUS = {"scaling": "mean", "whiten_images": False}
 _NO_MEMORY = {"memory": "none", "memory_size": 64, "memory_inputs": ["action"], "memory_span": 16, "burn_in": 8}
 _NETWORK = _NO_MEMORY | {"norm_momentum": 0.1, "weight_norm": False, "regularize": "all", "encoder_norm": False}
+_NETWORK |= {"actor_inputs": "all", "critic_inputs": None}
 _SCALAR = {"value_head": "scalar", "atoms": 51, "support": None}
 _TWINS = {
     "critics": 2,

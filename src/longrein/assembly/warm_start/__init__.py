@@ -102,7 +102,7 @@ class WarmStart:
         for name, network in ours.networks.items():
             before = old.roles.state_values if name == agent.roles.state_values else name
             is_known = name in ("policy", agent.roles.state_values) or isinstance(network, (Critics, Ensemble))
-            if before not in theirs.networks or not [*network.parameters()]:
+            if name == "critic_encoder" or before not in theirs.networks or not [*network.parameters()]:
                 continue
             if name == "policy" or (is_known and theirs.can_run(before) and ours.can_run(name)):
                 by_meaning.carry_over(theirs, ours, (before, name), self, probes.has_moved)
@@ -111,14 +111,23 @@ class WarmStart:
 
     def _start_normalisation(self, ours: Watched, on_real_observations: bool) -> None:
         """Initialise empty observation statistics, or the first update would shift the policy's inputs."""
-        encoder = self._agent.policy.encoder
-        if any(name.endswith(".normalizer.mean") for name in self._state) and not encoder.statistics():
-            if on_real_observations:
-                encoder.accumulate(ours.observation)
-                encoder.publish()
-                self._taken |= set(by_name.layers(name for name in self._state if ".normalizer." in name))
-            else:
+        agent = self._agent
+        encoders = {"policy": (agent.policy.encoder, ours.observation)}
+        if agent.critic_encoder:
+            encoders["critic_encoder"] = (
+                agent.critic_encoder.encoder,
+                agent.context.spaces.without_mask(ours.observation),
+            )
+        for network, (encoder, observation) in encoders.items():
+            names = [name for name in self._state if name.startswith(f"{network}.") and ".normalizer." in name]
+            if not names or encoder.statistics():
+                continue
+            if not on_real_observations:
                 self.notes.append("It learned from raw observations. Set agent.normalize_observations=false.")
+                return
+            encoder.accumulate(observation)
+            encoder.publish()
+            self._taken |= set(by_name.layers(names))
 
     def _rescale_spread(self) -> None:
         """Convert a Gaussian policy's log standard deviation to the new action range, since it is relative to that."""

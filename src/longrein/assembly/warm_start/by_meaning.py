@@ -81,8 +81,10 @@ def _rewrite(old: Call, new: Call, is_taken: bool) -> bool:
     misses = (ours[:, partners] * scale + offset - theirs).norm(dim=0)
     if (misses > 10 * _SAME * centred.norm(dim=0) + 1e-6).any():
         return False
-    weight, bias = (old.weight.cpu(), old.bias.cpu()) if not is_taken else (new.weight.cpu(), new.bias.cpu())
-    if weight.shape[1] != len(scale):
+    # A layer of the batched critics counts as taken once the first critic's part of it has been rewritten.
+    is_copied = is_taken and old.weight.shape == new.weight.shape
+    weight, bias = (new.weight.cpu(), new.bias.cpu()) if is_copied else (old.weight.cpu(), old.bias.cpu())
+    if weight.shape != (len(new.weight), len(scale)):
         return False
     rewritten = weight.new_zeros(new.weight.shape).index_add_(1, partners, (weight * scale).float())
     new.bias.copy_(bias + weight.double() @ offset)

@@ -49,17 +49,24 @@ def layers(names: Iterable[str]) -> dict[str, list[str]]:
 def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
     """Return the old agent's state under the new agent's names. An encoder's parts follow their observation keys, and
     the state-value network gets the name that it has there."""
-    pairs = matching_leaves(old.spaces.plain, experiment.agent.context.spaces.plain)
-    places = {str(before): now for now, before in pairs.items()}
-    new_names = {old.roles.state_values: experiment.agent.roles.state_values}
-    theirs = {}
+    agent, theirs = experiment.agent, {}
+    new_names = {old.roles.state_values: agent.roles.state_values}
     for name, entry in old.state["agent"].items():
         for key, value in entry.items() if isinstance(entry, dict) else [("", entry)]:
-            if part := re.fullmatch(r"encoder\.parts\.(\d+)\.(.*)", str(key)):
-                if part[1] not in places:
-                    continue
-                key = f"encoder.parts.{places[part[1]]}.{part[2]}"
             theirs[f"{new_names.get(name, name)}.{key}".rstrip(".")] = value
+    # For each new encoder: the old one that did its job, what that read, and what it reads itself.
+    sources = {"policy": ("policy", old.views.actor, agent.context.spaces)}
+    if agent.critic_encoder and agent.context.critic_spaces:
+        before = ("critic_encoder", old.views.critic) if "critic_encoder" in old.networks else sources["policy"][:2]
+        sources["critic_encoder"] = *before, agent.context.critic_spaces
+    parts = {
+        key: theirs.pop(key) for key in list(theirs) if re.match(r"(policy|critic_encoder)\.encoder\.parts\.", key)
+    }
+    for name, (source, read, reads) in sources.items():
+        for place, old_place in matching_leaves(read.plain, reads.plain).items():
+            prefix = f"{source}.encoder.parts.{old_place}."
+            for key in (key for key in parts if key.startswith(prefix)):
+                theirs[f"{name}.encoder.parts.{place}.{key.removeprefix(prefix)}"] = parts[key]
     return theirs
 
 

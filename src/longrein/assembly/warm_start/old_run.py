@@ -15,8 +15,10 @@ from longrein.assembly.saved_policy import SavedPolicy
 from longrein.buffers.storage import saved_observations
 from longrein.core import tree
 from longrein.core.actions import DiscreteActions, choices
+from longrein.core.moments import RunningMoments
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
+from longrein.core.views import Views
 from longrein.errors import ConfigError
 from longrein.reward_signals.normalization import REACH, RewardNormalizer, plausible_returns
 from longrein.store import migrations, tensor_files
@@ -37,6 +39,7 @@ class OldRun:
             raise ConfigError(f"init={path} has saved no policy yet.")
         self.restored, self.saved = SavedPolicy(path), tensor_files.load_policy(run.policy_file)
         self.config, self.spaces = self.restored.config, self.restored.context.spaces
+        self.views = Views.of(self.spaces, self.config["network"])
         self.state: dict[str, Any] = {"agent": {"policy": self.saved["policy"]}, "signals": {"by_name": {}}}
         self.agent: Any = None
         self.roles = Roles()
@@ -69,6 +72,17 @@ class OldRun:
         reward, terminated = (torch.tensor(columns[name][:, None]) for name in ("reward", "terminated"))
         low[:1], high[:1] = plausible_returns(reward, terminated, torch.ones_like(terminated), gamma[:1])
         return low, high, len(gamma) == 1
+
+    def statistics(self) -> dict[str, RunningMoments]:
+        """Return the running moments of each part of the env's observation that the run normalised, by its name."""
+        encoders = [(self.restored.network.encoder, self.views.actor)]
+        if "critic_encoder" in self.networks:
+            encoders.append((self.agent.critic_encoder.encoder, self.views.critic))
+        found: dict[str, RunningMoments] = {}
+        for encoder, view in [] if self.restored.hooks.by_name else encoders:
+            names = tree.names(view.plain.layout)
+            found |= {names[index]: moments for index, moments in encoder.statistics().items()}
+        return found
 
     def observations(self, count: int, rng: np.random.Generator) -> Tree:
         """Sample raw observations from the run's buffer. Return None if it has none, or if a hook transformed them."""
@@ -106,9 +120,9 @@ class Probes:
         drawn = old.spaces.without_mask(real) if self.are_real else stand_ins.observations(spaces.layout, count, rng)
         theirs = tree.leaves(drawn)
         new_examples = {} if examples is None else {before: tree.leaves(examples)[now] for now, before in pairs.items()}
-        moments = {} if old.restored.hooks.by_name else old.restored.network.encoder.statistics()
-        for index, space in enumerate(leaves):
-            theirs[index] = self._varied(theirs[index], space, moments.get(index), new_examples.get(index), rng)
+        moments = old.statistics()
+        for index, (name, space) in enumerate(zip(tree.names(spaces.layout), leaves, strict=True)):
+            theirs[index] = self._varied(theirs[index], space, moments.get(name), new_examples.get(index), rng)
         ours = tree.leaves(stand_ins.observations(new.plain.layout, count, rng))
         for now, before in pairs.items():
             ours[now] = theirs[before].astype(ours[now].dtype)

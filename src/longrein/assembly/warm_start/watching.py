@@ -54,6 +54,8 @@ class Watched:
             if network == "policy":
                 return self.policy.values(inputs) if self.has_action_values else self._in_env_scale(self.policy(inputs))
             features = self.policy.encoder(inputs)
+            if "critic_encoder" in self.networks:
+                features = self.networks["critic_encoder"](inputs, features).detach()
             if not isinstance(module, (Critics, Ensemble)):
                 return self.context.heads.as_returns(module(features))
             spaces = self.context.spaces

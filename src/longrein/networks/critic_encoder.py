@@ -1,0 +1,31 @@
+"""The encoder of a critic that reads other parts of the observation than the actor."""
+
+import torch
+from torch import Tensor
+
+from longrein.compiler.layers import Module
+from longrein.core.spaces import OWN
+from longrein.core.tree import Tree
+from longrein.networks.encoder import Encoder
+
+
+class CriticEncoder(Module):
+    """Encodes the critic's parts of the observations that an agent is handed.
+
+    Where the policy has memory, the last `memory_size` of its features are the memory's output. The critic reads those
+    too, since the policy's actions depend on them, but does not train them.
+    """
+
+    encoder: Encoder
+
+    def __init__(self, encoder: Encoder, masked: bool, memory_size: int) -> None:
+        super().__init__()
+        self.encoder, self.memory_size = encoder, memory_size
+        self._is_wrapped = masked or bool(memory_size)  # A mask or a memory comes beside the env's own observation.
+        self.size = encoder.size + memory_size
+
+    def forward(self, observation: Tree, policy_features: Tensor | None) -> Tensor:
+        features = self.encoder(observation[OWN] if self._is_wrapped else observation)
+        if policy_features is None or not self.memory_size:
+            return features
+        return torch.cat([features, policy_features[:, -self.memory_size :].detach()], -1)
