@@ -11,3 +11,4 @@ action_mask: false
 action_limit: null
 images: auto
 info: null
+final_observation: info

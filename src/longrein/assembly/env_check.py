@@ -50,6 +50,9 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
             "A batched env is not shared out" if recipe.batched else "With env.exclusive each env has its own process"
         )
         yield Problem(f"{cause}, so env.workers would have no effect.", ("env.workers=0",))
+    if recipe.final_observation == "previous" and not recipe.batched:
+        cause = "Only a batched env can lack its last observations, so env.final_observation would have no effect."
+        yield Problem(cause, ("env.final_observation=info",))
     if recipe.num_envs > _MOST_INSTANCES and not recipe.batched:
         cause = f"env.num_envs={recipe.num_envs} is above the limit of {_MOST_INSTANCES:,} separate instances."
         yield Problem(f"{cause} For more, use a batched env.", ("env.num_envs=8",))

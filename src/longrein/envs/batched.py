@@ -35,8 +35,15 @@ class BatchedEnvs:
     """
 
     def __init__(
-        self, make: Callable[[int, int], Any], seeds: Sequence[int], most_replayed: int, masked: bool, limit: int | None
+        self,
+        make: Callable[[int, int], Any],
+        seeds: Sequence[int],
+        most_replayed: int,
+        masked: bool,
+        limit: int | None,
+        ends_on_previous: bool,
     ) -> None:
+        self._ends_on_previous = ends_on_previous  # whether the observation before an episode's last stands for that
         self._make, self._count, self._most_replayed, self._limit = make, len(seeds), most_replayed, limit
         self._seed, self._seedings = seeds[0], 0
         self._env: Any = None
@@ -141,7 +148,12 @@ class BatchedEnvs:
         self._mode = AutoresetMode(stated or guess)
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_envs:
             self._mode = AutoresetMode.DISABLED  # Resetting the envs ourselves saves the step that an autoreset takes.
-        if self._mode is AutoresetMode.SAME_STEP:
+        if self._ends_on_previous and self._mode is not AutoresetMode.SAME_STEP:
+            raise ConfigError(
+                "This env returns each episode's last observation, so env.final_observation=previous would have no "
+                "effect. Leave it out."
+            )
+        if self._mode is AutoresetMode.SAME_STEP and not self._ends_on_previous:
             last_observations.copy_what_members_return(inner)
             last_observations.pass_through_wrappers(list(self._layers))
         takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
@@ -183,10 +195,11 @@ class BatchedEnvs:
     def _require_its_mode(self, info: dict[str, Any]) -> None:
         """Check the autoreset mode when an episode ends. Only an env that resets in the same step gives `final_obs`."""
         has_reset = last_observations.in_info(info) is not None
-        if not (self._mode_is_stated or has_reset):
+        if not (self._mode_is_stated or has_reset or self._ends_on_previous):
             raise EnvError(
                 "The env has ended an episode, and does not say when it resets. Set its metadata['autoreset_mode'], "
-                "or have it give info['final_obs'], as Isaac Lab does with compute_final_obs=True"
+                "or have it give info['final_obs'], as Isaac Lab does with compute_final_obs=True. If it has reset "
+                "already and cannot give that, set env.final_observation=previous"
             )
         if has_reset and self._mode is AutoresetMode.NEXT_STEP:
             raise EnvError(
@@ -199,13 +212,16 @@ class BatchedEnvs:
     ) -> Tree:
         after, ended = tree.copy(upcoming), terminated | truncated
         final, plain = last_observations.in_info(info), after[OWN] if self._spaces.masked else after
-        if final is None:
-            if (truncated & ~terminated).any():
-                raise EnvError(
-                    "The env reset itself at a time limit without giving the last observation, from which values are "
-                    "bootstrapped. It must be in info['final_obs']: in Isaac Lab, set compute_final_obs=True"
-                )
-        elif last_observations.has_holes(final):
+        if final is None and not self._ends_on_previous and (truncated & ~terminated).any():
+            raise EnvError(
+                "The env reset itself at a time limit without giving the last observation, from which values are "
+                "bootstrapped. It must be in info['final_obs']: in Isaac Lab, set compute_final_obs=True. To bootstrap "
+                "from the observation before it instead, set env.final_observation=previous"
+            )
+        if final is None or self._ends_on_previous:  # The next episode's first observation must not pass for it.
+            tree.put(after, ended, tree.take(self._current, ended))
+            return after
+        if last_observations.has_holes(final):
             for row in np.flatnonzero(ended).tolist():
                 put_checked(plain, row, final[row], self._plain.layout, "final observation")
         else:

@@ -56,6 +56,8 @@ class GymEnv:
             `mean` or `max`.
         action_limit: Narrow the bounds of continuous actions to plus and minus this. `bounds` confirms that very wide
             bounds are meant.
+        final_observation: For a batched env that resets in the same step, what stands for an episode's last
+            observation: the one in the `info`, or the `previous` one, for a simulator that gives none.
     """
 
     group = "env"
@@ -76,12 +78,13 @@ class GymEnv:
         images: ImageRule = "auto",
         info: dict[str, Literal["last", "sum", "mean", "max"]] | None = None,
         action_limit: Positive | Literal["bounds"] | None = None,
+        final_observation: Literal["info", "previous"] = "info",
     ) -> None:
         self.id, self.kwargs, self.wrappers = id, kwargs or {}, with_action_limit(wrappers, action_limit)
         self.max_episode_steps, self.num_envs = max_episode_steps, num_envs
         self.workers, self.reseed_every = workers, reseed_every
         self.batched, self.exclusive, self.action_mask = batched, exclusive, action_mask
-        self.images, self.info = images, info or {}
+        self.images, self.info, self.final_observation = images, info or {}, final_observation
         self._spec: EnvSpec | None = None  # Looked up once and sent to workers, which may not know the id.
 
     def make(self, **overrides: Any) -> gymnasium.Env:
@@ -185,7 +188,8 @@ class GymEnv:
         if not self.batched:
             return LocalEnvs(self.make, seeds, self.reseed_every, first)
         most_replayed = self.reseed_every * _REPLAYED_PER_RESEEDING
-        return BatchedEnvs(self.make_batched, seeds, most_replayed, self.action_mask, self.batched_time_limit())
+        settings = self.action_mask, self.batched_time_limit(), self.final_observation == "previous"
+        return BatchedEnvs(self.make_batched, seeds, most_replayed, *settings)
 
     def _wrapped(self, env: Any, wrappers: Sequence[str | dict[str, Any]]) -> Any:
         for module in self.modules():

@@ -1,5 +1,6 @@
 """Reading the infos of many envs: per env for hooks, and per key for metrics."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,17 @@ from longrein.envs.checking import number, to_numpy
 from longrein.errors import EnvError
 
 _FINAL_KEYS = (*last_observations.KEYS, "final_info")
+Found = tuple[np.ndarray, np.ndarray]  # the indices of the envs whose info has an entry, and their values
 
 
-class BatchInfos(Sequence):
+class Infos(Sequence):
+    """The infos of many envs, which can also give one entry of all of them without making a dict for each."""
+
+    @abstractmethod
+    def column(self, key: str) -> Found | None: ...
+
+
+class BatchInfos(Infos):
     """Presents a batched env's single info dict as a dict per env. `_KEY` says which envs have `KEY`. An env that has
     `ended` and was reset in the same step gets its episode's last info, from `final_info`."""
 
@@ -31,6 +40,24 @@ class BatchInfos(Sequence):
         final = self.info["final_info"]
         return _row(final, row, self._count) if isinstance(final, dict) else dict(final[row] or {})
 
+    def column(self, key: str) -> Found | None:
+        final = self.info["final_info"] if self.ended.any() else {}
+        if not isinstance(final, dict):  # It is a list of dicts, which only the envs that have ended need.
+            rows = np.flatnonzero(self.ended)
+            found = _env_by_env([self[row] for row in rows], key)
+            return joined([self._whole(self.info, key, ~self.ended), found and (rows[found[0]], found[1])])
+        return joined([self._whole(self.info, key, ~self.ended), self._whole(final, key, self.ended)])
+
+    def _whole(self, info: dict[str, Any], key: str, wanted: np.ndarray) -> Found | None:
+        """Read an entry for the `wanted` envs, at once if it is an array with a number for each env."""
+        if (values := info.get(key)) is None:
+            return None
+        rows = np.flatnonzero(wanted & np.asarray(info.get(f"_{key}", True), bool))
+        if getattr(values, "dtype", np.dtype(object)).kind in "fiub" and values.size == self._count:
+            return rows, values.ravel()[rows].astype(float)
+        found = _env_by_env([self[row] for row in rows], key)
+        return found and (rows[found[0]], found[1])
+
 
 def has_none_of(keys: frozenset[str], infos: Sequence[dict[str, Any]]) -> bool:
     if type(infos) is BatchInfos:
@@ -38,14 +65,35 @@ def has_none_of(keys: frozenset[str], infos: Sequence[dict[str, Any]]) -> bool:
     return all(map(keys.isdisjoint, infos))
 
 
-def column(infos: Sequence[dict[str, Any]], key: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return the indices of the envs whose info has `key`, and their values. Return None if the key is absent."""
-    if isinstance(infos, BatchInfos) and not infos.ended.any():  # Its array of numbers can be read whole.
-        if (values := infos.info.get(key)) is None:
-            return None
-        if getattr(values, "dtype", np.dtype(object)).kind in "fiub" and values.size == len(infos):
-            rows = np.flatnonzero(infos.info.get(f"_{key}", np.ones(len(infos))))
-            return rows, values.ravel()[rows].astype(float)
+def column(infos: Sequence[dict[str, Any]], key: str) -> Found | None:
+    """Return the indices of the envs whose info has `key`, and their values. Return None if none has it."""
+    return infos.column(key) if isinstance(infos, Infos) else _env_by_env(infos, key)
+
+
+def joined(parts: Sequence[Found | None]) -> Found | None:
+    """Put together what was found for different envs."""
+    found = [part for part in parts if part and len(part[0])]
+    if len(found) < 2:
+        return found[0] if found else None
+    rows, values = map(np.concatenate, zip(*found, strict=True))
+    return rows, values
+
+
+def logged_numbers(infos: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """Return the finite numbers in a batched env's `info["log"]`. An array counts as its mean."""
+    log = infos.info.get("log") if type(infos) is BatchInfos else None
+    if not isinstance(log, dict):
+        return {}
+    found = {}
+    for key, value in log.items():
+        if isinstance(value, (int, float, np.generic, np.ndarray)) and not str(key).startswith("_"):
+            numbers = np.asarray(value)[log.get(f"_{key}", ...)]
+            if numbers.dtype.kind in "fiub" and numbers.size and np.isfinite(mean := numbers.mean(dtype=float)):
+                found[str(key)] = float(mean)
+    return found
+
+
+def _env_by_env(infos: Sequence[dict[str, Any]], key: str) -> Found | None:
     if not (found := [(row, info[key]) for row, info in enumerate(infos) if info.get(key) is not None]):
         return None
     try:

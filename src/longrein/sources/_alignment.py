@@ -1,6 +1,5 @@
 """Real transitions in lockstep, from a batched env that spends a step on each reset."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from longrein.core import arrays, tree
 from longrein.core.experience import Step, StepBlock
 from longrein.core.state import Stateful
 from longrein.core.tree import Tree
+from longrein.envs.infos import Found, Infos, column, joined
 
 _LONGEST = 1024  # steps that a row may be ahead of the slowest
 _NEXT, _TIME, _UPCOMING = map(Step._fields.index, ("next_observation", "time", "upcoming"))
@@ -121,7 +121,7 @@ class _Held:
         self.infos = infos
 
 
-class _Gathered(Sequence):
+class _Gathered(Infos):
     """Each row's info from the step that it came with. Splitting them up costs time, so it is done on demand."""
 
     def __init__(self, held: np.ndarray) -> None:
@@ -132,6 +132,18 @@ class _Gathered(Sequence):
 
     def __getitem__(self, row: Any) -> Any:
         return [self[each] for each in range(len(self))[row]] if isinstance(row, slice) else self._held[row].infos[row]
+
+    def column(self, key: str) -> Found | None:
+        parts = []
+        for held in dict.fromkeys(self._held):  # There are only as many as steps that the envs are apart.
+            rows = np.flatnonzero(self._held == held)
+            if isinstance(held.infos, dict):  # It was loaded from a checkpoint, and is of one env.
+                found = column([held.infos[rows[0]]], key)
+                parts.append(found and (rows, found[1]))
+            elif found := column(held.infos, key):
+                is_its = np.isin(found[0], rows)
+                parts.append((found[0][is_its], found[1][is_its]))
+        return joined(parts)
 
 
 def _plain(info: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from longrein.core.state.strictly import entry, require_entries, require_like
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
+from longrein.envs.infos import logged_numbers
 from longrein.errors import LongreinError
 from longrein.hooks import Hooks
 from longrein.learner import Learner
@@ -40,6 +41,8 @@ class EnvSource(Source):
         success: Their mean last value of `is_success` or `success`, if the info has one.
         KEY: Their mean of an entry that `env.info` names.
         NAME: Their mean sum of the entry that the `info` or `cost` signal of this name reads.
+        log/KEY: The mean of an entry of a batched env's `info["log"]`, over the steps at which it changed or an episode
+            ended.
         count: The number of episodes that have ended in the whole run.
         steps_left_out: The steps that a batched env has taken beyond `steps`, which were not stored.
     """
@@ -47,6 +50,7 @@ class EnvSource(Source):
     transient = ("envs", "actor", "exploration", "_inspect", "_rules", "_released")
 
     alignment: Alignment | None = None  # A batched env has one, in case it spends a step on each reset.
+    last_log: dict[str, float] | None = None  # a batched env's `info["log"]`, once it has given one
 
     def __init__(self, context: Context, env: GymEnv, learner: Learner, hooks: Hooks) -> None:
         super().__init__(context, learner, hooks)
@@ -169,6 +173,8 @@ class EnvSource(Source):
         if carry is not None:
             self.carry = self.actor.remember(carry, env_action, reward)
         self.tally.add(info, None if resetting is None else ~resetting)
+        if self.alignment and (log := logged_numbers(info)):
+            self._log_what_is_new(log, (terminated | truncated).any())
 
         shown = after if upcoming is None else self._seen(upcoming, time * 0)
         for_the_agent = self.observation, action, reward, after, terminated, truncated, self.time
@@ -191,6 +197,14 @@ class EnvSource(Source):
         if spaces.masked and not spaces.actions.are_legal(chosen, spaces.legal(self.observation)).all():
             raise LongreinError(f"{type(self.exploration).__name__} chose an action that the env's mask rules out.")
         return chosen
+
+    def _log_what_is_new(self, log: dict[str, float], has_an_end: bool) -> None:
+        """Simulators write their log when episodes end, and leave it in the info until the next do."""
+        if has_an_end:
+            self.logged.add({f"log/{key}": value for key, value in log.items()})
+        elif self.last_log is not None:
+            self.logged.add({f"log/{key}": value for key, value in log.items() if value != self.last_log.get(key)})
+        self.last_log = log
 
     def _end_episodes(self, done: np.ndarray) -> None:
         if len(rows := done.nonzero()[0]):

@@ -77,6 +77,7 @@ ADDED_OPTIONS: dict[str, Data] = {
         "images": "by_shape",
         "info": None,
         "action_limit": None,
+        "final_observation": "info",
     },
     "longrein.exploration.ParameterNoise": {"epsilon": None},
 }
