@@ -115,11 +115,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--best", **best)
     add("--overwrite", **overwrite)
 
-    add = command("export", "export", "Write a run's buffer as a Minari dataset, or its policy as ONNX.")
+    add = command("export", "export", "Write a run's buffer as a Minari dataset, or its policy as ONNX or TorchScript.")
     add("run", **run)
     add("--dataset", type=Path, metavar="DIR", help="write the buffer into this directory")
-    add("--onnx", type=Path, metavar="FILE", help="write the policy into this file")
-    add("--best", action="store_true", help="with --onnx: the policy that evaluated best, not the last")
+    add("--onnx", type=Path, metavar="FILE", help="write the policy into this file, as ONNX")
+    add("--torchscript", type=Path, metavar="FILE", help="write the policy into this file, as TorchScript")
+    add("--best", **best)
     add("--overwrite", **overwrite)
 
     add = command("status", "status", "Show the state of each run under a directory.")

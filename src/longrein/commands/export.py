@@ -1,4 +1,4 @@
-"""`longrein export`: write a run's buffer as a Minari dataset, or its policy as ONNX."""
+"""`longrein export`: write a run's buffer as a Minari dataset, or its policy as ONNX or TorchScript."""
 
 from argparse import Namespace
 
@@ -8,19 +8,20 @@ from longrein.datasets.minari_writing import write
 from longrein.datasets.run_buffer import RunBuffer
 from longrein.envs import specs
 from longrein.errors import ConfigError
-from longrein.export import onnx_export
+from longrein.export import onnx_export, torchscript
 from longrein.runs.stop_signals import stoppable, until_stopped
 from longrein.store import files
 from longrein.store.directory import RunDirectory
 
 
 def main(options: Namespace) -> None:
-    if bool(options.dataset) == bool(options.onnx):
-        raise ConfigError("Give either --dataset DIR or --onnx FILE.")
-    if options.onnx:
-        path = files.vacant(options.onnx, options.overwrite)
+    if sum(map(bool, (options.dataset, options.onnx, options.torchscript))) != 1:
+        raise ConfigError("Give either --dataset DIR, --onnx FILE or --torchscript FILE.")
+    if not options.dataset:
+        path = files.vacant(options.onnx or options.torchscript, options.overwrite)
+        export = onnx_export.export if options.onnx else torchscript.export
         with stoppable() as stop, stop.at_once():
-            description = onnx_export.export(saved_policy.load(options.run, options.best), path)
+            description = export(saved_policy.load(options.run, options.best), path)
         print(description)
     elif options.best:
         raise ConfigError("--best chooses a policy, and --dataset writes the buffer. Use `longrein collect --best`.")
