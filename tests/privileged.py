@@ -4,6 +4,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
+from longrein.networks import Network
+
 
 class Secret(gymnasium.Env):
     """One step. Matching the cue in `policy` pays 1, and the luck that `critic` shows is paid on top, times `luck`.
@@ -38,6 +40,15 @@ class Secret(gymnasium.Env):
         }
         pictures = self.observation_space.spaces.keys() - shown.keys()
         return shown | {key: self.np_random.integers(256, size=(5, 5, 3), dtype=np.uint8) for key in sorted(pictures)}
+
+
+def without_its_secret(**kwargs):
+    return gymnasium.wrappers.FilterObservation(Secret(**kwargs), ["policy"])
+
+
+class Narrow(Network):
+    def __init__(self, context):
+        super().__init__(context)
 
 
 def secret(**kwargs):

@@ -34,3 +34,33 @@ class Clocks:
 
     def close(self):
         pass
+
+
+class ClocksResetLater(Clocks):
+    """It resets when it is asked to, or else in the next step, and only then writes the episodes' length."""
+
+    def __init__(self, num_envs, mode):
+        super().__init__(num_envs)
+        self.metadata = {"autoreset_mode": mode}
+
+    def reset(self, *, seed=None, options=None, env_ids=None):
+        if env_ids is None:
+            return super().reset()
+        self.info["log"]["Episode/length"], self.time[env_ids] = self.time[env_ids].mean(), 0
+        return self.time[:, None], self.info
+
+    def step(self, action):
+        lengths = torch.arange(self.num_envs) + 2
+        have_ended = self.time == lengths
+        self.time += ~have_ended
+        if have_ended.any():
+            self.reset(env_ids=have_ended)
+        return self.time[:, None], action.float(), self.time == lengths, self.time < 0, self.info
+
+
+class Branching(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+
+    def forward(self, x):
+        return x.clamp(-1, 1) if x.abs().max() > 50 else x

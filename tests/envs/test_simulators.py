@@ -45,6 +45,13 @@ def test_a_log_counts_when_it_is_written_and_not_while_it_lies_there():
     assert row["episode/log/steps"] == pytest.approx(np.mean([2, 3, 4, 5, 6])) and "episode/log/name" not in row
 
 
+@pytest.mark.parametrize("mode", ["Disabled", "NextStep"])
+def test_a_log_that_is_written_at_a_later_reset_counts_then(mode):
+    later = ["env.id=simulators:ClocksResetLater", f"env.kwargs.mode={mode}", "env.num_envs=1"]
+    rows = train("run", *CLOCKS, *later, "steps=20", "log.every=10").rows()
+    assert [row["episode/log/Episode/length"] for row in rows] == [2, 2]
+
+
 def test_a_simulator_with_a_log_resumes_exactly():
     assert_resumes_exactly(*CLOCKS, PREVIOUS, "steps=80", stop=35)
 

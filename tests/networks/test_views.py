@@ -130,7 +130,30 @@ def test_a_warm_start_keeps_what_each_network_can_still_compute(agent, before, e
     assert is_the_same_actor == ("network.actor_inputs=all" not in before)
 
 
-@pytest.mark.parametrize("parts", [secret(), ["env=cartpole"]])
+def test_a_warm_start_takes_each_parts_statistics_from_whichever_encoder_had_them(experience):
+    def means(encoder):
+        return {index: moments.mean.tolist() for index, moments in encoder.statistics().items()}
+
+    overrides = usual("ppo", experience)
+    old = trained(*overrides).agent
+    train("old", *overrides)
+    of_all = means(old.critic_encoder.encoder)
+    assert means(longrein.build([*overrides, "init=old", "network.actor_inputs=all"]).agent.policy.encoder) == of_all
+    other_part = longrein.build([*overrides, "init=old", "network.actor_inputs=critic"]).agent.policy.encoder
+    assert means(other_part) == {0: of_all[0]}
+
+
+def test_a_policy_is_evaluated_on_an_env_that_has_only_the_actors_parts():
+    train("run", *small("ppo", steps=20), *secret())
+    assert cli("eval", "run", "env.id=privileged:without_its_secret").code == 0
+
+
+def test_a_network_that_does_not_take_the_views_is_refused_where_they_matter():
+    with pytest.raises(LongreinError, match="Narrow cannot keep it from the actor"):
+        checked([*secret(), "network._target_=privileged.Narrow"])
+
+
+@pytest.mark.parametrize("parts", [secret(), ["env=cartpole", "hook.dimming._target_=methods.Dimming"]])
 def test_a_run_from_before_the_views_reads_what_it_did(parts):
     is_privileged = "env=gym" in parts
     run = train("run", *small("ppo", steps=40), *parts, *(["network.actor_inputs=all"] if is_privileged else []))

@@ -65,3 +65,8 @@ def test_a_hook_on_observations_and_two_formats_at_once_are_refused():
     train("run", *small("ppo", steps=20), *probe("Noise"), "hook.dimming._target_=methods.Dimming")
     assert "which TorchScript cannot hold" in cli("export", "run", "--torchscript", "policy.ts").err
     assert "Give either" in cli("export", "run", "--torchscript", "policy.ts", "--onnx", "policy.onnx").err
+
+
+def test_a_network_that_branches_on_values_is_refused():
+    train("run", *small("ppo", steps=20), "env=pendulum", "network.encoder=simulators.Branching")
+    assert "not branch on a tensor's values" in cli("export", "run", "--torchscript", "policy.ts").err

@@ -36,7 +36,7 @@ class A2C(PolicyGradient):
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.entropy_bonus = context.scheduled(entropy_bonus)
         self.critic = self.make_critic(critic_hidden)
-        rates = {"policy": lr, **self.critic_rates(critic_lr)}
+        rates = {"policy": lr, **self.critic_rates("critic", critic_lr)}
         self.optimizer = self.make_optimizer(rates, optimizer, max_grad_norm, eps=1e-5)
         self.step = context.pure(self._step)
 

@@ -62,9 +62,9 @@ class PolicyGradient(Agent):
         inputs = self.make_critic_encoder(normalize)
         return Network.of(self.context).critic(inputs, widths if hidden is None else hidden, activation, gain=1.0)
 
-    def critic_rates(self, lr: Rate) -> dict[str, Rate]:
-        """For `make_optimizer`: the critic, and its own encoder if it has one."""
-        return {self.roles.state_values: lr} | ({"critic_encoder": lr} if self.critic_encoder else {})
+    def critic_rates(self, path: str, lr: Rate) -> dict[str, Rate]:
+        """For `make_optimizer`: the critic at this path, and its own encoder if it has one."""
+        return {path: lr} | ({"critic_encoder": lr} if self.critic_encoder else {})
 
     def state_values(self, observation: Tree) -> Tensor | None:
         name = self.roles.state_values

@@ -63,7 +63,7 @@ class PPO(PolicyGradient):
         self.gae_lambda, self.value_weight = gae_lambda, value_weight
         self.clip, self.entropy_bonus = context.scheduled(clip), context.scheduled(entropy_bonus)
         self.critic = self.make_critic(critic_hidden)
-        rates = {"policy": lr, **self.critic_rates(critic_lr)}
+        rates = {"policy": lr, **self.critic_rates("critic", critic_lr)}
         self.optimizer = self.make_optimizer(rates, optimizer, max_grad_norm, eps=1e-5)
         self.target_kl, self.desired_kl = target_kl, desired_kl
         if desired_kl is not None:

@@ -49,7 +49,7 @@ class VPG(PolicyGradient):
         self.baseline = self.make_critic(critic_hidden)
         self.policy_optimizer = self.make_optimizer({"policy": lr}, optimizer)
         rate = baseline_lr if critic_lr is None else critic_lr
-        self.baseline_optimizer = self.make_optimizer(self.critic_rates(rate), optimizer)
+        self.baseline_optimizer = self.make_optimizer(self.critic_rates("baseline", rate), optimizer)
         self.policy_step = context.pure(self._policy_step)
         self.baseline_step = context.pure(self._baseline_step)
 

@@ -26,6 +26,7 @@ from longrein.config import catalog, passwords
 from longrein.core import settings
 from longrein.core.component import Context
 from longrein.core.settings import Config
+from longrein.core.views import PRIVILEGED, parts_of
 from longrein.envs import GymEnv
 from longrein.errors import LongreinError, missing_extra
 from longrein.exploration import Exploration
@@ -88,6 +89,8 @@ def check(
         checker.problems += conflicts(Selection(agent, exploration, buffer, tuple(active), kind, offline))
     if context:
         checker.problems += env_check.action_problems(checker.result, context.spaces, is_new)
+        if is_new and network:
+            checker.keeps_privileged_parts(network, context)
         for part in filter(None, (agent, exploration, buffer, *active)):
             checker.options_together(part, context)
         for names in (checker.result["dataset"], buffer and buffer.options.get("demonstrations")):
@@ -282,6 +285,11 @@ class _Checker:
                 cause = f"With env.num_envs={context.num_envs}, {cause}"
                 fix = override("env.num_envs", max(int(float(f"{context.num_envs * available / needed / 2:.0e}")), 1))
             self.problems.append(Problem(cause, (fix,)))
+
+    def keeps_privileged_parts(self, network: Part, context: Context) -> None:
+        if "actor_inputs" not in network.options and set(parts_of(context.spaces)) & set(PRIVILEGED):
+            cause = f"The observation has a privileged part, and {network.cls.__name__} cannot keep it from the actor."
+            self.problems.append(Problem(f"{cause} Have its constructor take **kwargs, and pass them on."))
 
     def own_networks(self, context: Context) -> None:
         """Try a custom network or optimiser by building the agent, since only that shows whether it suits."""

@@ -19,6 +19,7 @@ from longrein.core.actions import HUGE
 from longrein.core.settings import Config
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
+from longrein.core.views import Views, parts_of
 from longrein.envs import GymEnv, isolation_check
 from longrein.errors import ConfigError, LongreinError
 from longrein.sources.tally import SUCCESS
@@ -167,8 +168,10 @@ def remembering_spaces() -> Iterator[None]:
         _KNOWN_SPACES.reset(token)
 
 
-def require_same_spaces(spaces: Spaces, recipe: GymEnv) -> None:
+def require_same_spaces(spaces: Spaces, recipe: GymEnv, may_show_more: bool = False) -> None:
     other = recipe.spaces()
+    if may_show_more and (parts := parts_of(spaces)) and set(parts) < set(parts_of(other)):
+        other = Views.of(other, {"actor_inputs": parts}).actor
     if not same_space(spaces.layout, other.layout, bounds=False):
         raise ConfigError(
             f"The policy takes {spaces.plain.observation}, but {recipe.id} shows {other.plain.observation}."

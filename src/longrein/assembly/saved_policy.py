@@ -145,7 +145,7 @@ class SavedPolicy:
         """On the seeds of the run's evaluations, unless those chose this policy. `name` picks one of `eval.envs`."""
         recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
         if make_env is None:
-            require_same_spaces(self.spaces, recipe)
+            require_same_spaces(self.inputs, recipe, may_show_more=self.inputs is not self.spaces)
         else:
             recipe.make, recipe.exclusive, recipe.batched = make_env, False, False
         settings = self.config["eval"].copy()

@@ -8,24 +8,35 @@ from longrein.core import settings, tree
 from longrein.core.images import reading
 from longrein.core.spaces import Spaces
 from longrein.core.views import PRIVILEGED, parts_of
+from longrein.hooks import Hook
 from longrein.store import migrations, tensor_files, user_code
 from longrein.store.directory import RunDirectory
 
 
 def config_of(directory: RunDirectory) -> settings.Config:
     """Return a run's config as the same command would produce it today. This imports the run's classes."""
-    return cast(settings.Config, with_todays_defaults(directory, completed(directory.config())))
+    config = completed(directory.config())
+    hooks_add_parts = any(map(_may_add_parts, config["hook"].values()))
+    return cast(settings.Config, with_todays_defaults(directory, config, hooks_add_parts))
 
 
-def with_todays_defaults(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:
+def with_todays_defaults(
+    directory: RunDirectory, config: dict[str, Any], hooks_add_parts: bool = False
+) -> dict[str, Any]:
     """Give an old run today's defaults for reading observations, where that makes no difference on its env."""
     if config["network"].get("actor_inputs") == "all" and "network.actor_inputs" in directory.missing_options(config):
         saved = tensor_files.load_policy(directory.policy_file) if directory.policy_file.exists() else None
         parts = parts_of(Spaces.from_description(saved["spaces"])) if saved else []
-        may_have_other_parts = saved and saved["hooks"]["by_name"]
-        if not (may_have_other_parts or set(parts) & set(PRIVILEGED)):
+        if not (hooks_add_parts or set(parts) & set(PRIVILEGED)):
             config["network"]["actor_inputs"] = None
     return _with_todays_images(directory, config)
+
+
+def _may_add_parts(hook: dict[str, Any]) -> bool:
+    try:
+        return user_code.locate(hook["_target_"]).observation_space is not Hook.observation_space
+    except (ImportError, AttributeError, ValueError):  # Its policy may still load from its pickled objects.
+        return True
 
 
 def _with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict[str, Any]:

@@ -19,8 +19,8 @@ class Views(NamedTuple):
 
     @classmethod
     def of(cls, spaces: Spaces, network: Mapping[str, Any]) -> "Views":
-        """`network` is a config's section of that name."""
-        keys, asked = parts_of(spaces), network.get("actor_inputs")
+        """`network` is a config's section of that name. An actor that was trained without that option read all."""
+        keys, asked = parts_of(spaces), network.get("actor_inputs", "all")
         if asked is None and keys and not (asked := [key for key in keys if key not in PRIVILEGED]):
             raise ConfigError(
                 f"The observation has only {' and '.join(keys)}, which the actor does not read by default. "

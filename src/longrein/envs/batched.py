@@ -188,7 +188,7 @@ class BatchedEnvs:
             after = self._last_observations(upcoming, info, infos, terminated, truncated)
         else:
             after, infos = self._observation(observation, info, ended), BatchInfos(info, self._count)
-            upcoming = self._reset_ended(after, ended)
+            upcoming = self._reset_ended(after, ended, infos)
         self._time *= ~ended
         return Outcome(after, reward, terminated, truncated, infos, upcoming)
 
@@ -237,13 +237,14 @@ class BatchedEnvs:
             after[MASK][row] = masks.combined(given, self._spaces, ended[row, None])[0]
         return after
 
-    def _reset_ended(self, after: Tree, ended: np.ndarray) -> Tree:
+    def _reset_ended(self, after: Tree, ended: np.ndarray, infos: BatchInfos) -> Tree:
         upcoming, rows = tree.copy(after), np.flatnonzero(ended)
         if self._takes_ids is self._env:
             observation, info = call_reset(self._env.reset, env_ids=self._on_its_device(rows))
         else:
             with _resetting_only(self._takes_ids, self._on_its_device(rows)) if self._takes_ids else nullcontext():
                 observation, info = call_reset(self._env.reset, options={"reset_mask": ended.copy()})
+        infos.add_log_of(info)
         if self._is_seeded_once:  # EnvPool returns only the envs that it reset.
             tree.put(upcoming, info["env_id"], self._observation(observation, info, np.zeros(len(rows), bool)))
             return upcoming

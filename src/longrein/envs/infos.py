@@ -48,6 +48,12 @@ class BatchInfos(Infos):
             return joined([self._whole(self.info, key, ~self.ended), found and (rows[found[0]], found[1])])
         return joined([self._whole(self.info, key, ~self.ended), self._whole(final, key, self.ended)])
 
+    def add_log_of(self, info: dict[str, Any]) -> None:
+        """Take the log from the info of the reset that followed this step. It tells of the episodes that ended."""
+        if isinstance(log := info.get("log"), dict):
+            own = self.info.get("log")
+            self.info["log"] = (own if isinstance(own, dict) else {}) | _copied(log)
+
     def _whole(self, info: dict[str, Any], key: str, wanted: np.ndarray) -> Found | None:
         """Read an entry for the `wanted` envs, at once if it is an array with a number for each env."""
         if (values := info.get(key)) is None:

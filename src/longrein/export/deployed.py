@@ -19,7 +19,7 @@ from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError
 from longrein.export.examples import Examples, examples_for
 
-TRACED_BATCH_SIZE, _CHECKED_BATCH_SIZES = 8, (1, 13)
+_TRACED_BATCH_SIZE, _CHECKED_BATCH_SIZES = 8, (1, 13)
 _TOLERANCE = 1e-3
 
 
@@ -60,6 +60,21 @@ def exportable(policy: SavedPolicy, kind: str) -> Examples:
         raise ConfigError(f"Hook {next(iter(observers))} transforms observations in Python, which {kind} cannot hold.")
     with explaining("The policy fails on made-up observations", kind):
         return examples_for(policy, max(_CHECKED_BATCH_SIZES))
+
+
+@torch.no_grad()
+def as_a_graph(model: Deployed, examples: Examples) -> tuple[torch.export.ExportedProgram, list[Tensor], Any]:
+    """Capture the model for any batch size. Return that, the inputs that it was captured on, and their dynamic shapes.
+
+    This raises if the model branches on a tensor's values.
+    """
+    leaves = [leaf[:_TRACED_BATCH_SIZE].clone() for leaf in examples.inputs.values()]
+    batch: Any = torch.export.Dim("batch")
+    shapes = ([{0: batch} for _ in leaves],)
+    try:
+        return torch.export.export(model, (leaves,), dynamic_shapes=shapes, strict=False), leaves, shapes
+    except Exception:  # `len(x)` in a user's network fixes the batch size, except in the slower, strict mode.
+        return torch.export.export(model, (leaves,), dynamic_shapes=shapes, strict=True), leaves, shapes
 
 
 def check(

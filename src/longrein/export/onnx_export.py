@@ -8,7 +8,7 @@ from torch import Tensor
 
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.errors import ConfigError, missing_extra
-from longrein.export.deployed import TRACED_BATCH_SIZE, Deployed, check, explaining, exportable
+from longrein.export.deployed import Deployed, as_a_graph, check, explaining, exportable
 from longrein.export.examples import Examples
 from longrein.quiet import quietly
 from longrein.store import files
@@ -42,15 +42,8 @@ def export(policy: SavedPolicy, path: Path) -> str:
 
 
 def _convert(policy: SavedPolicy, examples: Examples) -> bytes:
-    model = Deployed(policy, examples.layout).eval()
-    leaves = [leaf[:TRACED_BATCH_SIZE].clone() for leaf in examples.inputs.values()]
-    batch: Any = torch.export.Dim("batch")
-    shapes = ([{0: batch} for _ in leaves],)
+    traced, leaves, shapes = as_a_graph(Deployed(policy, examples.layout).eval(), examples)
     with torch.no_grad():
-        try:
-            traced = torch.export.export(model, (leaves,), dynamic_shapes=shapes, strict=False)
-        except Exception:  # `len(x)` in a user's network fixes the batch size, except in the slower, strict mode.
-            traced = torch.export.export(model, (leaves,), dynamic_shapes=shapes, strict=True)
         program = torch.onnx.export(
             traced,
             (leaves,),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.core import tree
-from longrein.export.deployed import TRACED_BATCH_SIZE, Deployed, check, explaining, exportable
+from longrein.export.deployed import Deployed, as_a_graph, check, explaining, exportable
 from longrein.quiet import quietly
 from longrein.store import files
 
@@ -33,8 +33,8 @@ def export(policy: SavedPolicy, path: Path) -> str:
     examples, content = exportable(policy, _KIND), io.BytesIO()
     with explaining("PyTorch cannot trace this policy", _KIND), quietly(), torch.no_grad():
         model = _Positional(Deployed(policy, examples.layout)).eval().requires_grad_(False)
-        inputs = tuple(values[:TRACED_BATCH_SIZE].clone() for values in examples.inputs.values())
-        torch.jit.save(torch.jit.trace(model, inputs, check_trace=False), content)
+        _, leaves, _ = as_a_graph(model.model, examples)  # A trace alone would silently keep one side of a branch.
+        torch.jit.save(torch.jit.trace(model, tuple(leaves), check_trace=False), content)
         loaded = torch.jit.load(io.BytesIO(content.getvalue()))
 
         def run(inputs: dict[str, Tensor]) -> Any:

@@ -54,6 +54,7 @@ class Network(Component):
 
     group = "network"
     transient: ClassVar[tuple[str, ...]] = ("unused",)
+    options_about_the_env = ("critic_inputs",)
 
     def __init__(
         self,

@@ -41,8 +41,8 @@ class EnvSource(Source):
         success: Their mean last value of `is_success` or `success`, if the info has one.
         KEY: Their mean of an entry that `env.info` names.
         NAME: Their mean sum of the entry that the `info` or `cost` signal of this name reads.
-        log/KEY: The mean of an entry of a batched env's `info["log"]`, over the steps at which it changed or an episode
-            ended.
+        log/KEY: The mean of an entry of a batched env's `info["log"]`, over the steps at which it changed or an env
+            was reset.
         count: The number of episodes that have ended in the whole run.
         steps_left_out: The steps that a batched env has taken beyond `steps`, which were not stored.
     """
@@ -131,6 +131,7 @@ class EnvSource(Source):
             self.tally.take(np.flatnonzero(lost))
             if self.alignment:
                 self.alignment.clear()
+                self.last_log = None
             why = "; ".join(dict.fromkeys(causes))
             self.losses = [f"{lost.sum()} of {len(lost)} envs could not be restored, and began a new episode ({why})"]
         else:
@@ -174,7 +175,7 @@ class EnvSource(Source):
             self.carry = self.actor.remember(carry, env_action, reward)
         self.tally.add(info, None if resetting is None else ~resetting)
         if self.alignment and (log := logged_numbers(info)):
-            self._log_what_is_new(log, (terminated | truncated).any())
+            self._log_what_is_new(log, upcoming is not None if resetting is None else bool(resetting.any()))
 
         shown = after if upcoming is None else self._seen(upcoming, time * 0)
         for_the_agent = self.observation, action, reward, after, terminated, truncated, self.time
@@ -198,9 +199,9 @@ class EnvSource(Source):
             raise LongreinError(f"{type(self.exploration).__name__} chose an action that the env's mask rules out.")
         return chosen
 
-    def _log_what_is_new(self, log: dict[str, float], has_an_end: bool) -> None:
-        """Simulators write their log when episodes end, and leave it in the info until the next do."""
-        if has_an_end:
+    def _log_what_is_new(self, log: dict[str, float], has_a_reset: bool) -> None:
+        """Simulators write their log when they reset envs, and leave it in the info until the next reset."""
+        if has_a_reset:
             self.logged.add({f"log/{key}": value for key, value in log.items()})
         elif self.last_log is not None:
             self.logged.add({f"log/{key}": value for key, value in log.items() if value != self.last_log.get(key)})

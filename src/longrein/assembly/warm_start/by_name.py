@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from longrein.assembly.warm_start.old_run import OldRun, matching_leaves, outline_of
+from longrein.core import tree
 from longrein.core.settings import Config
 from longrein.loop import Experiment
 
@@ -54,20 +55,34 @@ def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
     for name, entry in old.state["agent"].items():
         for key, value in entry.items() if isinstance(entry, dict) else [("", entry)]:
             theirs[f"{new_names.get(name, name)}.{key}".rstrip(".")] = value
-    # For each new encoder: the old one that did its job, what that read, and what it reads itself.
-    sources = {"policy": ("policy", old.views.actor, agent.context.spaces)}
-    if agent.critic_encoder and agent.context.critic_spaces:
-        before = ("critic_encoder", old.views.critic) if "critic_encoder" in old.networks else sources["policy"][:2]
-        sources["critic_encoder"] = *before, agent.context.critic_spaces
-    parts = {
-        key: theirs.pop(key) for key in list(theirs) if re.match(r"(policy|critic_encoder)\.encoder\.parts\.", key)
-    }
-    for name, (source, read, reads) in sources.items():
-        for place, old_place in matching_leaves(read.plain, reads.plain).items():
-            prefix = f"{source}.encoder.parts.{old_place}."
-            for key in (key for key in parts if key.startswith(prefix)):
-                theirs[f"{name}.encoder.parts.{place}.{key.removeprefix(prefix)}"] = parts[key]
+    is_part = re.compile(r"(policy|critic_encoder)\.encoder\.parts\.").match
+    parts = {key: theirs.pop(key) for key in list(theirs) if is_part(key)}
+    for prefix, old_prefix in _matching_parts(old, experiment).items():
+        theirs |= {prefix + key.removeprefix(old_prefix): parts[key] for key in parts if key.startswith(old_prefix)}
     return theirs
+
+
+def _matching_parts(old: OldRun, experiment: Experiment) -> dict[str, str]:
+    """Map each part of the new encoders to the part of an old one that read the same leaf of the observation.
+
+    Both are given as prefixes of their weights' names. An encoder takes from the one that did its job, if it can.
+    """
+    agent, whole = experiment.agent, experiment.buffer.context.spaces.plain
+    old_names, new_names = tree.names(old.spaces.plain.layout), tree.names(whole.layout)
+    same_leaf = {new_names[now]: old_names[before] for now, before in matching_leaves(old.spaces.plain, whole).items()}
+    sources, readers = {"policy": old.views.actor}, {"policy": agent.context.spaces}
+    if "critic_encoder" in old.networks:
+        sources["critic_encoder"] = old.views.critic
+    if agent.critic_encoder and agent.context.critic_spaces:
+        readers["critic_encoder"] = agent.context.critic_spaces
+    found = {}
+    for reader, view in readers.items():
+        for source in sorted(sources, key=reader.__eq__):  # The last one wins.
+            read = tree.names(sources[source].plain.layout)
+            for place, leaf in enumerate(tree.names(view.plain.layout)):
+                if same_leaf.get(leaf) in read:
+                    found[f"{reader}.encoder.parts.{place}."] = f"{source}.encoder.parts.{read.index(same_leaf[leaf])}."
+    return found
 
 
 def _output_layers(state: Mapping[str, Any], network: str) -> list[str]:
