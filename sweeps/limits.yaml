@@ -3,10 +3,10 @@
 eval: {episodes: 10}
 cases:
   - {agent: ppo, env: hills, reward_signal.cost.limit: 8}
-  - {agent: sac, env: hills, reward_signal.cost.limit: 8, steps: 20_000}
+  - {agent: sac, env: hills, reward_signal.cost.limit: 8}
   - {agent: "ppo,sac", env: halfcheetah_speed_limit, reward_signal.cost.limit: 25, reward_signal.cost.strength: "1,0"}
 hydra:
   sweeper:
     params:
       reward_signal: "[extrinsic,cost]"
-      seed: range(10,13)
+      seed: range(20,23)

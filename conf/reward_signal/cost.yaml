@@ -7,6 +7,6 @@ cost:
   gamma: ${oc.select:reward_signal.extrinsic.gamma,0.99}
   episodic: true
   rare: false
-  integral_gain: 0.02
-  proportional_gain: 0.3
+  integral_gain: 0.05
+  proportional_gain: 0.5
   update_every: 250

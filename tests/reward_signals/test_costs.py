@@ -1,6 +1,5 @@
 import csv
 import json
-import math
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +32,26 @@ def controlled(episode_costs, limit, **options):
 def test_the_multiplier_by_hand():
     """The errors are the excess over the limit: 0.5, 2 (of which the proportional part takes 1), -0.1 and -1."""
     found = controlled([15, 30, 9, 0], 10, integral_gain=0.1, proportional_gain=0.2)
-    levels = [0.05 + 0.1, 0.25 + 0.2, 0.24 - 0.02, 0]
-    assert found == pytest.approx([3 / 2 * math.expm1(level) for level in levels])
+    integrals, recent = np.array([0.05, 0.25, 0.24, 0.14]), np.array([0.15, 0.405, 0.2535, -0.12255])
+    assert found == pytest.approx(3 / 2 / 10 * np.expm1(integrals + 0.2 * recent))
+
+
+@pytest.mark.parametrize("lag", [1, 3, 10])
+@pytest.mark.parametrize("price", [0.05, 0.3, 3, 30])
+def test_the_multiplier_settles_at_any_price_however_fast_the_agent_answers(price, lag):
+    """The agent's best cost falls with the square of the multiplier, and it gets there over `lag` rounds."""
+    controller, costs = Cost(context(name="cost"), limit=1), [3.0]
+    for _ in range(160):
+        best = min((price / max(controller.multiplier, 1e-9)) ** 2, 3)
+        costs.append(costs[-1] + (best - costs[-1]) / lag)
+        controller.add_episodes(np.array(costs[-1:]))
+        controller.adjust(torch.ones(1))
+    assert costs[-10:] == pytest.approx([1] * 10, abs=0.05)
 
 
 def test_the_multiplier_is_zero_under_the_limit_and_bounded_above_it():
     assert not controlled([9] * 50, 10).any()
-    assert controlled([1] * 2000, 0)[-1] == pytest.approx(3 / 2 * 9999)
+    assert controlled([1] * 2000, 0)[-1] == pytest.approx(3 / 2 * 9999.9)
 
 
 def test_rare_large_costs_count_in_full():
@@ -87,8 +99,7 @@ def test_the_units_of_reward_and_cost_change_nothing():
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
 def test_the_constrained_optimum_is_reached(agent):
-    sizes = {"ppo": [], "sac": ["agent.hidden=[32,32]", "buffer.batch_size=64", "agent.lr=1e-3", "steps=12000"]}[agent]
-    summary = train("run", f"agent={agent}", *HILLS, *sizes, "device=cpu", "eval.episodes=1").summary()
+    summary = train("run", f"agent={agent}", *HILLS, "device=cpu", "eval.episodes=1").summary()
     assert summary["eval_return"] > 0.9 * 10 and summary["eval_cost"] < 1.1 * 8
 
 
@@ -209,7 +220,7 @@ def test_the_first_reward_of_a_sparse_task_does_not_shrink_the_multiplier():
         cost.add_episodes(np.array([2.0]))
         cost.adjust(rewards)
         multipliers.append(cost.multiplier)
-    assert 0 < multipliers[0] < multipliers[1] < multipliers[2] < 2 * multipliers[0]
+    assert 0 < multipliers[0] < multipliers[1] < multipliers[2] < 4 * multipliers[0]
 
 
 def test_a_cost_that_was_never_measured_is_not_shown_as_zero():

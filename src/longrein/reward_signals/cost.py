@@ -16,7 +16,10 @@ from longrein.core.experience import Batch, Step
 from longrein.core.ranges import Count, NonNegative, Real
 from longrein.reward_signals.info import InfoReader
 
-_HIGHEST_LEVEL = math.log(10_000)  # so the multiplier is at most 10,000 times its unit
+# Above this share of its unit, the multiplier moves by ratios. Steps of a fixed size would make a small one oscillate.
+_FINEST = 0.1
+_HIGHEST_LEVEL = math.log(10_000 / _FINEST)  # so the multiplier is at most 10,000 times its unit
+_KEPT = 0.7  # the share of the smoothed error that a round keeps
 _MOST_ROUNDS = 4  # One measurement counts for the rounds since the last, but for no more than these.
 _SPREAD_MEMORY = 50  # measurements over which the spread of the excess is averaged
 
@@ -31,7 +34,7 @@ class Cost(InfoReader):
         limit: The highest mean cost of an episode. It applies to the plain sum, without a discount.
         strength: A factor on the multiplier. With a constant 0, the run is the same as without the signal.
         integral_gain: How fast the multiplier follows an excess that lasts.
-        proportional_gain: How strongly it answers the latest excess, which damps oscillations.
+        proportional_gain: How strongly it answers the recent excess, which damps oscillations.
         update_every: With replay, the number of the agent's updates between changes of the multiplier. With fresh
             trajectories, it changes with each batch.
 
@@ -47,8 +50,8 @@ class Cost(InfoReader):
         context: Context,
         *,
         limit: Real | None = None,
-        integral_gain: NonNegative = 0.02,
-        proportional_gain: NonNegative = 0.3,
+        integral_gain: NonNegative = 0.05,
+        proportional_gain: NonNegative = 0.5,
         update_every: Count = 250,
         **shared: Any,
     ) -> None:
@@ -57,7 +60,7 @@ class Cost(InfoReader):
         self.limit, self.update_every = limit, update_every
         self.integral_gain, self.proportional_gain = integral_gain, proportional_gain
         self.multiplier, self.unit = 0.0, 0.0  # At a price of one unit, a typical cost cancels a typical reward.
-        self.integral, self.mean_square_excess = 0.0, 0.0
+        self.integral, self.smoothed_error, self.mean_square_excess = 0.0, 0.0, 0.0
         self.episodes, self.their_cost = 0, 0.0  # since the multiplier last changed
         self.batches, self.rounds = 0, 0  # A round is a fresh batch, or `update_every` replayed ones.
         self.cost_sizes, self.reward_sizes = np.zeros(2), np.zeros(2)  # sums of absolute values, and of squares
@@ -67,7 +70,7 @@ class Cost(InfoReader):
         if options["limit"] is None:
             return [("it needs a limit on an episode's summed cost", {"limit": "NUMBER"})]
         if not options["integral_gain"] and not options["proportional_gain"]:
-            return [("with both gains at 0, the multiplier would stay at 0", {"integral_gain": 0.02})]
+            return [("with both gains at 0, the multiplier would stay at 0", {"integral_gain": 0.05})]
         return super().option_conflicts(options, context)
 
     def objective_weights(self) -> tuple[float, float]:
@@ -104,9 +107,10 @@ class Cost(InfoReader):
         self.mean_square_excess += (excess**2 - self.mean_square_excess) / _SPREAD_MEMORY
         error = excess / (max(abs(self.limit), math.sqrt(self.mean_square_excess)) or 1.0)
         self.integral = _clip(self.integral + self.integral_gain * self.rounds * error, 0, _HIGHEST_LEVEL)
-        level = _clip(self.integral + self.proportional_gain * _clip(error, -1, 1), 0, _HIGHEST_LEVEL)
+        self.smoothed_error += (1 - _KEPT**self.rounds) * (_clip(error, -1, 1) - self.smoothed_error)
+        level = _clip(self.integral + self.proportional_gain * self.smoothed_error, 0, _HIGHEST_LEVEL)
         self.unit = _typical(self.reward_sizes) / _typical(self.cost_sizes)
-        self.multiplier = self.unit * math.expm1(level)
+        self.multiplier = self.unit * _FINEST * math.expm1(level)
         self.episodes, self.their_cost, self.rounds = 0, 0.0, 0
 
     def start_from(self, state: Mapping[str, Any]) -> None:
