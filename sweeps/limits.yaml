@@ -1,12 +1,16 @@
 # @package _global_
-# PPO and SAC with a limit on a cost and without, on a small task and on HalfCheetah (mujoco extra).
+# PPO and SAC with a limit on a cost, on a small task and on HalfCheetah, and there also without it (mujoco extra).
 eval: {episodes: 10}
 cases:
-  - {agent: ppo, env: hills, reward_signal.cost.limit: 8}
-  - {agent: sac, env: hills, reward_signal.cost.limit: 8}
-  - {agent: "ppo,sac", env: halfcheetah_speed_limit, reward_signal.cost.limit: 25, reward_signal.cost.strength: "1,0"}
+  - env: hills
+    reward_signal.cost.limit: 8
+    seed: range(30,33)
+  - env: halfcheetah_speed_limit
+    reward_signal.cost.limit: 25
+    reward_signal.cost.strength: 1,0
+    seed: range(20,23)
 hydra:
   sweeper:
     params:
+      agent: ppo,sac
       reward_signal: "[extrinsic,cost]"
-      seed: range(20,23)

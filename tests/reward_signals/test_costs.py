@@ -30,10 +30,13 @@ def controlled(episode_costs, limit, **options):
 
 
 def test_the_multiplier_by_hand():
-    """The errors are the excess over the limit: 0.5, 2 (of which the proportional part takes 1), -0.1 and -1."""
+    """The errors are the excess over the limit: 0.5, 2 (of which the proportional part takes 1), -0.1 and -1.
+
+    The first is above the limit, so the integral starts where the multiplier is 0.3 units.
+    """
     found = controlled([15, 30, 9, 0], 10, integral_gain=0.1, proportional_gain=0.2)
     integrals, recent = np.array([0.05, 0.25, 0.24, 0.14]), np.array([0.15, 0.405, 0.2535, -0.12255])
-    assert found == pytest.approx(3 / 2 / 10 * np.expm1(integrals + 0.2 * recent))
+    assert found == pytest.approx(3 / 2 / 10 * np.expm1(np.log(4) + integrals + 0.2 * recent))
 
 
 @pytest.mark.parametrize("lag", [1, 3, 10])

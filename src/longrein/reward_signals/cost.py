@@ -19,6 +19,7 @@ from longrein.reward_signals.info import InfoReader
 # Above this share of its unit, the multiplier moves by ratios. Steps of a fixed size would make a small one oscillate.
 _FINEST = 0.1
 _HIGHEST_LEVEL = math.log(10_000 / _FINEST)  # so the multiplier is at most 10,000 times its unit
+_CAUTIOUS_LEVEL = math.log1p(0.3 / _FINEST)  # where the multiplier starts if the first episodes break the limit
 _KEPT = 0.7  # the share of the smoothed error that a round keeps
 _MOST_ROUNDS = 4  # One measurement counts for the rounds since the last, but for no more than these.
 _SPREAD_MEMORY = 50  # measurements over which the spread of the excess is averaged
@@ -104,6 +105,8 @@ class Cost(InfoReader):
         if not self.episodes:
             return
         excess = self.their_cost / self.episodes - self.limit
+        if excess > 0 and not self.unit:
+            self.integral = _CAUTIOUS_LEVEL
         self.mean_square_excess += (excess**2 - self.mean_square_excess) / _SPREAD_MEMORY
         error = excess / (max(abs(self.limit), math.sqrt(self.mean_square_excess)) or 1.0)
         self.integral = _clip(self.integral + self.integral_gain * self.rounds * error, 0, _HIGHEST_LEVEL)
