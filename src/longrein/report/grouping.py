@@ -136,7 +136,7 @@ def load(statuses: Sequence[RunStatus]) -> list[Run]:
         for _, section, _ in alike:
             section |= {name: old for name, old in added.items() if name not in section}
     old_ways = {
-        (config["env"].get("images") == "by_shape", config["network"].get("actor_inputs") == "all")
+        (config["env"].get("images") == "by_shape", config.get("network", {}).get("actor_inputs") == "all")
         for config in configs
         if "env" in config
     }

@@ -141,9 +141,7 @@ class RunDirectory:
         """Return the keys of the component options in `config` that the config on disk lacks."""
         written = dict(migrations.components(self._config_as_written()))
         sections = [(key, section) for key, section in migrations.components(config) if not key.startswith("logger")]
-        return [
-            f"{key}.{name}" for key, section in sections for name in section if name not in written.get(key, section)
-        ]
+        return [f"{key}.{name}" for key, section in sections for name in section if name not in written.get(key, ())]
 
     def _config_as_written(self) -> dict[str, Any]:
         try:
