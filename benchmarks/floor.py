@@ -55,7 +55,7 @@ def _ways(function, *operands):
 
 
 def _env_seconds(work):
-    if work.agent == "dt":
+    if work.agent == "dt" or work.tensor:  # A tensor env is a part of the compiled program.
         return 0.0
     env, count = _env_alone(work), work.num_envs if work.batched else 1
     actions = iter([np.array([env.single_action_space.sample() for _ in range(count)])] * 200) if work.batched else None

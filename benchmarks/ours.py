@@ -1,5 +1,6 @@
 """Longrein as a contender."""
 
+import functools
 import logging
 import sys
 
@@ -27,7 +28,9 @@ class Stopwatch(Logger):
 
 
 def env_overrides(work):
-    """Without the Atari preset, whose optimiser is not the peers'."""
+    """Without presets, whose settings are not the peers'."""
+    if work.tensor:
+        return [f"env={work.tensor}", "tuned=null"]
     return [*(["env=atari", "tuned=null"] if work.env.startswith("ALE/") else ["env=gym"]), f"env.id={work.env}"]
 
 
@@ -93,6 +96,7 @@ def time_torch_compile(work, scratch):
         return step._programs[()](*arguments)
 
     CompiledStep.__call__ = call
+    CompiledStep.holding = lambda step, *held: functools.partial(step, *held)
     time_longrein(work, scratch, compile=True)
 
 

@@ -17,6 +17,7 @@ steps: 100_000
 device: auto
 threads: 1
 compile: false
+deterministic: true
 dataset: null
 init: null
 

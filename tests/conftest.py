@@ -81,7 +81,7 @@ def traces(monkeypatch):
     def interpret(step, arguments, examples):
         steps.append(step)
         graph, state, rebuild = inductor.trace(step, arguments, examples)
-        return torch.no_grad()(lambda tensors: rebuild(iter(graph(*state, *tensors))))
+        return torch.no_grad()(lambda tensors, unchanged: rebuild(iter(graph(*state, *tensors))))
 
     monkeypatch.setattr(inductor, "compile_step", interpret)
     monkeypatch.setattr(compiled, "obstacle", lambda device: None)

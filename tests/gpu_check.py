@@ -17,6 +17,8 @@ from unittest import mock
 
 import torch
 from helpers import AGENTS, COMBINED, OFFLINE, cli, finish, kind_for, listening, outcome, probe, sabotage, small, train
+from simulators import simulator
+from tensor_envs import tensor_env
 
 import longrein
 from longrein.compiler import inductor
@@ -24,7 +26,7 @@ from longrein.runs import exactness
 from longrein.store.directory import RunDirectory
 from longrein.tables import Table
 
-CHECKS = ("eager", "compiled", "graph", "resume", "move")
+CHECKS = ("eager", "compiled", "graph", "resume", "move", "tensors", "fast")
 NO_DROPOUT = {"dt": ["agent.dropout=0"], "droq": ["network.dropout=0"]}  # Each device draws its own masks.
 TOLERANCE = 0.02
 
@@ -43,6 +45,7 @@ def learned(*overrides):
 
     with listening() as said:
         run = longrein.build(overrides)
+        run.source.keep_to_the_device()
         before = flat()
         finish(run)
     assert not said, said[0]  # A step that falls back to a slower way only warns.
@@ -63,7 +66,7 @@ def eager(agent, overrides, device):
 
 
 def compiled(agent, overrides, device):
-    with mock.patch.object(inductor, "checked_graph", lambda program, *_: lambda tensors: program(*tensors)):
+    with mock.patch.object(inductor, "checked_graph", lambda program, *_: lambda tensors, _: program(*tensors)):
         return distance([*overrides, *NO_DROPOUT.get(agent, ())], f"device={device}", "compile=true")
 
 
@@ -89,6 +92,27 @@ def move(agent, overrides, device):
         assert result.code == (143 if stop else 0), result.err
     assert RunDirectory("moved").summary()["exact"] == (device == "cpu"), "the move was not noted"
     return "ok"
+
+
+def tensors(agent, overrides, device):
+    """On a tensor env and on a stand-in for a simulator, whose experience stays on the device."""
+    if agent not in ("ppo", "dqn", "td3", "sac"):
+        return None
+    envs = [[*tensor_env(action=kind_for(agent)), "env.history=2"]] + [simulator(length=7)] * (agent != "dqn")
+    found = []
+    for number, env in enumerate(envs):
+        command = [*small(agent), *env, "agent.lr=linear(1e-2,1e-3)"]
+        found += [distance(command, f"device={device}", f"compile={compile}") for compile in ("false", "true")]
+        Path(f"tensors_{number}").mkdir()
+        with contextlib.chdir(f"tensors_{number}"):
+            resume(agent, command, device)
+    return max(found, key=float)
+
+
+def fast(agent, overrides, device):
+    if device != "cpu":
+        command = [*overrides, *NO_DROPOUT.get(agent, ())]
+        return distance(command, f"device={device}", "compile=true", "deterministic=false")
 
 
 def speed(agent, folder, device):
@@ -146,7 +170,7 @@ def main(device="cuda", agents=None):
     print(
         f"\n{exactness.name_of(torch.device(device))}, PyTorch {torch.__version__}, {time.monotonic() - began:.0f} s."
     )
-    print(f"The first three columns are distances from what the CPU learns eagerly, and must be below {TOLERANCE}.")
+    print(f"All numbers but the speed are distances from what the CPU learns eagerly, and must be below {TOLERANCE}.")
     failures = [failure for row in rows for _, failure in row if failure]
     print(*failures, sep="\n")
     return len(failures)

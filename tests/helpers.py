@@ -37,6 +37,12 @@ def agent_of(preset):
     return max((name for name in (*AGENTS, *COMBINED) if preset.startswith(f"{name}_")), key=len)
 
 
+def env_of(preset):
+    """The overrides that choose a preset's env."""
+    name = preset.removeprefix(f"{agent_of(preset)}_")
+    return [f"env={name}", *(["env.id=simulators:Rover", "env.num_envs=4"] if name == "simulator" else [])]
+
+
 def probe(name, **kwargs):
     return ["env=gym", f"env.id=probes:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 

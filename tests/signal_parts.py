@@ -99,24 +99,6 @@ class TwoFuels(gymnasium.Env):
         return np.float32([self.time / 10]), self.reward_unit * float(action.sum()), self.time == 10, False, info
 
 
-class Chain(gymnasium.Env):
-    """A row of cells that pays only at its far end. One action of four goes on, and the others go back to the start."""
-
-    action_space = Discrete(4)
-
-    def __init__(self, length=10):
-        self.observation_space, self.length = Discrete(length + 1), length
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.cell, self.time = 0, 0
-        return 0, {}
-
-    def step(self, action):
-        self.cell, self.time = self.cell + 1 if action == self.cell * self.cell % 7 % 4 else 0, self.time + 1
-        return self.cell, float(self.cell == self.length), self.cell == self.length, self.time == 2 * self.length, {}
-
-
 class Assigning(Hook):
     """Assigns a strength to a signal at the first step from `at` on."""
 

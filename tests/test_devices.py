@@ -1,5 +1,6 @@
 """Placement is checked with fake tensors everywhere. The rest needs a GPU."""
 
+import functools
 import re
 import warnings
 from dataclasses import replace
@@ -12,9 +13,11 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 import longrein
-from longrein.assembly import components
-from longrein.compiler import cuda_graph
+from longrein.assembly import components, devices
+from longrein.compiler import cuda_graph, inductor
+from longrein.compiler.compiled import CompiledStep, holding
 from longrein.reward_signals import Signals
+from longrein.runs import exactness
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ONLINE = ["ppo", "dqn", "td3", "sac"]
@@ -63,7 +66,46 @@ def test_an_operation_that_is_not_deterministic_makes_a_run_inexact(setting, mon
 @pytest.mark.slow
 def test_the_gpu_check_runs_on_the_cpu(capsys):
     assert gpu_check.main("cpu", "td3") == 0
-    assert re.search(r"\| td3 \| 0e\+00 \| \de-0\d \| - \| exact \| ok \| [\d.]+x \|", capsys.readouterr().out)
+    assert re.search(
+        r"\| td3 \| 0e\+00 \| \de-0\d \| - \| exact \| ok \| \de[-+]0\d \| - \| [\d.]+x \|", capsys.readouterr().out
+    )
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_key_deterministic_chooses_a_gpus_kernels(deterministic, monkeypatch):
+    monkeypatch.setattr(devices, "_start", lambda device: None)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    backends = torch.backends
+    try:
+        devices.pick_device("cuda", deterministic)
+        assert torch.are_deterministic_algorithms_enabled() == deterministic
+        assert backends.cuda.matmul.allow_tf32 == backends.cudnn.benchmark == backends.cuda.flash_sdp_enabled()
+        assert backends.cuda.matmul.allow_tf32 != deterministic
+    finally:
+        devices.choose_kernels(False)
+        backends.cudnn.benchmark = backends.cuda.matmul.allow_tf32 = False
+
+
+def test_giving_up_determinism_is_refused_without_a_gpu_and_makes_a_resume_inexact():
+    with pytest.raises(longrein.ConfigError, match="deterministic=false would have no effect"):
+        checked(["device=cpu", "deterministic=false"])
+    config = checked([])
+    context, plain = longrein.build([]).agent.context, {"code": {}, "total": 1}
+    fast = plain | {"conditions": exactness.conditions(config | {"deterministic": False}, context)}
+    checkpoint = fast | {"experiment": longrein.build([]).state_dict()}
+    assert [*exactness.breaks(checkpoint, fast, config)] == [
+        "deterministic=false lets the GPU give other bits each time"
+    ]
+
+
+def test_held_arguments_are_copied_into_a_graph_only_when_they_may_have_changed(monkeypatch):
+    copied = []
+    monkeypatch.setattr(inductor, "compile_step", lambda *_: lambda tensors, same: copied.append(len(tensors) - same))
+    step, (one, two) = CompiledStep(lambda *_: None), torch.zeros(2, 3)
+    first, second = holding(step, one, one), holding(step, two, two)
+    for call in (first, first, second, second, first, functools.partial(step, one, two), first):
+        call(one)
+    assert copied == [3, 1, 3, 1, 3, 3, 3]
 
 
 class Recording:
@@ -77,7 +119,7 @@ class Recording:
         if self.fault == "error":
             raise RuntimeError("operation not permitted when stream is capturing")
 
-    def run(self, tensors):
+    def run(self, tensors, unchanged):
         results = self.program(*(self.inputs if self.fault == "stale inputs" else tensors))
         return [result + (self.fault == "other results") for result in results]
 
@@ -90,7 +132,7 @@ def test_a_graph_is_used_only_if_it_agrees_and_trying_it_leaves_no_trace(fault, 
     run = cuda_graph.checked_graph(lambda x: [total.add_(x + 0 * torch.rand(2)).sum()], [total], [torch.ones(2)])
     assert total.tolist() == [1, 1] and torch.equal(torch.get_rng_state(), generator)
     assert isinstance(getattr(run, "__self__", None), Recording) == (fault is None) == (not notices)
-    assert run([torch.tensor([2.0, 3])]) == [7]
+    assert run([torch.tensor([2.0, 3])], 0) == [7]
 
 
 @needs_gpu

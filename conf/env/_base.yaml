@@ -12,3 +12,4 @@ action_limit: null
 images: auto
 info: null
 final_observation: info
+history: 1

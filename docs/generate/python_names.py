@@ -28,6 +28,7 @@ PUBLIC = {
         "longrein.core.tree.take": "",
     },
     "components": {
+        "longrein.envs.TensorEnv": "start step observe",
         "longrein.core.component.Component": "log log_histogram log_image noise end_run",
         "longrein.core.component.Context": "spaces num_envs seed device clock heads layer network "
         "tensors scheduled pure",

@@ -37,10 +37,12 @@ def build(overrides: "Sequence[str] | DictConfig" = ()) -> "Experiment":
     """Check and build an experiment's parts without running it, for a loop of your own. `threads` is left to you."""
     from longrein.assembly import building, configs
     from longrein.config.compose import Composer
+    from longrein.envs import instances
     from longrein.runs.starting import with_hydra
 
     composed = with_hydra(overrides) if isinstance(overrides, Mapping) else Composer.from_arguments(overrides).compose()
-    return building.build(configs.resolve(composed))
+    with instances.for_one_run():
+        return building.build(configs.resolve(composed))
 
 
 def register_configs() -> None:

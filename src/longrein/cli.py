@@ -45,12 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
         print(secrets.redact(secrets.scrub(str(error))), file=sys.stderr)
-        sys.exit(error.exit_code)
+        processes.exit_with(error.exit_code)
     except BrokenPipeError:  # as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        processes.exit_with(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        processes.exit_with(128 + signal.SIGINT)
 
 
 def make_parser() -> argparse.ArgumentParser:

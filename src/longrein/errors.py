@@ -21,6 +21,10 @@ class NonFiniteError(LongreinError):
     """An observation, reward, action, loss or weight is NaN or infinite."""
 
 
+class NonFiniteEnvError(NonFiniteError):
+    """An env has returned a NaN or an infinity."""
+
+
 class EnvError(LongreinError):
     """An env returned something that it must not."""
 

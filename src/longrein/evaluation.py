@@ -16,6 +16,7 @@ from longrein.core.settings import Eval
 from longrein.core.tree import Tree
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
+from longrein.envs.kept import KeptEnvs
 from longrein.envs.vector import VectorEnv
 from longrein.hooks import Hooks
 from longrein.networks import Policy
@@ -55,8 +56,8 @@ class Forecast:
             predicted -= cut * discount * value
         real += ~cut * discount * reward
 
-    def metrics(self) -> dict[str, float]:
-        predicted, real = np.concatenate(self._waves, 1).mean(1)
+    def metrics(self, episodes: int) -> dict[str, float]:
+        predicted, real = np.concatenate(self._waves, 1)[:, :episodes].mean(1)
         return {"predicted_return": predicted, "discounted_return": real} if self._has_critic else {}
 
 
@@ -132,33 +133,46 @@ class Evaluation:
         self._settings, self._each_step, self._sums = settings, each_step, sums
         self._stream = "held-out evaluation" if held_out else "evaluation"
 
-    def on(self, recipe: GymEnv, forecast: Forecast | None = None) -> Scores:
-        seeds = randomness.seeds(self._context.seed, self._stream, self._settings["episodes"])
-        width = self._settings["num_envs"] or recipe.evaluation_width()
+    def on(self, recipe: GymEnv, forecast: Forecast | None = None, kept: KeptEnvs | None = None) -> Scores:
+        """Play the episodes. A costly env's instance is left in `kept` for the next evaluation."""
+        episodes = self._settings["episodes"]
+        width = min(self._settings["num_envs"] or recipe.evaluation_width(), episodes)
+        # One instance of a costly env plays all waves, so the last has further envs, which do not count.
+        seeds = randomness.seeds(self._context.seed, self._stream, episodes + -episodes % width * recipe.is_costly())
         waves, folded, seen = [], [], set[str]()
         with (
             randomness.isolated(self._context.seed, f"{self._stream} globals"),
             self._policy.evaluating(),
             ExitStack() as stack,
         ):
-            for start in range(0, len(seeds), width):
-                wave = seeds[start : start + width]
-                if not start or len(wave) < width:
-                    stack.close()
-                    envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
+            for start in range(0, episodes, width):
+                wave, counted = seeds[start : start + width], min(width, episodes - start)
+                if recipe.is_costly() and not start:
+                    envs, observation = (kept or stack.enter_context(closing(KeptEnvs()))).begin(recipe, wave)
+                else:
+                    if not start or len(wave) < width:
+                        stack.close()
+                        envs = stack.enter_context(closing(recipe.vector(wave, workers=0)))
+                    observation = envs.reset(wave)
                 tally = Tally(recipe.info, len(wave), self._sums)
-                waves.append(self._play(envs, wave, tally, forecast))
-                folded.append(tally.take(np.arange(len(wave))))
+                waves.append(tree.take(self._play(envs, observation, wave, counted, tally, forecast), slice(counted)))
+                folded.append(tally.take(np.arange(counted)))
                 seen |= tally.values.keys()
         returns, lengths, running = (np.concatenate(column) for column in zip(*waves, strict=True))
         found = {key: np.concatenate([each[key] for each in folded if key in each]) for key in sorted(seen)}
         measures = {key: values.mean() for key, values in found.items() if len(values)}
-        return Scores(returns, lengths, int(running.sum()), measures | (forecast.metrics() if forecast else {}))
+        return Scores(returns, lengths, int(running.sum()), measures | (forecast.metrics(episodes) if forecast else {}))
 
     def _play(
-        self, envs: VectorEnv, seeds: list[int], tally: Tally, forecast: Forecast | None
+        self,
+        envs: VectorEnv,
+        observation: Tree,
+        seeds: list[int],
+        counted: int,
+        tally: Tally,
+        forecast: Forecast | None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The return and the length of an episode in each row, and whether it was cut."""
+        """The return and the length of an episode in each of the first `counted` envs, and whether it was cut."""
         settings, spaces, count = self._settings, envs.spaces(), len(seeds)
         player = Player(self._context, self._policy, self._hooks.detached(), count)
         inspect = Inspector(spaces, self._context.outbox.warn_once)
@@ -174,9 +188,9 @@ class Evaluation:
             return action
 
         returns, lengths, limit = np.zeros(count), np.zeros(count, int), step_limit(settings, envs)
-        running, cut = np.ones(count, bool), np.zeros(count, bool)
+        running, cut = np.arange(count) < counted, np.zeros(count, bool)
         warming_up = np.full(count, envs.episode_facts().may_start_midway)  # These play their next episode instead.
-        inspect(observation := envs.reset(seeds), lengths)
+        inspect(observation, lengths)
         if forecast:
             forecast.start(count)
         while running.any():

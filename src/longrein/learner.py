@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from longrein.agents import Agent
 from longrein.buffers import Buffer
-from longrein.core.experience import Batch, Step, is_for_blocks
+from longrein.core.component import Component
+from longrein.core.experience import Batch, Step, is_for_blocks, is_for_tensors
 from longrein.exploration import Exploration
 from longrein.reward_signals import RewardSignal, Signals
 
@@ -57,6 +58,18 @@ class Learner:
         if self.signals and self.signals.recorders:
             return False
         return all(map(is_for_blocks, [self.buffer.add, self.buffer.batches, *observers]))
+
+    def part_that_needs_arrays(self) -> Component | None:
+        """The first part that has not declared that it can do without NumPy arrays, if there is one."""
+        if not (is_for_tensors(self.agent.observe) and is_for_tensors(self.agent.policy.encoder.accumulate)):
+            return self.agent
+        if not self.exploration.takes_tensors(self.agent.policy):
+            return self.exploration
+        if not self.buffer.takes_tensors():
+            return self.buffer
+        return next(
+            (each for each in self._each_signal() if each.has_record() or not is_for_tensors(each.observe)), None
+        )
 
     def _each_signal(self) -> list[RewardSignal]:
         return list(self.signals.by_name.values()) if self.signals else []

@@ -3,9 +3,11 @@
 import functools
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import NoReturn
 
 from longrein.errors import STOP_SIGNALS, ConfigError
 
@@ -73,3 +75,17 @@ def reset_signals_in_forks() -> None:
         in_parent()
 
     os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+
+
+_exit_status = 0
+
+
+def exit_with(status: int) -> NoReturn:
+    global _exit_status
+    _exit_status = status
+    sys.exit(status)
+
+
+def exit_status() -> int:
+    """For a function that runs at exit: the status of `exit_with`, or 1 after an exception that nothing caught."""
+    return _exit_status or int(hasattr(sys, "last_value"))

@@ -66,4 +66,4 @@ def test_a_step_with_state_on_another_device_gets_no_cuda_graph(notices, monkeyp
     scale, inputs = torch.tensor(2.0), torch.ones(3, device="meta")
     run = cuda_graph.checked_graph(lambda x: [scale.clone(), x * scale], [scale], [inputs])
     scale.fill_(5)
-    assert run([inputs])[0] == 5 and "on the CPU" in notices[0]
+    assert run([inputs], 0)[0] == 5 and "on the CPU" in notices[0]

@@ -5,7 +5,7 @@ import functools
 import itertools
 
 import pytest
-from helpers import AGENTS, COMBINED, OFFLINE, ON_POLICY, agent_of, checked, finish, probe
+from helpers import AGENTS, COMBINED, OFFLINE, ON_POLICY, agent_of, checked, env_of, finish, probe
 
 from longrein.assembly.building import build
 from longrein.assembly.check import check
@@ -44,6 +44,8 @@ def train_briefly(config):
     for group, sizes in TINY.items():
         config[group] |= {key: value for key, value in sizes.items() if key in config[group]}
     config["network"] |= {"memory_span": 2, "burn_in": 1}
+    if config["agent"].get("desired_kl"):  # It needs a second gradient step.
+        config["agent"]["epochs"] = 2
     return finish(build(config | {"steps": 3 if config["dataset"] else 28, "compile": False, "device": "cpu"}))
 
 
@@ -86,9 +88,9 @@ def test_the_whole_grid(agent, experience):
 def test_a_tuned_pair_takes_valid_swaps(preset, experience):
     """An agent's presets share the swaps out among themselves."""
     agent = agent_of(preset)
-    env = f"env={preset.removeprefix(f'{agent}_')}"
+    env = env_of(preset)
     offline = agent in OFFLINE
-    pair = [f"agent={agent}", env, *([f"dataset={experience(env, steps=220)}"] if offline else [])]
+    pair = [f"agent={agent}", *env, *([f"dataset={experience(*env, steps=220)}"] if offline else [])]
     run = train_briefly(checked([*pair, "env.max_episode_steps=6"]))
     usual, kind = catalog.agent_choices(agent), run.agent.context.spaces.actions.kind
     swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt"))

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import OFFLINE, agent_of, checked, cli
+from helpers import OFFLINE, agent_of, checked, cli, env_of
 
 from longrein.assembly import schema
 from longrein.assembly.configs import resolve
@@ -27,10 +27,10 @@ def own(*overrides):
 @pytest.mark.parametrize("preset", {agent_of(preset): preset for preset in catalog.options("tuned")}.values())
 def test_an_empty_subclass_is_the_stock_agent(preset, experience):
     agent = agent_of(preset)
-    env = f"env={preset.removeprefix(f'{agent}_')}"
+    env = env_of(preset)
     stock_class = catalog.read("agent", agent)["agent"]["_target_"]
     agent_file(agent, f"agent: {{_target_: {stock_class.replace('longrein.agents.', 'methods.Empty')}}}")
-    shared = [env, "compile=false", *([f"dataset={experience(env, steps=220)}"] if agent in OFFLINE else [])]
+    shared = [*env, "compile=false", *([f"dataset={experience(*env, steps=220)}"] if agent in OFFLINE else [])]
     stock, mine = (own(f"agent={name}", *shared) for name in (agent, "mine"))
     assert mine["groups"]["tuned"] == stock["groups"]["tuned"] == preset
     assert mine | {"groups": 0, "agent": mine["agent"] | {"_target_": stock_class}} == stock | {"groups": 0}

@@ -5,7 +5,6 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from helpers import checked, context, probe, small, trained, weights
-from signal_parts import on
 
 from longrein import LongreinError
 from longrein.buffers import Rollout
@@ -181,9 +180,11 @@ def test_a_count_that_counts_nothing_is_refused():
 
 
 @pytest.mark.slow
-def test_dqn_with_a_count_finds_the_end_of_a_chain_and_without_does_not():
-    def final_return(*signals):
-        experiment = trained("agent=dqn", *on("Chain"), "agent.hidden=[32]", "steps=8000", "device=cpu", *signals)
-        return experiment.buffer.storage.columns["env_reward"][6000:8000].sum()
+def test_dqn_with_a_count_crosses_the_lake_and_without_does_not():
+    def goals_reached(*signals):
+        experiment = trained("agent=dqn", "env=frozen_lake", "steps=30000", "device=cpu", *signals)
+        return experiment.buffer.storage.columns["env_reward"][25_000:30_000].sum()
 
-    assert final_return() == 0 and final_return("reward_signal=[extrinsic,count]") > 50
+    options = ("in_episode=none", "over_run=true", "gamma=0.9", "strength=0.1")
+    bonus = ["reward_signal=[extrinsic,count]", *(f"reward_signal.count.{option}" for option in options)]
+    assert goals_reached() == 0 and goals_reached(*bonus) > 10

@@ -14,7 +14,7 @@ from longrein.agents.network_sync import NetworkSync
 from longrein.core import tree
 from longrein.core.actions import ActionKind
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Column, Step, Update, for_blocks
+from longrein.core.experience import Batch, Column, Step, Update, for_blocks, for_tensors
 from longrein.core.ranges import Recipe
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError
@@ -223,6 +223,7 @@ class Agent(Component, ABC):
         return READ_COLUMNS if self.context.sequences else ()
 
     @for_blocks
+    @for_tensors
     def observe(self, step: Step) -> None:
         """See each step as it is stored."""
         for observation in step.observations():

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from longrein.agents import losses
 from longrein.agents.policy_gradient import PolicyGradient, Samples, estimate
+from longrein.compiler.compiled import holding
 from longrein.core import schedules, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
@@ -80,9 +81,9 @@ class PPO(PolicyGradient):
         samples, old_log_prob = self.prepare(batch)
         span = self.context.sequences.span if self.context.sequences else 1
         self.log_value_fit(samples.value, samples.target, samples.share)
-        results = []
+        results, step, more = [], holding(self.step, samples, old_log_prob), self.batch_for_added_loss(batch)
         for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span):
-            results.append(self.step(samples, old_log_prob, rows, share, *self.batch_for_added_loss(batch)))
+            results.append(step(rows, share, *more))
             if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
                 break
         if len(results) == 1 and (self.target_kl or self.desired_kl):

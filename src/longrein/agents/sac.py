@@ -16,7 +16,7 @@ from torch.nn import functional
 from longrein.agents.base import Agent, Roles
 from longrein.core import returns, tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Update
+from longrein.core.experience import Batch, Update, for_tensors
 from longrein.core.ranges import (
     Activation,
     Count,
@@ -56,15 +56,21 @@ class _SquashedGaussian(Policy):
     def forward(self, observation: Tree) -> Tensor:
         return self.bounds.squash(self._gaussian(self.encoder(observation))[0])
 
+    @for_tensors
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
         like = tree.leaves(inputs)[0]
-        noise = rng.standard_normal((len(like), self._size), dtype=np.float32)
-        return self.infer(self._sampled, (inputs, torch.from_numpy(noise).to(like.device)))
+        noise = torch.from_numpy(rng.standard_normal((len(like), self._size), dtype=np.float32)).to(like.device)
+        return self.infer(self._sampled_from_a_pair, (inputs, noise))
 
-    def _sampled(self, inputs: tuple[Tree, Tensor]) -> Tensor:
-        observation, noise = inputs
-        mean, log_std = self._gaussian(self.encoder(observation))
+    def draw(self, rng: np.random.Generator, steps: int, count: int) -> np.ndarray:
+        return rng.standard_normal((steps, count, self._size), dtype=np.float32)
+
+    def sampled(self, inputs: Tree, noise: Tensor) -> Tensor:
+        mean, log_std = self._gaussian(self.encoder(inputs))
         return self.bounds.squash(torch.addcmul(mean, log_std.exp(), noise))
+
+    def _sampled_from_a_pair(self, pair: tuple[Tree, Tensor]) -> Tensor:
+        return self.sampled(*pair)
 
     def reparameterize(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A differentiable sample `[B, actions]` and its log-probability `[B]`."""

@@ -14,7 +14,7 @@ from torch import nn
 from longrein import datasets
 from longrein.agents import Agent
 from longrein.assembly import schema
-from longrein.assembly.components import active_signals, make_agent, make_component, make_env, make_hooks
+from longrein.assembly.components import active_signals, make_agent, make_component, make_env, make_hooks, training_seed
 from longrein.assembly.devices import pick_device
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.assembly.warm_start import WarmStart
@@ -56,8 +56,8 @@ def build(
     `env` and `load_dataset` may stand in for the config's env and datasets.
     """
     seed, env = config["seed"], env or make_env(config)
-    device = pick_device(config["device"])
-    env_spaces = env.spaces()
+    device = pick_device(config["device"], config["deterministic"])
+    env.device, env_spaces = device, env.spaces(training_seed(config))
     context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=SavedPolicy)
     context = replace(context, compile=_can_compile(config, device))
     load_dataset = functools.partial(load_dataset, env=config["env"], caveats=context.outbox.caveats)

@@ -108,6 +108,7 @@ def check(
             checker.problems += effects.idle_settings(checker.result, {*typed, *in_own_files}, context.spaces)
     if not remote:
         checker.device()
+    checker.determinism(remote)
     if checker.problems:
         raise Refusal(checker.problems)
     return cast(Config, passwords.restore_references(checker.result, config))
@@ -255,7 +256,7 @@ class _Checker:
             if env and "id" in env.options:
                 recipe, sequences = env.cls(**env.options), Network.sequences(network.all_options) if network else None
                 known = {"load_policy": SavedPolicy, "sequences": sequences, "goals": recipe.goals}
-                return Context(env_check.spaces_of(self.result["env"]), env.options["num_envs"], **known)
+                return Context(env_check.spaces_of(self.result), env.options["num_envs"], **known)
         return None
 
     def options_together(self, part: Part, context: Context) -> None:
@@ -290,6 +291,24 @@ class _Checker:
         if "actor_inputs" not in network.options and set(parts_of(context.spaces)) & set(PRIVILEGED):
             cause = f"The observation has a privileged part, and {network.cls.__name__} cannot keep it from the actor."
             self.problems.append(Problem(f"{cause} Have its constructor take **kwargs, and pass them on."))
+        known, parts = locate(self.result["env"]["_target_"]).known_parts, parts_of(context.spaces)
+        if (
+            known
+            and network.options.get("actor_inputs") is None
+            and (others := [key for key in parts if key not in known])
+        ):
+            cause = f"The observation has {', '.join(others)}, which may be meant only for the critic."
+            self.problems.append(
+                Problem(
+                    cause,
+                    (
+                        override(
+                            "network.actor_inputs",
+                            [key for key in parts if key in known and key not in PRIVILEGED] or "all",
+                        ),
+                    ),
+                )
+            )
 
     def own_networks(self, context: Context) -> None:
         """Try a custom network or optimiser by building the agent, since only that shows whether it suits."""
@@ -307,6 +326,13 @@ class _Checker:
             if not count:
                 cause += f" If there is one, {why_no_gpu()}"
             self.problems.append(Problem(cause, ("device=auto",)))
+
+    def determinism(self, remote: bool) -> None:
+        name = self.result.get("device")
+        has_no_gpu = name == "cpu" or (name == "auto" and not remote and not torch.cuda.is_available())
+        if has_no_gpu and self.result.get("deterministic") is False:
+            cause = "deterministic=false would have no effect, since it concerns only a GPU."
+            self.problems.append(Problem(cause, ("deterministic=true",)))
 
     def _part(self, blank: Part) -> Part | None:
         """Import a component's class and validate its options. `blank` holds the base class and the raw values."""

@@ -35,6 +35,12 @@ def make_env(config: Mapping[str, Any]) -> GymEnv:
     return instantiate(config["env"])
 
 
+def training_seed(config: Mapping[str, Any]) -> int | None:
+    """Return the seed from which training will make its env, or None if it makes none or the seed is invalid."""
+    seed = config.get("seed")
+    return seed if type(seed) is int and seed >= 0 and not config.get("dataset") else None
+
+
 def active_signals(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the sections of the reward signals in the order of the signal axis, which has the env's reward first.
 

@@ -30,7 +30,7 @@ def resolve(composed: DictConfig, **machine: Any) -> Config:
     typed, is_new = set(map(key_of, hydra_settings.typed(composed))), "groups" not in composed
     in_own_files = composed.hydra.runtime.choices.get(IN_OWN_FILES, ()) if "hydra" in composed else ()
     with env_check.remembering_spaces():
-        if is_new and env_check.shows_large_images(config.get("env")):
+        if is_new and env_check.shows_large_images(config):
             OmegaConf.update(composed, "preset.large_images", True, force_add=True)  # Some defaults read this.
             config, problems = _unchecked(composed)
         return check(config, typed, problems=problems, in_own_files=in_own_files, is_new=is_new, **machine)

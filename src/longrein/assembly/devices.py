@@ -14,7 +14,7 @@ _GIVEN_BY_SLURM = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
 _DRIVER = Path("/proc/driver/nvidia/version")
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, deterministic: bool = True) -> torch.device:
     if name == "auto" and not torch.cuda.is_available():
         if any(map(os.environ.get, _GIVEN_BY_SLURM)):
             raise ConfigError(f"This job has a GPU, but {why_no_gpu()} To train on the CPU, set device=cpu.")
@@ -22,7 +22,8 @@ def pick_device(name: str) -> torch.device:
             log.warning(f"Training on the CPU. This machine has an NVIDIA driver, but {why_no_gpu()}")
     device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
     if device.type == "cuda":
-        _prepare(device)
+        choose_kernels(deterministic)
+        _start(device)
     return device
 
 
@@ -39,12 +40,18 @@ def _advice() -> str:
     )
 
 
-def _prepare(device: torch.device) -> None:
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    torch.backends.cudnn.benchmark = False
+def choose_kernels(deterministic: bool) -> None:
+    """Have a GPU take kernels that give the same bits each time, or else the fastest ones, with products in TF32."""
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(deterministic, warn_only=True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = not deterministic
     for switch in ("flash", "mem_efficient", "cudnn"):  # Their backward passes stay nondeterministic under `warn_only`.
-        getattr(torch.backends.cuda, f"enable_{switch}_sdp")(False)
+        getattr(torch.backends.cuda, f"enable_{switch}_sdp")(not deterministic)
+
+
+def _start(device: torch.device) -> None:
     try:
         torch.cuda.init()
         if device.index is not None:

@@ -146,6 +146,7 @@ def _miniature(config: Mapping[str, Any], scale: _Scale) -> Any:
     }
     small = {name: config[name] for name in ("groups", "agent", "network", "exploration", "buffer", "reward_signal")}
     small |= {"hook": hooks, "dataset": config["dataset"], "init": None, "device": "cpu", "compile": False}
+    small["deterministic"] = True
     small["env"] = {"_target_": "", "images": config["env"]["images"], "num_envs": min(config["env"]["num_envs"], 2)}
     sizes = _sizes(config, scale)
     for owner, section in migrations.components(small):

@@ -11,7 +11,7 @@ import numpy as np
 
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
-from longrein.assembly.components import evaluation_envs, make_env, summed_infos
+from longrein.assembly.components import evaluation_envs, make_env, summed_infos, training_seed
 from longrein.assembly.problems import Problem, override
 from longrein.config import catalog
 from longrein.core import tree
@@ -53,6 +53,9 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
         yield Problem(f"{cause}, so env.workers would have no effect.", ("env.workers=0",))
     if recipe.final_observation == "previous" and not recipe.batched:
         cause = "Only a batched env can lack its last observations, so env.final_observation would have no effect."
+        yield Problem(cause, ("env.final_observation=info",))
+    if recipe.final_observation == "previous" and recipe.is_a_tensor_env():
+        cause = "A TensorEnv always has its last observations, so env.final_observation would have no effect."
         yield Problem(cause, ("env.final_observation=info",))
     if recipe.num_envs > _MOST_INSTANCES and not recipe.batched:
         cause = f"env.num_envs={recipe.num_envs} is above the limit of {_MOST_INSTANCES:,} separate instances."
@@ -140,20 +143,20 @@ def _trouble(env: str) -> str | None:
         return str(error)
 
 
-def spaces_of(env: Mapping[str, Any]) -> Spaces:
+def spaces_of(config: Mapping[str, Any]) -> Spaces:
     known = _KNOWN_SPACES.get({})
-    if (key := json.dumps(env)) not in known:
-        known[key] = make_env({"env": env}).spaces()
+    if (key := json.dumps(config["env"])) not in known:
+        known[key] = make_env(config).spaces(training_seed(config))
     return known[key]
 
 
-def shows_large_images(section: Any) -> bool:
-    """Return whether an unchecked `env` section gives large images. Errors are left for the check to report."""
+def shows_large_images(config: Mapping[str, Any]) -> bool:
+    """Return whether an unchecked config's env gives large images. Errors are left for the check to report."""
     try:
-        options = secrets.reveal(dict(section))
+        options = secrets.reveal(dict(config["env"]))
         target = options.pop("_target_")
         values, problems = schema.validate(locate(target), options, "env.", "the env")
-        return not problems and spaces_of({"_target_": target, **values}).has_large_images()
+        return not problems and spaces_of({**config, "env": {"_target_": target, **values}}).has_large_images()
     except (LongreinError, ImportError, AttributeError, LookupError, TypeError, ValueError):
         return False
 

@@ -19,6 +19,7 @@ from longrein.config import catalog
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.heads import Heads
+from longrein.core.history import History
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.state.strictly import MisfitError, entry, load_module
 from longrein.core.tree import Tree
@@ -47,6 +48,8 @@ class SavedPolicy:
     """A run's trained policy, as `longrein.load` returns it. It runs on the CPU, and needs no env or checkpoint."""
 
     _sums: dict[str, str] | None = None  # the entries of the info that its reward signals had summed, by their names
+    history: History | None = None  # with `env.history`
+    _stack: Tree = None
 
     def __init__(
         self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None
@@ -64,6 +67,7 @@ class SavedPolicy:
         self._sums = saved.get("sums")
         self.edits = directory.edits()  # the user's files that have changed since
         self.spaces = Spaces.from_description(saved["spaces"])
+        self.history = History.of(self.spaces)
         heads = Heads.from_description(saved["heads"])
         context = Context(self.spaces, seed=self.config["seed"], heads=heads, window=saved["window"])
         context.clock.total = self.config["steps"]
@@ -98,6 +102,14 @@ class SavedPolicy:
         """The spaces with only the parts of an observation that the policy needs. A hook may need any of them."""
         return self.spaces if self.hooks.by_name else Views.of(self.spaces, self.config["network"]).actor
 
+    @cached_property
+    def single_inputs(self) -> Spaces:
+        """Those parts of one observation, before `env.history` stacks it."""
+        if self.history is None:
+            return self.inputs
+        single = self.history.single
+        return single if self.hooks.by_name else Views.of(single, self.config["network"]).actor
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if not isinstance(state.get("_player"), Player):  # An earlier release pickled it.
@@ -111,9 +123,12 @@ class SavedPolicy:
         """Call this when an episode begins."""
         self._player = self.player(1)
         self._last: np.ndarray | None = None
+        self._stack = None
 
     def act(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> Any:
         """The action for a raw observation. Of a Dict, it needs only the parts that the actor reads.
+
+        With `env.history`, give it only the newest observation. It keeps the earlier ones itself.
 
         A policy that reads rewards needs the previous step's `reward`, except at an episode's start. One that learned
         with masks needs `action_mask`, unless that is part of the observation.
@@ -130,12 +145,15 @@ class SavedPolicy:
             observation = {OWN: observation, MASK: legal}
         elif action_mask is not None:
             raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
-        batch = self.inputs.new_observations(1)
-        put_checked(batch, 0, observation, self.inputs.layout)
+        batch = self.single_inputs.new_observations(1)
+        put_checked(batch, 0, observation, self.single_inputs.layout)
+        if self.history:
+            batch = self.history.first(batch) if self._stack is None else self.history.pushed(self._stack, batch)
         if self._last is not None:
             self._player.record(self._last, np.full(1, 0.0 if reward is None else reward, np.float64))
             self._last = None  # If this observation is refused, the next call must not record the step again.
         self._last = self._player.act(batch)
+        self._stack = batch if self.history else None
         (action,) = self.spaces.for_envs(self._last.copy())
         return tree.apply(lambda part: part if isinstance(part, np.ndarray) else int(part), action)
 

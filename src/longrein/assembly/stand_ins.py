@@ -45,6 +45,11 @@ class StandIn(GymEnv):
         env = _Noise(self._spaces.plain, self._info_keys)
         return Masked(env) if self.action_mask else env
 
+    def spaces(self, seed: int | None = None) -> Spaces:
+        spaces = super().spaces()
+        spaces.stacking = self._spaces.stacking
+        return spaces
+
     def dataset(self, names: Sequence[str], spaces: Spaces, *_: Any, **__: Any) -> Dataset:
         """Return a small random dataset. This stands in for `datasets.load`."""
         rng, actions, episodes = np.random.default_rng(1), spaces.actions, []

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from longrein.buffers.storage import Storage
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Step, for_blocks
+from longrein.core.experience import Batch, Step, for_blocks, for_tensors, is_for_tensors
 
 
 class Buffer(Component, ABC):
@@ -48,6 +48,7 @@ class Buffer(Component, ABC):
         storage.returned += [name for name in part.read_columns() if name not in storage.returned]
 
     @for_blocks
+    @for_tensors
     def add(self, step: Step) -> None:
         self.storage.add(step)
 
@@ -55,8 +56,13 @@ class Buffer(Component, ABC):
     def batches(self) -> Iterator[Batch]:
         """Write this to yield the batches that have come due since the last call, which are often none."""
 
+    @for_tensors
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
         """Take note of the TD errors of a batch that the agent has just learned from."""
+
+    def takes_tensors(self) -> bool:
+        """Whether its storage may keep tensors on the device in place of arrays."""
+        return is_for_tensors(self.add) and is_for_tensors(self.batches)
 
     def steps_to_go(self) -> int:
         """How many steps may arrive in one `add`, because no batch comes due before the last of them."""

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longrein.core import arrays
+from longrein.core.arrays import Array, to_numpy
 from longrein.core.component import Context
 from longrein.core.spaces import Spaces
 from longrein.core.state.strictly import put, require_entries, require_like
@@ -65,27 +67,36 @@ class Pairs:
     def __init__(self, space: gymnasium.Space, capacity: int, num_envs: int, reader: Callable[[], RingReader]) -> None:
         self._num_envs = num_envs
         self._readers = reader(), reader()
-        self._now, self._next = (np.zeros((capacity, *(space.shape or ())), space.dtype) for _ in range(2))
+        self._now: Array = np.zeros((capacity, *(space.shape or ())), space.dtype)
+        self._next: Array = np.zeros(self._now.shape, space.dtype)
 
-    def write(self, start: int, observation: np.ndarray, next_observation: np.ndarray) -> None:
+    def move(self, to_the_device: Callable[[np.ndarray], Tensor]) -> None:
+        """Keep the observations only on the device from now on."""
+        for reader in self._readers:
+            reader.forget()
+        self._now, self._next = to_the_device(self._now), to_the_device(self._next)
+
+    def write(self, start: int, observation: Array, next_observation: Array) -> None:
         slot = start % len(self._now)
         self._now[slot : slot + len(observation)] = observation
         self._next[slot : slot + len(observation)] = next_observation
 
     def read(self, slots: np.ndarray, after: bool) -> np.ndarray:
         """The observations before the steps at these slots, or `after` them."""
-        return (self._next if after else self._now).take(slots, 0)
+        return to_numpy((self._next if after else self._now)[slots])
 
     def tensors(self, slots: np.ndarray, added: int, after: bool) -> Tensor:
         """What `read` returns, on the run's device."""
-        return self._readers[after].take(self._next if after else self._now, added, slots)
+        ring = self._next if after else self._now
+        return self._readers[after].take(ring, added, slots) if type(ring) is np.ndarray else arrays.take(ring, slots)
 
     def save(self, size: int) -> dict[str, Any]:
         """The state to save. It leaves out each next observation that is also the env's following observation."""
-        following = _as_bytes(self._now)[self._num_envs : size]
+        now, after = to_numpy(self._now), to_numpy(self._next)
+        following = _as_bytes(now)[self._num_envs : size]
         differs = np.ones(size, bool)
-        differs[: len(following)] = _as_bytes(self._next)[: len(following)] != following
-        return {"now": self._now[:size], "differs": differs, "next": self._next[:size][differs]}
+        differs[: len(following)] = _as_bytes(after)[: len(following)] != following
+        return {"now": now[:size], "differs": differs, "next": after[:size][differs]}
 
     def load(self, state: dict[str, Any], size: int) -> None:
         require_entries(state, ["now", "differs", "next"])

@@ -9,7 +9,7 @@ from longrein.buffers.base import Buffer
 from longrein.buffers.storage import EpisodeIndex
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, Step, for_blocks
+from longrein.core.experience import Batch, Step, for_blocks, for_tensors
 from longrein.core.ranges import Count
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
@@ -43,6 +43,7 @@ class Rollout(Buffer):
         return f"A rollout has {self.storage.capacity // envs:,} steps of {whose}."
 
     @for_blocks
+    @for_tensors
     def add(self, step: Step) -> None:
         super().add(step)
         is_full = not self.storage.added % self.storage.capacity
@@ -52,6 +53,7 @@ class Rollout(Buffer):
         return self.storage.capacity - self.storage.added % self.storage.capacity
 
     @for_blocks
+    @for_tensors
     def batches(self) -> Iterator[Batch]:
         if self.upcoming is not None:
             upcoming, self.upcoming = self.upcoming, None

@@ -9,7 +9,7 @@ import torch
 from longrein.buffers.base import Buffer
 from longrein.core import tree
 from longrein.core.component import Context
-from longrein.core.experience import Batch, for_blocks
+from longrein.core.experience import Batch, for_blocks, for_tensors, is_for_tensors
 from longrein.core.minibatches import batch_size_conflicts
 from longrein.core.ranges import Count, DatasetNames, Fraction, Natural
 from longrein.core.traits import Trait
@@ -85,6 +85,7 @@ class Replay(Buffer):
             self.batch_size -= self._demonstration_rows
 
     @for_blocks
+    @for_tensors
     def batches(self) -> Iterator[Batch]:
         for _ in range(self._due()):
             if self.demonstration_buffer is None:
@@ -103,6 +104,10 @@ class Replay(Buffer):
     def steps_to_go(self) -> int:
         return self.train_every - self.storage.added % self.train_every
 
+    def takes_tensors(self) -> bool:
+        return super().takes_tensors() and is_for_tensors(self.sample) and is_for_tensors(self.reprioritize)
+
+    @for_tensors
     def sample(self) -> Batch:
         """Return one batch of `self.batch_size` windows, of `self.n_step` steps each."""
         return self._batch_from(self._uniform_slots())

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from longrein.buffers import observations
 from longrein.buffers.observations import fits_on_device
-from longrein.core import tree
-from longrein.core.arrays import Array
+from longrein.core import arrays, tree
+from longrein.core.arrays import Array, to_numpy
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Column, Step
 from longrein.core.spaces import Spaces
@@ -55,6 +55,8 @@ class Storage:
         self.returned: list[str] = []  # the names that each batch has in its `columns`
         self._block_sums = np.zeros((math.ceil(self.capacity / _BLOCK), 3))
         self._summed = 0
+        self._on_device, self._actions = False, spaces.actions
+        self._may_have_gaps = True  # whether an episode may begin without the one before it having ended
 
     @staticmethod
     def bytes_per_step(spaces: Spaces) -> float:
@@ -70,6 +72,14 @@ class Storage:
     def oldest(self) -> int:
         """The position of the oldest step held."""
         return self.added - self.size
+
+    def move_to_the_device(self) -> None:
+        """From now on, take steps of tensors and keep them on the run's device. The saved form stays the same."""
+        self._on_device = self._may_have_gaps = True
+        self._actions = self._context.spaces.actions.on(self._context.device)
+        self.columns |= self._context.tensors(self.columns)
+        for leaf in self._leaves:
+            leaf.move(self._context.tensors)
 
     def allocate(self, columns: Mapping[str, Column]) -> None:
         """Make room for columns that the caller fills in. They are saved with the others."""
@@ -98,7 +108,11 @@ class Storage:
             self.add(step.rows(slice(self.capacity - slot)))
             self.add(step.rows(slice(self.capacity - slot, None)))
             return
-        if self.added and np.count_nonzero(step.time[: self.stride]) < self.stride:
+        if self._on_device:  # Only the first step after a resume can follow a gap.
+            has_starts, self._may_have_gaps = self._may_have_gaps, False
+        else:
+            has_starts = bool(np.count_nonzero(step.time[: self.stride]) < self.stride)
+        if self.added and has_starts:
             self._close_abandoned(step.time[: self.stride] == 0)
         pairs = zip(self._leaves, tree.leaves(step.observation), tree.leaves(step.next_observation), strict=True)
         for leaf, observation, next_observation in pairs:
@@ -114,30 +128,31 @@ class Storage:
             self.columns[name][slots] = step.columns[name]
         self.added += count
 
-    def done(self, slots: np.ndarray | slice, prefix: str = "") -> np.ndarray:
+    def done(self, slots: Array | slice, prefix: str = "") -> Array:
         """Whether these steps end their episodes for the agent or, with the prefix `env_`, for the env."""
         return self.columns[f"{prefix}terminated"][slots] | self.columns[f"{prefix}truncated"][slots]
 
-    def batch(self, slots: np.ndarray, mask: np.ndarray, **extras: Any) -> Batch:
+    def batch(self, slots: Array, mask: Array, **extras: Any) -> Batch:
         """Return the steps at `[B, T]` slots as a `Batch`. `extras` are further fields of it, as arrays."""
-        tensors, columns = self._context.tensors, self.columns
+        tensors, columns, slots, take = self._context.tensors, self.columns, self._indices(slots), arrays.take
         return Batch(
             self.read("observation", slots),
-            tensors(self._context.spaces.actions.to_agent(columns["action"].take(slots, 0))),
-            tensors(columns["reward"].take(slots)),
+            tensors(self._actions.to_agent(take(columns["action"], slots))),
+            tensors(take(columns["reward"], slots)),
             tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=True), self._observations),
-            tensors(columns["terminated"].take(slots)),
-            tensors(columns["truncated"].take(slots)),
+            tensors(take(columns["terminated"], slots)),
+            tensors(take(columns["truncated"], slots)),
             tensors(mask),
             columns={name: self.read(name, slots) for name in self.returned} if self.returned else None,
             **{name: tensors(value) for name, value in extras.items()},
         )
 
-    def read(self, name: str, slots: np.ndarray) -> Tensor:
+    def read(self, name: str, slots: Array) -> Tensor:
         """A column at `[B, T]` slots. It may be a declared one, or a field of `Step` such as `time` or `env_reward`.
 
         Actions come in agent form. `follows` says whether a step continues the episode of the one to its left.
         """
+        slots = self._indices(slots)
         if name == "observation":
             return tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations)
         if name == "env_done":
@@ -147,24 +162,25 @@ class Storage:
             values[:, 0] = False
             values[:, 1:] &= ~self.done(slots[:, :-1], "env_")
         elif name in ("action", "env_action"):
-            values = self._context.spaces.actions.to_agent(self.columns[name][slots])
+            values = self._actions.to_agent(self.columns[name][slots])
         else:
             values = self.columns[name][slots]
-        return self._context.tensors(values.astype(np.float32) if name in ("env_reward", "env_return") else values)
+        is_wide = name in ("env_reward", "env_return")
+        return self._context.tensors(arrays.cast(values, np.dtype(np.float32)) if is_wide else values)
 
-    def windows(self, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    def windows(self, starts: np.ndarray, length: int) -> tuple[Array, Array]:
         """Return the `[B, T]` slots and mask of windows that begin at the slots `starts`.
 
         A window ends early with its episode, or at its env's newest step.
         """
         if length == 1:
             return starts[:, None], np.ones((len(starts), 1), bool)
-        offsets = np.arange(length) * self.stride
-        slots = (starts[:, None] + offsets) % self.capacity
-        mask = offsets <= ((self.added - 1 - starts) % self.capacity)[:, None]
-        mask[:, 1:] &= ~np.logical_or.accumulate(self.done(slots[:, :-1]), 1)
-        last = (mask.sum(1, keepdims=True) - 1) * self.stride
-        return (starts[:, None] + np.minimum(offsets, last)) % self.capacity, mask
+        first, offsets = self._indices(starts[:, None]), self._indices(np.arange(length) * self.stride)
+        slots = (first + offsets) % self.capacity
+        mask = offsets <= (self.added - 1 - first) % self.capacity
+        mask[:, 1:] &= self.done(slots[:, :-1]).cumsum(1) == 0
+        last = (mask.sum(1)[:, None] - 1) * self.stride
+        return (first + arrays.where(mask, offsets, last)) % self.capacity, mask
 
     def along(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The slots that are `steps` later in the same env. After its newest step comes its oldest."""
@@ -178,20 +194,22 @@ class Storage:
         """Yield every episode that is held, env by env. An env's first and last may be parts of one."""
         for env in range(self.stride if self.added else 0):
             slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity
-            for part in np.split(slots, np.flatnonzero(self.done(slots[:-1], "env_")) + 1):
+            for part in np.split(slots, np.flatnonzero(to_numpy(self.done(slots[:-1], "env_"))) + 1):
                 after = tree.apply(lambda leaf, part=part: leaf.read(part, after=True), self._observations)
                 now = tree.apply(lambda leaf, part=part: leaf.read(part, after=False), self._observations)
-                plain: dict[str, Any] = {name: self.columns[name][part] for name in self._of_every_step}
+                plain: dict[str, Any] = {name: to_numpy(self.columns[name][part]) for name in self._of_every_step}
                 declared = {name: self.columns[name][part] for name in self._declared}
                 yield Step(observation=now, next_observation=after, upcoming=after, columns=declared, **plain)
 
     def stats(self) -> dict[str, float]:
         changed = np.arange(max(self._summed - self.stride, self.oldest), self.added) % self.capacity
         self._summed = self.added
+        names = "env_reward", "env_return", "env_terminated", "env_truncated"
+        columns = tuple(to_numpy(self.columns[name]) for name in names)
         for block in np.unique(changed // _BLOCK).tolist():
-            slots = slice(block * _BLOCK, (block + 1) * _BLOCK)
-            returns = self.columns["env_return"][slots][self.done(slots, "env_")]
-            self._block_sums[block] = self.columns["env_reward"][slots].sum(), len(returns), returns.sum()
+            rewards, returns, terminated, truncated = tree.take(columns, slice(block * _BLOCK, (block + 1) * _BLOCK))
+            returns = returns[terminated | truncated]
+            self._block_sums[block] = rewards.sum(), len(returns), returns.sum()
         reward, episodes, returns = self._block_sums.sum(0).tolist()
         stats: dict[str, float] = {"size": self.size, "episodes": int(episodes)}
         if self.size:
@@ -201,11 +219,12 @@ class Storage:
         return stats
 
     def state_dict(self) -> dict[str, Any]:
+        columns = {name: column[: self.size] for name, column in self.columns.items()}
         return {
             "added": self.added,
             "capacity": self.capacity,
             "observations": [leaf.save(self.size) for leaf in self._leaves],
-            "columns": {name: column[: self.size] for name, column in self.columns.items()},
+            "columns": columns | {name: to_numpy(columns[name]) for name in self._of_every_step},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -225,6 +244,9 @@ class Storage:
             for name, column in self.columns.items():
                 put(column[: self.size], state["columns"][name], name)
 
+    def _indices(self, slots: Array) -> Array:
+        return self._context.tensors(slots) if self._on_device else slots
+
     def _make_room_for(self, name: str, values: np.ndarray) -> None:
         """Give a column the shape of its first values, and widen its dtype if later ones are of a wider kind."""
         held = self.columns[name]
@@ -238,7 +260,7 @@ class Storage:
         elif values.dtype != held.dtype and not np.can_cast(values.dtype, held.dtype, "same_kind"):
             self.columns[name] = held.astype(values.dtype)
 
-    def _close_abandoned(self, starting: np.ndarray) -> None:
+    def _close_abandoned(self, starting: Array) -> None:
         """Mark an env's last step as truncated if a new episode starts without it having ended, so that no window or
         return runs across the gap. That happens after a resume that could not restore the env."""
         slot = (self.added - self.stride) % self.capacity

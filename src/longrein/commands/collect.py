@@ -38,7 +38,8 @@ def main(options: Namespace) -> None:
         agent = policy.config["groups"]["agent"]
         origin = f"{agent} at step {policy.step}, epsilon {options.epsilon}, noise {options.noise}"
         episodes = until_stopped(_play(policy, envs, options), stop)
-        written = write(options.out, policy.spaces, spec, episodes, origin, options.overwrite)
+        spaces = policy.history.single if policy.history else policy.spaces
+        written = write(options.out, spaces, spec, episodes, origin, options.overwrite)
     print(written)
 
 
@@ -85,4 +86,5 @@ def _play(policy: SavedPolicy, envs: VectorEnv, options: Namespace) -> Iterator[
             steps.append((action, reward, terminated, truncated | (len(observations) >= limit)))
             observations.append(observation)
             ended = bool((terminated | steps[-1][-1])[0])
-        yield Episode(tree.join(observations), *tree.join(steps))
+        observed = tree.join(observations)
+        yield Episode(policy.history.newest(observed) if policy.history else observed, *tree.join(steps))

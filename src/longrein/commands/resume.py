@@ -9,6 +9,7 @@ from pathlib import Path
 from longrein.assembly.configs import amend
 from longrein.assembly.stored import config_of
 from longrein.config.overrides import is_for_launcher, key_of
+from longrein.envs import instances
 from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, supervisor, sweep
 from longrein.launch.base import Launcher
@@ -89,6 +90,7 @@ def _apart_from_studies(folder: Path, found: Sequence[Path]) -> Iterator[Path]:
                 yield child.resolve()
 
 
+@instances.for_one_run()
 def _train(directory: RunDirectory, overrides: Sequence[str]) -> None:
     changes = [item for item in overrides if not is_for_launcher(item)]
     session.run(directory, amend(config_of(RunDirectory.open(directory.path)), changes))

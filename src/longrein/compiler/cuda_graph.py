@@ -14,7 +14,7 @@ from longrein.compiler.self_check import undone
 log = logging.getLogger(__name__)
 
 Program = Callable[..., Sequence[Tensor]]
-Runner = Callable[[list[Tensor]], Sequence[Tensor]]
+Runner = Callable[[list[Tensor], int], Sequence[Tensor]]  # It also takes how many of the first tensors are unchanged.
 
 _REHEARSALS = 3
 
@@ -27,7 +27,7 @@ def checked_graph(program: Program, state: list[Tensor], examples: list[Tensor])
     steps as one that never stopped.
     """
 
-    def plain(tensors: list[Tensor]) -> Sequence[Tensor]:
+    def plain(tensors: list[Tensor], unchanged: int) -> Sequence[Tensor]:
         return program(*tensors)
 
     try:
@@ -60,18 +60,20 @@ class CudaGraph:
         with _without_collection(), torch.cuda.stream(stream), torch.cuda.graph(self._graph, stream=stream):
             self._outputs = program(*inputs)
 
-    def run(self, tensors: list[Tensor]) -> list[Tensor]:
-        if tensors:
-            self._kernels.copy(self._inputs, tensors)
+    def run(self, tensors: list[Tensor], unchanged: int) -> list[Tensor]:
+        if len(tensors) > unchanged:
+            self._kernels.copy(self._inputs[unchanged:], tensors[unchanged:])
         self._graph.replay()
-        return [output.clone() for output in self._outputs]  # The next replay overwrites the originals.
+        if results := [*map(torch.empty_like, self._outputs)]:  # The next replay overwrites the originals.
+            self._kernels.copy(results, self._outputs)
+        return results
 
 
 def _effects(run: Runner, state: list[Tensor], examples: list[Tensor]) -> list[Tensor]:
     """The results of two steps, and the state after them. The second has other inputs, which a replay must read."""
     with undone(state, examples):
         others = [example / 2 if example.is_floating_point() else example for example in examples]
-        results = [result.clone() for inputs in (examples, others) for result in run([*map(torch.clone, inputs)])]
+        results = [result.clone() for inputs in (examples, others) for result in run([*map(torch.clone, inputs)], 0)]
         return results + [tensor.clone() for tensor in state]
 
 

@@ -24,7 +24,6 @@ from longrein.compiler.watching import UntraceableError
 
 log = logging.getLogger(__name__)
 
-_FOR_THE_GPU = {"deterministic": True}
 _FOR_THE_CPU = {
     "cpp_wrapper": True,
     "size_asserts": False,
@@ -33,13 +32,13 @@ _FOR_THE_CPU = {
 }
 
 
-def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[[list[Tensor]], Any]:
-    """A function of the tensors among `arguments`, of which `examples` is the flat list."""
+def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[..., Any]:
+    """A `Program` of the tensors among `arguments`, of which `examples` is the flat list."""
     folder = cache.prepare()
     examples = [example.clone() for example in examples]
     graph, state, rebuild = trace(step, arguments, examples)
     on_gpu = any(tensor.is_cuda for tensor in state + examples)
-    options = _FOR_THE_GPU if on_gpu else _FOR_THE_CPU
+    options: Any = {"deterministic": torch.are_deterministic_algorithms_enabled()} if on_gpu else _FOR_THE_CPU
 
     @torch.no_grad()
     def build() -> Any:
@@ -58,8 +57,8 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
     else:
         shortcut = Shortcut(compiled, state)
 
-    def program(tensors: list[Tensor]) -> Any:
-        return rebuild(iter(run(tensors) if on_gpu else shortcut.run(tensors)))
+    def program(tensors: list[Tensor], unchanged: int = 0) -> Any:
+        return rebuild(iter(run(tensors, unchanged) if on_gpu else shortcut.run(tensors)))
 
     if not self_check.agrees(program, functools.partial(_called, step, arguments), state, examples):
         raise UntraceableError("its compiled form gives other values")
@@ -122,7 +121,8 @@ def _lift_state(module: fx.GraphModule) -> list[Tensor]:
     """Turn the tensors that a trace captured into its first inputs, one for each block of memory. Weights
     that are views of an optimiser's flat tensor become views inside the graph."""
     graph = module.graph
-    first = next(iter(graph.nodes))
+    with graph.inserting_before(next(iter(graph.nodes))):
+        first = graph.placeholder("first")  # A step without arguments has no input to put the others before.
     blocks: dict[int, tuple[fx.Node, Tensor]] = {}
     for node in graph.find_nodes(op="get_attr"):
         tensor = getattr(module, node.target).detach()
@@ -140,6 +140,7 @@ def _lift_state(module: fx.GraphModule) -> list[Tensor]:
                 view = graph.call_function(aten.as_strided.default, (view, list(tensor.shape), tensor.stride(), start))
         node.replace_all_uses_with(view)
         graph.erase_node(node)
+    graph.erase_node(first)
     for node in graph.nodes:
         node.meta.clear()
     return [tensor for _, tensor in blocks.values()]
@@ -183,11 +184,24 @@ class Shortcut:
         finally:
             CompiledFxGraph.__call__ = inner  # type: ignore[method-assign]
         if len(calls) == 1 and _identical(calls[0][1], state + tensors) and _identical(calls[0][2], results):
-            kernel = calls[0][0]
+            kernel = _unwrapped(calls[0][0])
             self.run = lambda tensors: kernel(state + tensors)
         else:
             self.run = lambda tensors: self._program(*state, *tensors)
         return results
+
+
+def _unwrapped(kernel: Callable[[list[Tensor]], Any]) -> Callable[[list[Tensor]], Any]:
+    """The kernel's C++ entry, without the Python around it that looks at each argument to see if it is a tensor."""
+    cells, handles = [*(getattr(kernel, "__closure__", None) or ())], torch._C._aoti
+    if len(cells) != 1 or "unsafe_alloc_void_ptrs_from_tensors" not in kernel.__code__.co_names:
+        return kernel
+    entry, wrap, unwrap = (
+        cells[0].cell_contents,
+        handles.unsafe_alloc_void_ptrs_from_tensors,
+        handles.alloc_tensors_by_stealing_from_void_ptrs,
+    )
+    return lambda tensors: unwrap(entry(wrap(tensors)))
 
 
 def _identical(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:

@@ -16,6 +16,7 @@ from torch._inductor.lowering import clone, make_pointwise, register_lowering
 from torch._inductor.mkldnn_ir import LinearUnary
 from torch._inductor.virtualized import ops
 
+from longrein.compiler import narrow_product
 from longrein.compiler.kernels import processor
 
 _THIN = 8  # A matrix product with a side this short gains nothing from a library's blocking.
@@ -50,7 +51,9 @@ def _rational_tanh(inputs: Any, above: list[float], below: list[float]) -> Any:
         x = within(x, 10.0)
         return within(x * polynomial(above, x * x) / polynomial(below, x * x), 1.0)
 
-    return make_pointwise(tanh)(inputs)
+    result = make_pointwise(tanh)(inputs)
+    result.realize()  # Inductor counts it as one cheap operation, and would work it out again wherever it is read.
+    return result
 
 
 @register_lowering(torch.ops.longrein.copy.default, type_promotion_kind=None)
@@ -90,6 +93,11 @@ def _product(*operands: Tensor, **factors: float) -> Any:
     sides = (*left.shape[-2:], right.shape[-1])
     if not _is_cpu_float(left) or factors:
         return NotImplemented
+    if sides[1] > _THIN and narrow_product.suits(right):
+        return sum(bias, narrow_product.product(left, right))
+    is_a_first_layers_gradient = sides[-1] <= _THIN < sides[1] and left.stride(-2) == 1
+    if is_a_first_layers_gradient and narrow_product.suits(left.mT):
+        return sum(bias, narrow_product.product(right.mT, left.mT).mT)
     if min(sides) <= _THIN and math.prod(sides) <= _SMALL:
         return sum(bias, _fusable(left, right))
     if sides[-1] <= _THIN < sides[0]:  # The library vectorises along a row of the result, so it is given long rows.

@@ -88,7 +88,7 @@ class ContinuousActions:
     def on(self, device: torch.device) -> Self:
         pairs = {"_scale_and_centre": (self.scale, self.centre), "_env_bounds": (self._space.low, self._space.high)}
         tensors = {name: [*torch.tensor(np.array(pair, self.dtype), device=device)] for name, pair in pairs.items()}
-        return _with(self, **tensors)
+        return _with(self, _agent_bounds=[*torch.tensor(np.array([self.low, self.high]), device=device)], **tensors)
 
     def to_stored(self, action: Array) -> Array:
         scale, centre = self._scale_and_centre
@@ -104,7 +104,7 @@ class ContinuousActions:
         scale, centre = self._scale_and_centre
         return arrays.cast((stored - centre) / scale, _FLOAT)
 
-    def clip(self, action: np.ndarray) -> np.ndarray:
+    def clip(self, action: Array) -> Array:
         """Clip an action in agent form."""
         return arrays.clip(action, *self._agent_bounds)
 

@@ -1,4 +1,4 @@
-"""Operations that work alike on NumPy arrays and on tensors. Each result is of the kind of its first argument."""
+"""Operations that work alike on NumPy arrays and on tensors. A result is of the kind of the first argument."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -11,6 +11,26 @@ Array: TypeAlias = Any  # a NumPy array or a tensor
 
 def concatenate(parts: Sequence[Array], axis: int = 0) -> Array:
     return np.concatenate(parts, axis) if isinstance(parts[0], np.ndarray) else torch.cat([*parts], axis)
+
+
+def copy(values: Array) -> Array:
+    return values.clone(memory_format=torch.contiguous_format) if isinstance(values, torch.Tensor) else np.copy(values)
+
+
+def take(values: Array, rows: Array) -> Array:
+    """`values[rows]`, by the quickest way."""
+    if isinstance(values, np.ndarray):
+        return values.take(rows, 0)
+    return values.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape)
+
+
+def where(condition: Array, chosen: Array, other: Array) -> Array:
+    return (np.where if isinstance(condition, np.ndarray) else torch.where)(condition, chosen, other)
+
+
+def to_numpy(value: Any) -> Any:
+    """Convert a tensor on any device to an array. Anything else is returned as it is."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def zeros(like: Array, shape: tuple[int, ...]) -> Array:

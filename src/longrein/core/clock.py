@@ -1,5 +1,6 @@
 """How far a run has come."""
 
+import numpy as np
 import torch
 
 from longrein.core import schedules
@@ -29,6 +30,9 @@ class Clock:
 
     def read(self, schedule: Schedule) -> float:
         return schedule(self.step, self.total)
+
+    def read_at(self, schedule: Schedule, steps: range) -> np.ndarray:
+        return np.array([schedule(step, self.total) for step in steps], float)
 
     def read_for_updates(self, schedule: Schedule) -> float:
         return schedule(self._step_for_updates(), self.total)

@@ -124,8 +124,22 @@ def for_blocks(method: Method) -> Method:
     return method
 
 
+def for_tensors(method: Method) -> Method:
+    """Declare that a run may keep its experience on the device, as far as this method is concerned.
+
+    A method that sees steps then gets a `Step` of tensors without infos, which may hold several consecutive steps. One
+    that chooses actions has a twin that takes its noise as tensors. Like `for_blocks`, the mark is not inherited.
+    """
+    vars(method)["for_tensors"] = method
+    return method
+
+
 def is_for_blocks(bound_method: Any) -> bool:
     return getattr(bound_method, "for_blocks", False) is getattr(bound_method, "__func__", None)
+
+
+def is_for_tensors(bound_method: Any) -> bool:
+    return getattr(bound_method, "for_tensors", False) is getattr(bound_method, "__func__", None)
 
 
 class Sequences(NamedTuple):

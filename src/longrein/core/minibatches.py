@@ -18,7 +18,14 @@ def minibatches(
     When `size` does not divide the steps, the last minibatch is padded with rows whose share is 0.
     """
     total = mask.numel()
-    real = np.pad(mask.cpu().numpy().ravel(), (0, -total % span)).reshape(-1, span)
+    real: np.ndarray = mask.cpu().numpy().ravel()
+    if span == 1 and not total % size and real.all():  # the usual case, which needs no padding
+        share = owner.context.tensors(np.full(size, 1 / size, np.float32))
+        for _ in range(epochs):
+            for each in owner.context.tensors(owner.rng.permutation(total).reshape(-1, size)).unbind():
+                yield each, share
+        return
+    real = np.pad(real, (0, -total % span)).reshape(-1, span)
     sequences, size = np.flatnonzero(real.any(1)), min(size // span, len(real))
     count = -(-len(sequences) // size)
     unrepeated = (np.arange(count * size) < len(sequences)).reshape(count, size, 1)

@@ -36,6 +36,8 @@ class Top(TypedDict):
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
         threads: The number of PyTorch's threads. More than one helps only large networks.
         compile: Compile each update and the policy into one program. This takes some seconds, and needs a C++ compiler.
+        deterministic: On a GPU, use only kernels that give the same bits each time. With false it takes the fastest
+            ones and multiplies matrices in TF32, so that a run cannot be repeated or resumed bit for bit.
         dataset: Learn from stored experience, and use the env only to evaluate. It is a run's directory, a Minari
             dataset's directory or id, or a list of these.
         init: The directory of a run whose weights and normalisation this run starts from.
@@ -46,6 +48,7 @@ class Top(TypedDict):
     device: Annotated[str, AfterValidator(_device)]
     threads: Count
     compile: bool
+    deterministic: bool
     dataset: DatasetNames
     init: Location | None
 

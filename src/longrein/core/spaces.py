@@ -1,6 +1,6 @@
 """What an env shows and accepts."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -17,6 +17,14 @@ OWN, MASK = "observation", "action_mask"
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
+class Stacking(NamedTuple):
+    """What `env.history` has stacked: so many observations, and the space and the `frame_stack` that each has."""
+
+    length: int
+    observation: gymnasium.Space
+    frame_stack: int
+
+
 class Spaces:
     """An env's observation and action spaces.
 
@@ -27,6 +35,8 @@ class Spaces:
         actions: The actions in agent form. `actions.kind` is their kind, and `actions.size` is the number of discrete
             actions or of continuous dimensions.
     """
+
+    stacking: Stacking | None = None
 
     def __init__(
         self,
@@ -54,11 +64,15 @@ class Spaces:
 
     def showing(self, observation: gymnasium.Space, masked: bool = False) -> "Spaces":
         """These spaces with another observation space, to which the action mask is added if `masked`."""
+        is_the_same = observation is self.without_mask(self.observation)
         if masked:
             if not self.actions.mask_size:
                 raise ConfigError("env.action_mask=true, but the env has no discrete actions. Leave it out.")
             observation = Dict([(OWN, observation), (MASK, Box(0, 1, (self.actions.mask_size,), np.bool_))])
-        return Spaces(observation, self.own_action, self.frame_stack, self.images, masked)
+        shown = Spaces(observation, self.own_action, self.frame_stack, self.images, masked)
+        if self.stacking and is_the_same:
+            shown.stacking = self.stacking
+        return shown
 
     @property
     def plain(self) -> "Spaces":
@@ -104,12 +118,19 @@ class Spaces:
     def describe(self) -> dict[str, Any]:
         """Plain data from which `from_description` rebuilds these spaces."""
         spaces = {"observation": _describe(self.observation), "action": _describe(self.own_action)}
+        if self.stacking:
+            length, single, frame_stack = self.stacking
+            spaces["stacking"] = length, _describe(single), frame_stack
         return spaces | {"frame_stack": self.frame_stack, "images": self.images, "masked": self.masked}
 
     @classmethod
     def from_description(cls, data: dict[str, Any]) -> "Spaces":
         observation, action = _rebuild(data["observation"]), _rebuild(data["action"])
-        return cls(observation, action, data["frame_stack"], data["images"], data["masked"])
+        spaces = cls(observation, action, data["frame_stack"], data["images"], data["masked"])
+        if "stacking" in data:
+            length, single, frame_stack = data["stacking"]
+            spaces.stacking = Stacking(length, _rebuild(single), frame_stack)
+        return spaces
 
 
 def _require_supported(role: str, layout: Tree) -> None:

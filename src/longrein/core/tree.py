@@ -30,8 +30,15 @@ def leaves(tree: Tree) -> list[Any]:
 
 
 def copy(tree: Tree) -> Tree:
-    """Copy each array of a tree."""
-    return tree.copy() if type(tree) is np.ndarray else apply(np.copy, tree)
+    """Copy each array or tensor of a tree."""
+    return tree.copy() if type(tree) is np.ndarray else apply(arrays.copy, tree)
+
+
+def where(rows: Any, chosen: Tree, others: Tree) -> Tree:
+    """Take the rows for which `rows` holds from one tree, and the rest from the other."""
+    return apply(
+        lambda other, leaf: arrays.where(rows.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, other), others, chosen
+    )
 
 
 def take(tree: Tree, index: Any) -> Tree:

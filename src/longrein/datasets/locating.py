@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from longrein.core import tree
+from longrein.core.history import History
 from longrein.core.ranges import dataset_names
 from longrein.core.spaces import MASK, OWN, Spaces, same_space
 from longrein.datasets.dataset import Dataset, Episode, require_sound
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 def require_fit(names: Sequence[str], spaces: Spaces) -> list[RunBuffer | MinariFolder]:
     """Find each dataset and compare its spaces with the env's, without reading its episodes."""
     stores = [_open(name) for name in dataset_names(names)]
+    if history := History.of(spaces):
+        spaces = history.single
     for store in stores:
         pairs = {
             "observations": (store.spaces.plain.layout, spaces.plain.layout),
@@ -60,6 +63,8 @@ def load(
         if env:
             _warn_of_other_envs(store, env, [] if caveats is None else caveats)
         episodes = _with_masks(store, episodes, spaces)
+        if history := History.of(spaces):
+            episodes = [episode._replace(observations=history.along(episode.observations)) for episode in episodes]
         pooled += [episode for episode in episodes if episode.whole or not whole_only]
     if not pooled:
         raise LongreinError(f"There is no whole episode in {', '.join(names)}.")

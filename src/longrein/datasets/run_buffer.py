@@ -9,6 +9,7 @@ from longrein import buffers
 from longrein.buffers.storage import saved_episodes
 from longrein.core import tree
 from longrein.core.component import Context
+from longrein.core.history import History
 from longrein.core.spaces import Spaces
 from longrein.core.traits import Trait
 from longrein.datasets.dataset import Episode
@@ -35,7 +36,9 @@ class RunBuffer:
         policy = tensor_files.load_policy(self._directory.policy_file)
         if observers := policy["hooks"]["by_name"]:
             raise ConfigError(f"The run {path} stored observations as hook {next(iter(observers))} made them. {advice}")
-        self.spaces = Spaces.from_description(policy["spaces"])
+        self._stored = Spaces.from_description(policy["spaces"])
+        self._history = History.of(self._stored)
+        self.spaces = self._history.single if self._history else self._stored
 
     def _keeps_experience(self, buffer: str) -> bool:
         """Whether the run's buffer keeps its experience, found without importing the user's classes.
@@ -49,8 +52,9 @@ class RunBuffer:
         checkpoint = tensor_files.load(self._directory.checkpoint_file)
         state = migrations.upgrade_checkpoint(checkpoint, self._directory.config())["experiment"]["buffer"]["storage"]
         episodes = []
-        for part in saved_episodes(state, Context(self.spaces, self._num_envs)):
+        for part in saved_episodes(state, Context(self._stored, self._num_envs)):
             observed = tree.apply(lambda a, b: np.concatenate([a, b[-1:]]), part.observation, part.next_observation)
+            observed = self._history.newest(observed) if self._history else observed
             whole = bool(part.time[0] == 0 and part.env_done[-1])
             terminated, truncated = part.env_terminated, part.env_truncated
             truncated[-1] |= ~terminated[-1]

@@ -1,6 +1,8 @@
-"""Envs: making them, stepping many at once, and restoring them. Nothing here imports PyTorch."""
+"""Envs: making them, stepping many at once, and restoring them."""
 
 from longrein.envs.envpool import EnvPool
 from longrein.envs.gym_env import GymEnv
+from longrein.envs.simulators import IsaacLab, ManiSkill, Mjlab
+from longrein.envs.tensor_env import TensorEnv
 
-__all__ = ["EnvPool", "GymEnv"]
+__all__ = ["EnvPool", "GymEnv", "IsaacLab", "ManiSkill", "Mjlab", "TensorEnv"]

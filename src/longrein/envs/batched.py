@@ -2,23 +2,35 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode
 
 from longrein.core import tree
+from longrein.core.arrays import to_numpy
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
 from longrein.envs import atari, last_observations, masks
-from longrein.envs.checking import call_reset, call_step, located, put_checked, to_numpy
+from longrein.envs.checking import call_reset, call_step, located, put_checked
 from longrein.envs.infos import BatchInfos
 from longrein.envs.layers import Layers
+from longrein.envs.on_device import PureEnvs, SimulatorEnvs
 from longrein.envs.replayable import DIVERGED, with_progress
-from longrein.envs.vector import EpisodeFacts, Outcome, Restored, as_bytes, put_bytes, refuse_learning_wrappers
+from longrein.envs.tensor_env import TensorBatch
+from longrein.envs.vector import (
+    DeviceEnvs,
+    EpisodeFacts,
+    NeedsArraysError,
+    Outcome,
+    Restored,
+    as_bytes,
+    put_bytes,
+    refuse_learning_wrappers,
+)
 from longrein.errors import ConfigError, EnvError, Interrupted
 
 _ALL = slice(None)
@@ -43,10 +55,11 @@ class BatchedEnvs:
         limit: int | None,
         ends_on_previous: bool,
     ) -> None:
-        self._ends_on_previous = ends_on_previous  # whether the observation before an episode's last stands for that
+        self.ends_on_previous = ends_on_previous  # whether the observation before an episode's last stands for that
         self._make, self._count, self._most_replayed, self._limit = make, len(seeds), most_replayed, limit
         self._seed, self._seedings = seeds[0], 0
         self._env: Any = None
+        self._device: Any = None  # that of the env's tensors, if a reset has returned any
         self._open(self._derived_seed(0))
         try:
             self._describe(masked)
@@ -63,7 +76,8 @@ class BatchedEnvs:
 
     def episode_facts(self) -> EpisodeFacts:
         transforms = self._mode is AutoresetMode.SAME_STEP and any(map(last_observations.transforms, self._layers))
-        return EpisodeFacts(bool(self._limit), not self._is_well_known, transforms)
+        staggers, gives_tensors = not self._is_well_known, self._device is not None
+        return EpisodeFacts(bool(self._limit), staggers, transforms, self._layers.complete, gives_tensors)
 
     def reset(self, seeds: Sequence[int] | None = None) -> Tree:
         seed = self._derived_seed(self._seedings) if seeds is None else seeds[0] % 2**30
@@ -86,17 +100,48 @@ class BatchedEnvs:
         return self._current
 
     def step(self, actions: np.ndarray) -> Outcome:
-        if self._actions is not None:
-            self._actions.append(actions)
-            if len(self._actions) * self._count > self._most_replayed:
-                self._actions = None
         try:
             outcome = self._step(actions)
         except EnvError as error:
             raise located(error, None, int(self._time.max())) from None
-        self._reward_sum += np.add.reduce(outcome.reward)
+        self._keep_for_a_replay(actions, outcome.reward)
         self._current = outcome.next_observation if outcome.upcoming is None else outcome.upcoming
         return outcome
+
+    def on_device(self, device: torch.device) -> DeviceEnvs:
+        if self._spaces.masked:
+            raise NeedsArraysError("action masks are checked on the host")
+        if len([*self._layers]) > 1:
+            raise NeedsArraysError(f"the env has the wrapper {type(self._env).__name__}")
+        if self._mode is not AutoresetMode.SAME_STEP:
+            raise NeedsArraysError("the env does not reset in the same step")
+        if isinstance(self._env, TensorBatch):
+            return PureEnvs(self, self._env)
+        return SimulatorEnvs(self, self._env, self._device, device)
+
+    def account(self, actions: np.ndarray, outcome: Outcome) -> None:
+        """Check and count a step that was taken on the device. Its info has only to say if `final_obs` was there."""
+        self._time = self._time + 1
+        ended, (info,) = outcome.terminated | outcome.truncated, outcome.info
+        try:
+            self._require_its_time_limit()
+            if ended.any():
+                self._require_its_mode(info)
+                self._require_last_observations(info, outcome.terminated, outcome.truncated)
+        except EnvError as error:
+            raise located(error, None, int(self._time.max())) from None
+        self._time *= ~ended
+        self._keep_for_a_replay(actions, outcome.reward)
+
+    def note_position(self, observation: Tree, time: np.ndarray) -> None:
+        self._current, self._time = observation, time.astype(int)
+
+    def column(self, values: Any, what: str, dtype: type) -> np.ndarray:
+        """Convert a reward or a flag that the env has returned to an array."""
+        array = np.asarray(to_numpy(values))
+        if array.size != self._count or array.dtype.kind not in "fiub":
+            raise EnvError(f"The env's {what} must be a number for each of {self._count} envs, but is {values!r:.40}")
+        return array.ravel().astype(dtype)
 
     def state(self) -> list[dict[str, Any]]:
         actions = None if self._actions is None else np.array(self._actions)
@@ -140,7 +185,8 @@ class BatchedEnvs:
             )
         self._is_seeded_once = any(cls.__module__.startswith("envpool.") for cls in type(inner).__mro__)
         resets_single_envs = self._is_seeded_once or type(inner).__module__ in _RESET_SINGLE_ENVS
-        self._is_well_known = resets_single_envs or type(inner).__module__.startswith("gymnasium.")
+        is_ours_or_gymnasiums = isinstance(inner, TensorBatch) or type(inner).__module__.startswith("gymnasium.")
+        self._is_well_known = resets_single_envs or is_ours_or_gymnasiums
         stated = getattr(env, "metadata", {}).get("autoreset_mode")
         self._mode_is_stated = stated is not None
         # GPU simulators state no mode, and reset in the same step. The first episode's end checks that guess.
@@ -148,12 +194,12 @@ class BatchedEnvs:
         self._mode = AutoresetMode(stated or guess)
         if self._mode is AutoresetMode.NEXT_STEP and env is inner and resets_single_envs:
             self._mode = AutoresetMode.DISABLED  # Resetting the envs ourselves saves the step that an autoreset takes.
-        if self._ends_on_previous and self._mode is not AutoresetMode.SAME_STEP:
+        if self.ends_on_previous and self._mode is not AutoresetMode.SAME_STEP:
             raise ConfigError(
                 "This env returns each episode's last observation, so env.final_observation=previous would have no "
                 "effect. Leave it out."
             )
-        if self._mode is AutoresetMode.SAME_STEP and not self._ends_on_previous:
+        if self._mode is AutoresetMode.SAME_STEP and not self.ends_on_previous:
             last_observations.copy_what_members_return(inner)
             last_observations.pass_through_wrappers(list(self._layers))
         takers = (layer for layer in self._layers if "env_ids" in inspect.signature(layer.reset).parameters)
@@ -168,13 +214,13 @@ class BatchedEnvs:
         self._time = (self._time + 1) * ~resetting
         given = self._spaces.nested.nest(actions) if self._spaces.nested else actions.copy()
         observation, *columns, info = call_step(self._env.step, self._on_its_device(given))
-        reward, terminated, truncated = map(self._column, columns, _COLUMNS, (float, bool, bool))
+        reward, terminated, truncated = map(self.column, columns, _COLUMNS, (float, bool, bool))
         if np.count_nonzero(resetting):
             reward[resetting], terminated[resetting], truncated[resetting] = 0, False, False
         if self._limit and self._mode is AutoresetMode.DISABLED:
             truncated |= self._time >= self._limit
-        elif self._limit and np.count_nonzero(self._time > self._limit):
-            raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its rows itself")
+        else:
+            self._require_its_time_limit()
         ended = terminated | truncated
         if not self._is_well_known and np.count_nonzero(ended):
             self._require_its_mode(info)
@@ -192,10 +238,14 @@ class BatchedEnvs:
         self._time *= ~ended
         return Outcome(after, reward, terminated, truncated, infos, upcoming)
 
+    def _require_its_time_limit(self) -> None:
+        if self._limit and np.count_nonzero(self._time > self._limit):
+            raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its rows itself")
+
     def _require_its_mode(self, info: dict[str, Any]) -> None:
         """Check the autoreset mode when an episode ends. Only an env that resets in the same step gives `final_obs`."""
         has_reset = last_observations.in_info(info) is not None
-        if not (self._mode_is_stated or has_reset or self._ends_on_previous):
+        if not (self._mode_is_stated or has_reset or self.ends_on_previous):
             raise EnvError(
                 "The env has ended an episode, and does not say when it resets. Set its metadata['autoreset_mode'], "
                 "or have it give info['final_obs'], as Isaac Lab does with compute_final_obs=True. If it has reset "
@@ -207,18 +257,21 @@ class BatchedEnvs:
                 "already. Set its metadata['autoreset_mode'] to 'SameStep', or leave that entry out of the info"
             )
 
-    def _last_observations(
-        self, upcoming: Tree, info: dict[str, Any], infos: BatchInfos, terminated: np.ndarray, truncated: np.ndarray
-    ) -> Tree:
-        after, ended = tree.copy(upcoming), terminated | truncated
-        final, plain = last_observations.in_info(info), after[OWN] if self._spaces.masked else after
-        if final is None and not self._ends_on_previous and (truncated & ~terminated).any():
+    def _require_last_observations(self, info: dict[str, Any], terminated: np.ndarray, truncated: np.ndarray) -> None:
+        if last_observations.in_info(info) is None and not self.ends_on_previous and (truncated & ~terminated).any():
             raise EnvError(
                 "The env reset itself at a time limit without giving the last observation, from which values are "
                 "bootstrapped. It must be in info['final_obs']: in Isaac Lab, set compute_final_obs=True. To bootstrap "
                 "from the observation before it instead, set env.final_observation=previous"
             )
-        if final is None or self._ends_on_previous:  # The next episode's first observation must not pass for it.
+
+    def _last_observations(
+        self, upcoming: Tree, info: dict[str, Any], infos: BatchInfos, terminated: np.ndarray, truncated: np.ndarray
+    ) -> Tree:
+        after, ended = tree.copy(upcoming), terminated | truncated
+        final, plain = last_observations.in_info(info), after[OWN] if self._spaces.masked else after
+        self._require_last_observations(info, terminated, truncated)
+        if final is None or self.ends_on_previous:  # The next episode's first observation must not pass for it.
             tree.put(after, ended, tree.take(self._current, ended))
             return after
         if last_observations.has_holes(final):
@@ -272,16 +325,17 @@ class BatchedEnvs:
         put_checked(batch, _ALL, observation, self._plain.layout, part)
         return batch
 
-    def _column(self, values: Any, what: str, dtype: type) -> np.ndarray:
-        array = np.asarray(to_numpy(values))
-        if array.size != self._count or array.dtype.kind not in "fiub":
-            raise EnvError(f"The env's {what} must be a number for each of {self._count} envs, but is {values!r:.40}")
-        return array.ravel().astype(dtype)
+    def _keep_for_a_replay(self, actions: np.ndarray, reward: np.ndarray) -> None:
+        if self._actions is not None:
+            self._actions.append(actions)
+            if len(self._actions) * self._count > self._most_replayed:
+                self._actions = None
+        self._reward_sum += np.add.reduce(reward)
 
     def _on_its_device(self, arrays: Tree) -> Tree:
         if self._device is None:
             return arrays
-        return tree.apply(functools.partial(sys.modules["torch"].as_tensor, device=self._device), arrays)
+        return tree.apply(functools.partial(torch.as_tensor, device=self._device), arrays)
 
     def _replay(self, state: dict[str, Any]) -> str | None:
         if state["actions"] is None:

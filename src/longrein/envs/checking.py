@@ -9,13 +9,15 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 
 from longrein.core import tree
 from longrein.core.actions import choices
+from longrein.core.arrays import to_numpy
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
-from longrein.errors import EnvError, NonFiniteError
+from longrein.errors import EnvError, NonFiniteEnvError, NonFiniteError
 
 _FEW = 32  # Up to this many numbers, plain Python is faster than a NumPy call.
 
@@ -52,11 +54,6 @@ def put_checked(batch: Tree, row: int | slice, observation: Tree, layout: Tree, 
         else:
             return
     raise EnvError(f"The env's {part} does not fit {layout}: {cause}")
-
-
-def to_numpy(value: Any) -> Any:
-    """Convert a tensor on any device to an array. Anything else is returned as it is."""
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def number(value: Any, what: str) -> float:
@@ -105,7 +102,7 @@ def located(error: EnvError, row: int | None, time: int) -> EnvError:
 
 class _Range:
     def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
-        self._low, self._high = low, high
+        self._low, self._high, self._tensors = low, high, list[torch.Tensor]()
         self._lows, self._highs = (np.ravel(bound)[:_FEW].tolist() for bound in (low, high))
 
     def hold(self, batch: np.ndarray) -> bool:
@@ -116,6 +113,11 @@ class _Range:
 
     def within(self, batch: np.ndarray) -> np.ndarray:
         return (batch >= self._low) & (batch <= self._high)
+
+    def holds_tensors(self, batch: torch.Tensor) -> torch.Tensor:
+        self._tensors = self._tensors or [torch.tensor(bound).to(batch.device) for bound in (self._low, self._high)]
+        low, high = self._tensors
+        return ((batch >= low) & (batch <= high)).all()
 
 
 class Inspector:
@@ -136,6 +138,11 @@ class Inspector:
             elif leaf.dtype.kind == "f":
                 require_finite(leaf, self._names[index])
 
+    def passes(self, observation: Tree) -> list[torch.Tensor]:
+        """Return flags on the device, which all hold if a call would find no fault in this batch of tensors."""
+        pairs = zip(self._ranges, tree.leaves(observation), strict=True)
+        return [bounds.holds_tensors(leaf) if bounds else leaf.sum().isfinite() for bounds, leaf in pairs]
+
     def _complain(self, index: int, leaf: np.ndarray, within: np.ndarray, time: np.ndarray) -> None:
         name, place = self._names[index], tuple(np.argwhere(~within)[0])
         require_finite(leaf, name)
@@ -154,7 +161,8 @@ def require_finite(values: Tree, what: str) -> None:
     for leaf in tree.leaves(values):
         if leaf.dtype.kind == "f" and np.count_nonzero(np.isfinite(leaf)) < leaf.size:
             index = tuple(np.argwhere(~np.isfinite(leaf))[0])
-            raise NonFiniteError(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")
+            kind = NonFiniteError if what == "action" else NonFiniteEnvError
+            raise kind(f"The {what} of env {index[0]} is not finite: it holds {leaf[index]}.")
 
 
 def _array(value: Any) -> np.ndarray:

@@ -33,6 +33,9 @@ class EnvPool(GymEnv):
     def batched_time_limit(self) -> int | None:
         return self.max_episode_steps
 
+    def is_a_tensor_env(self) -> bool:
+        return False
+
     def maker(self) -> Any:
         return None
 

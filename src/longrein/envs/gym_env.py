@@ -6,25 +6,29 @@ import functools
 import inspect
 import warnings
 from collections.abc import Sequence
-from contextlib import closing
-from typing import Annotated, Any, Literal
+from contextlib import closing, suppress
+from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from pydantic import Field
 
-from longrein.core import tree
+from longrein.core import randomness, tree
+from longrein.core.history import History
 from longrein.core.images import ImageRule
 from longrein.core.ranges import Count, Natural, Positive, from_recipe
 from longrein.core.spaces import OWN, Spaces
-from longrein.envs import atari, registry
+from longrein.envs import atari, instances, registry
 from longrein.envs.action_limit import with_action_limit
 from longrein.envs.batched import BatchedEnvs
 from longrein.envs.goals import Goals
 from longrein.envs.masks import Masked
+from longrein.envs.tensor_env import TensorBatch, TensorEnv
 from longrein.envs.vector import LocalEnvs, VectorEnv
+from longrein.envs.with_history import WithHistory
 from longrein.envs.workers import WorkerEnvs
 from longrein.errors import ConfigError
 from longrein.store import user_code
@@ -37,7 +41,8 @@ class GymEnv:
     """A recipe for a Gymnasium env, from which single and vector envs are made.
 
     Args:
-        id: A registered id, or `module:Name` for a class, a function or an id that the module registers.
+        id: A registered id, or `module:Name` for a class, a function or an id that the module registers. The class
+            may be a `TensorEnv`.
         kwargs: The arguments of the env's constructor, as in `env.kwargs.g=1.6`.
         wrappers: The wrappers to apply, innermost first. Each is an import path, or a mapping with `_target_` and its
             arguments.
@@ -46,7 +51,7 @@ class GymEnv:
         workers: The number of subprocesses that share the envs. With 0, they run in the run's own process.
         reseed_every: An env is seeded again at its first reset after this many steps. A resume replays at most twice as
             many, plus two episodes.
-        batched: Make one natively batched env, and not separate instances.
+        batched: Make one natively batched env, and not separate instances. A `TensorEnv` is always batched.
         exclusive: Give each instance a process of its own.
         action_mask: Use the env's mask of legal actions.
         images: Which observations are images. `auto` guesses from their shape and bounds. `channels_first` and
@@ -58,9 +63,15 @@ class GymEnv:
             bounds are meant.
         final_observation: For a batched env that resets in the same step, what stands for an episode's last
             observation: the one in the `info`, or the `previous` one, for a simulator that gives none.
+        history: The number of observations that the policy sees at once: the newest, and those before it in the
+            episode. Privileged parts and goals are not stacked.
     """
 
     group = "env"
+    allows_several: ClassVar[bool] = True  # whether to try a second instance in a process that has had one
+    # The parts of an observation whose use is known, if the others may be privileged under any name.
+    known_parts: ClassVar[tuple[str, ...] | None] = None
+    device = torch.device("cpu")  # for a `TensorEnv`
 
     def __init__(
         self,
@@ -79,13 +90,15 @@ class GymEnv:
         info: dict[str, Literal["last", "sum", "mean", "max"]] | None = None,
         action_limit: Positive | Literal["bounds"] | None = None,
         final_observation: Literal["info", "previous"] = "info",
+        history: Annotated[Count, Field(le=1024)] = 1,
     ) -> None:
         self.id, self.kwargs, self.wrappers = id, kwargs or {}, with_action_limit(wrappers, action_limit)
         self.max_episode_steps, self.num_envs = max_episode_steps, num_envs
         self.workers, self.reseed_every = workers, reseed_every
-        self.batched, self.exclusive, self.action_mask = batched, exclusive, action_mask
+        self.exclusive, self.action_mask, self.history = exclusive, action_mask, history
         self.images, self.info, self.final_observation = images, info or {}, final_observation
         self._spec: EnvSpec | None = None  # Looked up once and sent to workers, which may not know the id.
+        self.batched = batched or self.is_a_tensor_env()
 
     def make(self, **overrides: Any) -> gymnasium.Env:
         """Make one env that is not batched."""
@@ -104,6 +117,10 @@ class GymEnv:
         """Make the natively batched env. `seed` is for subclasses: EnvPool takes its seed in the constructor."""
         spec, arguments, wrappers = self.spec(), copy.deepcopy(self.kwargs), self.wrappers
         registry.hush(str(spec.entry_point))
+        if self.is_a_tensor_env():
+            with randomness.isolated(0, "tensor env"):  # Training and evaluation must get the same env.
+                env = self.maker()(**copy.deepcopy(spec.kwargs) | arguments)
+            return self._wrapped(TensorBatch(env, count, self.batched_time_limit(), self.device), wrappers)
         if str(spec.vector_entry_point).startswith("ale_py"):  # ALE takes no step limit, so BatchedEnvs truncates.
             arguments, wrappers = atari.batched_arguments(arguments, wrappers)
         elif limit := self.batched_time_limit():
@@ -117,17 +134,35 @@ class GymEnv:
 
     def batched_time_limit(self) -> int | None:
         """Return a batched env's time limit: the config's, or else the one registered with the id."""
+        if self.is_a_tensor_env():
+            return self.max_episode_steps or self.spec().max_episode_steps
         if "max_episode_steps" in self.kwargs:
             return self.kwargs["max_episode_steps"]
         return self.max_episode_steps or (self.spec().max_episode_steps if self.spec().vector_entry_point else None)
 
     def vector(self, seeds: Sequence[int], workers: int | None = None) -> VectorEnv:
         """Make a vector env with one env per seed, in this process or in workers."""
-        count = 1 if self.batched else len(seeds) if self.exclusive else self.workers if workers is None else workers
-        if not (self.exclusive or (count and not self.batched)):
-            return self._here(seeds, 0)
-        self.modules()  # finds the spec
-        return WorkerEnvs(self._here, seeds, min(count, len(seeds)))
+        waiting = instances.take_over(self._identity(), seeds) if self.is_costly() else None
+        return waiting or self._new_vector(seeds, workers)
+
+    def is_a_tensor_env(self) -> bool:
+        """Return whether the id names a `TensorEnv`. If it names nothing, `spaces` says so."""
+        with suppress(Exception):
+            entry: Any = self.spec().entry_point if ":" in self.id or self.id in gymnasium.registry else None
+            if isinstance(entry, str) and not user_code.is_stock(entry) and user_code.is_well_known(entry):
+                return False  # Importing a library's envs may take long.
+            return TensorEnv in getattr(load_env_creator(entry) if isinstance(entry, str) else entry, "__mro__", ())
+        return False
+
+    def is_costly(self) -> bool:
+        """Return whether the env may be a simulator that is slow to start, or that a process can have only once."""
+        return (
+            self.batched and not self.is_a_tensor_env() and not all(map(user_code.is_well_known, self.modules()[-1:]))
+        )
+
+    def simulator(self) -> str:
+        """Return a name for the code whose instances may stand in each other's way."""
+        return self.modules()[-1].partition(".")[0]
 
     def is_well_known(self) -> bool:
         """Return whether the env and all its wrappers come from packages whose behaviour is known."""
@@ -143,17 +178,23 @@ class GymEnv:
             return max(self.num_envs, _MOST_AT_ONCE)
         return _MOST_AT_ONCE if self.is_well_known() and not self.exclusive else 1
 
-    def spaces(self) -> Spaces:
-        """Make one env and return its spaces. Any failure is reported as a `ConfigError`."""
+    def spaces(self, seed: int | None = None) -> Spaces:
+        """Make the env and return its spaces. Any failure is reported as a `ConfigError`.
+
+        With the `seed` of a run that is about to train on it, a costly env is kept for that run.
+        """
         registry.require_no_ignored_argument(self.id, self.kwargs)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                envs = self.vector([0], workers=0)
-            with closing(envs):
-                found = envs.spaces()
+            if self.is_costly():
+                found = instances.spaces(self._identity(), self.num_envs, seed, self._new_vector)
+            else:
+                with warnings.catch_warnings(action="ignore"):
+                    envs = self._new_vector([0] * (1 + self.is_a_tensor_env()), workers=0)
+                with closing(envs):
+                    found = envs.spaces()
         except Exception as error:
             raise registry.explain(self.id, error) from error
-        return Spaces(found.observation, found.own_action, found.frame_stack, self.images, found.masked)
+        return self._with_its_image_rule(found)
 
     def goals(self, keys: Sequence[str]) -> Goals:
         """Return the env's goal functions, for relabelling. `keys` are the entries of the info that they read."""
@@ -183,6 +224,36 @@ class GymEnv:
         maker: Any = (self.batched and self.spec().vector_entry_point) or self.spec().entry_point
         home = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "func", maker).__module__
         return [name for name in (self.id.rpartition(":")[0], home) if name]
+
+    def _identity(self) -> str:
+        """Return text that is the same for recipes that make the same env."""
+        return repr(
+            [type(self), *(value for name, value in sorted(vars(self).items()) if name not in ("_spec", "device"))]
+        )
+
+    def _with_its_image_rule(self, spaces: Spaces) -> Spaces:
+        spaces = copy.copy(spaces)
+        spaces.images = self.images
+        return spaces
+
+    def _new_vector(self, seeds: Sequence[int], workers: int | None = None) -> VectorEnv:
+        count = 1 if self.batched else len(seeds) if self.exclusive else self.workers if workers is None else workers
+        here = functools.partial(self._here, seeds, 0)
+        apart = functools.partial(WorkerEnvs, self._here, seeds, min(count, len(seeds)))
+        if self.exclusive or (count and not self.batched):
+            self.modules()  # finds the spec
+            envs: VectorEnv = apart()
+        elif self.is_costly():
+            envs = instances.here_or_apart(self.simulator(), self.allows_several, here, apart)
+        else:
+            envs = here()
+        if self.history == 1:
+            return envs
+        try:
+            return WithHistory(envs, History(self._with_its_image_rule(envs.spaces()), self.history))
+        except BaseException:
+            envs.close()
+            raise
 
     def _here(self, seeds: Sequence[int], first: int) -> VectorEnv:
         if not self.batched:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from longrein.core.arrays import to_numpy
 from longrein.envs import last_observations
-from longrein.envs.checking import number, to_numpy
+from longrein.envs.checking import number
 from longrein.errors import EnvError
 
 _FINAL_KEYS = (*last_observations.KEYS, "final_info")

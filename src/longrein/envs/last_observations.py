@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorObservationWrapper
 
 from longrein.core import tree
+from longrein.core.arrays import to_numpy
 from longrein.core.tree import Tree
-from longrein.envs.checking import call_step, to_numpy
+from longrein.envs.checking import call_step
 from longrein.errors import EnvError
 from longrein.store import user_code
 
@@ -88,17 +89,17 @@ class _Tap:
                     "info['final_obs']. Have it change that too, or make it a VectorObservationWrapper"
                 )
         is_copied = self.finals or self._steps <= _WATCHED_STEPS  # The next wrapper may work in place.
-        self.observation = _copy(observation) if is_copied else observation
+        self.observation = tree.copy(observation) if is_copied else observation
         return observation, reward, terminated, truncated, info
 
     def _observations(self, observation: Tree) -> Tree:
         """Transform a batch. Final observations go through a copy of the wrapper, so its state sees each step once."""
         transform = type(self._layer).observations
         if self._inner and self._inner.finals and self._transformed is None:
-            batch = _copy(self._inner.observation)
+            batch = tree.copy(self._inner.observation)
             for row, last in self._inner.finals.items():
                 tree.put(batch, row, last)
-            self._transformed = _copy(transform(_twin(self._layer), batch))
+            self._transformed = tree.copy(transform(_twin(self._layer), batch))
         return transform(self._layer, observation)
 
 
@@ -114,11 +115,7 @@ def _twin(wrapper: Any) -> Any:
 def _by_row(final: Any, rows: list[int]) -> dict[int, Tree]:
     if final is None:
         return {}
-    return {row: _copy(final[row] if has_holes(final) else tree.take(final, row)) for row in rows}
-
-
-def _copy(values: Tree) -> Tree:
-    return tree.apply(lambda leaf: leaf.clone() if hasattr(leaf, "clone") else np.copy(leaf), values)
+    return {row: tree.copy(final[row] if has_holes(final) else tree.take(final, row)) for row in rows}
 
 
 def _same(first: Tree, second: Tree) -> bool:

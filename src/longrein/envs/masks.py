@@ -13,9 +13,10 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from longrein.core import tree
 from longrein.core.actions import sorted_by_key
+from longrein.core.arrays import to_numpy
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
-from longrein.envs.checking import call_reset, call_step, to_numpy
+from longrein.envs.checking import call_reset, call_step
 from longrein.errors import EnvError
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)

@@ -50,7 +50,8 @@ def explain(id: str, error: Exception) -> ConfigError:
         return ConfigError(f"env.id={id} is unknown. {str(error).rstrip('. ')}. {advice}".replace("?.", "?"))
     cause = str(error).split(" was raised from the environment creator")[0]
     if "must inherit from the gymnasium.Env" in cause or "'num_envs'" in cause:
-        return ConfigError(f"env.id={id} is no plain gymnasium.Env. For a batched env, set env.batched=true.")
+        advice = "For a batched env, set env.batched=true. For a TensorEnv, name its class."
+        return ConfigError(f"env.id={id} is no plain gymnasium.Env. {advice}")
     origin = error.__context__ if cause != str(error) and error.__context__ else error
     frame = traceback.extract_tb(origin.__traceback__)[-1]
     detail = f": {cause}" if cause else ""

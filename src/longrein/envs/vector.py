@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import wrappers
 
 from longrein.core import tree
@@ -50,6 +51,33 @@ class EpisodeFacts(NamedTuple):
     # Simulators often set their episode clocks at random in a full reset, so that the first episodes are short.
     may_start_midway: bool = False
     transforms_last_observations: bool = False  # whether Longrein passes them through the env's wrappers
+    saves_its_state: bool = False  # whether it is a batched env with a `state_dict`
+    gives_tensors: bool = False
+
+
+class NeedsArraysError(Exception):
+    """The envs cannot be stepped without reading their tensors. The message says why, as a clause."""
+
+
+class DeviceEnvs(Protocol):
+    """A vector env's steps with tensors in place of arrays. Nothing is read from the device, and nothing is checked."""
+
+    is_pure: bool  # whether `step` is a pure step, which can be compiled
+
+    @property
+    def draw(self) -> Callable[[int], np.ndarray]:
+        """Draws the `noise` for each of so many steps."""
+
+    @property
+    def account(self) -> Callable[[np.ndarray, Outcome], None]:
+        """Takes each step's action and outcome later on, as arrays, and does what the vector env's own step would."""
+
+    @property
+    def note_position(self) -> Callable[[Tree, np.ndarray], None]:
+        """Takes the present observations and episode times, so that the vector env can be saved."""
+
+    def step(self, observation: Tree, action: torch.Tensor, noise: Any) -> Outcome:
+        """Step from the present `observation`. The outcome always has `upcoming`."""
 
 
 class VectorEnv(Protocol):
@@ -68,6 +96,9 @@ class VectorEnv(Protocol):
     def state(self) -> list[dict[str, Any]]: ...
 
     def restore(self, states: list[dict[str, Any]]) -> Restored: ...
+
+    def on_device(self, device: torch.device) -> DeviceEnvs:
+        """Return these envs for stepping with tensors on this device, or raise a `NeedsArraysError`."""
 
     def close(self) -> None: ...
 
@@ -147,6 +178,9 @@ class LocalEnvs:
             elif differing := env.unrestored(state):
                 causes.append(f"a replay does not bring back {', '.join(differing)}, so give the env a state_dict")
         return Restored(self._current, lost, causes)
+
+    def on_device(self, device: torch.device) -> DeviceEnvs:
+        raise NeedsArraysError("the env is not batched")
 
     def _begin(self, row: int, reset: Callable[[], Tree]) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import random
 import select
 import signal
@@ -15,12 +16,13 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import torch
 
 from longrein import processes
 from longrein.core import tree
 from longrein.core.spaces import Spaces
 from longrein.core.tree import Tree
-from longrein.envs.vector import EpisodeFacts, Outcome, Restored, VectorEnv
+from longrein.envs.vector import DeviceEnvs, EpisodeFacts, NeedsArraysError, Outcome, Restored, VectorEnv
 from longrein.errors import STOP_SIGNALS, ConfigError, EnvError, LongreinError
 
 _GRACE_SECONDS = 3
@@ -75,6 +77,9 @@ class WorkerEnvs:
         observation, lost = tree.join([part[:2] for part in parts])
         return Restored(observation, lost, [cause for part in parts for cause in part.causes])
 
+    def on_device(self, device: torch.device) -> DeviceEnvs:
+        raise NeedsArraysError("the env runs in a process of its own")
+
     def close(self) -> None:
         workers, self._workers = self._workers, []
         for worker in workers:
@@ -87,7 +92,7 @@ class WorkerEnvs:
         results = []
         try:
             for index, worker in enumerate(self._workers):
-                worker.pipe.send((method, arguments[index] if arguments else ()))
+                _send(worker.pipe, (method, arguments[index] if arguments else ()))
             for index, worker in enumerate(self._workers):
                 failure, result = worker.receive()
                 if isinstance(failure, LongreinError):
@@ -145,13 +150,12 @@ def serve(descriptor: int, parent: int) -> None:
             try:
                 if method == "build":
                     sys.path[:], recipe, seeds, first = arguments
-                    random.seed(seeds[0])
-                    np.random.seed(seeds[0])
+                    _seed_globals(seeds[0])
                     envs = cloudpickle.loads(recipe)(seeds, first)
-                pipe.send((None, None if method == "build" else _answer(envs, method, arguments)))
+                _send(pipe, (None, None if method == "build" else _answer(envs, method, arguments)))
             except Exception as error:
                 failure = error if isinstance(error, (ConfigError, EnvError)) else f"{type(error).__name__}: {error}"
-                pipe.send((failure, traceback.format_exc()))
+                _send(pipe, (failure, traceback.format_exc()))
     try:
         if envs is not None:
             envs.close()
@@ -160,15 +164,30 @@ def serve(descriptor: int, parent: int) -> None:
             _end_group()
 
 
+def _send(pipe: Connection, message: Any) -> None:
+    """`pipe.send` would put tensors into shared memory, which works only between processes of `multiprocessing`."""
+    pipe.send_bytes(pickle.dumps(message))
+
+
 def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
     """Call a method of the envs. The process's global generators are saved and restored with its first env."""
+    if method == "reset" and arguments[0]:  # An evaluation must not depend on those before it.
+        _seed_globals(arguments[0][0])
     result = getattr(envs, method)(*arguments)
     if method == "state":
-        result[0]["generators"] = random.getstate(), np.random.get_state()
+        result[0]["generators"] = random.getstate(), np.random.get_state(), torch.get_rng_state()
     elif method == "restore" and (generators := arguments[0][0].get("generators")):  # if that env was first when saved
         random.setstate(generators[0])
         np.random.set_state(generators[1])
+        if len(generators) > 2:  # Formats 1 and 2 did not save PyTorch's.
+            torch.set_rng_state(generators[2])
     return result
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
 def _ignore_stop_signals() -> None:

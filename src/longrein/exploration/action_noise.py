@@ -8,9 +8,11 @@ from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from longrein.core import schedules
 from longrein.core.component import Context
+from longrein.core.experience import for_tensors
 from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Scheduled
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
@@ -34,10 +36,19 @@ class Gaussian(Exploration):
         super().__init__(context, **shared)
         self.sigma = schedules.parse(sigma)
 
+    @for_tensors
     def explore(self, policy: Policy, inputs: Tree) -> np.ndarray:
         action = policy.act(inputs)
         noise = self.rng.standard_normal(action.shape, dtype=np.float32)
         return self.context.spaces.actions.clip(action + self.context.clock.read(self.sigma) * noise)
+
+    def draw_noise(self, policy: Policy, steps: range) -> dict[str, Tree]:
+        context = self.context
+        noise = self.rng.standard_normal((len(steps), context.num_envs, context.spaces.actions.size), dtype=np.float32)
+        return {"noise": context.clock.read_at(self.sigma, steps).astype(np.float32)[:, None, None] * noise}
+
+    def with_noise(self, policy: Policy, inputs: Tree, draws: dict[str, Tree]) -> Tensor:
+        return self.actions_on_device.clip(policy(inputs) + draws["noise"])
 
     def state(self) -> dict[str, float]:
         return {"sigma": self.context.clock.read(self.sigma)}

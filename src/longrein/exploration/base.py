@@ -2,15 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from longrein.core import tree
+from longrein.core.arrays import Array
 from longrein.core.component import Component, Context, plain_layer
-from longrein.core.experience import Batch
+from longrein.core.experience import Batch, for_tensors, is_for_tensors
 from longrein.core.ranges import Natural
 from longrein.core.spaces import MASK
 from longrein.core.traits import Trait
@@ -29,12 +31,12 @@ class Exploration(Component, ABC):
 
     Metrics:
         noise: The root mean square distance from the deterministic action in half-ranges, or the share of discrete
-            actions that differ from it. It is measured at every tenth step.
+            actions that differ from it. It is measured at every tenth step, or every tenth block of a `TensorEnv`.
     """
 
     group = "exploration"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.OFF_POLICY,)
-    transient: ClassVar[tuple[str, ...]] = ("_legal_now", "_is_inert")
+    transient: ClassVar[tuple[str, ...]] = ("_legal_now", "_is_inert", "actions_on_device")
 
     _legal_now: np.ndarray | None = None
     _is_inert: bool | None = None
@@ -43,6 +45,7 @@ class Exploration(Component, ABC):
         super().__init__(context)
         self.random_steps = random_steps
         self._calls = 0
+        self.actions_on_device = context.spaces.actions.on(context.device)
 
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -55,6 +58,7 @@ class Exploration(Component, ABC):
         `policy.act(inputs)` gives the deterministic ones.
         """
 
+    @for_tensors
     def act(self, policy: Policy, inputs: Tree, deterministic: bool = False) -> np.ndarray:
         """Return an action for each env. With `deterministic`, there is no noise and no state changes."""
         if deterministic:
@@ -64,10 +68,11 @@ class Exploration(Component, ABC):
         random_phase = self.context.clock.step < self.random_steps
         action = self.uniform() if random_phase else self.explore(policy, inputs)
         if self._calls % _MEASURE_EVERY == 0:
-            self._measure(action, self._greedy_without_trace(policy, inputs))
+            self.measure(action, self._without_trace(policy, lambda: self.greedy(policy, inputs)))
         self._calls += 1
         return action
 
+    @for_tensors
     def greedy(self, policy: Policy, inputs: Tree) -> np.ndarray:
         return policy.act(inputs)
 
@@ -75,10 +80,56 @@ class Exploration(Component, ABC):
         """Return a uniformly random legal action for each env."""
         return self.context.spaces.actions.uniform(self.rng, self.context.num_envs, self._legal_now)
 
+    def takes_tensors(self, policy: Policy) -> bool:
+        """Whether `draw` and `choose` together do what `act` does."""
+        return all(map(is_for_tensors, (self.act, self.explore, self.greedy, self.reset, policy.act)))
+
+    def draw(self, policy: Policy, steps: range) -> dict[str, Tree]:
+        """Draw in advance what `act` would draw at these steps of the run, as `[steps, envs, ...]` arrays."""
+        if not self.random_steps:
+            return self.draw_noise(policy, steps)
+        early = len(range(steps.start, min(self.random_steps, steps.stop), steps.step))
+        uniform = self.no_actions(len(steps))
+        for index in range(early):
+            uniform[index] = self.uniform()
+        noise = self.draw_noise(policy, steps[early:])
+        if early:
+            noise = tree.apply(lambda leaf: np.pad(leaf, [(early, 0)] + [(0, 0)] * (leaf.ndim - 1)), noise)
+        is_early = np.repeat(np.arange(len(steps))[:, None] < early, self.context.num_envs, 1)
+        return noise | {"is_early": is_early, "early_action": uniform}
+
+    def choose(self, policy: Policy, inputs: Tree, draws: dict[str, Tree]) -> Tensor:
+        """Return an action for each env from one step of the draws, as a part of a pure step."""
+        action = self.with_noise(policy, inputs, draws)
+        return tree.where(draws["is_early"], draws["early_action"], action) if "is_early" in draws else action
+
+    def draw_noise(self, policy: Policy, steps: range) -> dict[str, Tree]:
+        """The part of `draw` that stands for `explore`."""
+        return {}
+
+    def with_noise(self, policy: Policy, inputs: Tree, draws: dict[str, Tree]) -> Tensor:
+        """The part of `choose` that stands for `explore`."""
+        return policy(inputs)
+
+    def no_actions(self, steps: int) -> np.ndarray:
+        """Zeros for the actions of all envs at so many steps, in agent form."""
+        actions = self.context.spaces.actions
+        if actions.kind in ("continuous", "mixed"):
+            return np.zeros((steps, self.context.num_envs, math.prod(actions.shape)), np.float32)
+        return np.zeros((steps, self.context.num_envs, *actions.shape), np.int64)
+
+    def greedy_if_due(self, policy: Policy, inputs: Callable[[], Tree]) -> Tensor | None:
+        """Count a step or a block of `choose`. If the noise is to be measured there, return the greedy action."""
+        is_due = self._calls % _MEASURE_EVERY == 0
+        greedy = self._without_trace(policy, lambda: policy(inputs())) if is_due else None
+        self._calls += 1
+        return greedy
+
     def layer(self, inputs: int, outputs: int, hidden: bool) -> nn.Module:
         """Build one layer of the policy. The agent is handed this method."""
         return plain_layer(inputs, outputs, hidden)
 
+    @for_tensors
     def reset(self, ended: np.ndarray) -> None:
         """Called when the envs marked in `ended` have begun a new episode."""
 
@@ -98,21 +149,21 @@ class Exploration(Component, ABC):
             metrics["noise"] = math.sqrt(metrics["noise"])
         return metrics
 
-    def _greedy_without_trace(self, policy: Policy, inputs: Tree) -> np.ndarray:
-        """Return the greedy action without side effects, since how often this runs depends on the logging interval."""
+    def measure(self, action: Array, greedy: Array) -> None:
+        """Log how far the chosen actions are from the greedy ones."""
+        actions = self.context.spaces.actions if isinstance(action, np.ndarray) else self.actions_on_device
+        if actions.kind == "continuous":
+            gaps = (actions.clip(action) - actions.clip(greedy)) ** 2
+        else:
+            gaps = (action != greedy)[:, : actions.count] if actions.kind == "mixed" else action != greedy
+        self.log(noise=gaps.sum() / math.prod(gaps.shape))
+
+    def _without_trace(self, policy: Policy, act: Callable[[], Array]) -> Array:
+        """Call `act` without side effects, since how often that happens depends on the logging interval."""
         if not self._calls or self._is_inert is None:
             self._is_inert = not isinstance(policy, nn.Module) or modes.is_inert(policy)
         if self._is_inert:
-            return self.greedy(policy, inputs)
+            return act()
         gpus = [self.context.device] if self.context.device.type == "cuda" else []
         with torch.random.fork_rng(gpus), policy.evaluating():
-            return self.greedy(policy, inputs)
-
-    def _measure(self, action: np.ndarray, greedy: np.ndarray) -> None:
-        actions = self.context.spaces.actions
-        if actions.kind == "continuous":
-            squares = np.square(actions.clip(action) - actions.clip(greedy))
-            self.log(noise=np.add.reduce(squares, None) / squares.size)
-        else:
-            differs = (action != greedy)[:, : actions.count] if actions.kind == "mixed" else action != greedy
-            self.log(noise=np.count_nonzero(differs) / differs.size)
+            return act()

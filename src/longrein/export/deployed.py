@@ -18,6 +18,7 @@ from longrein.core.spaces import MASK
 from longrein.core.tree import Tree
 from longrein.errors import ConfigError, LongreinError
 from longrein.export.examples import Examples, examples_for
+from longrein.export.packed_history import PackedHistory
 
 _TRACED_BATCH_SIZE, _CHECKED_BATCH_SIZES = 8, (1, 13)
 _TOLERANCE = 1e-3
@@ -27,18 +28,26 @@ class Deployed(nn.Module):
     """The module that is exported. `layout` is the tree of its inputs, with an input's index at each leaf.
 
     Besides the `observation`, a recurrent policy takes its `state` and perhaps the last `reward`. A policy whose memory
-    is a window takes the fields of that window.
+    is a window takes the fields of that window. With `env.history`, it also takes and returns its `history`.
     """
 
     def __init__(self, policy: SavedPolicy, layout: Tree) -> None:
         super().__init__()
         self.network, self._actor = policy.network, Actor(policy.context, policy.network)
         self._layout, self._masked, self._nested = layout, policy.spaces.masked, policy.spaces.nested
+        self._history = policy.history and PackedHistory(policy.history, policy.inputs)
 
     def forward(self, leaves: list[Tensor]) -> list[Tensor]:
-        actor, given = self._actor, tree.apply(leaves.__getitem__, self._layout)
+        given = tree.apply(leaves.__getitem__, self._layout)
         if self._masked:
             given["observation"][MASK] = given["observation"][MASK].bool()
+        if not self._history:
+            return self._outputs(given)
+        stack = self._history.pushed(given["history"], given["observation"])
+        return [*self._outputs(given | {"observation": stack}), self._history.packed(stack)]
+
+    def _outputs(self, given: dict[str, Tree]) -> list[Tensor]:
+        actor = self._actor
         if "action" in given:
             window = given | {"action": actor.for_the_agent(given["action"])}
             return self._parts(actor.for_the_env(self.network(window))[1])
@@ -58,6 +67,8 @@ def exportable(policy: SavedPolicy, kind: str) -> Examples:
     """Return the examples on which to trace and check a model of this `kind`, or raise if there can be none."""
     if observers := policy.hooks.by_name:
         raise ConfigError(f"Hook {next(iter(observers))} transforms observations in Python, which {kind} cannot hold.")
+    if policy.history and policy.context.window > 1:
+        raise ConfigError(f"A policy that reads a window of steps cannot be exported to {kind} with env.history.")
     with explaining("The policy fails on made-up observations", kind):
         return examples_for(policy, max(_CHECKED_BATCH_SIZES))
 
@@ -115,7 +126,7 @@ def explaining(failure: str, kind: str) -> Iterator[None]:
 def _agree(found: np.ndarray, expected: np.ndarray, space: Any) -> bool:
     """Whether an output matches the policy's: exactly if it is discrete, else within a share of the action's range.
 
-    `space` is None for the recurrent state.
+    `space` is None for the recurrent state and the history.
     """
     if space is not None and not isinstance(space, Box):
         return np.array_equal(found, expected)

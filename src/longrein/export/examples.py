@@ -11,6 +11,7 @@ from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.spaces import MASK, OWN, Spaces
 from longrein.core.tree import Tree
+from longrein.export.packed_history import PackedHistory
 from longrein.networks.memory import RecurrentMemory
 from longrein.networks.normalizer import Normalizer
 
@@ -26,9 +27,14 @@ class Examples(NamedTuple):
 def examples_for(policy: SavedPolicy, count: int) -> Examples:
     """Make a batch of `count` examples. The policy first plays a few steps, so that its memory is not blank."""
     spaces, rng, player = policy.inputs, np.random.default_rng(0), policy.player(count)
+    history, stack = policy.history, None
     for _ in range(3):
-        before, observation = player.carry, _observations(policy, rng, count)
-        chosen = player.act(observation)
+        before, earlier, observation = player.carry, stack, _observations(policy, rng, count)
+        stack = observation
+        if history:
+            observation = history.newest(observation)
+            stack = stack if earlier is None else history.pushed(earlier, observation)
+        chosen = player.act(stack)
         player.record(chosen, rng.normal(size=count))
     parts = tree.leaves(spaces.nested.nest(chosen) if spaces.nested else chosen)
     outputs = dict(zip(_unique(tree.names(spaces.action_layout, "chosen_action")), parts, strict=True))
@@ -39,6 +45,10 @@ def examples_for(policy: SavedPolicy, count: int) -> Examples:
         outputs["next_state"][:, -2] = 0  # The reward comes with the next call.
     elif before is not None:
         inputs = player.inputs | {"action": player.actor.for_the_env(player.inputs["action"])[1]}
+    if history:
+        packing = PackedHistory(history, spaces)
+        inputs["history"], after = (packing.packed(policy.context.tensors(each)) for each in (earlier, stack))
+        outputs["next_history"] = after.numpy()
     names = {name: name for name in inputs} | {"observation": _observation_names(spaces)}
     named: dict[str, Tensor] = {}
     tree.apply(named.setdefault, names, inputs)  # A mask that is part of the observation is one input, not two.

@@ -66,6 +66,8 @@ def _record(policy: SavedPolicy, path: Path) -> str:
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     recipe = make_env(policy.config)
+    if recipe.is_a_tensor_env():
+        raise ConfigError("A TensorEnv cannot be filmed. If it has a plain twin, name that in env.id.")
     if recipe.batched:
         raise ConfigError("A batched env cannot be filmed. If its id has a plain form too, add env.batched=false.")
     recipe.spaces()  # explains an env that cannot be made

@@ -9,6 +9,7 @@ from longrein.buffers import Buffer
 from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Step
+from longrein.core.history import History
 from longrein.core.ranges import Location
 from longrein.core.spaces import same_space
 from longrein.core.traits import Trait
@@ -30,11 +31,13 @@ class Teacher(Hook):
     offers = (Trait.DEMONSTRATIONS,)
     needs = (Trait.IMITATION, Trait.RAW_OBSERVATIONS)
     sees_masks = True
-    transient = ("_layout",)
+    transient = ("_layout", "_history")
 
     def __init__(self, context: Context, *, run: Location) -> None:
         super().__init__(context)
         teacher, spaces = context.load_policy(run), context.spaces
+        self._history = None if teacher.spaces.stacking else History.of(spaces)  # if only the student has one
+        spaces = self._history.single if self._history else spaces
         if not (
             same_space(teacher.spaces.layout, spaces.layout, bounds=False)
             and same_space(teacher.spaces.action_layout, spaces.action_layout, bounds=True)
@@ -52,7 +55,8 @@ class Teacher(Hook):
 
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any]:
         self.player.reset(step.time == 0)
-        label = self.player.act(tree.apply(lambda _, leaf: leaf.copy(), self._layout, step.observation))
+        observation = self._history.newest(step.observation) if self._history else step.observation
+        label = self.player.act(tree.apply(lambda _, leaf: leaf.copy(), self._layout, observation))
         self.player.record(step.env_action.copy(), step.env_reward.copy())
         actions = self.context.spaces.actions
         gap = actions.to_agent(label) - actions.to_agent(step.env_action)

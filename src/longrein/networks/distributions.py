@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from longrein.core import tree
 from longrein.core.actions import ContinuousActions, DiscreteActions, MixedActions
+from longrein.core.experience import for_tensors
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -38,8 +40,16 @@ class Categorical(nn.Module):
         """The parameters that `sample` takes."""
         return self._logits(output)
 
+    @for_tensors
     def sample(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return (logits + rng.gumbel(size=logits.shape)).argmax(-1)
+
+    def draw(self, rng: np.random.Generator, steps: int, count: int) -> np.ndarray:
+        """The noise that so many calls of `sample` would draw for `count` envs."""
+        return rng.gumbel(size=(steps, count, *self.columns.shape))
+
+    def sampled(self, output: Tensor, noise: Tensor) -> Tensor:
+        return (self._logits(output) + noise).argmax(-1)
 
     def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the entropy, `[B]` each."""
@@ -65,9 +75,16 @@ class Gaussian(nn.Module):
         """The parameters that `sample` takes: the means, and in a last row the spread."""
         return torch.cat([output, self.log_std.exp().unsqueeze(0)])
 
+    @for_tensors
     def sample(self, described: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mean, std = described[:-1], described[-1:]
         return mean + std * rng.standard_normal(mean.shape, dtype=np.float32)
+
+    def draw(self, rng: np.random.Generator, steps: int, count: int) -> np.ndarray:
+        return rng.standard_normal((steps, count, len(self.log_std)), dtype=np.float32)
+
+    def sampled(self, output: Tensor, noise: Tensor) -> Tensor:
+        return output + self.log_std.exp() * noise
 
     def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the entropy, `[B]` each."""
@@ -93,10 +110,19 @@ class Mixed(nn.Module):
         logits, mean = output.split(self._sizes, -1)
         return torch.cat([self.choices.describe(logits).flatten(1), mean, self.rest.log_std.exp().expand_as(mean)], -1)
 
+    @for_tensors
     def sample(self, described: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         logits, mean, std = np.split(described, [-2 * self._sizes[1], -self._sizes[1]], 1)
         chosen = self.choices.sample(logits.reshape(len(logits), self._count, -1), rng)
         return np.concatenate([chosen, self.rest.sample(np.concatenate([mean, std[:1]]), rng)], 1, dtype=np.float32)
+
+    def draw(self, rng: np.random.Generator, steps: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        each = [(self.choices.draw(rng, size, count), self.rest.draw(rng, size, count)) for size in (0, *[1] * steps)]
+        return tree.join(each)
+
+    def sampled(self, output: Tensor, noise: tuple[Tensor, Tensor]) -> Tensor:
+        logits, mean = output.split(self._sizes, -1)
+        return torch.cat([self.choices.sampled(logits, noise[0]).float(), self.rest.sampled(mean, noise[1])], -1)
 
     def evaluate(self, output: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         logits, mean = output.split(self._sizes, -1)

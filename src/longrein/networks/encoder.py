@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from longrein.compiler.layers import Module
 from longrein.core import tree
 from longrein.core.actions import choices
+from longrein.core.experience import for_tensors
 from longrein.core.moments import RunningMoments
 from longrein.core.spaces import ACHIEVED, DESIRED, MASK, OWN, Spaces
 from longrein.core.tree import Tree
@@ -97,8 +98,9 @@ class Encoder(Module):
         shape = tree.leaves(observation)[0].shape[:2]
         return self(flatten(observation)).unflatten(0, shape)
 
+    @for_tensors
     def accumulate(self, observation: Tree) -> None:
-        """Count a batch of NumPy observations towards the normalisation's statistics."""
+        """Count a batch of observations towards the normalisation's statistics."""
         for index, normalizer in self._normalizers.items():
             own = observation[OWN] if self._masked else observation
             normalizer.accumulate(tree.leaves(self._selected(own) if self._keys else own)[index])

@@ -1,10 +1,10 @@
 """Observation normalisation that is part of the network, and so of every saved policy."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from longrein.compiler.layers import Module
+from longrein.core.arrays import Array
 from longrein.core.moments import RunningMoments
 from longrein.core.state.strictly import entry, require_entries
 
@@ -48,16 +48,16 @@ class Normalizer(Module):
             centred = x.float() - self.mean.float()
         return (centred * self.scale).clamp(-10, 10)
 
-    def accumulate(self, rows: np.ndarray) -> None:
+    def accumulate(self, rows: Array) -> None:
         self._moments.add(rows.reshape(len(rows), -1))
 
     def publish(self) -> None:
         if self._published != self._moments.count:
             self._published = self._moments.count
-            deviation = np.sqrt(self._moments.variance)
-            scale = (deviation > 0) / np.maximum(deviation, _TINY)
+            deviation = self._moments.variance**0.5
+            scale = (deviation > 0) / deviation.clip(_TINY)
             for own, new in ((self.mean, self._moments.mean), (self.scale, scale)):
-                own.copy_(torch.from_numpy(new), non_blocking=True)
+                own.copy_(torch.as_tensor(new), non_blocking=True)
 
     def get_extra_state(self) -> dict:
         return {"moments": self._moments.state_dict(), "published": self._published}

@@ -12,6 +12,7 @@ from longrein.compiler.compiled import CompiledStep
 from longrein.compiler.layers import Module
 from longrein.compiler.watching import Constants
 from longrein.core.component import Context
+from longrein.core.experience import for_tensors, is_for_tensors
 from longrein.core.tree import Tree
 from longrein.networks import modes
 from longrein.networks.distributions import Bounds, Categorical, Gaussian, Mixed, distribution_of
@@ -52,6 +53,7 @@ class Policy(Module):
         """Evaluation mode for a block: layers that carry noise use their mean."""
         return modes.evaluating(self)
 
+    @for_tensors
     def act(self, inputs: Tree) -> np.ndarray:
         """Return the deterministic actions as a NumPy array.
 
@@ -79,12 +81,28 @@ class Policy(Module):
             step = self.compiled[method.__name__] = CompiledStep(method, self._constants, learns=False)
         return step(inputs)
 
+    def pure(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """Compile a pure step that acts with this policy, if its acting is compiled. Call it without gradients."""
+        return step if self.compiled is None else CompiledStep(step, self._constants, learns=False)
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy acts eagerly, since what was compiled reads the original's weights."""
         return {**super().__getstate__(), "compiled": None, "_constants": None}
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
         """Sample an action. Only agents that offer a stochastic policy have this."""
+        raise NotImplementedError
+
+    def samples_tensors(self) -> bool:
+        """Whether `draw` and `sampled` together do what `sample` does."""
+        return is_for_tensors(self.sample)
+
+    def draw(self, rng: np.random.Generator, steps: int, count: int) -> Tree:
+        """The noise that so many calls of `sample` would draw for `count` envs."""
+        raise NotImplementedError
+
+    def sampled(self, inputs: Tree, noise: Tree) -> Tensor:
+        """The action that `sample` gives with one step of that noise."""
         raise NotImplementedError
 
     def values(self, inputs: Tree) -> torch.Tensor:
@@ -115,8 +133,18 @@ class StochasticActor(Policy):
     def forward(self, observation: Tree) -> Tensor:
         return self.distribution.mode(self._output(self.encoder(observation), observation))
 
+    @for_tensors
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
         return self.distribution.sample(self.infer(self._described, inputs), rng)
+
+    def samples_tensors(self) -> bool:
+        return super().samples_tensors() and is_for_tensors(self.distribution.sample)
+
+    def draw(self, rng: np.random.Generator, steps: int, count: int) -> Tree:
+        return self.distribution.draw(rng, steps, count)
+
+    def sampled(self, inputs: Tree, noise: Tree) -> Tensor:
+        return self.distribution.sampled(self._output(self.encoder(inputs), inputs), noise)
 
     def _described(self, observation: Tree) -> Tensor:
         return self.distribution.describe(self._output(self.encoder(observation), observation))

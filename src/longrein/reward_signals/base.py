@@ -11,7 +11,7 @@ from torch import Tensor
 from longrein.compiler.watching import refuse_in_a_trace
 from longrein.core import schedules
 from longrein.core.component import Component, Context
-from longrein.core.experience import Batch, Column, Step, for_blocks
+from longrein.core.experience import Batch, Column, Step, for_blocks, for_tensors
 from longrein.core.ranges import Fraction, Positive, Scheduled
 from longrein.core.traits import Trait
 from longrein.errors import LongreinError
@@ -128,6 +128,7 @@ class RewardSignal(Component, ABC):
         return batch.columns[self.recorded_column]
 
     @for_blocks
+    @for_tensors
     def observe(self, step: Step) -> None:
         """Write this to see each step once, in order, as it is stored."""
 

@@ -43,6 +43,8 @@ def conditions(config: Config, context: Context) -> dict[str, Any]:
     found["kernels"] = "public" if kernels.best(context.device) is kernels.PUBLIC else "fused"
     if context.device.type == "cpu":
         found["processor"] = processor()
+    if not config["deterministic"]:
+        found["deterministic"] = False
     found["python"] = platform.python_version()
     for module, package in _PACKAGES.items():
         if module in sys.modules:
@@ -116,6 +118,8 @@ def breaks(checkpoint: Mapping[str, Any], now: Mapping[str, Any], config: Config
     for name, before in checkpoint["conditions"].items():
         if now["conditions"].get(name, before) != before:
             yield f"{name} changed from {text(before)} to {text(now['conditions'][name])}"
+    if any("deterministic" in each["conditions"] for each in (checkpoint, now)):
+        yield "deterministic=false lets the GPU give other bits each time"
     for name in edits(checkpoint["code"], now["code"]):
         yield f"{name} has another value" if name.startswith("$") else f"{name} was edited"
     if (total := now["total"]) != checkpoint["total"]:
@@ -177,4 +181,4 @@ def _loses_generators(state: Mapping[str, Any], config: Config) -> bool:
         python, numpy = state["generators"]["python"], state["generators"]["numpy"]
         return randomness.were_drawn_from(python, numpy, *randomness.seeds(config["seed"], "globals", 1))
     seeds = randomness.seeds(config["seed"], "envs", len(envs))
-    return any(randomness.were_drawn_from(python, numpy, seeds[index]) for index, (python, numpy) in saved.items())
+    return any(randomness.were_drawn_from(python, numpy, seeds[index]) for index, (python, numpy, *_) in saved.items())

@@ -13,6 +13,7 @@ from longrein.assembly.policy_files import snapshot
 from longrein.core.settings import Config
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
+from longrein.envs.kept import KeptEnvs
 from longrein.errors import NonFiniteError
 from longrein.evaluation import Evaluation, Forecast
 from longrein.hooks import Hooks
@@ -34,7 +35,7 @@ class RunMetrics(Stateful):
         time/steps_per_second: The speed since the entry before, without evaluations.
     """
 
-    transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "best")
+    transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "_kept", "best")
 
     # The run's `steps` setting when it stopped early, and the reason. Instances have this attribute only from then on.
     ending: tuple[int, str] | None = None
@@ -43,6 +44,7 @@ class RunMetrics(Stateful):
         self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
         self._spaces = experiment.env_spaces or experiment.agent.context.spaces
         self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]
+        self._kept = KeptEnvs()
         self.row_step = 0
         self.row_seconds = 0.0
         self.train_return: float | None = None
@@ -83,7 +85,8 @@ class RunMetrics(Stateful):
         return experiment.hooks.see(row)
 
     def settle(self) -> None:
-        """Read all logged losses, which raises if one is not finite."""
+        """Read what waits on the device, which raises if a step is faulty or a loss is not finite."""
+        self._experiment.source.settle()
         for component in self._experiment.components().values():
             component.logged.settle()
 
@@ -158,6 +161,9 @@ class RunMetrics(Stateful):
         self._evaluate(each_step)
         return row | self._evaluated()
 
+    def close(self) -> None:
+        self._kept.close()
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"best": self.best}  # It is in saved form already, so it is stored as is.
 
@@ -216,14 +222,12 @@ class RunMetrics(Stateful):
         hooks, sums = hooks or experiment.hooks, experiment.signals.sums
         evaluation = Evaluation(agent.context, agent.policy, hooks, settings, each_step, held_out, sums)
         for prefix, recipe in self._envs.items():
-            scores = evaluation.on(recipe, None if prefix or held_out else self._forecast())
+            scores = evaluation.on(recipe, None if prefix or held_out else self._forecast(), self._kept)
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
                 log.warning(scores.warning())
             metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
-        for (
-            name
-        ) in experiment.signals.entries_that_have_come():  # This env gives it, though perhaps not in each episode.
-            metrics.setdefault(name, 0.0)
+        for name in experiment.signals.entries_that_have_come():
+            metrics.setdefault(name, 0.0)  # This env gives it, though perhaps not in each episode.
         return metrics
 
     def _forecast(self) -> Forecast | None:
@@ -239,7 +243,7 @@ class RunMetrics(Stateful):
 
     def _evaluate(self, each_step: Callable[[], None]) -> None:
         agent, settings = self._experiment.agent, self._config["eval"]
-        if self._envs[""].exclusive and self.is_over():
+        if (self._envs[""].exclusive or self._envs[""].is_costly()) and self.is_over():
             self._experiment.source.release()
         self.evaluation = self._play(each_step)
         is_high_enough = settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]

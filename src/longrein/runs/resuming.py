@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from longrein.assembly import building
+from longrein.assembly.components import make_env, training_seed
 from longrein.assembly.footprint import buffer_bytes, memory_here
+from longrein.assembly.stand_ins import StandIn
 from longrein.assembly.stored import config_of
 from longrein.core import randomness
 from longrein.core.settings import Config
@@ -22,7 +24,17 @@ from longrein.store.directory import RunDirectory
 log = logging.getLogger(__name__)
 
 # Settings that may change when a run is resumed.
-_FREE = ("device.", "threads.", "compile.", "logger.", "checkpoint.", "groups.", "env.workers.", "env.exclusive.")
+_FREE = (
+    "device.",
+    "threads.",
+    "compile.",
+    "deterministic.",
+    "logger.",
+    "checkpoint.",
+    "groups.",
+    "env.workers.",
+    "env.exclusive.",
+)
 _ENTRIES = ("format_version", "experiment", "metrics", "rows", "seconds", "total", "conditions", "code", "inexact")
 
 
@@ -116,7 +128,10 @@ def rehearse(directory: RunDirectory, config: Config) -> None:
         here = config | {"device": "cpu", "compile": False, "env": config["env"] | {"workers": 0}}
         large = buffer_bytes(here) > memory_here() / 8
         with randomness.isolated(0, "caller"), console.silenced():
-            experiment = building.build(here, resuming=bool(checkpoint))
+            recipe = make_env(here)
+            if recipe.is_costly():  # Its one instance is for the run itself.
+                recipe = StandIn(recipe.spaces(training_seed(here)), recipe.num_envs, recipe.images)
+            experiment = building.build(here, bool(checkpoint), recipe)
             with closing(experiment.source):
                 if checkpoint:
                     checkpoint.restore(experiment, ["source", "buffer"] if large else ["source"])

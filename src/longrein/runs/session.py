@@ -21,7 +21,16 @@ from longrein.core import randomness
 from longrein.core.settings import Config
 from longrein.core.state.strictly import entry
 from longrein.core.traits import Trait
-from longrein.errors import Cancelled, ConfigError, EnvError, Interrupted, LongreinError, NonFiniteError
+from longrein.envs import instances
+from longrein.errors import (
+    Cancelled,
+    ConfigError,
+    EnvError,
+    Interrupted,
+    LongreinError,
+    NonFiniteEnvError,
+    NonFiniteError,
+)
 from longrein.runs import artifacts, console, exactness, hydra_job, resuming
 from longrein.runs.artifacts import Artifacts
 from longrein.runs.metrics import RunMetrics
@@ -35,6 +44,7 @@ log = logging.getLogger(__name__)
 _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
 
 
+@instances.for_one_run()
 def run(directory: RunDirectory, config: Config, origin: Origin | None = None) -> dict[str, Any]:
     """Train until the run finishes or reaches its pause, and return its summary. Raise if it is interrupted or fails.
 
@@ -156,6 +166,8 @@ class _Session:
             self._build(resuming=False)
             log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
             log.info(presets.describe(config))
+        if line := self.experiment.source.keep_to_the_device():
+            log.info(line)
         self._record_circumstances()
         if not directory.structure_file.exists():
             save_structure(directory, self.experiment)
@@ -190,8 +202,9 @@ class _Session:
             raise EnvError(f"Stopped at step {self.clock.step:,}. {error} The last checkpoint is intact.") from error
         except NonFiniteError as error:
             cause = str(error)
-            try:  # Losses are read late, so an unread one may be the cause of this error.
-                self.metrics.settle()
+            try:  # Losses and steps on the device are read late, so an unread one may be the cause of this error.
+                if not isinstance(error, NonFiniteEnvError):
+                    self.metrics.settle()
             except NonFiniteError as earlier:
                 cause = str(earlier)
             raise NonFiniteError(
@@ -286,7 +299,7 @@ class _Session:
         self.experiment = build(self.config, resuming)
         self.resources.callback(self.experiment.source.close)
         self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
-        self.metrics = RunMetrics(self.experiment, self.config)
+        self.metrics = self.resources.enter_context(closing(RunMetrics(self.experiment, self.config)))
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
         self.circumstances: dict[str, Any] = {"conditions": conditions, "code": exactness.code(self.config)}
         self.circumstances["total"] = self.clock.total

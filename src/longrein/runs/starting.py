@@ -12,6 +12,7 @@ from longrein import processes
 from longrein.assembly.configs import resolve
 from longrein.config import hydra_settings, passwords
 from longrein.config.compose import Composer, has_launcher, is_sweep
+from longrein.envs import instances
 from longrein.errors import ConfigError
 from longrein.runs import session
 from longrein.store import study_record
@@ -20,6 +21,7 @@ from longrein.store.directory import Origin, RunDirectory
 _ONE_RUN = "longrein.train runs one experiment, here. Start sweeps from the command line."
 
 
+@instances.for_one_run()
 def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
     """Run one experiment in this process."""
     processes.refuse_several_ranks()
@@ -33,6 +35,7 @@ def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
         return result.return_value
 
 
+@instances.for_one_run()
 def train_composed(given: DictConfig) -> dict[str, Any]:
     """Run the experiment of an already composed config. Inside a Hydra app, it goes in the job's output directory."""
     processes.refuse_several_ranks()

@@ -35,6 +35,13 @@ class Source(Component, ABC):
     def collect(self) -> Iterable[Step]:
         """The steps of one turn of the loop."""
 
+    def keep_to_the_device(self) -> str | None:
+        """Have `collect` return tensors if the env gives them and all parts take them. Return a line on that."""
+        return None
+
+    def settle(self) -> None:
+        """Read and check whatever has been played on the device."""
+
     def release(self) -> None:
         """Close the envs, since no more steps will be collected. The state can still be saved."""
 

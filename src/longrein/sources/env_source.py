@@ -4,8 +4,10 @@ import functools
 from typing import Any
 
 import numpy as np
+import torch
 
 from longrein.actor import Actor
+from longrein.buffers.storage import Storage
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.experience import Step, StepBlock
@@ -14,12 +16,14 @@ from longrein.core.state.strictly import entry, require_entries, require_like
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
-from longrein.envs.infos import logged_numbers
+from longrein.envs.infos import BatchInfos, logged_numbers
+from longrein.envs.vector import NeedsArraysError
 from longrein.errors import LongreinError
 from longrein.hooks import Hooks
 from longrein.learner import Learner
 from longrein.sources._alignment import Alignment
 from longrein.sources.base import Source
+from longrein.sources.on_device import DeviceCollector, Position
 from longrein.sources.tally import Tally
 
 _ONE = np.ones((), np.int32)  # NumPy takes twice as long to add Python's.
@@ -47,8 +51,9 @@ class EnvSource(Source):
         steps_left_out: The steps that a batched env has taken beyond `steps`, which were not stored.
     """
 
-    transient = ("envs", "actor", "exploration", "_inspect", "_rules", "_released")
+    transient = ("envs", "actor", "exploration", "_inspect", "_rules", "_released", "_collector")
 
+    _collector: DeviceCollector | None = None  # It plays in place of `_play`, once the source keeps to the device.
     alignment: Alignment | None = None  # A batched env has one, in case it spends a step on each reset.
     last_log: dict[str, float] | None = None  # a batched env's `info["log"]`, once it has given one
 
@@ -75,8 +80,31 @@ class EnvSource(Source):
             self.envs.close()
             raise
 
+    def keep_to_the_device(self) -> str | None:
+        context, size = self.context, Storage.bytes_per_step(self.context.spaces)
+        if not self.envs.episode_facts().gives_tensors:
+            return None
+        try:
+            self._require_parts_for_tensors(size * self.buffer.storage.capacity)
+            envs = self.envs.on_device(context.device)
+        except NeedsArraysError as cause:
+            return (
+                f"Experience goes through NumPy, because {cause}. The env is then never compiled, and each step of all "
+                f"envs waits for the device and copies about {size * context.num_envs / 1e3:,.1f} kB."
+            )
+        position = Position(self.observation, self.time, self.returns, () if self.carry is None else self.carry)
+        parts = self.policy, self.actor, self.exploration
+        self._collector = DeviceCollector(context, envs, *parts, position, self.tally.keys)
+        self.buffer.storage.move_to_the_device()
+        return "Experience stays on the device, as tensors."
+
     def collect(self) -> tuple[Step]:
         buffer = self.buffer
+        if self._collector:
+            step = self._collector.collect(buffer.steps_to_go())
+            if self._collector.is_to_be_read():
+                self.settle()
+            return (step,)
         if self.alignment and Trait.ONE_POLICY in buffer.offers and not buffer.storage.added % buffer.granularity:
             self.alignment.clear()  # What waits was played before the update.
         if self.may_go_on is None:
@@ -88,9 +116,20 @@ class EnvSource(Source):
 
     def step(self, deterministic: bool = False) -> Step:
         """Play one transition of every env, pass it through the hooks, and let the reward signals record it."""
+        if self._collector:
+            raise LongreinError("This run keeps its experience on the device, so only its own loop can step its envs.")
         return self.learner.record(self.hooks.apply(self._joined([self._advance(deterministic)]), self.buffer))
 
+    def settle(self) -> None:
+        for done, returns, lengths, info in self._collector.reports(self._inspect) if self._collector else ():
+            if info:
+                self.tally.add(infos := BatchInfos(info, len(done), done))
+                if log := logged_numbers(infos):
+                    self._log_what_is_new(log, bool(done.any()))
+            self._end_episodes(done, returns, lengths)
+
     def metrics(self) -> dict[str, float]:
+        self.settle()
         metrics, unseen = super().metrics(), self.tally.unseen()
         for key in self._rules.keys() & unseen if self.episodes else ():
             self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no step's info has had that key.")
@@ -104,6 +143,7 @@ class EnvSource(Source):
         return {key: value for key, value in metrics.items() if key not in unseen} | {"count": self.episodes} | left_out
 
     def state_dict(self) -> dict[str, Any]:
+        self._read_the_position()
         envs = [dict(state) for state in self._released or self.envs.state()]
         for state in envs:
             carrier = _Carrier()
@@ -139,12 +179,31 @@ class EnvSource(Source):
 
     def release(self) -> None:
         if self._released is None:
+            self._read_the_position()
             self._released = self.envs.state()
             self.envs.close()
 
     def close(self) -> None:
         if self._released is None:
             self.envs.close()
+
+    def _require_parts_for_tensors(self, buffer_bytes: float) -> None:
+        spaces, device = self.context.spaces, self.context.device
+        for name, hook in self.hooks.by_name.items():
+            if hook.sees_steps() or hook.transforms_observations():
+                raise NeedsArraysError(f"the hook {name} takes arrays")
+        if part := self.learner.part_that_needs_arrays():
+            raise NeedsArraysError(f"the {part.group.replace('_', ' ')} {type(part).__name__} takes arrays")
+        if any(map(spaces.image, tree.leaves(spaces.layout))):
+            raise NeedsArraysError("images are stored on the host")
+        if device.type == "cuda" and buffer_bytes > torch.cuda.get_device_properties(device).total_memory / 2:
+            raise NeedsArraysError("the buffer would take more than half of the GPU's memory")
+
+    def _read_the_position(self) -> None:
+        if self._collector:
+            self.settle()
+            self.observation, self.time, self.returns, carry = self._collector.read_position()
+            self.carry = None if self.carry is None else carry
 
     def _advance(self, deterministic: bool = False) -> Any:
         """Play until every env has one more transition, and return it. None if it is in the alignment."""
@@ -183,11 +242,11 @@ class EnvSource(Source):
         step = Step._make((*for_the_agent, *of_the_env, shown, columns, info))
         self.observation, self.time, self.returns = step.upcoming, time, step.env_return
         if upcoming is not None:
-            self._end_episodes(done := step.done)
+            self._end_episodes(done := step.done, self.returns, self.time)
             self._begin_episodes(done)
         if self.alignment is None or resetting is None:
             return step
-        self._end_episodes(done := step.done)
+        self._end_episodes(done := step.done, self.returns, self.time)
         if np.count_nonzero(resetting):
             self._begin_episodes(resetting)
         self.alignment.add(step, resetting, done)
@@ -207,9 +266,9 @@ class EnvSource(Source):
             self.logged.add({f"log/{key}": value for key, value in log.items() if value != self.last_log.get(key)})
         self.last_log = log
 
-    def _end_episodes(self, done: np.ndarray) -> None:
+    def _end_episodes(self, done: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
         if len(rows := done.nonzero()[0]):
-            totals: dict[str, np.ndarray] = {"return": self.returns[rows], "length": self.time[rows]}
+            totals: dict[str, np.ndarray] = {"return": returns[rows], "length": lengths[rows]}
             totals |= self.tally.take(rows)
             self.logged.extend(totals)
             if self.learner.signals:

@@ -19,17 +19,17 @@ class Tally(Stateful):
     `sums` maps further names to the entries that are summed under them.
     """
 
-    transient = ("_rules", "_count", "_keys", "_sums")
+    transient = ("_rules", "_count", "keys", "_sums")
 
     def __init__(self, rules: Mapping[str, str], count: int, sums: Mapping[str, str] | None = None) -> None:
         self._count, self._sums = count, sums or {}
         self._rules = {SUCCESS: rules.get("is_success", "last"), **rules, **dict.fromkeys(self._sums, "sum")}
-        self._keys = frozenset(["is_success", *self._rules, *self._sums.values()])
+        self.keys = frozenset(["is_success", *self._rules, *self._sums.values()])
         # For each name that has ever come: `[2, envs]`, its fold and its count.
         self.values: dict[str, np.ndarray] = {}
 
     def add(self, infos: Sequence[dict[str, Any]], real: np.ndarray | None = None) -> None:
-        if has_none_of(self._keys, infos):
+        if has_none_of(self.keys, infos):
             return
         for key, rule in self._rules.items():
             if found := (key == SUCCESS and column(infos, "is_success")) or column(infos, self._sums.get(key, key)):

@@ -55,6 +55,7 @@ ADDED_OPTIONS: dict[str, Data] = {
     "": {
         "groups": {"network": "mlp"},
         "init": None,
+        "deterministic": True,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
         "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None},
         "checkpoint": {"snapshot_every": 0},
@@ -78,6 +79,7 @@ ADDED_OPTIONS: dict[str, Data] = {
         "info": None,
         "action_limit": None,
         "final_observation": "info",
+        "history": 1,
     },
     "longrein.exploration.ParameterNoise": {"epsilon": None},
 }
