@@ -138,7 +138,8 @@ class Evaluation:
         episodes = self._settings["episodes"]
         width = min(self._settings["num_envs"] or recipe.evaluation_width(), episodes)
         # One instance of a costly env plays all waves, so the last has further envs, which do not count.
-        seeds = randomness.seeds(self._context.seed, self._stream, episodes + -episodes % width * recipe.is_costly())
+        padding = -episodes % width if recipe.is_costly() else 0
+        seeds = randomness.seeds(self._context.seed, self._stream, episodes + padding)
         waves, folded, seen = [], [], set[str]()
         with (
             randomness.isolated(self._context.seed, f"{self._stream} globals"),

@@ -291,24 +291,8 @@ class _Checker:
         if "actor_inputs" not in network.options and set(parts_of(context.spaces)) & set(PRIVILEGED):
             cause = f"The observation has a privileged part, and {network.cls.__name__} cannot keep it from the actor."
             self.problems.append(Problem(f"{cause} Have its constructor take **kwargs, and pass them on."))
-        known, parts = locate(self.result["env"]["_target_"]).known_parts, parts_of(context.spaces)
-        if (
-            known
-            and network.options.get("actor_inputs") is None
-            and (others := [key for key in parts if key not in known])
-        ):
-            cause = f"The observation has {', '.join(others)}, which may be meant only for the critic."
-            self.problems.append(
-                Problem(
-                    cause,
-                    (
-                        override(
-                            "network.actor_inputs",
-                            [key for key in parts if key in known and key not in PRIVILEGED] or "all",
-                        ),
-                    ),
-                )
-            )
+        if network.options.get("actor_inputs") is None:
+            self.problems += env_check.unknown_part_problems(self.result, context.spaces)
 
     def own_networks(self, context: Context) -> None:
         """Try a custom network or optimiser by building the agent, since only that shows whether it suits."""

@@ -19,7 +19,7 @@ from longrein.core.actions import HUGE
 from longrein.core.settings import Config
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
-from longrein.core.views import Views, parts_of
+from longrein.core.views import PRIVILEGED, Views, parts_of
 from longrein.envs import GymEnv, isolation_check
 from longrein.errors import ConfigError, LongreinError
 from longrein.sources.tally import SUCCESS
@@ -95,6 +95,15 @@ def action_problems(config: Config, spaces: Spaces, is_new: bool) -> Iterator[Pr
             "size of a large action."
         )
         yield Problem(cause, ("env.action_limit=1",))
+
+
+def unknown_part_problems(config: Config, spaces: Spaces) -> Iterator[Problem]:
+    """Yield a problem if a simulator's observation has a part that may be privileged, whatever its name."""
+    known, parts = locate(config["env"]["_target_"]).known_parts, parts_of(spaces)
+    if known and (others := [key for key in parts if key not in known]):
+        for_the_actor = [key for key in parts if key in known and key not in PRIVILEGED]
+        cause = f"The observation has {', '.join(others)}, which may be meant only for the critic."
+        yield Problem(cause, (override("network.actor_inputs", for_the_actor or "all"),))
 
 
 def wide_bounds(spaces: Spaces) -> list[float]:

@@ -83,7 +83,8 @@ class Pairs:
 
     def read(self, slots: np.ndarray, after: bool) -> np.ndarray:
         """The observations before the steps at these slots, or `after` them."""
-        return to_numpy((self._next if after else self._now)[slots])
+        ring = self._next if after else self._now
+        return ring.take(slots, 0) if type(ring) is np.ndarray else to_numpy(ring[slots])
 
     def tensors(self, slots: np.ndarray, added: int, after: bool) -> Tensor:
         """What `read` returns, on the run's device."""

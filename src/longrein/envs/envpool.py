@@ -3,19 +3,14 @@
 import warnings
 from typing import Any
 
-from longrein.envs.gym_env import GymEnv
+from longrein.envs.library_env import LibraryEnv
 from longrein.errors import ConfigError
 
 
-class EnvPool(GymEnv):
+class EnvPool(LibraryEnv):
     """A recipe for EnvPool's env `id`. `kwargs` are passed to EnvPool, which gets one thread by default."""
 
     extra = "envpool"
-
-    def __init__(self, *, batched: bool = True, **options: Any) -> None:
-        super().__init__(batched=batched, **options)
-        if not batched:
-            raise ConfigError("EnvPool's envs are always batched. Leave env.batched at true.")
 
     def make_batched(self, count: int, seed: int) -> Any:
         import envpool
@@ -29,15 +24,6 @@ class EnvPool(GymEnv):
             warnings.filterwarnings("ignore", ".*precision lowered")
             env = envpool.make_gymnasium(self.id, num_envs=count, seed=seed, **{"num_threads": 1} | limit | self.kwargs)
         return self._wrapped(env, self.wrappers)
-
-    def batched_time_limit(self) -> int | None:
-        return self.max_episode_steps
-
-    def is_a_tensor_env(self) -> bool:
-        return False
-
-    def maker(self) -> Any:
-        return None
 
     def modules(self) -> list[str]:
         return []

@@ -188,8 +188,9 @@ class GymEnv:
             if self.is_costly():
                 found = instances.spaces(self._identity(), self.num_envs, seed, self._new_vector)
             else:
+                seeds = [0, 0] if self.is_a_tensor_env() else [0]  # With one env, a missing axis would not show.
                 with warnings.catch_warnings(action="ignore"):
-                    envs = self._new_vector([0] * (1 + self.is_a_tensor_env()), workers=0)
+                    envs = self._new_vector(seeds, workers=0)
                 with closing(envs):
                     found = envs.spaces()
         except Exception as error:

@@ -15,19 +15,17 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.vector import AutoresetMode
 
 from longrein import processes
-from longrein.envs.gym_env import GymEnv
+from longrein.envs.library_env import LibraryEnv
 from longrein.errors import ConfigError
 
 
-class Simulator(GymEnv, ABC):
+class Simulator(LibraryEnv, ABC):
     """A recipe for a task of a robot simulator. An id of the form `module:Task` first imports that module."""
 
     package: str  # the one that registers the simulator's own tasks
 
     def __init__(self, *, batched: bool = True, **options: Any) -> None:
         super().__init__(batched=batched, **options)
-        if not batched:
-            raise ConfigError(f"{type(self).__name__}'s envs are always batched. Leave env.batched at true.")
         if taken := {"seed", "num_envs"} & set(self.kwargs):
             raise ConfigError(f"The run sets the simulator's {min(taken)} itself. Leave env.kwargs.{min(taken)} out.")
 
@@ -46,20 +44,11 @@ class Simulator(GymEnv, ABC):
             importlib.import_module(module)
         return self._wrapped(self.make_task(task, count, seed), self.wrappers)
 
-    def batched_time_limit(self) -> int | None:
-        return self.max_episode_steps
-
-    def is_a_tensor_env(self) -> bool:
-        return False
-
     def is_costly(self) -> bool:
         return True
 
     def simulator(self) -> str:
         return type(self).__name__
-
-    def maker(self) -> Any:
-        return None
 
     def modules(self) -> list[str]:
         return [module] if (module := self.id.rpartition(":")[0]) else []
