@@ -31,6 +31,7 @@ eval:
   at_start: false
   envs: {}
   stop_at: null
+  opponents: []
 log:
   every: 1000
 checkpoint:

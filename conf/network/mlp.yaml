@@ -13,4 +13,5 @@ memory_inputs: [action]
 memory_span: 16
 burn_in: 8
 actor_inputs: null
-critic_inputs: null
+critic_inputs: ${oc.select:preset.critic_inputs,null}
+central_critic: ${oc.select:preset.central_critic,none}

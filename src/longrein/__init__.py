@@ -52,11 +52,14 @@ def register_configs() -> None:
     register_for_other_apps()
 
 
-def load(run_dir: str | Path, best: bool = False, step: int | None = None) -> "SavedPolicy":
-    """Load a run's last policy, the one that evaluated best, or the snapshot of a step."""
+def load(run_dir: str | Path, best: bool = False, step: int | None = None, agent: str | None = None) -> "SavedPolicy":
+    """Load a run's last policy, the one that evaluated best, or the snapshot of a step.
+
+    With several agents, `agent` names the one whose policy it is. It may be left out if all have the same.
+    """
     from longrein.assembly import saved_policy
 
-    return saved_policy.load(run_dir, best, step=step)
+    return saved_policy.load(run_dir, best, step=step, agent=agent)
 
 
 def results(*directories: str | Path) -> "DataFrame":

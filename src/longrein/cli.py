@@ -100,6 +100,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--episodes", type=_count, metavar="N", help="the number of episodes; default: the run's eval.episodes")
     add("--best", **best)
     add("--step", type=_count, metavar="N", help="the snapshot of this step; see checkpoint.snapshot_every")
+    add("--opponent", metavar="RUN", help="in a game with two sides: play against this run, or against `random`")
     add("--target-return", type=float, metavar="R", help="the return that a Decision Transformer aims for")
     add("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif")
     add("--wandb", action="store_true", help="also log the video to the run's wandb page")
@@ -120,6 +121,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--dataset", type=Path, metavar="DIR", help="write the buffer into this directory")
     add("--onnx", type=Path, metavar="FILE", help="write the policy into this file, as ONNX")
     add("--torchscript", type=Path, metavar="FILE", help="write the policy into this file, as TorchScript")
+    add("--agent", metavar="NAME", help="with several agents: the one whose policy to write")
     add("--best", **best)
     add("--overwrite", **overwrite)
 

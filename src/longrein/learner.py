@@ -34,9 +34,12 @@ class Learner:
     def observe(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.buffer.add(step)
-            self.agent.observe(step)
-            if self.signals:
-                self.signals.observe(step)
+            self.show(step)
+
+    def show(self, step: Step) -> None:
+        self.agent.observe(step)
+        if self.signals:
+            self.signals.observe(step)
 
     def learn(self, batch: Batch) -> None:
         result = self.agent.update(self.label(batch))

@@ -11,6 +11,7 @@ from longrein.agents.pqn import PQN
 from longrein.agents.reinforce import Reinforce
 from longrein.agents.sac import SAC
 from longrein.agents.td3 import TD3
+from longrein.agents.value_decomposition import ValueDecomposition
 from longrein.agents.vpg import VPG
 
 __all__ = [
@@ -27,4 +28,5 @@ __all__ = [
     "DecisionTransformer",
     "Reinforce",
     "Roles",
+    "ValueDecomposition",
 ]

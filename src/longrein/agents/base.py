@@ -163,6 +163,11 @@ class Agent(Component, ABC):
         """
         return None
 
+    def target_action(self, observation: Tree) -> Tensor:
+        """Return the actions that this agent's targets assume after `[B, ...]` observations, for the other agents'
+        critics. Only an agent that offers `Trait.JOINT_ACTIONS` has this."""
+        raise NotImplementedError
+
     def make_critic_encoder(self, normalize: bool) -> int:
         """Let the critic read `network.critic_inputs`, and return the size of its `critic_features`.
 

@@ -2,7 +2,7 @@
 architecture (Wang et al., 2016) as options. A distributional value head makes it C51 or QR-DQN."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -84,7 +84,7 @@ class DQN(Agent):
     action_kinds = ("discrete",)
     takes_masks = logs_dormant_units = _values_use_the_actor = True
     offers = (*LEARNS_VALUES_OFF_POLICY, Trait.ACTION_VALUES)
-    needs = (Trait.TRANSITIONS,)
+    needs: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS,)
     roles = Roles(other_values=("policy.head.mlp",), value_head="_values")
     transient = ("_values",)
 
@@ -131,6 +131,12 @@ class DQN(Agent):
     def state_values(self, observation: Tree) -> Tensor:
         return self.policy.greedy_values(observation)
 
+    def regression(
+        self, batch: Batch, output: Tensor, following: Tensor, reward: Tensor, discount: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return what is regressed, its target and the samples' weights, given this step's output and the next's."""
+        return output, self._values.target(following, reward, discount), batch.weight
+
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         values, policy = self._values, self.policy
         observation, action, reward, discount, next_observation = returns.n_step(batch, self.context.heads)
@@ -139,11 +145,12 @@ class DQN(Agent):
             ranking = (
                 policy.learned_values(next_observation) if self.double else policy.scores(next_output, next_observation)
             )
-            target = values.target(values.at_action(next_output, ranking.argmax(-1)), reward, discount)
+            following = values.at_action(next_output, ranking.argmax(-1))
 
         features = policy.encoder(observation)
         output = values.at_action(policy.head(features), action)  # [B, S * atoms]
-        loss = values.loss(output, target, batch.weight)
+        output, target, weight = self.regression(batch, output, following, reward, discount)
+        loss = values.loss(output, target, weight)
         norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features))
         metrics = {"loss": loss.detach(), "grad_norm": norm, **values.metrics(target)}
         return metrics, values.mean(output.detach()), values.mean_of_target(target)

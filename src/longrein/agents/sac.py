@@ -108,7 +108,7 @@ class SAC(Agent):
 
     action_kinds = ("continuous",)
     logs_dormant_units = _values_use_the_actor = True
-    offers = (*LEARNS_VALUES_OFF_POLICY, Trait.STOCHASTIC_POLICY)
+    offers = (*LEARNS_VALUES_OFF_POLICY, Trait.STOCHASTIC_POLICY, Trait.JOINT_ACTIONS)
     needs = (Trait.TRANSITIONS,)
     roles = Roles(
         value_head="_values", starts=(("log_temperature", "initial_temperature"),), log_units=("log_temperature",)
@@ -187,6 +187,12 @@ class SAC(Agent):
     def state_values(self, observation: Tree) -> Tensor:
         outputs = self.critics(self.critic_features(observation), self.policy(observation))
         return self._values.mean(outputs).mean(0)
+
+    @torch.no_grad()
+    def target_action(self, observation: Tree) -> Tensor:
+        return self.policy.sampled(
+            observation, self.noise(len(tree.leaves(observation)[0]), self.context.spaces.actions.size)
+        )
 
     def _critic_step(
         self, batch: Batch, noise: Tensor, subset: Tensor | None

@@ -39,7 +39,7 @@ class TD3(Agent):
 
     action_kinds = ("continuous",)
     logs_dormant_units = _values_use_the_actor = True
-    offers = LEARNS_VALUES_OFF_POLICY
+    offers = (*LEARNS_VALUES_OFF_POLICY, Trait.JOINT_ACTIONS)
     needs = (Trait.TRANSITIONS,)
 
     def __init__(
@@ -88,6 +88,11 @@ class TD3(Agent):
 
     def state_values(self, observation: Tree) -> Tensor:
         return self.critics(self.critic_features(observation), self.policy(observation)).mean(0)
+
+    @torch.no_grad()
+    def target_action(self, observation: Tree) -> Tensor:
+        features = self.policy.encoder(observation)
+        return self.next_action(features, self.noise(len(features), self.context.spaces.actions.size))
 
     def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
         """The target actor's action, smoothed."""

@@ -1,20 +1,29 @@
-"""From a checked config to an experiment, and the check that its optimisers hold the right parameters."""
+"""From a checked config to an experiment."""
 
 import functools
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import schema
-from longrein.assembly.components import active_signals, make_agent, make_component, make_env, make_hooks, training_seed
+from longrein.assembly import saved_team, schema
+from longrein.assembly.audit import audit
+from longrein.assembly.components import (
+    active_signals,
+    config_of_group,
+    context_of_group,
+    make_agent,
+    make_component,
+    make_env,
+    make_hooks,
+    roster_of,
+    training_seed,
+)
 from longrein.assembly.devices import pick_device
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.assembly.warm_start import WarmStart
@@ -26,19 +35,20 @@ from longrein.core.component import Context
 from longrein.core.outbox import Outbox
 from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
-from longrein.core.state import Stateful, take_as_built
-from longrein.core.state.blueprint import Blueprint, dotted
+from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
 from longrein.core.views import parts_of
 from longrein.envs import GymEnv
-from longrein.errors import ConfigError
+from longrein.envs.multi_agent import MultiAgentEnv
+from longrein.group_learner import GroupLearner
 from longrein.learner import Learner
-from longrein.loop import Experiment
-from longrein.networks import Encoder, Network, Optimizer
+from longrein.loop import Experiment, GroupExperiment
+from longrein.networks import Encoder, Network
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.value_heads import needs_normalized_rewards
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
+from longrein.sources.agents_source import AgentsSource
 from longrein.sources.dataset_source import DatasetSource
 from longrein.store.user_code import locate
 
@@ -62,13 +72,50 @@ def build(
     context = replace(context, compile=_can_compile(config, device))
     load_dataset = functools.partial(load_dataset, env=config["env"], caveats=context.outbox.caveats)
     context = replace(context, goals=env.goals, load_dataset=load_dataset)
-    context = replace(context, sequences=Network.sequences(schema.inherited_defaults(Network) | config["network"]))
-    dataset = None
-    if config["dataset"]:
+    if isinstance(env, MultiAgentEnv):
+        experiment = _with_several_agents(config, context, env)
+    else:
+        experiment, context = _with_one_agent(config, context, env)
+    try:
+        _prepare(experiment, config, context, resuming)
+    except BaseException:
+        experiment.source.close()
+        raise
+    return experiment
+
+
+def _with_one_agent(config: Config, context: Context, env: GymEnv) -> tuple[Experiment, Context]:
+    env_spaces, context, dataset = context.spaces, _with_sequences(context, config), None
+    if config["dataset"] and context.load_dataset:
         whole_only = Trait.WHOLE_EPISODES in locate(config["buffer"]["_target_"]).offers
-        dataset = load_dataset(config["dataset"], context.spaces, whole_only)
+        dataset = context.load_dataset(config["dataset"], context.spaces, whole_only)
         context = replace(context, num_envs=1, dataset_steps=len(dataset))
     hooks, context = make_hooks(config["hook"], context)
+    parts = _learning_parts(config, context)
+    context, generators = replace(context, window=parts["buffer"].window), _seeded_generators(context.seed)
+    learner = Learner(**parts)
+    source = DatasetSource(context, dataset, learner, hooks) if dataset else EnvSource(context, env, learner, hooks)
+    shared: dict[str, Any] = {"hooks": hooks, "source": source, "generators": generators, "env_spaces": env_spaces}
+    return Experiment(context.clock, **parts, **shared), context
+
+
+def _with_several_agents(config: Config, context: Context, env: MultiAgentEnv) -> Experiment:
+    roster, hooks = roster_of(config, context.spaces), make_hooks(config["hook"], context)[0]
+    parts = {}
+    for group in roster.groups:
+        log.info(f"The group {group.name} has {', '.join(group.agents)}.")
+        own = config_of_group(config, group.name)
+        parts[group.name] = _learning_parts(own, _with_sequences(context_of_group(context, roster, group), own))
+    all_groups: list[GroupLearner] = []
+    all_groups += [GroupLearner(**each, all_groups=all_groups) for each in parts.values()]
+    opponents, generators = saved_team.other_runs(config, roster), _seeded_generators(context.seed)
+    source = AgentsSource(context, env, roster, dict(zip(parts, all_groups, strict=True)), hooks, opponents)
+    shared: dict[str, Any] = {"hooks": hooks, "source": source, "generators": generators, "env_spaces": context.spaces}
+    return GroupExperiment(context.clock, **parts.pop(roster.groups[0].name), **shared, other_groups=parts)
+
+
+def _learning_parts(config: Config, context: Context) -> dict[str, Any]:
+    """Build a learner's agent, exploration, signals and buffer, and round the run's length as that buffer needs."""
     buffer = make_component(config["buffer"], context)
     context = replace(context, window=buffer.window)
     context.clock.total = -(-config["steps"] // buffer.granularity) * buffer.granularity
@@ -77,7 +124,7 @@ def build(
 
     plain = replace(context, spaces=context.spaces.plain)
     made = {name: make_component(values, plain, name) for name, values in active_signals(config).items()}
-    normalize = needs_normalized_rewards(config["agent"]) or not (dataset or config["agent"].get("support"))
+    normalize = needs_normalized_rewards(config["agent"]) or not (config["dataset"] or config["agent"].get("support"))
     signals = Signals(made, context.spaces.masked, normalize)
     agent, exploration = make_agent(config, replace(context, heads=signals.heads()))
 
@@ -85,24 +132,25 @@ def build(
     choices += [buffer.describe(), agent.describe()]
     for line in filter(None, choices):
         log.info(line)
+    return {"agent": agent, "exploration": exploration, "signals": signals, "buffer": buffer}
 
+
+def _with_sequences(context: Context, config: Config) -> Context:
+    return replace(context, sequences=Network.sequences(schema.inherited_defaults(Network) | config["network"]))
+
+
+def _seeded_generators(seed: int) -> randomness.GlobalGenerators:
     generators = randomness.GlobalGenerators()
     generators.seed(seed, "globals")
-    learner = Learner(agent, buffer, signals, exploration)
-    source = DatasetSource(context, dataset, learner, hooks) if dataset else EnvSource(context, env, learner, hooks)
-    experiment = Experiment(context.clock, agent, exploration, signals, buffer, hooks, source, generators, env_spaces)
-    try:
-        _prepare(experiment, config, context, resuming)
-    except BaseException:
-        source.close()
-        raise
-    return experiment
+    return generators
 
 
 def _prepare(experiment: Experiment, config: Config, context: Context, resuming: bool) -> None:
     """What takes more than one part. After this, the experiment counts as built."""
     experiment.hooks.start(experiment)
-    experiment.agent._after_constructor()
+    agents = [learner.agent for learner in experiment.learners.values()]
+    for agent in agents:
+        agent._after_constructor()
     if config["buffer"].get("demonstrations") and config["buffer"]["demonstration_share"]:
         _add_demonstrations(experiment, config, context)
     if Trait.RELABELLED_GOALS in experiment.buffer.offers:
@@ -113,7 +161,8 @@ def _prepare(experiment: Experiment, config: Config, context: Context, resuming:
     take_as_built(experiment)
     audit(experiment.components())
     if context.compile:
-        experiment.agent.policy.compile_acting()
+        for agent in agents:
+            agent.policy.compile_acting()
     if config["init"] and not resuming:
         log.info("\n  ".join(WarmStart(experiment, config).notes))
     if demonstrations := experiment.buffer.demonstration_buffer:
@@ -179,37 +228,3 @@ def _can_compile(config: Config, device: torch.device) -> bool:
     if cause := compiled.obstacle(device):
         log.warning(f"compile=true, but the compiler does not work here ({cause}). Running eagerly instead.")
     return not cause
-
-
-def audit(components: Mapping[str, Stateful]) -> None:
-    """Refuse wrongly shared parameters, and warn of untrained ones. `components` are keyed by metric prefix."""
-    names: dict[int, str] = {}
-    optimizers: dict[int, tuple[str, Any]] = {}
-    for prefix, component in components.items():
-        for place, value in Blueprint.of(component).visible.items():
-            if isinstance(value, nn.Parameter) and value.requires_grad:
-                names.setdefault(id(value), f"{prefix}.{dotted(place)}")
-        for name, optimizer in _optimizers(prefix, component):
-            optimizers.setdefault(id(optimizer), (name, optimizer))
-    holders = defaultdict(list)
-    for name, optimizer in optimizers.values():
-        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
-            holders[id(weight)].append((name, optimizer))
-    for key, held_by in holders.items():  # PyTorch's optimisers can share a weight, but ours moves its storage.
-        if len(held_by) > 1 and any(isinstance(optimizer, Optimizer) for _, optimizer in held_by):
-            both = " and ".join(name for name, _ in held_by)
-            raise ConfigError(f"{names.get(key, 'A parameter')} is held by {both}. Give it to one optimiser only.")
-    if idle := [name for key, name in names.items() if key not in holders]:
-        more = f" and {len(idle) - 4} more" if len(idle) > 4 else ""
-        log.warning(
-            f"No optimiser holds {', '.join(idle[:4])}{more}, so nothing "
-            "will train that. Use self.trained(network), an Optimizer of your own, or requires_grad_(False)."
-        )
-
-
-def _optimizers(prefix: str, owner: Stateful) -> Iterator[tuple[str, Any]]:
-    for place, value in Blueprint.of(owner).visible.items():
-        if hasattr(value, "param_groups"):
-            yield f"{prefix}.{dotted(place)}", value
-        elif isinstance(value, Stateful) and not hasattr(value, "is_the_whole"):
-            yield from _optimizers(f"{prefix}.{dotted(place)}", value)

@@ -7,15 +7,22 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import effects, env_check, footprint, schema
+from longrein.assembly import effects, env_check, footprint, group_check, schema
 from longrein.assembly.compatibility import Part, Selection, conflicts
-from longrein.assembly.components import active_signals, make_agent, make_hooks
+from longrein.assembly.components import (
+    active_signals,
+    config_of_group,
+    context_of_group,
+    make_agent,
+    make_hooks,
+    roster_of,
+)
 from longrein.assembly.devices import why_no_gpu
 from longrein.assembly.footprint import memory_here
 from longrein.assembly.problems import Problem, Refusal, override
@@ -28,6 +35,7 @@ from longrein.core.component import Context
 from longrein.core.settings import Config
 from longrein.core.views import PRIVILEGED, parts_of
 from longrein.envs import GymEnv
+from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.errors import LongreinError, missing_extra
 from longrein.exploration import Exploration
 from longrein.hooks import Hook
@@ -68,44 +76,25 @@ def check(
     checker.problems += problems
     memory = memory if remote else memory_here()
     checker.settings()
-    offline = bool(config.get("dataset"))
-    if offline:
+    if config.get("dataset"):
         checker.drop_what_acts(typed)
-    env, agent, exploration, buffer, network = (checker.single(group) for group in _SINGLE)
+    env = checker.single("env")
+    parts = checker.learning_parts()
     checker.loggers()
-    listed = [*checker.listed("reward_signal"), *checker.listed("hook")]
-    checker.signals_present()
-    checker.support_fits_the_rewards()
-    checker.support_fits_the_costs()
-    active = [part for part in (network, *listed) if part and part.options.get("strength") != 0]
     if env and "id" in env.options:
         with checker.noting():
-            checker.problems += env_check.setting_problems(checker.result, agent)
+            checker.problems += env_check.setting_problems(checker.result, parts.agent)
             checker.problems += env_check.name_problems(checker.result)
-    context = checker.context(env, network)
-
-    if agent and exploration and buffer:
-        kind = context.spaces.actions.kind if context else None
-        checker.problems += conflicts(Selection(agent, exploration, buffer, tuple(active), kind, offline))
-    if context:
-        checker.problems += env_check.action_problems(checker.result, context.spaces, is_new)
-        if is_new and network:
-            checker.keeps_privileged_parts(network, context)
-        for part in filter(None, (agent, exploration, buffer, *active)):
-            checker.options_together(part, context)
-        for names in (checker.result["dataset"], buffer and buffer.options.get("demonstrations")):
-            with checker.noting():
-                datasets.require_fit(names or (), context.spaces)
-        if buffer and not offline:
-            checker.memory(buffer, context, memory)
-        checker.problems += footprint.too_large([*filter(None, (agent, *active))], buffer, context, memory)
-        if not checker.problems:
-            checker.problems += footprint.oversized_networks(checker.result, context, memory)
-        if not checker.problems:
-            checker.own_networks(context)
-            checker.problems += env_check.instance_problems(checker.result, context.spaces)
-        if not checker.problems:
-            checker.problems += effects.idle_settings(checker.result, {*typed, *in_own_files}, context.spaces)
+    context, changed = checker.context(env), {*typed, *in_own_files}
+    if env and issubclass(env.cls, MultiAgentEnv):
+        checker.groups(parts, context, memory, changed, is_new)
+    else:
+        checker.problems += group_check.one_agent_problems(checker.result, parts.agent)
+        checker.learner(parts, context, memory, is_new)
+    if context and not checker.problems:
+        checker.problems += env_check.instance_problems(checker.result, context.spaces)
+    if context and not checker.problems:
+        checker.problems += effects.idle_settings(checker.result, changed, context.spaces)
     if not remote:
         checker.device()
     checker.determinism(remote)
@@ -139,6 +128,16 @@ def _add_to_the_list(cause: str, group: str, chosen: list[str], name: str) -> Pr
     return Problem(f"{cause} Add {name} to the list {group}=[...].")
 
 
+class _Parts(NamedTuple):
+    """The parts of one learner. One that could not be imported is None."""
+
+    agent: Part | None
+    exploration: Part | None
+    buffer: Part | None
+    network: Part | None
+    active: tuple[Part, ...]  # the network, the hooks, and the reward signals that have a strength
+
+
 class _Checker:
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
@@ -156,6 +155,61 @@ class _Checker:
         for name, section in settings.SECTIONS.items():
             values = self._mapping(name, self.config.get(name, {}))
             self.result[name] = self._validate(section, values, f"{name}.", name)
+
+    def learning_parts(self) -> _Parts:
+        agent, exploration, buffer, network = map(self.single, ("agent", "exploration", "buffer", "network"))
+        listed = [*self.listed("reward_signal"), *self.listed("hook")]
+        self.signals_present()
+        self.support_fits_the_rewards()
+        self.support_fits_the_costs()
+        active = tuple(part for part in (network, *listed) if part and part.options.get("strength") != 0)
+        return _Parts(agent, exploration, buffer, network, active)
+
+    def learner(self, parts: _Parts, context: Context | None, memory: float | None, is_new: bool) -> None:
+        """Check that a learner's parts fit each other, and the spaces of the context if the env could be made."""
+        (agent, exploration, buffer, network, active), offline = parts, bool(self.config.get("dataset"))
+        if agent and exploration and buffer:
+            kind = context.spaces.actions.kind if context else None
+            self.problems += conflicts(Selection(agent, exploration, buffer, active, kind, offline))
+        if not context:
+            return
+        context = replace(context, sequences=Network.sequences(network.all_options) if network else None)
+        self.problems += env_check.action_problems(self.result, context.spaces, is_new)
+        if is_new and network:
+            self.keeps_privileged_parts(network, context)
+        for part in filter(None, (agent, exploration, buffer, *active)):
+            self.options_together(part, context)
+        for names in (self.result["dataset"], buffer and buffer.options.get("demonstrations")):
+            with self.noting():
+                datasets.require_fit(names or (), context.spaces)
+        if buffer and not offline:
+            self.memory(buffer, context, memory)
+        self.problems += footprint.too_large([*filter(None, (agent, *active))], buffer, context, memory)
+        if not self.problems:
+            self.problems += footprint.oversized_networks(self.result, context, memory)
+        if not self.problems:
+            self.own_networks(context)
+
+    def groups(
+        self, parts: _Parts, context: Context | None, memory: float | None, changed: set[str], is_new: bool
+    ) -> None:
+        """Check the learner of each group of agents, with the settings that `env.groups` gives it."""
+        every_part = [*filter(None, parts[:3]), *parts.active]
+        self.problems += group_check.part_problems(self.result, every_part)
+        if not context or self.problems:
+            return
+        with self.noting():
+            roster = roster_of(self.result, context.spaces)
+            self.problems += group_check.roster_problems(self.result, roster, every_part, changed)
+            for group in [] if self.problems else roster.groups:
+                own, keys = _Checker(config_of_group(self.result, group.name)), group_check.own_keys(self.result, group)
+                own.result = own.config | {"groups": dict(own.config["groups"])}
+                own.learner(own.learning_parts(), context_of_group(context, roster, group), memory, is_new)
+                if keys and not own.problems:
+                    own.problems += effects.idle_settings(own.result, keys, context.spaces)
+                group_check.keep_checked_values(self.result, group, own.result)
+                found = [group_check.about(problem, group, keys) for problem in own.problems]
+                self.problems += [problem for problem in found if problem not in self.problems]
 
     def single(self, group: str) -> Part | None:
         values = self._mapping(group, self.config.get(group, {}))
@@ -251,11 +305,10 @@ class _Checker:
         self.config = self.config | {"exploration": {"_target_": "longrein.exploration.NoExploration"}}
         self.config["groups"] = self.result["groups"] = self.config["groups"] | {"exploration": "none"}
 
-    def context(self, env: Part | None, network: Part | None) -> Context | None:
+    def context(self, env: Part | None) -> Context | None:
         with self.noting():
             if env and "id" in env.options:
-                recipe, sequences = env.cls(**env.options), Network.sequences(network.all_options) if network else None
-                known = {"load_policy": SavedPolicy, "sequences": sequences, "goals": recipe.goals}
+                known: dict[str, Any] = {"load_policy": SavedPolicy, "goals": env.cls(**env.options).goals}
                 return Context(env_check.spaces_of(self.result), env.options["num_envs"], **known)
         return None
 
@@ -276,8 +329,8 @@ class _Checker:
             self.problems.append(Problem(str(error)))
 
     def memory(self, buffer: Part, context: Context, available: float | None) -> None:
-        key, steps = buffer.cls.planned_capacity(buffer.options, context.num_envs)
-        needed = steps * Storage.bytes_per_step(context.spaces)
+        key, steps = buffer.cls.planned_capacity(buffer.options, context.num_envs // context.agents)
+        needed = steps * context.agents * Storage.bytes_per_step(context.spaces)
         if available and needed > available:
             fitting = float(f"{buffer.options[key] * available / needed / 2:.0e}")
             cause = f"{buffer} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB."

@@ -10,10 +10,13 @@ from longrein.agents import Agent
 from longrein.assembly.problems import override
 from longrein.core import randomness
 from longrein.core.component import Context
+from longrein.core.groups import Group, Roster
 from longrein.core.settings import Config
+from longrein.core.spaces import Spaces
 from longrein.core.traits import Trait
 from longrein.core.views import Views
 from longrein.envs import GymEnv
+from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.errors import ConfigError
 from longrein.exploration import Exploration
 from longrein.hooks import Hook, Hooks
@@ -32,7 +35,42 @@ def instantiate(values: Mapping[str, Any], *leading: Any) -> Any:
 
 
 def make_env(config: Mapping[str, Any]) -> GymEnv:
-    return instantiate(config["env"])
+    recipe = instantiate(config["env"])
+    if isinstance(recipe, MultiAgentEnv):
+        recipe.gives_state = central_critic(config) != "none"
+    return recipe
+
+
+def has_several_agents(config: Mapping[str, Any]) -> bool:
+    return issubclass(locate(config["env"]["_target_"]), MultiAgentEnv)
+
+
+def central_critic(config: Mapping[str, Any]) -> str:
+    return config.get("network", {}).get("central_critic", "none")
+
+
+def roster_of(config: Mapping[str, Any], joint: Spaces) -> Roster:
+    return Roster(joint, config["env"], central_critic(config))
+
+
+def config_of_group(config: Mapping[str, Any], name: str) -> Any:
+    """Return the config with one group's own settings in place."""
+    return _merged(config, (config["env"]["groups"] or {}).get(name, {}))
+
+
+def context_of_group(context: Context, roster: Roster, group: Group) -> Context:
+    """Return the context of a group's parts. Each group after the first has a seed of its own."""
+    seed = context.seed if group is roster.groups[0] else randomness.seeds(context.seed, f"group {group.name}", 1)[0]
+    return replace(
+        context, spaces=group.spaces, num_envs=context.num_envs * len(group.agents), seed=seed, team=group.team
+    )
+
+
+def _merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    inner = {
+        key: _merged(values[key], new) for key, new in changes.items() if type(values.get(key)) is type(new) is dict
+    }
+    return {**values, **changes, **inner}
 
 
 def training_seed(config: Mapping[str, Any]) -> int | None:

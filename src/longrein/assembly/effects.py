@@ -17,9 +17,9 @@ from torch import Tensor
 from longrein import loop
 from longrein.actor import Player
 from longrein.assembly import building, schema
-from longrein.assembly.components import summed_infos
+from longrein.assembly.components import has_several_agents, summed_infos
 from longrein.assembly.problems import Problem, override
-from longrein.assembly.stand_ins import StandIn
+from longrein.assembly.stand_ins import AgentsStandIn, StandIn, observations
 from longrein.core import randomness, schedules, tree
 from longrein.core.settings import Config
 from longrein.core.spaces import Spaces
@@ -148,6 +148,9 @@ def _miniature(config: Mapping[str, Any], scale: _Scale) -> Any:
     small |= {"hook": hooks, "dataset": config["dataset"], "init": None, "device": "cpu", "compile": False}
     small["deterministic"] = True
     small["env"] = {"_target_": "", "images": config["env"]["images"], "num_envs": min(config["env"]["num_envs"], 2)}
+    if has_several_agents(config):
+        small["env"] |= {"policies": config["env"]["policies"], "opponent": config["env"]["opponent"] and "self"}
+        small["env"]["groups"], small["eval"] = None, {"opponents": []}
     sizes = _sizes(config, scale)
     for owner, section in migrations.components(small):
         intervals = [name for name in section if name.endswith(("_every", "_delay")) and type(section[name]) is int]
@@ -178,28 +181,31 @@ def _with(config: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
 def _outcome(config: Config, spaces: Spaces) -> str:
     """Train the miniature, and return a hash of its weights, its actions and its policy's outputs."""
     digest = hashlib.sha256()
-    recipe = StandIn(spaces, config["env"]["num_envs"], config["env"]["images"], list(summed_infos(config).values()))
+    env, keys = config["env"], list(summed_infos(config).values())
+    single = StandIn(spaces, env["num_envs"], env["images"], keys)
+    recipe = AgentsStandIn(spaces, env["num_envs"], env["opponent"], keys) if "policies" in env else single
 
     def note(module: Any, inputs: Any, output: Any) -> None:
         for leaf in tree.leaves(output):
             digest.update(leaf.detach().numpy().tobytes() if isinstance(leaf, Tensor) else b"")
 
-    experiment = building.build(config, env=recipe, load_dataset=recipe.dataset)
-    agent, clock = experiment.agent, experiment.clock
+    experiment = building.build(config, env=recipe, load_dataset=single.dataset)
     with closing(experiment.source):
-        loop.train(experiment, lambda: clock.step < clock.total)
-    if not agent.updates:
+        loop.train(experiment, lambda: experiment.clock.step < experiment.clock.total)
+    if not experiment.updates:
         raise ValueError("the miniature never learned")
-    if not all(tensor.isfinite().all() for tensor in agent.learned_tensors().values()):
+    if not all(tensor.isfinite().all() for tensor in experiment.learned_tensors().values()):
         raise ValueError("the miniature diverged, so every setting would give it the same weights")
-    note(None, None, (*agent.learned_tensors().values(),))
-    digest.update(experiment.buffer.storage.columns["env_action"].tobytes())
-    digest.update(repr(experiment.exploration.state()).encode())
-    for module in agent.policy.modules():
-        module.register_forward_hook(note)
-    with agent.policy.evaluating():
-        observation = recipe.dataset((), spaces).steps(np.arange(4)).observation
-        Player(agent.context, agent.policy, experiment.hooks, 4).act(observation)
+    note(None, None, (*experiment.learned_tensors().values(),))
+    for learner in experiment.learners.values():
+        agent, seen = learner.agent, spaces if recipe is single else learner.buffer.context.spaces
+        digest.update(learner.buffer.storage.columns["env_action"].tobytes())
+        digest.update(repr(learner.exploration.state()).encode())
+        for module in agent.policy.modules():
+            module.register_forward_hook(note)
+        with agent.policy.evaluating():
+            observation = seen.with_every_action_legal(observations(seen.plain.layout, 4, np.random.default_rng(1)))
+            Player(agent.context, agent.policy, experiment.hooks, 4).act(observation)
     return digest.hexdigest()
 
 

@@ -11,7 +11,14 @@ import numpy as np
 
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
-from longrein.assembly.components import evaluation_envs, make_env, summed_infos, training_seed
+from longrein.assembly.components import (
+    central_critic,
+    evaluation_envs,
+    make_env,
+    roster_of,
+    summed_infos,
+    training_seed,
+)
 from longrein.assembly.problems import Problem, override
 from longrein.config import catalog
 from longrein.core import tree
@@ -21,6 +28,7 @@ from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
 from longrein.core.views import PRIVILEGED, Views, parts_of
 from longrein.envs import GymEnv, isolation_check
+from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.errors import ConfigError, LongreinError
 from longrein.sources.tally import SUCCESS
 from longrein.store import secrets
@@ -30,7 +38,7 @@ _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
 _WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
 _BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished", "predicted_return", "discounted_return")
-_NEED_EPISODES = ("stop_at", "max_steps", "num_envs", "envs", "stochastic", "at_start", "epsilon")
+_NEED_EPISODES = ("stop_at", "max_steps", "num_envs", "envs", "stochastic", "at_start", "epsilon", "opponents")
 
 
 def name_problems(config: Config) -> Iterator[Problem]:
@@ -116,7 +124,9 @@ def instance_problems(config: Config, spaces: Spaces) -> Iterator[Problem]:
     """Yield the problems that show only when the envs are made: mismatched spaces, and instances that interfere."""
     for prefix, recipe in evaluation_envs(config).items():
         try:
-            if prefix:
+            if prefix and isinstance(recipe, MultiAgentEnv):
+                roster_of(config, recipe.spaces()).require_same_agents(roster_of(config, spaces), "The policy")
+            elif prefix:
                 require_same_spaces(spaces, recipe)
         except ConfigError as error:
             yield Problem(f"eval.envs.{prefix[:-1]}: {error}")
@@ -154,7 +164,7 @@ def _trouble(env: str) -> str | None:
 
 def spaces_of(config: Mapping[str, Any]) -> Spaces:
     known = _KNOWN_SPACES.get({})
-    if (key := json.dumps(config["env"])) not in known:
+    if (key := json.dumps([config["env"], central_critic(config)])) not in known:
         known[key] = make_env(config).spaces(training_seed(config))
     return known[key]
 
@@ -165,7 +175,8 @@ def shows_large_images(config: Mapping[str, Any]) -> bool:
         options = secrets.reveal(dict(config["env"]))
         target = options.pop("_target_")
         values, problems = schema.validate(locate(target), options, "env.", "the env")
-        return not problems and spaces_of({**config, "env": {"_target_": target, **values}}).has_large_images()
+        without_state = {**config, "env": {"_target_": target, **values}, "network": {}}
+        return not problems and spaces_of(without_state).has_large_images()
     except (LongreinError, ImportError, AttributeError, LookupError, TypeError, ValueError):
         return False
 

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from longrein.agents import Agent
 from longrein.core.component import Context
 from longrein.core.heads import Heads
 from longrein.core.spaces import Spaces
@@ -26,25 +27,44 @@ from longrein.store.directory import RunDirectory
 
 def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
     """All that `SavedPolicy` needs beside the config. `spaces` are the env's own."""
+    policies = {
+        name: {
+            "heads": agent.context.heads.describe(),
+            "window": agent.context.window,
+            "policy": agent.policy.state_dict(),
+        }
+        for name, agent in agents_of(experiment).items()
+    }
     return {
         "step": experiment.clock.step,
         "spaces": spaces.describe(),
-        "heads": experiment.agent.context.heads.describe(),
-        "window": experiment.agent.context.window,
-        "policy": experiment.agent.policy.state_dict(),
+        **policies.get("", {"groups": policies}),
         "hooks": experiment.hooks.observers().state_dict(),
         **({"sums": experiment.signals.sums} if experiment.signals.sums else {}),
     }
 
 
+def agents_of(experiment: Experiment) -> dict[str, Agent]:
+    return {name: learner.agent for name, learner in experiment.learners.items()}
+
+
+def of_group(saved: dict[str, Any], name: str) -> dict[str, Any]:
+    """The entries of a snapshot that hold a group's `policy`, `heads` and `window`. One agent's group has no name."""
+    return saved["groups"][name] if name else saved
+
+
 def save_structure(directory: RunDirectory, experiment: Experiment) -> None:
     """The policy's objects, for when the user's constructors no longer run. Not every network can be pickled."""
-    agent, content = experiment.agent, io.BytesIO()
-    parts = [agent, experiment.exploration, agent.context.network, *experiment.hooks.observers().by_name.values()]
-    if all(user_code.is_well_known(type(part).__module__) for part in [*parts, *agent.policy.modules()]):
+    parts: list[Any] = [*experiment.hooks.observers().by_name.values()]
+    for learner in experiment.learners.values():
+        parts += [learner.agent, learner.exploration, learner.agent.context.network, *learner.agent.policy.modules()]
+    if all(user_code.is_well_known(type(part).__module__) for part in parts):
         return
+    policies, content = {name: agent.policy for name, agent in agents_of(experiment).items()}, io.BytesIO()
     with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
-        torch.save((agent.policy, experiment.hooks.detached(alone=True)), content, pickle_module=cloudpickle)
+        torch.save(
+            (policies.get("", policies), experiment.hooks.detached(alone=True)), content, pickle_module=cloudpickle
+        )
         if not secrets.occur_in(content.getvalue()):
             with files.atomic(directory.structure_file) as file:
                 file.write(content.getvalue())
@@ -66,9 +86,10 @@ class _Unpickler(pickle.Unpickler):
         return pkgutil.resolve_name(path) if path else _Gone
 
 
-def load_structure(directory: RunDirectory, context: Context) -> tuple[Policy, Hooks]:
+def load_structure(directory: RunDirectory, context: Context, group: str) -> tuple[Policy, Hooks]:
     renaming = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler)
     policy, hooks = torch.load(directory.structure_file, "cpu", pickle_module=renaming, weights_only=False)
+    policy = policy[group] if group else policy
     for hook in hooks.by_name.values():
         hook.context = replace(context, spaces=hook.context.spaces, name=hook.context.name)
     for module in policy.modules():

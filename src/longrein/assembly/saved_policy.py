@@ -11,13 +11,21 @@ import gymnasium
 import numpy as np
 
 from longrein.actor import Player
-from longrein.assembly.components import evaluation_envs, make_agent, make_hooks
+from longrein.assembly.components import (
+    config_of_group,
+    context_of_group,
+    evaluation_envs,
+    make_agent,
+    make_hooks,
+    roster_of,
+)
 from longrein.assembly.env_check import require_same_spaces
-from longrein.assembly.policy_files import load_structure, policy_file
+from longrein.assembly.policy_files import load_structure, of_group, policy_file
 from longrein.assembly.stored import config_of
 from longrein.config import catalog
 from longrein.core import tree
 from longrein.core.component import Context
+from longrein.core.groups import Seat
 from longrein.core.heads import Heads
 from longrein.core.history import History
 from longrein.core.spaces import MASK, OWN, Spaces
@@ -50,9 +58,15 @@ class SavedPolicy:
     _sums: dict[str, str] | None = None  # the entries of the info that its reward signals had summed, by their names
     history: History | None = None  # with `env.history`
     _stack: Tree = None
+    seat: Seat | None = None  # with several agents
 
     def __init__(
-        self, run_dir: str | Path, best: bool = False, target_return: float | None = None, step: int | None = None
+        self,
+        run_dir: str | Path,
+        best: bool = False,
+        target_return: float | None = None,
+        step: int | None = None,
+        agent: str | None = None,
     ) -> None:
         directory = RunDirectory.open(run_dir)
         path = policy_file(directory, best, step)
@@ -67,9 +81,14 @@ class SavedPolicy:
         self._sums = saved.get("sums")
         self.edits = directory.edits()  # the user's files that have changed since
         self.spaces = Spaces.from_description(saved["spaces"])
+        context, group = Context(self.spaces, seed=self.config["seed"]), ""
+        if "groups" in saved:
+            context, group = self._take_a_seat(context, agent)
+        elif agent is not None:
+            raise ConfigError(f"{directory.path} has only one agent, so leave its name out.")
+        saved = saved | of_group(saved, group)
         self.history = History.of(self.spaces)
-        heads = Heads.from_description(saved["heads"])
-        context = Context(self.spaces, seed=self.config["seed"], heads=heads, window=saved["window"])
+        context = replace(context, heads=Heads.from_description(saved["heads"]), window=saved["window"])
         context.clock.total = self.config["steps"]
         context.clock.advance(self.step)
         observers = {name: self.config["hook"][name] for name in saved["hooks"]["by_name"]}
@@ -80,7 +99,7 @@ class SavedPolicy:
         except Exception:  # A constructor of the user's may have read something that is no longer there.
             if not directory.structure_file.exists() or target_return is not None:
                 raise
-            self.network, self.hooks = load_structure(directory, context)
+            self.network, self.hooks = load_structure(directory, context, group)
             spaces = [context.spaces, *(hook.shown for hook in self.hooks.by_name.values())]
             self.context = replace(context, spaces=spaces[-1])
         try:
@@ -97,6 +116,19 @@ class SavedPolicy:
                 module.centres_in_float64 = saved.get("centres_in_float64", True)
         self.reset()
 
+    def _take_a_seat(self, context: Context, agent: str | None) -> tuple[Context, str]:
+        """Become one agent's policy, and return the context and the name of its group."""
+        roster = roster_of(self.config, self.spaces)
+        if agent is None and len(roster.groups) == 1 and not roster.groups[0].is_indexed:
+            agent = roster.agents[0]
+        if str(agent) not in roster.agents:
+            cause = "This run's agents have different policies" if agent is None else f"This run has no agent {agent}"
+            raise ConfigError(f"{cause}. Name one of {', '.join(roster.agents)}, with agent=NAME or --agent NAME.")
+        group = roster.group_of(str(agent))
+        self.config, self.spaces = config_of_group(self.config, group.name), group.spaces
+        self.seat = group.seat(str(agent))
+        return context_of_group(context, roster, group), group.name
+
     @cached_property
     def inputs(self) -> Spaces:
         """The spaces with only the parts of an observation that the policy needs. A hook may need any of them."""
@@ -104,9 +136,9 @@ class SavedPolicy:
 
     @cached_property
     def single_inputs(self) -> Spaces:
-        """Those parts of one observation, before `env.history` stacks it."""
+        """Those parts of one observation, as the env gives it."""
         if self.history is None:
-            return self.inputs
+            return self.seat.own_spaces(self.inputs) if self.seat else self.inputs
         single = self.history.single
         return single if self.hooks.by_name else Views.of(single, self.config["network"]).actor
 
@@ -147,6 +179,8 @@ class SavedPolicy:
             raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
         batch = self.single_inputs.new_observations(1)
         put_checked(batch, 0, observation, self.single_inputs.layout)
+        if self.seat:
+            batch = self.seat.extended(batch)
         if self.history:
             batch = self.history.first(batch) if self._stack is None else self.history.pushed(self._stack, batch)
         if self._last is not None:
@@ -161,6 +195,8 @@ class SavedPolicy:
         self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
     ) -> Scores:
         """On the seeds of the run's evaluations, unless those chose this policy. `name` picks one of `eval.envs`."""
+        if self.seat:
+            raise ConfigError("One of several agents cannot be evaluated alone. Use: longrein eval RUN")
         recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
         if make_env is None:
             require_same_spaces(self.inputs, recipe, may_show_more=self.inputs is not self.spaces)

@@ -9,11 +9,14 @@ from gymnasium.spaces import Box
 
 from longrein.core import tree
 from longrein.core.actions import choices
+from longrein.core.groups import MASKS, OBSERVATIONS, STATE
 from longrein.core.spaces import ACHIEVED, DESIRED, MASK, Spaces
 from longrein.core.tree import Tree
 from longrein.datasets import Dataset, Episode
 from longrein.envs import GymEnv
+from longrein.envs.joint import Joint
 from longrein.envs.masks import Masked
+from longrein.envs.multi_agent import MultiAgentEnv
 
 _LENGTHS = (3, 7, 5)  # episode lengths; episodes are terminated and truncated in turn
 
@@ -60,6 +63,49 @@ class StandIn(GymEnv):
             taken = actions.to_env(actions.to_stored(actions.uniform(rng, length)))
             episodes.append(Episode(observed, taken, rewards, last & (number % 2 == 0), last & (number % 2 == 1)))
         return Dataset.of(spaces, episodes)
+
+
+class AgentsStandIn(MultiAgentEnv):
+    """The same for an env with several agents, which has these joint spaces."""
+
+    def __init__(self, joint: Spaces, num_envs: int, opponent: str | None, info_keys: Sequence[str] = ()) -> None:
+        super().__init__(id="stand-in", num_envs=num_envs, images=joint.images, opponent=opponent)
+        self._joint, self._info_keys = joint, info_keys
+
+    def make(self, **overrides: Any) -> gymnasium.Env:
+        layout = self._joint.layout
+        return Joint(_NoisyAgents(self._joint, self._info_keys), [*layout.get(MASKS, ())], STATE in layout, None)
+
+
+class _NoisyAgents:
+    """A parallel env in which each agent plays a random env of its own, and all end together."""
+
+    def __init__(self, joint: Spaces, info_keys: Sequence[str]) -> None:
+        whole: Any = joint.observation
+        actions: Any = joint.own_action
+        self._envs = {name: _Noise(Spaces(whole[OBSERVATIONS][name], actions[name]), info_keys) for name in actions}
+        self.possible_agents = self.agents = list(self._envs)
+        self.observation_space, self.action_space = whole[OBSERVATIONS].get, actions.get
+        self.state_space, self._state_layout = whole.get(STATE), joint.layout.get(STATE)
+
+    def reset(self, seed: int | None = None) -> Any:
+        envs = enumerate(self._envs.values())
+        return self._by_agent([env.reset(seed=None if seed is None else seed + index) for index, env in envs])
+
+    def step(self, actions: dict[str, Any]) -> Any:
+        return self._by_agent([env.step(actions[name]) for name, env in self._envs.items()])
+
+    def close(self) -> None:
+        pass
+
+    def _by_agent(self, results: list[tuple[Any, ...]]) -> tuple[dict[str, Any], ...]:
+        if self._state_layout is not None:
+            state = tree.take(observations(self._state_layout, 1, self._envs[self.agents[0]].np_random), 0)
+            self.state = lambda: state
+        for observation, *_ in results:
+            if isinstance(observation, dict) and MASK in observation:
+                observation[MASK][...] = 1
+        return tuple(dict(zip(self.agents, column, strict=True)) for column in zip(*results, strict=True))
 
 
 class _Noise(gymnasium.Env):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from longrein.buffers.gaps import GappedStorage
 from longrein.buffers.storage import Storage
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, Step, for_blocks, for_tensors, is_for_tensors
@@ -33,7 +34,9 @@ class Buffer(Component, ABC):
 
     def __init__(self, context: Context, capacity: int) -> None:
         super().__init__(context)
-        self.storage = Storage(context, context.dataset_steps or capacity)
+        self.storage = (GappedStorage if context.team else Storage)(
+            context, context.dataset_steps or capacity * context.agents
+        )
 
     @classmethod
     def planned_capacity(cls, options: Mapping[str, Any], num_envs: int) -> tuple[str, int]:
@@ -75,7 +78,7 @@ class Buffer(Component, ABC):
     @property
     def granularity(self) -> int:
         """The number of steps to a multiple of which a run's length is rounded up."""
-        return self.context.num_envs
+        return self.context.num_envs // self.context.agents
 
     @property
     def window(self) -> int:

@@ -29,6 +29,7 @@ class Hindsight(Replay):
     """
 
     offers = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.RELABELLED_GOALS)
+    takes_several_agents = False
     needs = (Trait.RAW_OBSERVATIONS, Trait.RAW_REWARDS)
     transient = ("_env",)
 

@@ -24,9 +24,10 @@ class Rollout(Buffer):
     """
 
     offers = (Trait.FRESH_TRAJECTORIES, Trait.UNBROKEN_STREAM, Trait.ONE_POLICY, Trait.HISTORIES)
+    takes_several_agents = True
 
     def __init__(self, context: Context, *, length: Count = 128) -> None:
-        super().__init__(context, length * context.num_envs)
+        super().__init__(context, length * context.num_envs // context.agents)
         self.upcoming: Tree = None  # set while a full rollout waits
 
     @classmethod
@@ -35,12 +36,12 @@ class Rollout(Buffer):
 
     @property
     def granularity(self) -> int:
-        return self.storage.capacity
+        return self.storage.capacity // self.context.agents
 
     def describe(self) -> str:
-        envs = self.context.num_envs
+        envs = self.context.num_envs // self.context.agents
         whose = f"each of {envs:,} envs" if envs > 1 else "one env"
-        return f"A rollout has {self.storage.capacity // envs:,} steps of {whose}."
+        return f"A rollout has {self.granularity // envs:,} steps of {whose}."
 
     @for_blocks
     @for_tensors
@@ -58,7 +59,9 @@ class Rollout(Buffer):
         if self.upcoming is not None:
             upcoming, self.upcoming = self.upcoming, None
             slots = np.arange(self.storage.capacity).reshape(-1, self.storage.stride).T
-            yield self.storage.batch(slots, np.ones(slots.shape, bool), upcoming=upcoming)._replace(fresh=True)
+            if self.storage.has_steps():
+                windows = self.storage.without_gaps(slots, np.ones(slots.shape, bool))
+                yield self.storage.batch(*windows, upcoming=upcoming)._replace(fresh=True)
 
 
 class Episodes(Buffer):
@@ -73,6 +76,7 @@ class Episodes(Buffer):
     """
 
     offers = (Trait.FRESH_TRAJECTORIES, Trait.WHOLE_EPISODES, Trait.HISTORIES)
+    takes_several_agents = True
 
     def __init__(self, context: Context, *, episodes: Count = 4, capacity: Count = 100_000) -> None:
         super().__init__(context, capacity)
@@ -95,4 +99,5 @@ class Episodes(Buffer):
             del self.waiting[:count]
             time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
             positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
-            yield self.storage.batch(positions % self.storage.capacity, time < lengths)._replace(fresh=True)
+            windows = self.storage.without_gaps(positions % self.storage.capacity, time < lengths)
+            yield self.storage.batch(*windows)._replace(fresh=True)

@@ -35,6 +35,7 @@ class Prioritized(Replay):
         largest_priority: The largest priority so far, before the exponent.
     """
 
+    offers = tuple(trait for trait in Replay.offers if trait is not Trait.TEAMS)
     needs = (Trait.TD_ERRORS,)
     transient = ("_unanswered",)
     _unanswered = 0  # batches that were handed out since TD errors last came back
@@ -100,8 +101,8 @@ class Prioritized(Replay):
     def _enter_new_steps(self) -> None:
         storage = self.storage
         if self.entered < storage.added:
-            positions = np.arange(max(self.entered, storage.oldest), storage.added)
-            self.tree.set(positions % storage.capacity, self.largest**self.alpha)
+            slots = np.arange(max(self.entered, storage.oldest), storage.added) % storage.capacity
+            self.tree.set(slots, storage.is_real(slots) * self.largest**self.alpha)
             self.entered = storage.added
 
 

@@ -8,7 +8,7 @@ import torch
 
 from longrein.buffers.base import Buffer
 from longrein.core import tree
-from longrein.core.component import Context
+from longrein.core.component import Component, Context
 from longrein.core.experience import Batch, for_blocks, for_tensors, is_for_tensors
 from longrein.core.minibatches import batch_size_conflicts
 from longrein.core.ranges import Count, DatasetNames, Fraction, Natural
@@ -32,11 +32,12 @@ class Replay(Buffer):
         demonstration_share: The share of each batch that comes from the demonstrations.
     """
 
-    offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES)
-    replays = True
-    transient: ClassVar[tuple[str, ...]] = ("_demonstration_rows", "_span")
+    offers: ClassVar[tuple[Trait, ...]] = (Trait.TRANSITIONS, Trait.LASTING_STORE, Trait.HISTORIES, Trait.TEAMS)
+    replays = takes_several_agents = True
+    transient: ClassVar[tuple[str, ...]] = ("_demonstration_rows", "_span", "_team")
 
     demonstration_buffer: "Replay | None" = None
+    _team = 1  # the agents whose steps are sampled together
 
     def __init__(
         self,
@@ -61,7 +62,7 @@ class Replay(Buffer):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-        window = options["n_step"] * context.num_envs
+        window = options["n_step"] * context.num_envs // context.agents
         if options["capacity"] < window:
             cause = f"a capacity below {window} cannot hold one window of each env"
             return [(cause, {"capacity": max(100_000, 10 * window)})]
@@ -77,6 +78,11 @@ class Replay(Buffer):
     @classmethod
     def option_needs(cls, options: Mapping[str, Any]) -> dict[str, Trait]:
         return {"demonstrations": Trait.RAW_OBSERVATIONS} if options["demonstrations"] else {}
+
+    def serve(self, part: Component) -> None:
+        super().serve(part)
+        if part.reads_teams and self.context.team:
+            self._team = self.context.team.size
 
     def share_with(self, demonstrations: "Replay") -> None:
         """Take a share of each batch from a buffer that holds demonstrations."""
@@ -96,7 +102,7 @@ class Replay(Buffer):
     def describe(self) -> str | None:
         if self.context.dataset_steps:
             return None
-        envs = self.context.num_envs
+        envs = self.granularity
         step = f"step of all {envs:,} envs" if envs > 1 else "step"
         settings = f"buffer.updates={self.updates}, buffer.train_every={self.train_every}"
         return f"Updates for each {step}: {envs * self.updates / self.train_every:g} ({settings})."
@@ -113,8 +119,7 @@ class Replay(Buffer):
         return self._batch_from(self._uniform_slots())
 
     def _uniform_slots(self) -> np.ndarray:
-        count = self.batch_size // self._span
-        return (self.rng.random(count) * self.storage.size).astype(int)  # quicker than `integers`
+        return self.storage.draw(self.rng, self.batch_size // self._span, self._team)
 
     def _batch_from(self, starts: np.ndarray, **extras: Any) -> Batch:
         """The batch of windows from these slots on. With memory, each slot begins a sequence, which runs on across
@@ -123,7 +128,8 @@ class Replay(Buffer):
         if self.context.sequences is None:
             return storage.batch(*storage.windows(starts, self.n_step), **extras)
         span, burn_in = self.context.sequences
-        slots = storage.along(starts[:, None], np.arange(-burn_in, span + self.n_step - 1))
+        along = storage.along if self._team == 1 else storage.in_time  # A team's agents must stay in step.
+        slots = along(starts[:, None], np.arange(-burn_in, span + self.n_step - 1))
         rows = slots[:, burn_in : burn_in + span].ravel()
         sequences = {name: storage.read(name, slots) for name in ("observation", *storage.returned)}
         return storage.batch(*storage.windows(rows, self.n_step), **extras)._replace(sequences=sequences)
@@ -131,9 +137,10 @@ class Replay(Buffer):
     def _due(self) -> int:
         if self.context.dataset_steps:
             return 1
-        added = self.storage.added
+        added = self.storage.added // self.context.agents
         before, self.rounds = self.rounds, added // self.train_every
-        return (self.rounds - before) * self.updates if added >= self.warmup else 0
+        is_due = self.rounds > before and added >= self.warmup and self.storage.has_steps()
+        return (self.rounds - before) * self.updates if is_due else 0
 
 
 def _joined(batches: Sequence[Batch]) -> Batch:

@@ -25,6 +25,7 @@ class Segment(Replay):
     """
 
     offers = (Trait.SEGMENTS, Trait.WHOLE_EPISODES, Trait.LASTING_STORE)
+    takes_several_agents = False
 
     def __init__(
         self,

@@ -128,6 +128,21 @@ class Storage:
             self.columns[name][slots] = step.columns[name]
         self.added += count
 
+    def is_real(self, slots: np.ndarray) -> np.ndarray:
+        """Whether these slots hold steps. With several agents, some do not."""
+        return np.ones(slots.shape, bool)
+
+    def has_steps(self) -> bool:
+        return self.added > 0
+
+    def draw(self, rng: np.random.Generator, count: int, team: int = 1) -> np.ndarray:
+        """Draw the slots of `count` steps, uniformly and with replacement."""
+        return (rng.random(count) * self.size).astype(int)  # quicker than `integers`
+
+    def without_gaps(self, slots: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Move the slots that hold steps to the front of each `[B, T]` window, and return them with their mask."""
+        return slots, mask
+
     def done(self, slots: Array | slice, prefix: str = "") -> Array:
         """Whether these steps end their episodes for the agent or, with the prefix `env_`, for the env."""
         return self.columns[f"{prefix}terminated"][slots] | self.columns[f"{prefix}truncated"][slots]
@@ -139,7 +154,7 @@ class Storage:
             self.read("observation", slots),
             tensors(self._actions.to_agent(take(columns["action"], slots))),
             tensors(take(columns["reward"], slots)),
-            tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=True), self._observations),
+            self.read("next_observation", slots),
             tensors(take(columns["terminated"], slots)),
             tensors(take(columns["truncated"], slots)),
             tensors(mask),
@@ -153,9 +168,11 @@ class Storage:
         Actions come in agent form. `follows` says whether a step continues the episode of the one to its left.
         """
         slots = self._indices(slots)
-        if name == "observation":
-            return tree.apply(lambda leaf: leaf.tensors(slots, self.added, after=False), self._observations)
-        if name == "env_done":
+        if name in ("observation", "next_observation"):
+            return tree.apply(lambda leaf: leaf.tensors(slots, self.added, name != "observation"), self._observations)
+        if name == "slot":
+            values = slots
+        elif name == "env_done":
             values = self.done(slots, "env_")
         elif name == "follows":
             values = (self.columns["time"][slots] > 0) & ((slots - self.oldest) % self.capacity >= self.stride)
@@ -184,6 +201,10 @@ class Storage:
 
     def along(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The slots that are `steps` later in the same env. After its newest step comes its oldest."""
+        return self.in_time(slots, steps)
+
+    def in_time(self, slots: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        """Like `along`, but with several agents it counts the env's steps, and not the agent's."""
         return (slots + steps * self.stride) % self.size
 
     def part(self, key: str, slots: np.ndarray, after: bool = True) -> np.ndarray:

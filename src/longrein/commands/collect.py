@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from longrein.assembly.components import make_env
+from longrein.assembly.components import has_several_agents, make_env
 from longrein.assembly.saved_policy import SavedPolicy, load
 from longrein.core import randomness, tree
 from longrein.core.tree import Tree
@@ -21,12 +21,15 @@ from longrein.envs.vector import VectorEnv
 from longrein.errors import ConfigError
 from longrein.evaluation import step_limit
 from longrein.runs.stop_signals import stoppable, until_stopped
+from longrein.store.directory import RunDirectory
 
 
 def main(options: Namespace) -> None:
     torch.set_num_threads(1)
     with stoppable() as stop, ExitStack() as resources:
         with stop.at_once():
+            if has_several_agents(RunDirectory.open(options.run).config()):
+                raise ConfigError("This run has several agents, and a dataset holds the episodes of only one.")
             policy = load(options.run, options.best)
             if options.noise and policy.spaces.actions.kind != "continuous":
                 raise ConfigError("--noise is for continuous actions. For this env, use --epsilon.")

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 from longrein.assembly.check import check_evaluation
+from longrein.assembly.components import has_several_agents
 from longrein.assembly.saved_policy import SavedPolicy, load
+from longrein.assembly.saved_team import SavedTeam
 from longrein.config.compose import apply_overrides
 from longrein.config.overrides import key_of
 from longrein.core import settings
@@ -30,7 +32,7 @@ def main(options: Namespace) -> None:
     if options.wandb and not options.video:
         raise ConfigError("--wandb logs a video, so it needs --video FILE.")
     video_file = options.video and files.vacant(options.video, options.overwrite)
-    policy = load(options.run, options.best, target_return=options.target_return, step=options.step)
+    policy = _loaded(options)
     policy.config = _changed(policy.config, options.overrides)
     torch.set_num_threads(policy.config["threads"])
     filmed = video_file and video.record(policy, video_file)
@@ -44,6 +46,8 @@ def main(options: Namespace) -> None:
         returns = scores.returns
         env = f"eval.envs.{name}" if name else " ".join([policy.config["env"]["id"], *options.overrides])
         print(f"{env}, policy of step {policy.step:,}, {len(returns)} {describe_episodes(policy.config['eval'])}")
+        if isinstance(policy, SavedTeam) and policy.opponents:
+            print(f"  Against {printable(', '.join(policy.opponents))}, from both sides")
         if policy.was_chosen:
             print("  Seeds   other ones than those that chose this policy")
         spread = f"standard deviation {returns.std():.2f}, from {returns.min():.2f} to {returns.max():.2f}"
@@ -65,6 +69,18 @@ def main(options: Namespace) -> None:
         _log_video(RunDirectory(options.run), policy, video_file)
 
 
+def _loaded(options: Namespace) -> SavedPolicy | SavedTeam:
+    if not has_several_agents(RunDirectory.open(options.run).config()):
+        if options.opponent:
+            raise ConfigError("--opponent needs a game of two sides, and this run has only one agent.")
+        return load(options.run, options.best, target_return=options.target_return, step=options.step)
+    if options.target_return is not None:
+        raise ConfigError("--target-return is for a Decision Transformer. Leave it out.")
+    team = SavedTeam(options.run, options.best, options.step)
+    team.meet(options.opponent)
+    return team
+
+
 def _changed(config: Any, overrides: Sequence[str]) -> settings.Config:
     for key in map(key_of, overrides):
         if not f"{key}.".startswith(_CHANGEABLE):
@@ -75,7 +91,7 @@ def _changed(config: Any, overrides: Sequence[str]) -> settings.Config:
     return check_evaluation(config)
 
 
-def _log_video(directory: RunDirectory, policy: SavedPolicy, path: Path) -> None:
+def _log_video(directory: RunDirectory, policy: SavedPolicy | SavedTeam, path: Path) -> None:
     if directory.is_live():
         raise ConfigError("The video was not logged: this run is still training, and wandb takes one writer.")
     with console.notices():

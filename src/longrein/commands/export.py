@@ -21,10 +21,12 @@ def main(options: Namespace) -> None:
         path = files.vacant(options.onnx or options.torchscript, options.overwrite)
         export = onnx_export.export if options.onnx else torchscript.export
         with stoppable() as stop, stop.at_once():
-            description = export(saved_policy.load(options.run, options.best), path)
+            description = export(saved_policy.load(options.run, options.best, agent=options.agent), path)
         print(description)
     elif options.best:
         raise ConfigError("--best chooses a policy, and --dataset writes the buffer. Use `longrein collect --best`.")
+    elif options.agent:
+        raise ConfigError("--agent chooses a policy, and --dataset writes the buffer. Leave it out.")
     else:
         _export_buffer(options)
 

@@ -14,6 +14,7 @@ from longrein.core import randomness, tree
 from longrein.core.actions import ActionKind
 from longrein.core.clock import Clock
 from longrein.core.experience import Column, Sequences
+from longrein.core.groups import Team
 from longrein.core.heads import Heads
 from longrein.core.means import Means
 from longrein.core.outbox import Histogram, Image, Outbox
@@ -41,7 +42,7 @@ class Context:
     """What a component may know about the run that it is part of."""
 
     spaces: Spaces  # The env's `Spaces`. An agent's and a network's have only the parts that the actor reads.
-    num_envs: int = 1  # The number of envs in training.
+    num_envs: int = 1  # The number of envs in training. For a group of agents, it is that times their number.
     seed: int = 0  # The run's seed. For random numbers, use the component's `rng`.
     device: torch.device = _CPU  # The device that batches are on, and that networks must be moved to.
     clock: Clock = field(default_factory=Clock)  # `clock.step` is the present step, and `clock.total` the last.
@@ -60,6 +61,12 @@ class Context:
         None  # for an agent: the spaces as its critic sees them, unless the actor's are those
     )
     goals: Callable[[Sequence[str]], Any] = _unavailable  # from keys of the info to the env's `Goals`
+    team: Team | None = None  # With several agents, the `Team` of this part's group.
+
+    @property
+    def agents(self) -> int:
+        """The number of rows that a step has for each env."""
+        return self.team.agents if self.team else 1
 
     def tensors(self, arrays: Tree) -> Tree:
         """Convert a tree of NumPy arrays to tensors on the run's device. Tensors stay as they are."""
@@ -95,6 +102,8 @@ class Component(Stateful):
             `mixed`.
         offers: Set this on the class to the `Trait`s that it offers to the other parts.
         needs: Set this on the class to the `Trait`s that it needs of them. A run that lacks one is refused.
+        takes_several_agents: Set this on the class of a buffer, or of a reward signal with a `record`, if it leaves out
+            the rows in which `step.columns["present"]` is false.
         transient: Set this on the class to the names of attributes that are not to be saved.
     """
 
@@ -102,6 +111,8 @@ class Component(Stateful):
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete", "mixed")
     offers: ClassVar[tuple[Trait, ...]] = ()
     needs: ClassVar[tuple[Trait, ...]] = ()
+    takes_several_agents: ClassVar[bool] = False
+    reads_teams: ClassVar[bool] = False  # whether its batches must hold the steps of whole teams
     transient: ClassVar[tuple[str, ...]] = ("context",)
     options_about_the_env: ClassVar[tuple[str, ...]] = ()  # Their effect cannot be tried out on random experience.
 

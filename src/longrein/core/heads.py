@@ -83,13 +83,17 @@ class Heads:
     def as_described(self, data: dict[str, Any]) -> Iterator[None]:
         """Within the block, have the strengths, offsets and units of a description."""
         weights, before = self.weights, self.describe()
-        self.reweigh([(strength, strength) for strength in data["strength"]])
-        self.rescale_as(data)
+        self.set_to(data)
         try:
             yield
         finally:
             self.reweigh(weights)
             self.rescale_as(before)
+
+    def set_to(self, data: dict[str, Any]) -> None:
+        """Take the strengths, offsets and units of a description."""
+        self.reweigh([(strength, strength) for strength in data["strength"]])
+        self.rescale_as(data)
 
     def rescale_as(self, data: dict[str, Any]) -> None:
         """Take the offsets and units of a description, if it has them."""

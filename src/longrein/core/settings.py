@@ -69,6 +69,8 @@ class Eval(TypedDict):
         stop_at: Finish once an evaluation reaches this return. The final return is then measured again, on other seeds.
         envs: Further envs to evaluate on, by name. Each changes the env's `id`, `kwargs`, `wrappers` or
             `max_episode_steps`, as in `eval.envs.heavy.kwargs.g=20`.
+        opponents: With `env.opponent`, the directories of further runs to play against. The policy always meets random
+            play, and the opponent that it trains against if that is a run.
     """
 
     every: Natural
@@ -80,6 +82,7 @@ class Eval(TypedDict):
     at_start: bool
     stop_at: Real | None
     envs: Annotated[Any, PlainValidator(_env_changes)]
+    opponents: tuple[Location, ...]
 
 
 class Log(TypedDict):

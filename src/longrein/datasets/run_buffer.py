@@ -34,6 +34,8 @@ class RunBuffer:
         if not (self._directory.checkpoint_file.exists() and self._directory.policy_file.exists()):
             raise ConfigError(f"The run {path} has no checkpoint, which is where its buffer would be.")
         policy = tensor_files.load_policy(self._directory.policy_file)
+        if "groups" in policy:
+            raise ConfigError(f"The run {path} has several agents, and a dataset holds the episodes of only one.")
         if observers := policy["hooks"]["by_name"]:
             raise ConfigError(f"The run {path} stored observations as hook {next(iter(observers))} made them. {advice}")
         self._stored = Spaces.from_description(policy["spaces"])

@@ -21,6 +21,10 @@ class Infos(Sequence):
     @abstractmethod
     def column(self, key: str) -> Found | None: ...
 
+    def lacks(self, keys: frozenset[str]) -> bool:
+        """Whether it is certain that no info has any of these keys."""
+        return all(map(keys.isdisjoint, self))
+
 
 class BatchInfos(Infos):
     """Presents a batched env's single info dict as a dict per env. `_KEY` says which envs have `KEY`. An env that has
@@ -49,6 +53,9 @@ class BatchInfos(Infos):
             return joined([self._whole(self.info, key, ~self.ended), found and (rows[found[0]], found[1])])
         return joined([self._whole(self.info, key, ~self.ended), self._whole(final, key, self.ended)])
 
+    def lacks(self, keys: frozenset[str]) -> bool:
+        return keys.isdisjoint(self.info) and "final_info" not in self.info
+
     def add_log_of(self, info: dict[str, Any]) -> None:
         """Take the log from the info of the reset that followed this step. It tells of the episodes that ended."""
         if isinstance(log := info.get("log"), dict):
@@ -66,10 +73,44 @@ class BatchInfos(Infos):
         return found and (rows[found[0]], found[1])
 
 
+class AgentInfos(Infos):
+    """Presents the infos of envs with several agents as one for each of these `agents` in each env. A row that is not
+    `shown` has an empty one."""
+
+    def __init__(self, infos: Sequence[dict[str, Any]], agents: Sequence[str], shown: np.ndarray | None = None) -> None:
+        self._infos, self._agents = infos, agents
+        self._shown = np.ones(len(self), bool) if shown is None else shown
+
+    def __len__(self) -> int:
+        return len(self._infos) * len(self._agents)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[each] for each in range(len(self))[row]]
+        env, seat = divmod(range(len(self))[row], len(self._agents))
+        return self._of(self._agents[seat])[env] if self._shown[row] else {}
+
+    def column(self, key: str) -> Found | None:
+        parts = []
+        for seat, agent in enumerate(self._agents):
+            if found := column(self._of(agent), key):
+                rows = found[0] * len(self._agents) + seat
+                parts.append((rows[self._shown[rows]], found[1][self._shown[rows]]))
+        return joined(parts)
+
+    def lacks(self, keys: frozenset[str]) -> bool:
+        return all(has_none_of(keys, self._of(agent)) for agent in self._agents)
+
+    def _of(self, agent: str) -> Sequence[dict[str, Any]]:
+        if isinstance(self._infos, BatchInfos):
+            return BatchInfos(self._infos.info.get(agent, {}), len(self._infos))
+        return [info.get(agent, {}) for info in self._infos]
+
+
 def has_none_of(keys: frozenset[str], infos: Sequence[dict[str, Any]]) -> bool:
-    if type(infos) is BatchInfos:
-        return keys.isdisjoint(infos.info) and "final_info" not in infos.info
-    return all(map(keys.isdisjoint, infos))
+    return (
+        infos.lacks(keys) if type(infos) is not list and isinstance(infos, Infos) else all(map(keys.isdisjoint, infos))
+    )
 
 
 def column(infos: Sequence[dict[str, Any]], key: str) -> Found | None:

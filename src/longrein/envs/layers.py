@@ -29,6 +29,7 @@ class Layers:
         while isinstance(self._layers[-1], (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)):
             self._layers.append(self._layers[-1].env)
         _unshare_spaces(self._layers[-1])
+        self._layers += getattr(self._layers[-1], "inner_layers", list)()  # of an adapter for another interface
         self.complete = _saves_itself(self._layers[-1])
         spaces = [getattr(layer, name, None) for layer in self._layers for name in _SPACES]
         self._spaces = list({id(space): space for space in spaces if isinstance(space, gymnasium.Space)}.values())

@@ -15,6 +15,7 @@ from longrein.errors import ConfigError, missing_extra
 _REGISTRARS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "MinAtar/": "longrein.envs.minatar"}
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d", "ale_py": "atari", "opencv": "atari"}
 _EXTRAS |= {name: name for name in ("minigrid", "minatar", "envpool", "popgym")} | {"gymnasium_robotics": "robotics"}
+_EXTRAS |= {"mpe2": "pettingzoo", "pygame": "video"}
 _IGNORED_BESIDE = {name: {"map_name": "desc"} for name in ("FrozenLake", "FrozenLake8x8")}
 
 

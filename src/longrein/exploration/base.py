@@ -36,10 +36,11 @@ class Exploration(Component, ABC):
 
     group = "exploration"
     needs: ClassVar[tuple[Trait, ...]] = (Trait.OFF_POLICY,)
-    transient: ClassVar[tuple[str, ...]] = ("_legal_now", "_is_inert", "actions_on_device")
+    transient: ClassVar[tuple[str, ...]] = ("_legal_now", "_is_inert", "actions_on_device", "acting")
 
     _legal_now: np.ndarray | None = None
     _is_inert: bool | None = None
+    acting: np.ndarray | None = None  # with several agents, the rows whose actions are going to be used
 
     def __init__(self, context: Context, *, random_steps: Natural = 0) -> None:
         super().__init__(context)
@@ -151,6 +152,10 @@ class Exploration(Component, ABC):
 
     def measure(self, action: Array, greedy: Array) -> None:
         """Log how far the chosen actions are from the greedy ones."""
+        if self.acting is not None:
+            if not self.acting.any():
+                return
+            action, greedy = action[self.acting], greedy[self.acting]
         actions = self.context.spaces.actions if isinstance(action, np.ndarray) else self.actions_on_device
         if actions.kind == "continuous":
             gaps = (actions.clip(action) - actions.clip(greedy)) ** 2

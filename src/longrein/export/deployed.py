@@ -35,12 +35,15 @@ class Deployed(nn.Module):
         super().__init__()
         self.network, self._actor = policy.network, Actor(policy.context, policy.network)
         self._layout, self._masked, self._nested = layout, policy.spaces.masked, policy.spaces.nested
+        self._seat = policy.seat
         self._history = policy.history and PackedHistory(policy.history, policy.inputs)
 
     def forward(self, leaves: list[Tensor]) -> list[Tensor]:
         given = tree.apply(leaves.__getitem__, self._layout)
         if self._masked:
             given["observation"][MASK] = given["observation"][MASK].bool()
+        if self._seat:
+            given["observation"] = self._seat.extended(given["observation"])
         if not self._history:
             return self._outputs(given)
         stack = self._history.pushed(given["history"], given["observation"])

@@ -31,6 +31,9 @@ def examples_for(policy: SavedPolicy, count: int) -> Examples:
     for _ in range(3):
         before, earlier, observation = player.carry, stack, _observations(policy, rng, count)
         stack = observation
+        if policy.seat:
+            observation = policy.seat.own(observation)
+            stack = policy.seat.extended(observation)
         if history:
             observation = history.newest(observation)
             stack = stack if earlier is None else history.pushed(earlier, observation)
@@ -49,7 +52,9 @@ def examples_for(policy: SavedPolicy, count: int) -> Examples:
         packing = PackedHistory(history, spaces)
         inputs["history"], after = (packing.packed(policy.context.tensors(each)) for each in (earlier, stack))
         outputs["next_history"] = after.numpy()
-    names = {name: name for name in inputs} | {"observation": _observation_names(spaces)}
+    names = {name: name for name in inputs} | {
+        "observation": _observation_names(policy.single_inputs if policy.seat else spaces)
+    }
     named: dict[str, Tensor] = {}
     tree.apply(named.setdefault, names, inputs)  # A mask that is part of the observation is one input, not two.
     return Examples(named, outputs, tree.apply(list(named).index, names))

@@ -11,6 +11,7 @@ import gymnasium
 
 from longrein.assembly.components import make_env
 from longrein.assembly.saved_policy import SavedPolicy
+from longrein.assembly.saved_team import SavedTeam
 from longrein.errors import ConfigError, LongreinError, missing_extra
 from longrein.runs.stop_signals import stoppable
 from longrein.store import files
@@ -48,13 +49,13 @@ class _Filmed(gymnasium.Wrapper):
         return result
 
 
-def record(policy: SavedPolicy, path: Path) -> str:
+def record(policy: SavedPolicy | SavedTeam, path: Path) -> str:
     """Film the first evaluation episode, and describe the result."""
     with stoppable() as stop, stop.at_once():
         return _record(policy, path)
 
 
-def _record(policy: SavedPolicy, path: Path) -> str:
+def _record(policy: SavedPolicy | SavedTeam, path: Path) -> str:
     is_gif = path.suffix.lower() == ".gif"
     if not is_gif and path.suffix.lower() != ".mp4":
         raise ConfigError(f"A video's name ends in .mp4 or .gif, and {path.name} does not.")

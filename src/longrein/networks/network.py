@@ -50,11 +50,13 @@ class Network(Component):
             and `privileged_state`.
         critic_inputs: The keys that the critic reads. With null it reads all. If they are not the actor's, it has an
             encoder of its own.
+        central_critic: With several agents, what a critic reads beside its agent's observation. `state` is the env's
+            state, or all agents' observations if it has none. `state_and_actions` adds the other agents' actions.
     """
 
     group = "network"
     transient: ClassVar[tuple[str, ...]] = ("unused",)
-    options_about_the_env = ("critic_inputs",)
+    options_about_the_env = ("critic_inputs", "central_critic")
 
     def __init__(
         self,
@@ -74,6 +76,7 @@ class Network(Component):
         encoder_norm: bool = False,
         actor_inputs: Inputs = None,
         critic_inputs: Inputs = None,
+        central_critic: Literal["none", "state", "state_and_actions"] = "none",
     ) -> None:
         super().__init__(context)
         self.norm, self.dropout, self._encoder, self._encoder_norm = norm, dropout, encoder, encoder_norm
@@ -93,6 +96,7 @@ class Network(Component):
         self.is_plain = self.unused <= {"encoder"}
         self.unused |= {"memory"} if memory != "none" else set()
         self.unused |= set() if critic_inputs is None else {"critic_inputs"}
+        self.unused |= set() if central_critic == "none" else {"central_critic"}
 
     @staticmethod
     def of(context: Context) -> "Network":
@@ -111,12 +115,16 @@ class Network(Component):
         if cls.sequences(options):
             needs["memory"] = Trait.MEMORY, Trait.HISTORIES
             needs |= {"burn_in": Trait.TRANSITIONS} if "burn_in" in _changed(options) else {}
+        if options["central_critic"] == "state_and_actions":
+            needs["central_critic"] = Trait.JOINT_ACTIONS
         return needs
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         if not cls.sequences(options) and (changed := _changed(options)):
             return [(f"{changed[0]} has no effect without memory", {"memory": "gru"})]
+        if cls.sequences(options) and options["central_critic"] == "state_and_actions":
+            return [("a critic of the other agents' actions does not work with memory", {"memory": "none"})]
         if options["norm"] not in BATCH_NORMS and options["norm_momentum"] != _MOMENTUM:
             return [("norm_momentum is a batch norm's", {"norm_momentum": _MOMENTUM})]
         if options["encoder"] in ("cnn", "impala") and not any(
@@ -160,9 +168,11 @@ class Network(Component):
         self.unused.discard("critic_inputs")
         if (spaces := self.context.critic_spaces) is None:
             return None
+        self.unused.discard("central_critic")
         encoder = Encoder(spaces.plain, normalize, self._encoder_kind(), layer_norm=self._encoder_norm)
         memory_size = 0 if self._memory[0] == "none" else self._memory[1]
-        return CriticEncoder(encoder, spaces.masked, memory_size).to(self.context.device)
+        other_actions = self.context.team.joint_action_size if self.context.team else 0
+        return CriticEncoder(encoder, spaces.masked, memory_size, other_actions).to(self.context.device)
 
     def actor(
         self,

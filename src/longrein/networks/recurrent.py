@@ -93,7 +93,7 @@ class Recurrent(Encoder):
         span, burn_in = self.sequences
         first = torch.arange(count * length, device=reward.device).view(count, length)[:, burn_in : burn_in + span]
         steps = first.reshape(-1, 1) + batch.mask.cumsum(1) - 1  # A window's padding repeats its last step.
-        return before[steps], after[steps], follows[steps]
+        return before[steps], after[steps] * batch.mask[:, :1, None], follows[steps]  # An absent teammate has none.
 
     def recalled(self, batch: Batch, memories: tuple[Tensor, Tensor, Tensor]) -> Batch:
         """The batch with the memory added to each observation. An episode's last observation meets that episode's

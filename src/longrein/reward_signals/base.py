@@ -63,6 +63,8 @@ class RewardSignal(Component, ABC):
 
     @classmethod
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if not options["episodic"] and context.team:
+            return [("with several agents, a return ends with its episode", {"episodic": True})]
         if not options["episodic"] and options["gamma"] == 1:
             return [("a return that never ends needs a gamma below 1", {"gamma": 0.99})]
         return []
@@ -159,7 +161,7 @@ class RewardSignal(Component, ABC):
             )
         if reward.dtype is not batch.reward.dtype:
             reward = reward.to(batch.reward.dtype)
-        has_padding = batch.mask.shape[1] > 1
+        has_padding = batch.mask.shape[1] > 1 or self.context.team
         self.log(reward=(reward * batch.mask).sum() / batch.mask.sum() if has_padding else reward)
         return reward
 

@@ -27,6 +27,7 @@ class InfoReader(RewardSignal):
     """
 
     options_about_the_env: ClassVar[tuple[str, ...]] = ("key", "rare")
+    takes_several_agents = True  # A row without a transition has an empty info.
 
     def __init__(self, context: Context, *, key: Key | None = None, rare: bool = False, **shared: Any) -> None:
         super().__init__(context, **shared)

@@ -1,6 +1,7 @@
 """The base class of reward signals that train networks, with their training schedule and reward scaling."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
@@ -74,6 +75,12 @@ class LearnedSignal(RewardSignal):
         self._last_batch = self.mean, self.mean  # the last batch's mean bonus, and its mean size
         self.scaled_bonus = context.pure(self._scaled_bonus)
 
+    @classmethod
+    def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
+        if context.team and options["scaling"] == "returns":
+            return [("scaling=returns does not work with several agents", {"scaling": "mean"})]
+        return super().option_conflicts(options, context)
+
     @abstractmethod
     def bonus(self, moves: Moves) -> Tensor:
         """Write this to return the bonus of each transition as `[N]`, on any scale. It runs inside a pure step."""
@@ -121,7 +128,7 @@ class LearnedSignal(RewardSignal):
             for indices, share in minibatches(self, batch.mask, self.batch_size, self.epochs):
                 self.logged.add(self.learn(Moves(*tree.take(flat, indices)), share))
         elif self.batches % self.update_every == 0:
-            share = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
+            share = batch.mask[:, 0].float() if batch.weight is None else batch.weight
             self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
 
     def _fields_of_moves(self, batch: Batch) -> tuple[Tree, ...]:

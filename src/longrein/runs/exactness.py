@@ -30,6 +30,7 @@ from longrein.store.user_code import locate
 
 _PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
 _PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}
+_PACKAGES |= {name: name for name in ("pettingzoo", "mpe2", "vmas")}
 _version = functools.cache(importlib.metadata.version)  # An upgrade does not change what this process has loaded.
 
 

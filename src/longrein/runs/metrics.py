@@ -4,12 +4,13 @@ import copy
 import hashlib
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from longrein.assembly.components import evaluation_envs
-from longrein.assembly.policy_files import snapshot
+from longrein.assembly.policy_files import agents_of, of_group, snapshot
 from longrein.core.settings import Config
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
@@ -19,8 +20,10 @@ from longrein.evaluation import Evaluation, Forecast
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.reward_signals import Extrinsic
+from longrein.sources.agents_source import AgentsSource
 from longrein.sources.tally import SUCCESS
 from longrein.store.directory import excess
+from longrein.team_evaluation import TeamEvaluation
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +73,7 @@ class RunMetrics(Stateful):
         """Build a log entry, evaluating first if that is due. If `each_step` raises, nothing has changed."""
         experiment, step = self._experiment, self._experiment.clock.step
         self.require_healthy()
-        row: dict[str, Any] = {"step": step, "updates": experiment.agent.updates}
+        row: dict[str, Any] = {"step": step, "updates": experiment.updates}
         speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
         if self._config["eval"]["episodes"] and self._crossed(self._eval_every):
             self._evaluate(each_step)
@@ -93,7 +96,7 @@ class RunMetrics(Stateful):
     def require_healthy(self) -> None:
         """Raise if a loss or a weight is not finite."""
         self.settle()
-        for name, tensor in self._experiment.agent.learned_tensors().items():
+        for name, tensor in self._experiment.learned_tensors().items():
             if not torch.isfinite(tensor).all():
                 raise NonFiniteError(f"The agent's {name} is not finite. Try a lower learning rate.")
 
@@ -105,7 +108,7 @@ class RunMetrics(Stateful):
         return {
             "steps": experiment.clock.step,
             "total_steps": experiment.clock.total,
-            "updates": experiment.agent.updates,
+            "updates": experiment.updates,
             "eval_return": self.evaluation.get("return"),
             "eval_return_std": self.evaluation.get("return_std"),
             **({"eval_unfinished": int(cut)} if (cut := self.evaluation.get("unfinished")) else {}),
@@ -116,23 +119,21 @@ class RunMetrics(Stateful):
             "measures": list(self.measures()),
             "ended_because": self.ended_because,
             "caveats": [*experiment.agent.context.outbox.caveats, *self._missing_entries()],
-            "weights_sha256": _digest(experiment.agent.learned_tensors()),
+            "weights_sha256": _digest(experiment.learned_tensors()),
         }
 
     def measure_the_best(self, each_step: Callable[[], None]) -> None:
         """Evaluate the best policy on held-out seeds, since luck on the usual seeds helped to make it the best."""
         if not self.best or self._best_return() is not None:
             return
-        policy, hooks = self._experiment.agent.policy, self._experiment.hooks.detached()
+        hooks = self._experiment.hooks.detached()
         hooks.load_state_dict(self.best["hooks"])
-        heads = self._experiment.agent.context.heads
-        latest = copy.deepcopy(policy.state_dict())
-        try:
-            policy.load_state_dict(self.best["policy"])
-            with heads.as_described(self.best["heads"]):
-                scores = self._play(each_step, hooks, held_out=True)
-        finally:
-            policy.load_state_dict(latest)
+        with ExitStack() as undo:
+            for group, agent in agents_of(self._experiment).items():
+                undo.callback(agent.policy.load_state_dict, copy.deepcopy(agent.policy.state_dict()))
+                agent.policy.load_state_dict(of_group(self.best, group)["policy"])
+                undo.enter_context(agent.context.heads.as_described(of_group(self.best, group)["heads"]))
+            scores = self._play(each_step, hooks, held_out=True)
         self.best = self.best | {"held_out_return": scores["return"]}
         if self.limits():
             self.best["held_out_costs"] = {name: scores[name] for name in self.limits() if name in scores}
@@ -217,10 +218,8 @@ class RunMetrics(Stateful):
     def _play(
         self, each_step: Callable[[], None], hooks: Hooks | None = None, held_out: bool = False
     ) -> dict[str, float]:
-        experiment, settings = self._experiment, self._config["eval"]
-        agent, metrics = experiment.agent, dict[str, float]()
-        hooks, sums = hooks or experiment.hooks, experiment.signals.sums
-        evaluation = Evaluation(agent.context, agent.policy, hooks, settings, each_step, held_out, sums)
+        experiment, metrics = self._experiment, dict[str, float]()
+        evaluation = self._evaluation(each_step, hooks or experiment.hooks, held_out)
         for prefix, recipe in self._envs.items():
             scores = evaluation.on(recipe, None if prefix or held_out else self._forecast(), self._kept)
             if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
@@ -229,6 +228,15 @@ class RunMetrics(Stateful):
         for name in experiment.signals.entries_that_have_come():
             metrics.setdefault(name, 0.0)  # This env gives it, though perhaps not in each episode.
         return metrics
+
+    def _evaluation(self, each_step: Callable[[], None], hooks: Hooks, held_out: bool) -> Evaluation | TeamEvaluation:
+        agent, source, settings = self._experiment.agent, self._experiment.source, self._config["eval"]
+        shared = settings, each_step, held_out, self._experiment.signals.sums
+        if not isinstance(source, AgentsSource):
+            return Evaluation(agent.context, agent.policy, hooks, *shared)
+        members = source.members(settings["stochastic"], settings["epsilon"])
+        opponents = {"random": (), **source.opponents.fixed} if source.opponents else {}
+        return TeamEvaluation(source.roster, members, opponents, source.context, *shared)
 
     def _forecast(self) -> Forecast | None:
         """Return the value forecast, or None unless the first head learns the env's reward as is, per episode."""

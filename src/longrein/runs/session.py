@@ -213,7 +213,7 @@ class _Session:
         self._show()
         self._checkpoint()
         self.directory.previous_checkpoint_file.unlink(missing_ok=True)
-        if not self.experiment.agent.updates:
+        if not self.experiment.updates:
             log.warning("The agent was never updated: the run ended before the buffer had a batch. Raise steps.")
 
     def _running(self) -> bool:

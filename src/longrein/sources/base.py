@@ -14,11 +14,12 @@ class Source(Component, ABC):
     """Produces steps for a learner, and moves the run's clock. Hooks run inside it."""
 
     group = "source"
-    transient: ClassVar[tuple[str, ...]] = ("learner", "policy", "hooks", "buffer", "losses", "may_go_on")
+    transient: ClassVar[tuple[str, ...]] = ("learner", "learners", "policy", "hooks", "buffer", "losses", "may_go_on")
 
     def __init__(self, context: Context, learner: Learner, hooks: Hooks) -> None:
         super().__init__(context)
         self.learner, self.hooks = learner, hooks
+        self.learners = {"": learner}  # with several agents, one for each group by its name
         self.policy, self.buffer = learner.agent.policy, learner.buffer
         self.losses: list[str] = []  # what the last `load_state_dict` could not restore exactly
         self.may_go_on: Callable[[], bool] | None = None
@@ -34,6 +35,10 @@ class Source(Component, ABC):
     @abstractmethod
     def collect(self) -> Iterable[Step]:
         """The steps of one turn of the loop."""
+
+    def experience(self) -> Iterable[tuple[Learner, Iterable[Step]]]:
+        """Each learner with its steps of one turn of the loop."""
+        return ((self.learner, self.collect()),)
 
     def keep_to_the_device(self) -> str | None:
         """Have `collect` return tensors if the env gives them and all parts take them. Return a line on that."""

@@ -11,8 +11,6 @@ from longrein.buffers.storage import Storage
 from longrein.core import randomness, tree
 from longrein.core.component import Context
 from longrein.core.experience import Step, StepBlock
-from longrein.core.state import Stateful
-from longrein.core.state.strictly import entry, require_entries, require_like
 from longrein.core.traits import Trait
 from longrein.envs import GymEnv
 from longrein.envs.checking import Inspector, require_finite
@@ -21,19 +19,13 @@ from longrein.envs.vector import NeedsArraysError
 from longrein.errors import LongreinError
 from longrein.hooks import Hooks
 from longrein.learner import Learner
+from longrein.sources import saved_envs
 from longrein.sources._alignment import Alignment
 from longrein.sources.base import Source
 from longrein.sources.on_device import DeviceCollector, Position
 from longrein.sources.tally import Tally
 
 _ONE = np.ones((), np.int32)  # NumPy takes twice as long to add Python's.
-
-
-class _Carrier(Stateful):
-    """Lets an env's own state hold all that a component's may, such as generators and deques."""
-
-    def __init__(self) -> None:
-        self.value: Any = None
 
 
 class EnvSource(Source):
@@ -144,27 +136,13 @@ class EnvSource(Source):
 
     def state_dict(self) -> dict[str, Any]:
         self._read_the_position()
-        envs = [dict(state) for state in self._released or self.envs.state()]
-        for state in envs:
-            carrier = _Carrier()
-            carrier.value = {name: state.pop(name) for name in ("at_seeding", "earlier", "own")}
-            state["carried"] = carrier.state_dict()
-        return super().state_dict() | {"envs": envs}
+        return super().state_dict() | {"envs": saved_envs.packed(self._released or self.envs.state())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore the envs. Load the exploration and the hooks first, since an env that starts afresh calls both."""
         super().load_state_dict({name: value for name, value in state.items() if name != "envs"})
-        require_entries(state, ["envs"], optional=state)
-        require_like(state["envs"], [None] * (1 if self.alignment else self.context.num_envs), "envs")
-        envs = []
-        for row, saved in enumerate(state["envs"]):
-            with entry(f"envs.{row}"):
-                required = ["seedings", "actions", "reward_sum", "shown", "carried"]
-                require_entries(saved, required, optional=["generators"])
-                (carrier := _Carrier()).load_state_dict(saved["carried"])
-                require_entries(carrier.value, ["at_seeding", "earlier", "own"])
-                envs.append(saved | carrier.value)
-        observation, lost, causes = self.envs.restore(envs)
+        restored = self.envs.restore(saved_envs.unpacked(state, 1 if self.alignment else self.context.num_envs))
+        (observation, lost, _), self.losses = restored, saved_envs.losses(restored)
         if lost.any():
             tree.put(self.observation, lost, tree.take(self._seen(observation, self.time * 0), lost))
             self._begin_episodes(lost)
@@ -172,10 +150,6 @@ class EnvSource(Source):
             if self.alignment:
                 self.alignment.clear()
                 self.last_log = None
-            why = "; ".join(dict.fromkeys(causes))
-            self.losses = [f"{lost.sum()} of {len(lost)} envs could not be restored, and began a new episode ({why})"]
-        else:
-            self.losses = list(dict.fromkeys(causes))
 
     def release(self) -> None:
         if self._released is None:

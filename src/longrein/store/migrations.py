@@ -42,7 +42,7 @@ _DEMONSTRATIONS = {"demonstrations": [], "demonstration_share": 0.5}
 _BONUS = {"scaling": "mean", "whiten_images": False}
 _NO_MEMORY = {"memory": "none", "memory_size": 64, "memory_inputs": ["action"], "memory_span": 16, "burn_in": 8}
 _NETWORK = _NO_MEMORY | {"norm_momentum": 0.1, "weight_norm": False, "regularize": "all", "encoder_norm": False}
-_NETWORK |= {"actor_inputs": "all", "critic_inputs": None}
+_NETWORK |= {"actor_inputs": "all", "critic_inputs": None, "central_critic": "none"}
 _SCALAR = {"value_head": "scalar", "atoms": 51, "support": None}
 _TWINS = {
     "critics": 2,
@@ -57,7 +57,8 @@ ADDED_OPTIONS: dict[str, Data] = {
         "init": None,
         "deterministic": True,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
-        "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None},
+        "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None}
+        | {"opponents": []},
         "checkpoint": {"snapshot_every": 0},
     },
     **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DecisionTransformer", "Reinforce")},

@@ -22,7 +22,7 @@ _PATCHED = "~"  # separates a file's digest from the digest of its module's over
 _OURS = Path(__file__).parents[1]
 _LIBRARIES: tuple[Any, ...] = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _OURS)
 _IMPORTING = ("import_module", "__import__")
-_WELL_KNOWN = ("longrein", "gymnasium", "torch", "minigrid", "ale_py", "minatar")
+_WELL_KNOWN = ("longrein", "gymnasium", "torch", "minigrid", "ale_py", "minatar", "pettingzoo", "mpe2", "vmas")
 
 
 class _Version(NamedTuple):
