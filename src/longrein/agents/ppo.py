@@ -1,6 +1,6 @@
 """Proximal Policy Optimization Algorithms (Schulman et al., 2017)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,9 +12,12 @@ from longrein.compiler.compiled import holding
 from longrein.core import schedules, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
-from longrein.core.minibatches import batch_size_conflicts, minibatches
+from longrein.core.groups import CRITICS_STATE
+from longrein.core.views import parts_of
+from longrein.core.minibatches import batch_size_conflicts, minibatches, team_minibatches
 from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
+from longrein.core.tree import Tree
 from longrein.errors import ConfigError
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
@@ -79,10 +82,9 @@ class PPO(PolicyGradient):
 
     def learn(self, batch: Batch) -> Update:
         samples, old_log_prob = self.prepare(batch)
-        span = self.context.sequences.span if self.context.sequences else 1
         self.log_value_fit(samples.value, samples.target, samples.share)
         results, step, more = [], holding(self.step, samples, old_log_prob), self.batch_for_added_loss(batch)
-        for rows, share in minibatches(self, batch.mask, self.batch_size, self.epochs, span):
+        for rows, share in self._minibatches(batch.mask):
             results.append(step(rows, share, *more))
             if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
                 break
@@ -100,6 +102,22 @@ class PPO(PolicyGradient):
     def describe(self) -> str:
         return f"Minibatches have {self.batch_size:,} steps (agent.batch_size)."
 
+    def _minibatches(self, mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """A critic that reads only the state has one value for all agents, so it is run once if they stay together."""
+        context, size = self.context, self.batch_size
+        if context.sequences:
+            return minibatches(self, mask, size, self.epochs, context.sequences.span)
+        has_one_value = context.team and context.critic_spaces and parts_of(context.critic_spaces) == [CRITICS_STATE]
+        if has_one_value and not (size % context.agents or mask.numel() % size) and mask.all():
+            return team_minibatches(self, mask, size, self.epochs)
+        return minibatches(self, mask, size, self.epochs)
+
+    def _critic_values(self, observation: Tree, features: Tensor, together: int) -> Tensor:
+        if together == 1:
+            return self.critic(self.critic_features(observation, features))
+        first_agents = tree.take(observation, slice(None, None, together))
+        return self.critic(self.critic_features(first_agents)).unsqueeze(1).expand(-1, together, -1).flatten(0, 1)
+
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:
         """Work out the advantages, and the log-probabilities that the policy acted with, since it has not changed."""
@@ -110,6 +128,8 @@ class PPO(PolicyGradient):
     def _step(
         self, samples: Samples, old_log_prob: Tensor, rows: Tensor, share: Tensor, batch: Batch | None = None
     ) -> Tensor:
+        together, rows = rows.numel() // len(rows), rows.flatten()
+
         def pick(column: Tensor) -> Tensor:
             return column.index_select(0, rows)
 
@@ -120,7 +140,7 @@ class PPO(PolicyGradient):
         ratio = log_ratio.exp()
 
         policy_loss, is_clipped = losses.clipped_surrogate(ratio, pick(samples.advantage), self.clip)
-        values = self.critic(self.critic_features(observation, features))
+        values = self._critic_values(observation, features, together)
         value_loss = losses.squared_errors(values, pick(samples.target), self.context.heads).sum(-1)
         loss = ((policy_loss + self.value_weight * value_loss - self.entropy_bonus * entropies) * share).sum()
         norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, share, rows))

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 import torch
+from torch import nn
 
 from longrein.agents import Agent
 from longrein.core.component import Context
@@ -32,6 +33,7 @@ def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
             "heads": agent.context.heads.describe(),
             "window": agent.context.window,
             "policy": agent.policy.state_dict(),
+            "critics": {name: critic.state_dict() for name, critic in critics_of(agent).items()},
         }
         for name, agent in agents_of(experiment).items()
     }
@@ -46,6 +48,12 @@ def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
 
 def agents_of(experiment: Experiment) -> dict[str, Agent]:
     return {name: learner.agent for name, learner in experiment.learners.items()}
+
+
+def critics_of(agent: Agent) -> dict[str, nn.Module]:
+    """The networks beside the policy that `state_values` may read, by their attributes' names."""
+    names = {agent.roles.state_values, *agent.roles.other_values, "critic_encoder"}
+    return {name: part for name, part in vars(agent).items() if name in names and isinstance(part, nn.Module)}
 
 
 def of_group(saved: dict[str, Any], name: str) -> dict[str, Any]:

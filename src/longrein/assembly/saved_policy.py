@@ -1,5 +1,6 @@
 """A run's policy, apart from the run."""
 
+import copy
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,8 +10,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 
 from longrein.actor import Player
+from longrein.agents import Agent
 from longrein.assembly.components import (
     config_of_group,
     context_of_group,
@@ -20,7 +23,7 @@ from longrein.assembly.components import (
     roster_of,
 )
 from longrein.assembly.env_check import require_same_spaces
-from longrein.assembly.policy_files import load_structure, of_group, policy_file
+from longrein.assembly.policy_files import critics_of, load_structure, of_group, policy_file
 from longrein.assembly.stored import config_of
 from longrein.config import catalog
 from longrein.core import tree
@@ -38,6 +41,7 @@ from longrein.errors import ConfigError, LongreinError
 from longrein.evaluation import Evaluation, Scores
 from longrein.networks import MLP
 from longrein.networks.normalizer import Normalizer
+from longrein.networks.policy import StochasticActor
 from longrein.store import tensor_files
 from longrein.store.directory import RunDirectory
 
@@ -58,6 +62,8 @@ class SavedPolicy:
     _sums: dict[str, str] | None = None  # the entries of the info that its reward signals had summed, by their names
     history: History | None = None  # with `env.history`
     _stack: Tree = None
+    _begins: np.ndarray | None = None  # the envs whose next observation begins an episode
+    _agent: Agent | None = None  # if its critics were saved
     seat: Seat | None = None  # with several agents
 
     def __init__(
@@ -95,7 +101,8 @@ class SavedPolicy:
         context = replace(context, load_policy=SavedPolicy)
         try:
             self.hooks, self.context = make_hooks(observers, context)
-            self.network = make_agent(self.config, self.context)[0].policy.eval()
+            made = make_agent(self.config, self.context)[0]
+            self.network, self._agent = made.policy.eval(), made if "critics" in saved else None
         except Exception:  # A constructor of the user's may have read something that is no longer there.
             if not directory.structure_file.exists() or target_return is not None:
                 raise
@@ -107,6 +114,9 @@ class SavedPolicy:
                 self.hooks.load_state_dict(saved["hooks"])
             with entry("policy"):
                 load_module(self.network, saved["policy"])
+            for name, critic in critics_of(self._agent).items() if self._agent else ():
+                with entry(f"critics.{name}"):
+                    load_module(critic.eval(), saved["critics"].get(name, {}))
         except MisfitError as error:
             raise LongreinError(f"{path} does not fit this code: {error}.") from error
         for module in self.network.modules():
@@ -142,6 +152,10 @@ class SavedPolicy:
         single = self.history.single
         return single if self.hooks.by_name else Views.of(single, self.config["network"]).actor
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy only acts, since an agent cannot be pickled."""
+        return vars(self) | {"_agent": None}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if not isinstance(state.get("_player"), Player):  # An earlier release pickled it.
@@ -151,11 +165,16 @@ class SavedPolicy:
     def player(self, count: int) -> Player:
         return Player(self.context, self.network, self.hooks, count)
 
-    def reset(self) -> None:
-        """Call this when an episode begins."""
-        self._player = self.player(1)
-        self._last: np.ndarray | None = None
-        self._stack = None
+    def reset(self, ended: Any = None) -> None:
+        """Call this when an episode begins. With `act_batch`, `ended` says in which envs one does."""
+        if ended is None:
+            self._player = self.player(1)
+            self._last: np.ndarray | None = None
+            self._stack, self._begins = None, None
+        elif self._last is not None:
+            if np.shape(ended) != self._last.shape[:1]:
+                raise LongreinError(f"reset needs a flag for each of {len(self._last)} envs, but got {ended!r:.40}.")
+            self._begins = np.asarray(ended, bool) | (False if self._begins is None else self._begins)
 
     def act(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> Any:
         """The action for a raw observation. Of a Dict, it needs only the parts that the actor reads.
@@ -165,31 +184,98 @@ class SavedPolicy:
         A policy that reads rewards needs the previous step's `reward`, except at an episode's start. One that learned
         with masks needs `action_mask`, unless that is part of the observation.
         """
-        if reward is None and self._last is not None and self._player.actor.memory.reads_rewards:
+        (action,) = self.spaces.for_envs(self._advance(self._batch(observation, action_mask), reward))
+        return tree.apply(lambda part: part if isinstance(part, np.ndarray) else int(part), action)
+
+    def act_batch(self, observations: Tree, rewards: Any = None, action_masks: Any = None) -> Tree:
+        """The actions for a batch of observations, in the form that a Gymnasium vector env gives and takes.
+
+        A policy with memory or `env.history` follows one env in each row. Call `reset(ended)` when episodes end.
+        """
+        first = tree.leaves(observations)[0]
+        actions = self._advance(self._batch(observations, action_masks, len(first) if np.ndim(first) else 1), rewards)
+        return self.spaces.nested.nest(actions) if self.spaces.nested else actions
+
+    def probabilities(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> np.ndarray:
+        """The chance of each discrete action. It takes what `act` takes, and changes no memory, so call it first.
+
+        A policy that is not stochastic gives its one action a chance of 1. For a MultiDiscrete action, the chances of
+        each entry's values follow each other.
+        """
+        if (actions := self.spaces.actions).kind not in ("discrete", "multi-discrete"):
+            raise LongreinError("Only discrete actions have probabilities, and this policy has continuous ones.")
+        inputs = self._peek(self._batch(observation, action_mask), reward)
+        if isinstance(self.network, StochasticActor):
+            parts = self.network.run(self.network.logits, inputs)[0].double().split(actions.counts.ravel().tolist())
+            return torch.cat([part.softmax(0) for part in parts]).numpy()
+        return np.isin(np.arange(actions.size), actions.first_columns + self.network.act(inputs).ravel()).astype(float)
+
+    def value(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> float:
+        """The critic's estimate of the discounted return from an observation, in the env's units.
+
+        It takes what `act` takes, with the parts that only the critic reads, and changes no memory. Several reward
+        signals are added up by their strengths, and SAC's value includes its entropy bonus.
+        """
+        if self._agent is None or self.config["network"].get("central_critic", "none") != "none":
+            raise LongreinError(
+                "This policy has no critic that can be asked alone. A central critic needs the other agents, and a "
+                "policy from before Longrein 0.3 was saved without its critic. longrein.open(run) has the whole agent."
+            )
+        whole = self.history.single if self.history else self.seat.own_spaces(self.spaces) if self.seat else self.spaces
+        inputs = self._peek(self._batch(observation, action_mask, spaces=whole), reward)
+        with torch.no_grad():
+            if (values := self._agent.state_values(inputs)) is None:
+                raise LongreinError(f"agent={self.config['groups']['agent']} learns no values.")
+        return float(self.context.heads.in_env_units(self.context.heads.combine(values)))
+
+    def _batch(self, observation: Tree, mask: Any, count: int | None = None, spaces: Spaces | None = None) -> Tree:
+        """Check and copy one raw observation or, with `count`, a batch of them."""
+        spaces, rows = spaces or self.single_inputs, 0 if count is None else slice(None)
+        if spaces.masked:
+            if mask is None and (mask := next(iter(masks.offered(observation, None)), None)) is None:
+                raise LongreinError("This policy learned with action masks, so pass act() the action_mask.")
+            observation = {
+                OWN: observation,
+                MASK: masks.checked(mask, spaces.actions, np.zeros(count or 1, bool))[rows],
+            }
+        elif mask is not None:
+            raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
+        batch = spaces.new_observations(count or 1)
+        put_checked(batch, rows, observation, spaces.layout)
+        return self.seat.extended(batch) if self.seat else batch
+
+    def _advance(self, batch: Tree, reward: Any) -> np.ndarray:
+        player, batch = self._ready_for(batch, reward)
+        self._last = player.act(batch)  # Nothing has changed so far, in case this refuses the observation.
+        self._player, self._stack, self._begins = player, batch if self.history else None, None
+        return self._last.copy()
+
+    def _peek(self, batch: Tree, reward: Any) -> Tree:
+        """The policy's inputs for a batch, without a trace in its memory."""
+        player, batch = self._ready_for(batch, reward)
+        player.act(batch)
+        return player.inputs
+
+    def _ready_for(self, batch: Tree, reward: Any) -> tuple[Player, Tree]:
+        """Return a copy of the player that has taken in the last step, and the batch with its history."""
+        player, last, count = copy.copy(self._player), self._last, len(tree.leaves(batch)[0])
+        begins = np.zeros(count, bool) if self._begins is None else self._begins
+        if last is None or (player.carry is None and not self.history):
+            player.carry = player.actor.memory.start(count)
+            return player, self.history.first(batch) if self.history else batch
+        if len(last) != count:
+            raise LongreinError(f"This policy remembers {len(last)} envs, and now got {count}. Call reset() first.")
+        if reward is None and player.actor.memory.reads_rewards and not begins.all():
             raise LongreinError(
                 "This policy reads the last reward, so call act(observation, reward). If an episode has just begun, "
                 "call reset() first."
             )
-        if self.spaces.masked:
-            if action_mask is None and (action_mask := next(iter(masks.offered(observation, None)), None)) is None:
-                raise LongreinError("This policy learned with action masks, so pass act() the action_mask.")
-            legal = masks.checked(action_mask, self.spaces.actions, np.zeros(1, bool))[0]
-            observation = {OWN: observation, MASK: legal}
-        elif action_mask is not None:
-            raise LongreinError("This policy learned without env.action_mask=true, and takes no action_mask.")
-        batch = self.single_inputs.new_observations(1)
-        put_checked(batch, 0, observation, self.single_inputs.layout)
-        if self.seat:
-            batch = self.seat.extended(batch)
+        player.record(last, np.full(count, 0.0 if reward is None else reward, np.float64))
+        player.reset(begins)
         if self.history:
-            batch = self.history.first(batch) if self._stack is None else self.history.pushed(self._stack, batch)
-        if self._last is not None:
-            self._player.record(self._last, np.full(1, 0.0 if reward is None else reward, np.float64))
-            self._last = None  # If this observation is refused, the next call must not record the step again.
-        self._last = self._player.act(batch)
-        self._stack = batch if self.history else None
-        (action,) = self.spaces.for_envs(self._last.copy())
-        return tree.apply(lambda part: part if isinstance(part, np.ndarray) else int(part), action)
+            first = self.history.first(batch)
+            batch = tree.where(begins, first, self.history.pushed(_filled_in(self._stack, first), batch))
+        return player, batch
 
     def evaluate(
         self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
@@ -206,3 +292,10 @@ class SavedPolicy:
         settings["episodes"] = episodes or settings["episodes"] or catalog.root()["eval"]["episodes"]
         parts = self.context, self.network, self.hooks
         return Evaluation(*parts, settings, held_out=self.was_chosen, sums=self._sums).on(recipe)
+
+
+def _filled_in(stack: Tree, others: Tree) -> Tree:
+    """A stack with the parts that it lacks, which only the critic reads, taken from another."""
+    if not isinstance(others, dict):
+        return stack
+    return {key: _filled_in(stack[key], part) if key in stack else part for key, part in others.items()}

@@ -37,6 +37,17 @@ def minibatches(
         yield from zip(*owner.context.tensors((rows, shares)), strict=True)
 
 
+def team_minibatches(owner: Component, mask: Tensor, size: int, epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Like `minibatches`, but all agents of a step stay together, as `[steps, agents]` rows. There must be no padding,
+    and `size` must divide the rows and be a multiple of the agents."""
+    agents, tensors = owner.context.agents, owner.context.tensors
+    steps = np.arange(mask.numel()).reshape(-1, agents, mask.shape[1]).swapaxes(1, 2).reshape(-1, agents)
+    share = tensors(np.full(size, 1 / size, np.float32))
+    for _ in range(epochs):
+        for rows in tensors(owner.rng.permutation(steps).reshape(-1, size // agents, agents)).unbind():
+            yield rows, share
+
+
 def batch_size_conflicts(options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
     """Refuse a batch size that does not hold a whole number of a memory's sequences."""
     size, span = options["batch_size"], context.sequences.span if context.sequences else 1

@@ -146,6 +146,10 @@ class StochasticActor(Policy):
     def sampled(self, inputs: Tree, noise: Tree) -> Tensor:
         return self.distribution.sampled(self._output(self.encoder(inputs), inputs), noise)
 
+    def logits(self, inputs: Tree) -> Tensor:
+        """The logits of discrete actions, `[B, actions]`. An illegal action's is far below any other."""
+        return self._output(self.encoder(inputs), inputs)
+
     def _described(self, observation: Tree) -> Tensor:
         return self.distribution.describe(self._output(self.encoder(observation), observation))
 

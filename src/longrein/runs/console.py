@@ -117,6 +117,8 @@ def announce(directory: RunDirectory, summary: dict[str, Any]) -> dict[str, Any]
     if summary["eval_return"] is not None:
         spread = f"standard deviation {summary['eval_return_std']:.2f}"
         episodes = f"mean of {settings['episodes']} {describe_episodes(settings)}"
+        if "eval_win_rate" in summary:
+            episodes += " from each side, against each fixed opponent"
         result = f"{summary['eval_return']:.2f} (final policy; {episodes}, {spread})"
     elif summary["train_return"] is not None:
         result = (
