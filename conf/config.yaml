@@ -16,6 +16,8 @@ seed: 0
 steps: 100_000
 device: auto
 threads: 1
+processes: 1
+processes_timeout: 600
 compile: false
 deterministic: true
 dataset: null

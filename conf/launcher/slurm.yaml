@@ -5,6 +5,7 @@ account: null
 qos: null
 constraint: null
 time: "4:00:00"  # Keep the quotes: YAML reads it as a number without them.
+nodes: 1
 gpus: 1
 cpus: null
 memory: null

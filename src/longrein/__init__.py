@@ -42,7 +42,10 @@ def build(overrides: "Sequence[str] | DictConfig" = ()) -> "Experiment":
 
     composed = with_hydra(overrides) if isinstance(overrides, Mapping) else Composer.from_arguments(overrides).compose()
     with instances.for_one_run():
-        return building.build(configs.resolve(composed))
+        config = configs.resolve(composed)
+        if config["processes"] > 1:
+            raise ConfigError("A loop of your own runs in one process. Leave processes out.")
+        return building.build(config)
 
 
 def register_configs() -> None:

@@ -40,8 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if processes.is_supervised():  # Its output goes into a file, so keep secrets out of tracebacks.
         sys.excepthook = lambda *failure: sys.stderr.write(secrets.scrub("".join(traceback.format_exception(*failure))))
     try:
-        if options.module in ("train", "resume"):
-            processes.refuse_several_ranks()
+        if options.module in ("train", "resume") and processes.rank():
+            processes.exit_with(importlib.import_module("longrein.runs.following").main())
         importlib.import_module(f"longrein.commands.{options.module}").main(options)
     except LongreinError as error:
         print(secrets.redact(secrets.scrub(str(error))), file=sys.stderr)

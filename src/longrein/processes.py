@@ -45,12 +45,37 @@ def is_supervised() -> bool:
     return _supervised.is_set()
 
 
-def refuse_several_ranks() -> None:
-    """Raise if `torchrun` or a similar tool started several copies of this command, which would give identical runs."""
-    if os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ:
+def is_a_rank() -> bool:
+    """Whether this is one of several processes that were started for one run, as `torchrun` starts them."""
+    return os.environ.get("WORLD_SIZE", "1") != "1" and "RANK" in os.environ
+
+
+def rank() -> int:
+    return int(os.environ["RANK"]) if is_a_rank() else 0
+
+
+def local_rank() -> int:
+    """This process's number among those on its machine."""
+    return int(os.environ.get("LOCAL_RANK", rank())) if is_a_rank() else 0
+
+
+def local_ranks(count: int) -> int:
+    """How many of a run's `count` processes are on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", count)) if is_a_rank() else count
+
+
+def require_as_many_ranks(count: int) -> None:
+    if is_a_rank() and (started := int(os.environ["WORLD_SIZE"])) != count:
         raise ConfigError(
-            f"This is one of {os.environ['WORLD_SIZE']} ranks, as torchrun starts them, but a run is one process. "
-            "Start it without torchrun. For several seeds at once, write: -m seed=0,1 launcher=local"
+            f"This is one of {started} ranks, as torchrun starts them, but the run has processes={count}. A new run "
+            f"needs processes={started}. For several seeds at once, leave torchrun out: -m seed=0,1 launcher=local"
+        )
+
+
+def refuse_ranks(what: str) -> None:
+    if is_a_rank():
+        raise ConfigError(
+            f"torchrun starts the processes of one run, and not {what}. Leave it out, and use a launcher."
         )
 
 

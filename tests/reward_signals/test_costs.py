@@ -125,7 +125,7 @@ def scripted_evaluations(monkeypatch, *scores):
     """Each evaluation gives the next pair of a return and a cost. The held-out one gives a return and a cost of 7."""
     waiting = iter(scores)
 
-    def play(self, each_step, hooks=None, held_out=False):
+    def play(self, hooks=None, held_out=False):
         total, cost = (7.0, 7.0) if held_out else next(waiting)
         return {"return": total, "return_std": 0.0, "length": 20.0, "cost": cost}
 

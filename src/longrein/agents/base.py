@@ -301,7 +301,7 @@ class Agent(Component, ABC):
         heads = self.context.heads
         present: dict[str, Any] = {"lr": self._sync.learning_rate(), "dormant": self.dormant_share}
         if self._last_fit:
-            present |= diagnostics.value_fit(*self._last_fit, heads)
+            present |= diagnostics.value_fit(*diagnostics.of_all_ranks(*self._last_fit), heads)
             self._last_fit = None
         if heads.normalized:
             present |= {f"return_unit/{name}": unit for name, unit in zip(heads.names, heads.unit, strict=False)}

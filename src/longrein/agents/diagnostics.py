@@ -8,12 +8,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from longrein.core import world
 from longrein.core.heads import Heads
 from longrein.networks.mlp import ACTIVATIONS
 
 _DORMANT = 0.025
 # Not the method `Tensor.tanh`, with which actions are squashed.
 _ACTIVATIONS = {*ACTIVATIONS.values(), functional.relu, functional.leaky_relu, functional.mish, Tensor.relu}
+
+
+def of_all_ranks(values: Tensor, target: Tensor, share: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The arguments of `value_fit`, for the batches of all the run's processes."""
+    if not (ranks := world.current()).is_connected:
+        return values, target, share
+    values, target = (torch.cat(ranks.stack(each).unbind(), -2) for each in (values, target))
+    return values, target, None if share is None else ranks.stack(share).flatten() / ranks.size
 
 
 @torch.no_grad()

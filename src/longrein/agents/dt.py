@@ -171,9 +171,9 @@ class DecisionTransformer(Agent):
     def _step(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self.policy.outputs(batch._asdict() | batch.columns, self.dropout)
         losses, mask = self.policy.actions.loss(flatten(outputs), flatten(batch.action)), batch.mask.flatten()
-        loss = (losses * mask).sum() / mask.sum()
+        loss = (losses * mask).sum() / (count := self.context.world.mean(mask.sum()))
         total = loss
         if self.batch_for_added_loss(batch):
             features = self.policy.encoder(flatten(batch.observation))
-            total = self.with_added_loss(loss, batch, features, mask / mask.sum())
+            total = self.with_added_loss(loss, batch, features, mask / count)
         return {"loss": loss.detach(), "grad_norm": self.optimizer.minimize(total)}

@@ -70,6 +70,9 @@ class NetworkSync:
         # A layer of the batched critics has its weights registered with them.
         named = [getattr(module, name, None) for module in network.modules() for name in ("weight", "bias")]
         tensors = [*network.parameters(), *network.buffers(), *(each for each in named if isinstance(each, Tensor))]
+        if (ranks := self._agent.context.world).is_connected:  # Each has drawn other weights.
+            for tensor in filter(torch.is_floating_point, tensors):
+                tensor.detach().copy_(ranks.stack(tensor)[0])
         for optimizer in self._own(Optimizer, TorchOptimizer):
             optimizer.restart(tensors)
         for optimizer in self._own(torch.optim.Optimizer):

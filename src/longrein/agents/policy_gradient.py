@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from longrein.agents.base import Agent, Rate, Roles
-from longrein.core import returns
+from longrein.core import returns, world
 from longrein.core.component import Component, Context
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
@@ -107,5 +107,5 @@ def estimate(
         advantage=returns.standardize(advantage, mask) if standardize else advantage,
         value=values.flatten(0, 1),
         target=advantages + values.flatten(0, 1),
-        share=mask / mask.sum(),
+        share=world.current().shares(mask),
     )

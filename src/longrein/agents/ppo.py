@@ -13,11 +13,11 @@ from longrein.core import schedules, tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch, Update
 from longrein.core.groups import CRITICS_STATE
-from longrein.core.views import parts_of
 from longrein.core.minibatches import batch_size_conflicts, minibatches, team_minibatches
 from longrein.core.ranges import Count, Fraction, NonNegative, Positive, Recipe, Scheduled, Widths
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
+from longrein.core.views import parts_of
 from longrein.errors import ConfigError
 
 _METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
@@ -86,21 +86,21 @@ class PPO(PolicyGradient):
         results, step, more = [], holding(self.step, samples, old_log_prob), self.batch_for_added_loss(batch)
         for rows, share in self._minibatches(batch.mask):
             results.append(step(rows, share, *more))
-            if self.target_kl is not None and results[-1][_KL] > 1.5 * self.target_kl:
+            if self.target_kl is not None and self.context.world.mean(results[-1][_KL]) > 1.5 * self.target_kl:
                 break
         if len(results) == 1 and (self.target_kl or self.desired_kl):
             raise ConfigError(
                 "agent.target_kl and agent.desired_kl have no effect with one gradient step for each rollout. "
                 "Raise agent.epochs, or leave them out."
             )
-        metrics = dict(zip(_METRICS, torch.stack(results).mean(0), strict=True))
+        metrics = dict(zip(_METRICS, self.context.world.mean(torch.stack(results).mean(0)), strict=True))
         if self.desired_kl is not None:  # The divergence grows with the square of a small step.
             change = (self.desired_kl / metrics["approx_kl"].clamp(min=1e-20)).sqrt().clamp(1 / _RATE_STEP, _RATE_STEP)
             self.rate_factor.mul_(change).clamp_(*self._factor_limits)
         return Update(metrics, gradient_steps=len(results))
 
     def describe(self) -> str:
-        return f"Minibatches have {self.batch_size:,} steps (agent.batch_size)."
+        return f"Minibatches have {self.batch_size * self.context.world.size:,} steps (agent.batch_size)."
 
     def _minibatches(self, mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """A critic that reads only the state has one value for all agents, so it is run once if they stay together."""

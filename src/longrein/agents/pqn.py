@@ -85,7 +85,7 @@ class PQN(Agent):
         return self.policy.greedy_values(observation)
 
     def describe(self) -> str:
-        return f"Minibatches have {self.batch_size:,} steps (agent.batch_size)."
+        return f"Minibatches have {self.batch_size * self.context.world.size:,} steps (agent.batch_size)."
 
     @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:

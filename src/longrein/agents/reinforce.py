@@ -58,7 +58,7 @@ class Reinforce(PolicyGradient):
         observation = flatten(batch.observation)
         features = self.policy.encoder(observation)
         log_prob, entropies = self.policy.evaluate(features, flatten(batch.action), observation)
-        share = mask / mask.sum()
+        share = self.context.world.shares(mask)
         loss = (losses.policy_gradient(log_prob, weight) * share).sum()
         norm = self.optimizer.minimize(self.with_added_loss(loss, batch, features, share))
         return {"policy_loss": loss.detach(), "entropy": (entropies.detach() * share).sum(), "grad_norm": norm}

@@ -178,7 +178,9 @@ class SAC(Agent):
         shape = (len(batch.mask), self.context.spaces.actions.size)
         subset = None
         if self.critic_subset:
-            subset = self.context.tensors(self.rng.permutation(self.critics.count)[: self.critic_subset])
+            subset = self.context.tensors(
+                self.context.world.first(self.rng.permutation(self.critics.count)[: self.critic_subset])
+            )
         metrics, values, target, seen = self.critic_step(batch, self.noise(*shape), subset)
         if (self.updates + 1) % self.policy_delay == 0:
             metrics |= self.actor_step(seen, self.noise(*shape), *self.batch_for_a_second_step(batch))

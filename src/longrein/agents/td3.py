@@ -124,7 +124,7 @@ class TD3(Agent):
         loss = -value.mean()
         if self.bc_alpha is not None:
             cloning_loss = (action - actions[:, 0]).square().mean()
-            loss = self.bc_alpha * loss / (value.detach().abs().mean() + 1e-8) + cloning_loss
+            loss = self.bc_alpha * loss / (self.context.world.mean(value.detach().abs().mean()) + 1e-8) + cloning_loss
         norm = self.actor_optimizer.minimize(self.with_added_loss(loss, batch, features))
         self.target_actor.follow(self.tau)
         self.target_critics.follow(self.tau)

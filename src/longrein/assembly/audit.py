@@ -18,15 +18,15 @@ log = logging.getLogger(__name__)
 def audit(components: Mapping[str, Stateful]) -> None:
     """Refuse wrongly shared parameters, and warn of untrained ones. `components` are keyed by metric prefix."""
     names: dict[int, str] = {}
-    optimizers: dict[int, tuple[str, Any]] = {}
+    found: dict[int, tuple[str, Any]] = {}
     for prefix, component in components.items():
         for place, value in Blueprint.of(component).visible.items():
             if isinstance(value, nn.Parameter) and value.requires_grad:
                 names.setdefault(id(value), f"{prefix}.{dotted(place)}")
-        for name, optimizer in _optimizers(prefix, component):
-            optimizers.setdefault(id(optimizer), (name, optimizer))
+        for name, optimizer in optimizers(prefix, component):
+            found.setdefault(id(optimizer), (name, optimizer))
     holders = defaultdict(list)
-    for name, optimizer in optimizers.values():
+    for name, optimizer in found.values():
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             holders[id(weight)].append((name, optimizer))
     for key, held_by in holders.items():  # PyTorch's optimisers can share a weight, but ours moves its storage.
@@ -41,9 +41,9 @@ def audit(components: Mapping[str, Stateful]) -> None:
         )
 
 
-def _optimizers(prefix: str, owner: Stateful) -> Iterator[tuple[str, Any]]:
+def optimizers(prefix: str, owner: Stateful) -> Iterator[tuple[str, Any]]:
     for place, value in Blueprint.of(owner).visible.items():
         if hasattr(value, "param_groups"):
             yield f"{prefix}.{dotted(place)}", value
         elif isinstance(value, Stateful) and not hasattr(value, "is_the_whole"):
-            yield from _optimizers(f"{prefix}.{dotted(place)}", value)
+            yield from optimizers(f"{prefix}.{dotted(place)}", value)

@@ -22,13 +22,14 @@ from longrein.assembly.components import (
     make_env,
     make_hooks,
     roster_of,
+    share_of,
     training_seed,
 )
 from longrein.assembly.devices import pick_device
 from longrein.assembly.saved_policy import SavedPolicy
 from longrein.assembly.warm_start import WarmStart
 from longrein.compiler import compiled
-from longrein.core import randomness, tree
+from longrein.core import randomness, tree, world
 from longrein.core.actions import HUGE
 from longrein.core.clock import Clock
 from longrein.core.component import Context
@@ -38,6 +39,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.state import take_as_built
 from longrein.core.traits import Trait
 from longrein.core.views import parts_of
+from longrein.core.world import World
 from longrein.envs import GymEnv
 from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.group_learner import GroupLearner
@@ -46,6 +48,7 @@ from longrein.loop import Experiment, GroupExperiment
 from longrein.networks import Encoder, Network
 from longrein.networks.normalizer import Normalizer
 from longrein.networks.value_heads import needs_normalized_rewards
+from longrein.processes import local_rank
 from longrein.reward_signals import Signals
 from longrein.sources import EnvSource
 from longrein.sources.agents_source import AgentsSource
@@ -66,10 +69,12 @@ def build(
     `env` and `load_dataset` may stand in for the config's env and datasets.
     """
     seed, env = config["seed"], env or make_env(config)
-    device = pick_device(config["device"], config["deterministic"])
+    ranks = world.current() if world.current().is_connected else World(0, config.get("processes", 1))
+    device = pick_device(config["device"], config["deterministic"], local_rank() if ranks.is_connected else None)
+    config = share_of(config, ranks.size)
     env.device, env_spaces = device, env.spaces(training_seed(config))
     context = Context(env_spaces, env.num_envs, seed, device, Clock(config["steps"]), load_policy=SavedPolicy)
-    context = replace(context, compile=_can_compile(config, device))
+    context = replace(context, compile=not ranks.any(not _can_compile(config, device)), world=ranks)
     load_dataset = functools.partial(load_dataset, env=config["env"], caveats=context.outbox.caveats)
     context = replace(context, goals=env.goals, load_dataset=load_dataset)
     if isinstance(env, MultiAgentEnv):
@@ -92,7 +97,7 @@ def _with_one_agent(config: Config, context: Context, env: GymEnv) -> tuple[Expe
         context = replace(context, num_envs=1, dataset_steps=len(dataset))
     hooks, context = make_hooks(config["hook"], context)
     parts = _learning_parts(config, context)
-    context, generators = replace(context, window=parts["buffer"].window), _seeded_generators(context.seed)
+    context, generators = replace(context, window=parts["buffer"].window), _seeded_generators(context)
     learner = Learner(**parts)
     source = DatasetSource(context, dataset, learner, hooks) if dataset else EnvSource(context, env, learner, hooks)
     shared: dict[str, Any] = {"hooks": hooks, "source": source, "generators": generators, "env_spaces": env_spaces}
@@ -108,7 +113,7 @@ def _with_several_agents(config: Config, context: Context, env: MultiAgentEnv) -
         parts[group.name] = _learning_parts(own, _with_sequences(context_of_group(context, roster, group), own))
     all_groups: list[GroupLearner] = []
     all_groups += [GroupLearner(**each, all_groups=all_groups) for each in parts.values()]
-    opponents, generators = saved_team.other_runs(config, roster), _seeded_generators(context.seed)
+    opponents, generators = saved_team.other_runs(config, roster), _seeded_generators(context)
     source = AgentsSource(context, env, roster, dict(zip(parts, all_groups, strict=True)), hooks, opponents)
     shared: dict[str, Any] = {"hooks": hooks, "source": source, "generators": generators, "env_spaces": context.spaces}
     return GroupExperiment(context.clock, **parts.pop(roster.groups[0].name), **shared, other_groups=parts)
@@ -139,9 +144,9 @@ def _with_sequences(context: Context, config: Config) -> Context:
     return replace(context, sequences=Network.sequences(schema.inherited_defaults(Network) | config["network"]))
 
 
-def _seeded_generators(seed: int) -> randomness.GlobalGenerators:
+def _seeded_generators(context: Context) -> randomness.GlobalGenerators:
     generators = randomness.GlobalGenerators()
-    generators.seed(seed, "globals")
+    generators.seed(context.world.own_seed(context.seed), "globals")
     return generators
 
 

@@ -13,7 +13,7 @@ import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import effects, env_check, footprint, group_check, schema
+from longrein.assembly import effects, env_check, footprint, group_check, rank_check, schema
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import (
     active_signals,
@@ -91,6 +91,10 @@ def check(
     else:
         checker.problems += group_check.one_agent_problems(checker.result, parts.agent)
         checker.learner(parts, context, memory, is_new)
+    checker.problems += rank_check.setting_problems(checker.result, remote)
+    if context and not checker.problems and checker.result["processes"] > 1:
+        with checker.noting():
+            checker.problems += rank_check.part_problems(checker.result, context)
     if context and not checker.problems:
         checker.problems += env_check.instance_problems(checker.result, context.spaces)
     if context and not checker.problems:

@@ -1,5 +1,6 @@
 """Functions that build a component from its section of a checked config."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from torch import nn
 
 from longrein.agents import Agent
 from longrein.assembly.problems import override
-from longrein.core import randomness
+from longrein.core import randomness, world
 from longrein.core.component import Context
 from longrein.core.groups import Group, Roster
 from longrein.core.settings import Config
@@ -25,7 +26,7 @@ from longrein.networks.modes import MODAL, WhileLearning
 from longrein.networks.policy import StochasticActor
 from longrein.networks.recurrent import Recurrent
 from longrein.reward_signals.info import InfoReader
-from longrein.store import secrets
+from longrein.store import migrations, secrets
 from longrein.store.user_code import locate
 
 
@@ -35,10 +36,35 @@ def instantiate(values: Mapping[str, Any], *leading: Any) -> Any:
 
 
 def make_env(config: Mapping[str, Any]) -> GymEnv:
+    """Make the recipe for one process's share of the envs."""
     recipe = instantiate(config["env"])
+    if type(count := config.get("processes")) is int and count > 1:  # The config may not have been checked yet.
+        recipe.num_envs = max(recipe.num_envs // count, 1)
     if isinstance(recipe, MultiAgentEnv):
         recipe.gives_state = central_critic(config) != "none"
     return recipe
+
+
+def totals(config: Mapping[str, Any]) -> dict[str, int]:
+    """Return the settings that are divided among the processes, by key. Each process holds the whole of a dataset."""
+    found = {} if config["dataset"] or "env" not in config else {"env.num_envs": config["env"]["num_envs"]}
+    for key, section in migrations.components(config):
+        if section.get("strength") != 0 and not key.startswith(("env", "logger")):
+            found |= {f"{key}.{name}": section.get(name) for name in locate(section["_target_"]).divided_options}
+    whole = ("buffer.capacity",) if config["dataset"] else ()
+    return {key: value for key, value in found.items() if type(value) is int and key not in whole}
+
+
+def share_of(config: Config, count: int) -> Config:
+    """Return the config from which each of `count` processes builds its parts."""
+    if count == 1:
+        return config
+    shared = copy.deepcopy(config)
+    sections = dict(migrations.components(shared))
+    for key, value in totals(config).items():
+        owner, _, name = key.rpartition(".")
+        sections[owner][name] = value // count
+    return shared
 
 
 def has_several_agents(config: Mapping[str, Any]) -> bool:
@@ -76,7 +102,7 @@ def _merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 def training_seed(config: Mapping[str, Any]) -> int | None:
     """Return the seed from which training will make its env, or None if it makes none or the seed is invalid."""
     seed = config.get("seed")
-    return seed if type(seed) is int and seed >= 0 and not config.get("dataset") else None
+    return world.current().own_seed(seed) if type(seed) is int and seed >= 0 and not config.get("dataset") else None
 
 
 def active_signals(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,10 +162,18 @@ def make_agent(config: Config, context: Context) -> tuple[Agent, Exploration]:
 
 
 def make_component(values: Mapping[str, Any], context: Context, name: str = "") -> Any:
-    """Build a component whose initial weights depend on the seed, its group and its name, and on no other component."""
+    """Build a component whose initial weights depend on the seed, its group and its name, and on no other component.
+
+    So they are the same in all processes. From then on, it draws other random numbers in each.
+    """
     group = locate(values["_target_"]).group
     with randomness.isolated(context.seed, f"weights/{group}/{name}"):
-        return instantiate(values, replace(context, name=name))
+        made = instantiate(values, replace(context, name=name))
+    if context.world.rank:
+        made.rng.bit_generator.state = randomness.stream(
+            context.world.own_seed(context.seed), f"{group}/{name}"
+        ).bit_generator.state
+    return made
 
 
 def evaluation_envs(config: Config) -> dict[str, GymEnv]:

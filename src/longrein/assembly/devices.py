@@ -14,7 +14,8 @@ _GIVEN_BY_SLURM = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
 _DRIVER = Path("/proc/driver/nvidia/version")
 
 
-def pick_device(name: str, deterministic: bool = True) -> torch.device:
+def pick_device(name: str, deterministic: bool = True, gpu: int | None = None) -> torch.device:
+    """`gpu` is the index of this process's GPU, in a run with several processes."""
     if name == "auto" and not torch.cuda.is_available():
         if any(map(os.environ.get, _GIVEN_BY_SLURM)):
             raise ConfigError(f"This job has a GPU, but {why_no_gpu()} To train on the CPU, set device=cpu.")
@@ -22,6 +23,7 @@ def pick_device(name: str, deterministic: bool = True) -> torch.device:
             log.warning(f"Training on the CPU. This machine has an NVIDIA driver, but {why_no_gpu()}")
     device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
     if device.type == "cuda":
+        device = device if gpu is None else torch.device("cuda", gpu)
         choose_kernels(deterministic)
         _start(device)
     return device

@@ -28,6 +28,7 @@ class Buffer(Component, ABC):
     """
 
     group = "buffer"
+    divided_options: ClassVar[tuple[str, ...]] = ("batch_size", "capacity")
     replays: ClassVar[bool] = False  # whether its batches hold steps that an earlier policy took
 
     demonstration_buffer: "Buffer | None" = None  # a second buffer, which fills a share of each batch
@@ -68,8 +69,8 @@ class Buffer(Component, ABC):
         return is_for_tensors(self.add) and is_for_tensors(self.batches)
 
     def steps_to_go(self) -> int:
-        """How many steps may arrive in one `add`, because no batch comes due before the last of them."""
-        return self.context.num_envs
+        """How far the clock may move for one `add`, because no batch comes due before the last of those steps."""
+        return self.context.total_envs
 
     def describe(self) -> str | None:
         """A sentence on how often the agent learns, which a run prints."""
@@ -78,7 +79,7 @@ class Buffer(Component, ABC):
     @property
     def granularity(self) -> int:
         """The number of steps to a multiple of which a run's length is rounded up."""
-        return self.context.num_envs // self.context.agents
+        return self.context.total_envs
 
     @property
     def window(self) -> int:
@@ -91,4 +92,16 @@ class Buffer(Component, ABC):
         return self.storage.stats()
 
     def metrics(self) -> dict[str, float]:
-        return self.stats() | super().metrics()
+        stats = self.stats()
+        if self.context.world.is_connected and not self.context.dataset_steps:
+            stats |= _pooled(self.context.world.gather(stats))
+        return stats | super().metrics()
+
+
+def _pooled(parts: list[dict[str, float]]) -> dict[str, float]:
+    pooled = {}
+    for count, mean in (("size", "mean_reward"), ("episodes", "mean_return")):
+        pooled[count] = sum(part.get(count, 0) for part in parts)
+        if pooled[count]:
+            pooled[mean] = sum(part.get(mean, 0) * part.get(count, 0) for part in parts) / pooled[count]
+    return pooled

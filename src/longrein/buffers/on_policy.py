@@ -36,10 +36,10 @@ class Rollout(Buffer):
 
     @property
     def granularity(self) -> int:
-        return self.storage.capacity // self.context.agents
+        return self.storage.capacity // self.storage.stride * self.context.total_envs
 
     def describe(self) -> str:
-        envs = self.context.num_envs // self.context.agents
+        envs = self.context.total_envs
         whose = f"each of {envs:,} envs" if envs > 1 else "one env"
         return f"A rollout has {self.granularity // envs:,} steps of {whose}."
 
@@ -51,7 +51,7 @@ class Rollout(Buffer):
         self.upcoming = tree.take(step.upcoming, slice(-self.storage.stride, None)) if is_full else None
 
     def steps_to_go(self) -> int:
-        return self.storage.capacity - self.storage.added % self.storage.capacity
+        return (self.storage.capacity - self.storage.added % self.storage.capacity) * self.context.world.size
 
     @for_blocks
     @for_tensors
@@ -94,10 +94,21 @@ class Episodes(Buffer):
             )
 
     def batches(self) -> Iterator[Batch]:
-        if count := len(self.waiting) // self.episodes * self.episodes:  # A second batch would be stale.
-            starts, lengths = np.array(self.waiting[:count]).T[:, :, None]
-            del self.waiting[:count]
-            time = np.arange(1 << int(lengths.max() - 1).bit_length())  # a power of two: few distinct shapes
-            positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
-            windows = self.storage.without_gaps(positions % self.storage.capacity, time < lengths)
-            yield self.storage.batch(*windows)._replace(fresh=True)
+        counts, longest = zip(*self.context.world.gather(self._waiting()), strict=True)
+        if sum(counts) < self.episodes or not min(counts):
+            return
+        # A second batch would be stale. Several processes each take all that wait, padded to one shape.
+        count = counts[0] // self.episodes * self.episodes if len(counts) == 1 else 1 << (max(counts) - 1).bit_length()
+        taken, self.waiting = self.waiting[:count], self.waiting[count:]
+        starts, lengths = np.array(taken + taken[:1] * (count - len(taken))).T[:, :, None]
+        most = lengths.max() if len(counts) == 1 else max(longest)
+        time = np.arange(1 << int(most - 1).bit_length())  # a power of two: few distinct shapes
+        positions = starts + np.minimum(time, lengths - 1) * self.storage.stride
+        mask = (time < lengths) & (np.arange(count) < len(taken))[:, None]
+        yield self.storage.batch(*self.storage.without_gaps(positions % self.storage.capacity, mask))._replace(
+            fresh=True
+        )
+
+    def _waiting(self) -> tuple[int, int]:
+        """The number of episodes that wait, and the length of the longest."""
+        return len(self.waiting), max((length for _, length in self.waiting), default=0)

@@ -74,7 +74,12 @@ class Prioritized(Replay):
             starts = self.storage.along(starts, -self.rng.integers(span, size=count))
             slots = self.storage.along(starts[:, None], np.arange(span)).ravel()
             priorities = self.tree.weights[slots].reshape(count, span).mean(1).repeat(span)
-        weight = ((priorities.min() / priorities) ** self.context.clock.read(self.beta)).astype(np.float32)
+        least = priorities.min()
+        if self.context.world.is_connected:  # A step's chance is its priority's share of its own process's total.
+            total = self.tree.total()
+            chances, largest = zip(*self.context.world.gather((least / total, self.largest)), strict=True)
+            least, self.largest = min(chances) * total, max(largest)
+        weight = ((least / priorities) ** self.context.clock.read(self.beta)).astype(np.float32)
         return self._batch_from(starts, weight=weight, slot=slots)
 
     def reprioritize(self, batch: Batch, td_error: Tensor | None) -> None:
@@ -125,10 +130,13 @@ class SumTree:
                 nodes = np.arange(len(children) // _FAN_OUT)
             level[nodes] = np.add.reduce(children.reshape(-1, _FAN_OUT).take(nodes, 0), 1)
 
+    def total(self) -> float:
+        return self._levels[-1].sum()
+
     def find(self, quantiles: np.ndarray) -> np.ndarray:
         """The leaf at each quantile in [0, 1) of the total weight. It never has weight 0."""
         nodes, rows = np.zeros(len(quantiles), np.int64), np.arange(len(quantiles))
-        rest = quantiles * self._levels[-1].sum()
+        rest = quantiles * self.total()
         for level in reversed(self._levels):
             weights = level.reshape(-1, _FAN_OUT).take(nodes, 0)
             ends = weights.cumsum(1)

@@ -108,7 +108,7 @@ class Replay(Buffer):
         return f"Updates for each {step}: {envs * self.updates / self.train_every:g} ({settings})."
 
     def steps_to_go(self) -> int:
-        return self.train_every - self.storage.added % self.train_every
+        return self.train_every - self._steps() % self.train_every
 
     def takes_tensors(self) -> bool:
         return super().takes_tensors() and is_for_tensors(self.sample) and is_for_tensors(self.reprioritize)
@@ -134,10 +134,14 @@ class Replay(Buffer):
         sequences = {name: storage.read(name, slots) for name in ("observation", *storage.returned)}
         return storage.batch(*storage.windows(rows, self.n_step), **extras)._replace(sequences=sequences)
 
+    def _steps(self) -> int:
+        """The environment steps that have been stored, by all processes."""
+        return self.storage.added // self.context.agents * self.context.world.size
+
     def _due(self) -> int:
         if self.context.dataset_steps:
             return 1
-        added = self.storage.added // self.context.agents
+        added = self._steps()
         before, self.rounds = self.rounds, added // self.train_every
         is_due = self.rounds > before and added >= self.warmup and self.storage.has_steps()
         return (self.rounds - before) * self.updates if is_due else 0

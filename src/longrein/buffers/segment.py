@@ -64,7 +64,12 @@ class Segment(Replay):
         self.ends = self.lengths.cumsum()
 
     def batches(self) -> Iterator[Batch]:
-        return super().batches() if len(self.starts) else iter(())
+        is_empty = not len(self.starts)
+        return (
+            iter(())
+            if (is_empty if self.context.dataset_steps else self.context.world.any(is_empty))
+            else super().batches()
+        )
 
     def sample(self) -> Batch:
         if self.sampling == "length":

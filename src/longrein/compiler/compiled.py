@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longrein.compiler import kernels
+from longrein.compiler import collectives, kernels
 from longrein.compiler.watching import TRACING, Constants, PythonState, Structure, UntraceableError, names_in
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,8 @@ class CompiledStep:
         from longrein.compiler.inductor import compile_step  # Importing the compiler takes seconds.
 
         try:
-            self._programs[key] = compile_step(self._purely, arguments, tensors)
+            with collectives.paused():
+                self._programs[key] = compile_step(self._purely, arguments, tensors)
         except UntraceableError as error:
             self._obstacle = str(error)
         return self._programs.get(key)

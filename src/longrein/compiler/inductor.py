@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from longrein.compiler import cache, self_check
+from longrein.compiler import cache, collectives, self_check
 from longrein.compiler.cuda_graph import checked_graph
 from longrein.compiler.rewrites import REWRITES, separate
 from longrein.compiler.watching import UntraceableError
@@ -52,7 +52,9 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
         with fresh_cache():
             compiled = build()
         log.warning(f"The compile cache holds a damaged file, so a step was compiled without it. Delete {folder}.")
-    if on_gpu:
+    if on_gpu and collectives.is_in(graph.graph):  # A recording made now would lack the exchange with the other ranks.
+        run: Any = lambda tensors, unchanged: compiled(*state, *tensors)  # noqa: E731
+    elif on_gpu:
         run = checked_graph(functools.partial(compiled, *state), state, examples)
     else:
         shortcut = Shortcut(compiled, state)

@@ -22,6 +22,7 @@ from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
+from longrein.core.world import ALONE, World
 from longrein.errors import LongreinError
 
 LayerFactory: TypeAlias = Callable[[int, int, bool], nn.Module]  # inputs, outputs, whether it is hidden
@@ -42,7 +43,7 @@ class Context:
     """What a component may know about the run that it is part of."""
 
     spaces: Spaces  # The env's `Spaces`. An agent's and a network's have only the parts that the actor reads.
-    num_envs: int = 1  # The number of envs in training. For a group of agents, it is that times their number.
+    num_envs: int = 1  # The number of envs that this process trains on. For a group, it is that times its agents.
     seed: int = 0  # The run's seed. For random numbers, use the component's `rng`.
     device: torch.device = _CPU  # The device that batches are on, and that networks must be moved to.
     clock: Clock = field(default_factory=Clock)  # `clock.step` is the present step, and `clock.total` the last.
@@ -62,6 +63,12 @@ class Context:
     )
     goals: Callable[[Sequence[str]], Any] = _unavailable  # from keys of the info to the env's `Goals`
     team: Team | None = None  # With several agents, the `Team` of this part's group.
+    world: World = ALONE  # The `World` of the run's processes.
+
+    @property
+    def total_envs(self) -> int:
+        """How far the clock moves in one step of all envs, in all processes."""
+        return 1 if self.dataset_steps else self.num_envs // self.agents * self.world.size
 
     @property
     def agents(self) -> int:
@@ -104,6 +111,8 @@ class Component(Stateful):
         needs: Set this on the class to the `Trait`s that it needs of them. A run that lacks one is refused.
         takes_several_agents: Set this on the class of a buffer, or of a reward signal with a `record`, if it leaves out
             the rows in which `step.columns["present"]` is false.
+        divided_options: Set this on the class to the options that are totals, of which each of the run's processes gets
+            its share. By default that is `batch_size`.
         transient: Set this on the class to the names of attributes that are not to be saved.
     """
 
@@ -112,6 +121,7 @@ class Component(Stateful):
     offers: ClassVar[tuple[Trait, ...]] = ()
     needs: ClassVar[tuple[Trait, ...]] = ()
     takes_several_agents: ClassVar[bool] = False
+    divided_options: ClassVar[tuple[str, ...]] = ("batch_size",)
     reads_teams: ClassVar[bool] = False  # whether its batches must hold the steps of whole teams
     transient: ClassVar[tuple[str, ...]] = ("context",)
     options_about_the_env: ClassVar[tuple[str, ...]] = ()  # Their effect cannot be tried out on random experience.

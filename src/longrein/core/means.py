@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longrein.core import world
 from longrein.core.state import Stateful
 from longrein.errors import NonFiniteError
 
@@ -69,6 +70,14 @@ class Means(Stateful):
         self.settle()
         sums, self.sums = self.sums, {}
         return {name: total / count for name, (total, count) in sums.items()}
+
+    def pool(self) -> None:
+        """Add up the sums and the counts of all the run's processes, for the next `take`."""
+        self.settle()
+        parts, self.sums = world.current().gather(self.sums), {}
+        for name, (total, count) in (item for part in parts for item in part.items()):
+            before = self.sums.get(name, (0.0, 0))
+            self.sums[name] = before[0] + total, before[1] + count
 
     def state_dict(self) -> dict[str, Any]:
         self.settle()

@@ -17,9 +17,9 @@ def minibatches(
 
     When `size` does not divide the steps, the last minibatch is padded with rows whose share is 0.
     """
-    total = mask.numel()
+    total, ranks = mask.numel(), owner.context.world
     real: np.ndarray = mask.cpu().numpy().ravel()
-    if span == 1 and not total % size and real.all():  # the usual case, which needs no padding
+    if span == 1 and not total % size and not ranks.any(not real.all()):  # the usual case, which needs no padding
         share = owner.context.tensors(np.full(size, 1 / size, np.float32))
         for _ in range(epochs):
             for each in owner.context.tensors(owner.rng.permutation(total).reshape(-1, size)).unbind():
@@ -27,13 +27,13 @@ def minibatches(
         return
     real = np.pad(real, (0, -total % span)).reshape(-1, span)
     sequences, size = np.flatnonzero(real.any(1)), min(size // span, len(real))
-    count = -(-len(sequences) // size)
+    count = -(-max(ranks.gather(len(sequences))) // size)  # All ranks must take the same number of steps.
     unrepeated = (np.arange(count * size) < len(sequences)).reshape(count, size, 1)
     for _ in range(epochs):
         order = np.resize(owner.rng.permutation(sequences), (count, size))
         rows = np.minimum(order[..., None] * span + np.arange(span), total - 1).reshape(count, -1)
         counted = (real[order] & unrepeated).reshape(count, -1)
-        shares = (counted / counted.sum(1, keepdims=True)).astype(np.float32)
+        shares = (counted / np.mean(ranks.gather(counted.sum(1, keepdims=True)), 0)).astype(np.float32)
         yield from zip(*owner.context.tensors((rows, shares)), strict=True)
 
 

@@ -1,10 +1,12 @@
 """Running statistics."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import torch
 
+from longrein.core import world
 from longrein.core.arrays import Array, to_numpy
 from longrein.core.state import Stateful
 
@@ -33,6 +35,22 @@ class RunningMoments(Stateful):
         self.count += len(rows)
         self.mean = self.mean + before.sum(0) / self.count
         self._squares = self._squares + (before * (rows - self.mean)).sum(0)
+
+    def pooled(self) -> "RunningMoments":
+        """The moments of the rows that all of the run's processes have seen. Each must have seen as many."""
+        if not (ranks := world.current()).is_connected:
+            return self
+        mean, squares = (torch.as_tensor(each).flatten() for each in (self.mean, self._squares))
+        means, squares = ranks.stack(torch.stack([mean, squares])).unbind(1)
+        mean = means[0] + (means - means[0]).mean(0)  # exact if the rows never vary
+        squares = (squares + self.count * (means - mean).square()).sum(0)
+        pooled = copy.copy(self)
+        pooled.count, like = (
+            self.count * ranks.size,
+            torch.as_tensor if isinstance(self.mean, torch.Tensor) else to_numpy,
+        )
+        pooled.mean, pooled._squares = (like(each.view(self.mean.shape)) for each in (mean, squares))
+        return pooled
 
     @property
     def variance(self) -> Array:
@@ -69,4 +87,4 @@ class ReturnScale(Stateful):
     @property
     def deviation(self) -> float:
         """The standard deviation of the returns, or 1 until they have varied."""
-        return float(np.sqrt(self.moments.variance)) or 1.0
+        return float(np.sqrt(self.moments.pooled().variance)) or 1.0

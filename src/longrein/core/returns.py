@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from longrein.core import tree
+from longrein.core import tree, world
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
 from longrein.core.tree import Tree
@@ -83,7 +83,8 @@ def weighted_mean(losses: Tensor, weight: Tensor | None, heads: Heads) -> Tensor
 
 
 def standardize(values: Tensor, mask: Tensor) -> Tensor:
-    """Zero mean and unit variance over the entries where `mask` holds."""
-    count = mask.sum()
-    centred = (values - (values * mask).sum() / count) * mask
-    return centred / ((centred.square().sum() / count).sqrt() + 1e-8)
+    """Zero mean and unit variance over the entries where `mask` holds, in all of the run's processes."""
+    total = world.current().sum
+    count = total(mask.sum())
+    centred = (values - total((values * mask).sum()) / count) * mask
+    return centred / ((total(centred.square().sum()) / count).sqrt() + 1e-8)

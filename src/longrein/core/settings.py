@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias, TypedDict
 
 from pydantic import AfterValidator, Field, PlainValidator
 
-from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Real
+from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Positive, Real
 
 CHANGEABLE = ("id", "kwargs", "wrappers", "max_episode_steps")  # the env's options that eval.envs may change
 
@@ -35,6 +35,9 @@ class Top(TypedDict):
             `dataset`, it counts gradient steps. `1e6` and `1_000_000` both work.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
         threads: The number of PyTorch's threads. More than one helps only large networks.
+        processes: The number of processes that share the run, each with a GPU of its own if there are any.
+            `env.num_envs`, batch sizes and the buffer's capacity are their totals.
+        processes_timeout: The seconds for which they wait for one that does not answer, before the run fails.
         compile: Compile each update and the policy into one program. This takes some seconds, and needs a C++ compiler.
         deterministic: On a GPU, use only kernels that give the same bits each time. With false it takes the fastest
             ones and multiplies matrices in TF32, so that a run cannot be repeated or resumed bit for bit.
@@ -47,6 +50,8 @@ class Top(TypedDict):
     steps: Count
     device: Annotated[str, AfterValidator(_device)]
     threads: Count
+    processes: Annotated[Count, Field(le=4096)]
+    processes_timeout: Annotated[Positive, Field(ge=1, le=1e6)]
     compile: bool
     deterministic: bool
     dataset: DatasetNames

@@ -27,7 +27,8 @@ class RunBuffer:
         config = self._directory.config()
         self.env: dict[str, Any] | None = config["env"]
         self.eval_env = self.kept_parts = None
-        self._num_envs = 1 if config["dataset"] else config["env"]["num_envs"]
+        self._num_envs = 1 if config["dataset"] else config["env"]["num_envs"] // config["processes"]
+        self._shares = 1 if config["dataset"] else config["processes"]
         advice = f"Record its policy instead: longrein collect {path} --episodes 100 --out DIR"
         if not self._keeps_experience(config["buffer"]["_target_"]):
             raise ConfigError(f"The run {path} is on-policy, and keeps no buffer to learn from. {advice}")
@@ -52,6 +53,12 @@ class RunBuffer:
 
     def episodes(self) -> list[Episode]:
         checkpoint = tensor_files.load(self._directory.checkpoint_file)
+        others = (self._directory.share_file(checkpoint["shares"], rank) for rank in range(1, self._shares))
+        return [
+            episode for each in (checkpoint, *map(tensor_files.load, others)) for episode in self._episodes_in(each)
+        ]
+
+    def _episodes_in(self, checkpoint: dict[str, Any]) -> list[Episode]:
         state = migrations.upgrade_checkpoint(checkpoint, self._directory.config())["experiment"]["buffer"]["storage"]
         episodes = []
         for part in saved_episodes(state, Context(self._stored, self._num_envs)):

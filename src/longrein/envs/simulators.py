@@ -17,6 +17,7 @@ from gymnasium.vector import AutoresetMode
 from longrein import processes
 from longrein.envs.library_env import LibraryEnv
 from longrein.errors import ConfigError
+from longrein.processes import local_rank
 
 
 class Simulator(LibraryEnv, ABC):
@@ -99,7 +100,7 @@ class Mjlab(Simulator):
         if task not in list_tasks():
             raise ConfigError(f"mjlab has no task {task}. It has: {', '.join(list_tasks())}.")
         changes, config = dict(self.kwargs), load_env_cfg(task)
-        device = changes.pop("device", "cuda:0" if torch.cuda.is_available() else "cpu")
+        device = changes.pop("device", f"cuda:{local_rank()}" if torch.cuda.is_available() else "cpu")
         # When it resets itself, it gives no last observations.
         config.seed, config.scene.num_envs, config.auto_reset = seed, count, self.final_observation == "previous"
         _edit(config, changes)

@@ -100,7 +100,7 @@ class ParameterNoise(Exploration):
         else:
             clean, perturbed = (network.learned_values(observation).log_softmax(-1) for network in (policy, probe))
             distance = functional.kl_div(perturbed, clean, reduction="batchmean", log_target=True)
-        self.distance = float(distance)
+        self.distance = float(self.context.world.mean(distance))
         self.sigma *= _ADAPTATION if self.distance < self._target() else 1 / _ADAPTATION
 
     def state(self) -> dict[str, float]:

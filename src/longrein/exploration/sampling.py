@@ -162,10 +162,11 @@ class PerEnvEpsilon(_SometimesRandom):
 
     def __init__(self, context: Context, *, base: Fraction = 0.4, alpha: NonNegative = 7.0, **shared: Any) -> None:
         super().__init__(context, **shared)
-        self.epsilons = base ** (1 + alpha * np.linspace(0, 1, context.num_envs))
+        ladder = np.linspace(0, 1, context.num_envs * context.world.size)
+        self.epsilons = base ** (1 + alpha * ladder.reshape(context.world.size, -1)[context.world.rank])
 
     def chance(self, step: int) -> np.ndarray:
         return self.epsilons
 
     def state(self) -> dict[str, float]:
-        return {"epsilon": float(self.epsilons.mean())}
+        return {"epsilon": float(np.mean(self.context.world.gather(self.epsilons)))}

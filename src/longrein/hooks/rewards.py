@@ -78,8 +78,10 @@ class RewardBaseline(Hook):
     def __call__(self, step: Step, buffer: Buffer) -> Mapping[str, Any]:
         reward = step.reward - self.baseline
         self.sums = self.sums * (step.time > 0) + step.reward
-        for env in np.flatnonzero(step.env_done):
-            self.recent.append((float(self.sums[env]), int(step.time[env]) + 1))
+        ended = [(float(self.sums[env]), int(step.time[env]) + 1) for env in np.flatnonzero(step.env_done)]
+        for episodes in [ended] if self.context.dataset_steps else self.context.world.gather(ended):
+            self.recent.extend(episodes)
+        if self.recent:
             totals, lengths = zip(*self.recent, strict=True)
             self.baseline = sum(totals) / sum(lengths)
         return {"reward": reward}

@@ -32,7 +32,7 @@ class Job:
 
     @property
     def cpus(self) -> int:
-        return self.config["threads"] + self.config["env"].get("workers", 0)
+        return (self.config["threads"] + self.config["env"].get("workers", 0)) * self.config["processes"]
 
 
 @dataclass(kw_only=True)

@@ -21,7 +21,7 @@ from longrein.store.user_code import locate
 RECORD = "launcher.json"
 
 _SUBMITIT_KEYS = {"timeout_min": "time", "cpus_per_task": "cpus", "array_parallelism": "parallelism"}
-_SUBMITIT_KEYS |= {name: name for name in ("partition", "account", "qos", "constraint", "setup")}
+_SUBMITIT_KEYS |= {name: name for name in ("nodes", "partition", "account", "qos", "constraint", "setup")}
 _SUBMITIT_FLAGS = ("comment", "exclude", "gres", "cpus_per_gpu", "gpus_per_task", "mem_per_gpu", "mem_per_cpu")
 
 
@@ -77,8 +77,8 @@ def _from_submitit(settings: DictConfig) -> dict[str, Any]:
     The plugin itself would compose each config again inside its job, requeue nothing by default, and wait for ever on a
     killed job.
     """
-    if settings.nodes != 1 or settings.tasks_per_node != 1:
-        raise ConfigError("A run is one process on one node. To share a job, use launcher.pack.")
+    if settings.tasks_per_node != 1:
+        raise ConfigError("A job's tasks follow from processes=N. To share a job among runs, use launcher.pack.")
     values = {ours: plain(settings[name]) for name, ours in _SUBMITIT_KEYS.items() if settings[name] is not None}
     values |= {"gpus": settings.gpus_per_node or 0, "memory": settings.mem_gb and f"{settings.mem_gb}G"}
     values |= {"max_requeues": settings.max_num_timeout} if settings.max_num_timeout else {}

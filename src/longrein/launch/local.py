@@ -79,14 +79,19 @@ class Local(Launcher):
                 raise Interrupted(received)
 
     def _slots(self, jobs: Sequence[Job]) -> list[dict[str, str]]:
-        memory = psutil.virtual_memory().available // (_PROCESS_BYTES + max(buffer_bytes(job.config) for job in jobs))
+        ranks = max(job.config["processes"] for job in jobs)
+        memory = psutil.virtual_memory().available // (
+            ranks * _PROCESS_BYTES + max(buffer_bytes(job.config) for job in jobs)
+        )
         fitting = max(min(cores_here() // max(job.cpus for job in jobs), int(memory)), 1)
         devices = {job.config["device"] for job in jobs} - {"cpu"}
         gpus = torch.cuda.device_count() if devices else 0
         named = {int(device.partition(":")[2]) for device in devices if ":" in device}
         if gpus and not self.parallelism:
-            fitting = min(fitting, _runs_per_gpu(named) if named else _runs_per_gpu(range(gpus)) * gpus)
-        return gpu_slots(min(self.parallelism or fitting, len(jobs)), 0 if named else gpus)
+            fitting = min(
+                fitting, _runs_per_gpu(named) if named else max(_runs_per_gpu(range(gpus)) * gpus // ranks, 1)
+            )
+        return gpu_slots(min(self.parallelism or fitting, len(jobs)), 0 if named else gpus, ranks)
 
 
 def _runs_per_gpu(indices: Collection[int]) -> int:

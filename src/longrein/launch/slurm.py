@@ -69,10 +69,11 @@ class Slurm(Launcher):
         qos: The quality of service.
         constraint: The features that a node must have.
         time: A job's time limit, in any of SLURM's forms. Quote it in YAML.
-        gpus: The number of GPUs for each job, which may be 0.
-        cpus: The number of cores for each job. With null, as many as its runs use.
-        memory: The memory of each job, such as `16G`. With null it is 3G for each run, plus its buffer. Set it for a
-            large dataset.
+        nodes: The number of nodes for each job. A run's `processes` are shared evenly among them, each as a task.
+        gpus: The number of GPUs on each of those nodes, which may be 0.
+        cpus: The number of cores for each job or, on several nodes, each task. With null, as many as its runs use.
+        memory: A job's memory on each node, such as `16G`. With null it is 3G for each process, plus its buffer.
+            Set it for a large dataset.
         pack: The number of runs that share a job and its GPU, each in its own process.
         parallelism: The number of jobs at once. A sweep above the cluster's `MaxArraySize` is split into arrays, which
             share this.
@@ -94,6 +95,7 @@ class Slurm(Launcher):
     qos: _Line | None = None
     constraint: _Line | None = None
     time: _Limit = "4:00:00"
+    nodes: Count = 1
     gpus: Natural = 1
     cpus: Count | None = None
     memory: _Size | None = None
@@ -115,7 +117,7 @@ class Slurm(Launcher):
                 )
 
     def memory_per_run(self) -> float | None:
-        return _bytes(self.memory) / self.pack if self.memory else None
+        return _bytes(self.memory) * self.nodes / self.pack if self.memory else None
 
     def describe(self, root: Path, jobs: Sequence[Job]) -> str:
         arrays = self._arrays(jobs)
@@ -205,11 +207,16 @@ class Slurm(Launcher):
 
     def _parameters(self, jobs: Sequence[Job], arrays: int) -> dict[str, Any]:
         packs, minutes = self._packs(jobs), _minutes(self.time)
-        needed = max(sum(_PROCESS_BYTES + buffer_bytes(job.config) for job in pack) for pack in packs)
+        needs = [
+            [job.config["processes"] * _PROCESS_BYTES + buffer_bytes(job.config) for job in pack] for pack in packs
+        ]
+        needed, tasks = max(map(sum, needs)) / self.nodes, self._tasks(jobs)
         flags = {"requeue": True} | self._flags
         if "cluster" not in flags:
             flags["clusters"] = sbatch.cluster(flags)
-        if "gpus_per_task" in flags and "ntasks_per_node" not in flags:  # SLURM wants a count to multiply it by.
+        if (
+            "gpus_per_task" in flags and "ntasks_per_node" not in flags and tasks == 1
+        ):  # SLURM wants a count to multiply it by.
             flags = {"ntasks": 1} | flags
         parameters: dict[str, Any] = {
             "job_name": "longrein",
@@ -219,7 +226,7 @@ class Slurm(Launcher):
             "constraint": self.constraint,
             "time": minutes,
             "gpus_per_node": self.gpus or None,
-            "cpus_per_task": self.cpus or max(sum(job.cpus for job in pack) for pack in packs),
+            "cpus_per_task": self.cpus or max(sum(job.cpus for job in pack) for pack in packs) // tasks,
             "mem": f"{math.ceil((_bytes(self.memory) if self.memory else needed) / 2**20)}M",
             "array_parallelism": max(self.parallelism // arrays, 1),
             "wckey": None,
@@ -236,7 +243,25 @@ class Slurm(Launcher):
             if set(rivals) & given:
                 parameters[ours] = None
         cpus = flags.get("cpus_per_task", parameters["cpus_per_task"])  # Since 22.05, srun does not inherit it.
-        return parameters | {"srun_args": [*([f"--cpus-per-task={cpus}"] if cpus else []), *self.srun]}
+        srun = [f"--cpus-per-task={cpus}"] if cpus else []
+        if tasks > 1:
+            parameters |= {"nodes": self.nodes, "ntasks_per_node": tasks // self.nodes}
+            srun.append("--kill-on-bad-exit=1")
+        return parameters | {"srun_args": [*srun, *self.srun]}
+
+    def _tasks(self, jobs: Sequence[Job]) -> int:
+        """Return the number of a job's tasks. On one node there is one, and each run starts its other processes."""
+        counts = {job.config["processes"] for job in jobs}
+        if self.nodes > 1 and (self.pack > 1 or len(counts) > 1 or max(counts) % self.nodes):
+            raise ConfigError(
+                f"launcher.nodes={self.nodes} needs launcher.pack=1, and runs that all have the same multiple of "
+                f"that in processes, such as processes={self.nodes * max(self.gpus, 1)}."
+            )
+        on_gpus = [job.config["processes"] // self.nodes for job in jobs if job.config["device"] != "cpu"]
+        is_ours = not set(_RIVALS["gpus_per_node"]) & self._flags.keys()
+        if is_ours and 0 < self.gpus < (most := max(on_gpus, default=0)):
+            raise ConfigError(f"Each process needs a GPU, and a node has {most} processes. Set launcher.gpus={most}.")
+        return max(counts) if self.nodes > 1 else 1
 
 
 # The launcher key that sets each flag. Setting the key while `sbatch` leaves the flag out is an error.

@@ -58,10 +58,13 @@ def supervise(
         return stop.received
 
 
-def gpu_slots(count: int, gpus: int) -> list[dict[str, str]]:
-    """Return `count` slots for `supervise`, which are assigned to the visible GPUs in turn."""
+def gpu_slots(count: int, gpus: int, each: int = 1) -> list[dict[str, str]]:
+    """Return `count` slots for `supervise`, which are assigned `each` of the visible GPUs in turn."""
     visible = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
-    return [{"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus > 1 else {} for slot in range(count)]
+    if gpus <= each:
+        return [{} for _ in range(count)]
+    given = [[visible[(slot * each + rank) % gpus] for rank in range(each)] for slot in range(count)]
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(names)} for names in given]
 
 
 def _start(run: RunDirectory, environment: Mapping[str, str]) -> subprocess.Popen:

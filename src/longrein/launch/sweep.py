@@ -10,6 +10,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 from tqdm import tqdm
 
+from longrein import processes
 from longrein.assembly.configs import amend, resolve
 from longrein.assembly.stored import config_of
 from longrein.config import hydra_settings
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool) -> None:
     """Plan, check and launch a sweep. Without `multirun`, launch the single run that the command line describes."""
+    processes.refuse_ranks("a sweep")
     launcher = choosing.from_config(master)
     planner = Planner(composer, master, launcher)
     with console.notices():
@@ -58,6 +60,7 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
 
 def resume(root: Path, overrides: Sequence[str]) -> None:
     """Launch the unfinished runs under `root` with the launcher that they last used, and with `overrides` applied."""
+    processes.refuse_ranks("a sweep")
     root, runs = root.expanduser().resolve(), survey.find(root)
     changes = [item for item in overrides if not is_for_launcher(item)]
     launcher = choosing.from_record(root, overrides)

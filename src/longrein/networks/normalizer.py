@@ -53,10 +53,10 @@ class Normalizer(Module):
 
     def publish(self) -> None:
         if self._published != self._moments.count:
-            self._published = self._moments.count
-            deviation = self._moments.variance**0.5
+            self._published, moments = self._moments.count, self._moments.pooled()
+            deviation = moments.variance**0.5
             scale = (deviation > 0) / deviation.clip(_TINY)
-            for own, new in ((self.mean, self._moments.mean), (self.scale, scale)):
+            for own, new in ((self.mean, moments.mean), (self.scale, scale)):
                 own.copy_(torch.as_tensor(new), non_blocking=True)
 
     def get_extra_state(self) -> dict:

@@ -22,7 +22,7 @@ class Optimizer(Stateful):
     is.
 
     The parameters become views of one flat tensor. So they must be on their device already, and can belong to one
-    optimiser only. Gradients never reach `.grad`.
+    optimiser only. Gradients never reach `.grad`. They are averaged over the run's processes before they are clipped.
     """
 
     transient = (
@@ -38,6 +38,7 @@ class Optimizer(Stateful):
         "_max_norm",
         "_kernels",
         "_betas",
+        "_world",
         "rate_factor",
     )
 
@@ -55,7 +56,7 @@ class Optimizer(Stateful):
         eps: float = 1e-8,
         beta1: float = 0.9,
     ) -> None:
-        groups = as_groups(parameters, lr)
+        groups, self._world = as_groups(parameters, lr), context.world
         self._kernels = kernels.PUBLIC if context.compile else kernels.best(context.device)
         rates = {rate: context.scheduled(rate) for _, rate in groups}
         self._rates = [rates[rate] for _, rate in groups]
@@ -95,7 +96,7 @@ class Optimizer(Stateful):
             drifting = [index for index in idle if self.weight_decay or index not in self._at_rest]
             kept = [(part, part.clone()) for index in drifting for part in self._state_of(index, index + 1)]
             found = [torch.zeros_like(self._parameters[n]) if n in idle else each for n, each in enumerate(found)]
-        gradient = self._kernels.flatten(found)
+        gradient = self._world.mean(self._kernels.flatten(found))
         norm = torch.linalg.vector_norm(gradient)
         excess = None if self._max_norm is None else (norm / self._max_norm).clamp_min_(self._one)
         self.count.add_(self._one)

@@ -47,7 +47,7 @@ class TorchOptimizer:
         except Exception as error:
             raise ConfigError(f"agent.optimizer: {self._name} cannot take a plain step: {error}") from error
         self._clock, self._rates = context.clock, [schedules.parse(rate) for _, rate in groups]
-        self._max_norm = max_grad_norm
+        self._max_norm, self._world = max_grad_norm, context.world
         starts = [
             {"params": weights, "lr": self._clock.read_for_updates(rate)}
             for (weights, _), rate in zip(groups, self._rates, strict=True)
@@ -66,7 +66,9 @@ class TorchOptimizer:
         refuse_in_a_trace(f"{self._name} keeps its state in Python, and only the default optimiser compiles")
         parameters = [weight for group in self.param_groups for weight in group["params"]]
         for weight, gradient in zip(parameters, gradients(loss, parameters), strict=True):
-            weight.grad = None if gradient is None else gradient.clone(memory_format=torch.contiguous_format)
+            weight.grad = (
+                None if gradient is None else self._world.mean(gradient).clone(memory_format=torch.contiguous_format)
+            )
         norm = nn.utils.get_total_norm([weight.grad for weight in parameters if weight.grad is not None])
         if self._max_norm is not None:
             nn.utils.clip_grads_with_norm_(parameters, self._max_norm, norm)

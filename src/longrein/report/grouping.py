@@ -21,6 +21,7 @@ CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
 _INCIDENTAL: tuple[str, ...] = (
     "device",
     "threads",
+    "processes",
     "compile",
     "env.workers",
     "env.exclusive",

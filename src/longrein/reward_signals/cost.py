@@ -102,9 +102,12 @@ class Cost(InfoReader):
         """
         self.reward_sizes += _sizes(rewards.double().cpu().numpy())
         self.rounds = min(self.rounds + 1, _MOST_ROUNDS)
-        if not self.episodes:
+        own = self.episodes, self.their_cost, self.reward_sizes, self.cost_sizes
+        each = zip(*self.context.world.gather(own), strict=True)
+        episodes, their_cost, reward_sizes, cost_sizes = (np.sum(values, 0) for values in each)
+        if not episodes:
             return
-        excess = self.their_cost / self.episodes - self.limit
+        excess = float(their_cost / episodes) - self.limit
         if excess > 0 and not self.unit:
             self.integral = _CAUTIOUS_LEVEL
         self.mean_square_excess += (excess**2 - self.mean_square_excess) / _SPREAD_MEMORY
@@ -112,7 +115,7 @@ class Cost(InfoReader):
         self.integral = _clip(self.integral + self.integral_gain * self.rounds * error, 0, _HIGHEST_LEVEL)
         self.smoothed_error += (1 - _KEPT**self.rounds) * (_clip(error, -1, 1) - self.smoothed_error)
         level = _clip(self.integral + self.proportional_gain * self.smoothed_error, 0, _HIGHEST_LEVEL)
-        self.unit = _typical(self.reward_sizes) / _typical(self.cost_sizes)
+        self.unit = _typical(reward_sizes) / _typical(cost_sizes)
         self.multiplier = self.unit * _FINEST * math.expm1(level)
         self.episodes, self.their_cost, self.rounds = 0, 0.0, 0
 

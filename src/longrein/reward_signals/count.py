@@ -1,5 +1,6 @@
 """Count-based exploration, within the episode and over the run (Tang et al., 2017; Henaff et al., 2023)."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -60,7 +61,7 @@ class Count(RewardSignal):
         """Return each observation's key, and the number of its visit in the episode."""
         keys = self.keys(step.next_observation)
         if self.over_run:
-            for key in keys:
+            for key in itertools.chain(*self.context.world.gather(keys)):
                 self.run_visits.add(key)
         visits = [1] * len(keys) if self.in_episode == "none" else self.episode_visits.add(keys, step.time)
         return np.array([keys, visits], np.int64).T

@@ -107,8 +107,8 @@ class GAIL(LearnedSignal):
         else:
             terminated, window = batch.terminated[:, 0], _REPLAY_WINDOW
             weight = torch.ones_like(batch.reward[:, 0]) if batch.weight is None else batch.weight
-        kept = max(1 - weight.numel() / window, 0)
-        self.recent.mul_(kept).add_(torch.stack([(terminated * weight).sum(), weight.sum()]))
+        kept = max(1 - weight.numel() * self.context.world.size / window, 0)
+        self.recent.mul_(kept).add_(self.context.world.sum(torch.stack([(terminated * weight).sum(), weight.sum()])))
         super().update(batch)
 
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
@@ -157,6 +157,8 @@ class GAIL(LearnedSignal):
             "expert_score": (expert_logit.sigmoid() * share).sum(),
         }
         if self.bottleneck:
-            self.multiplier.add_(_MULTIPLIER_RATE * (kl.detach() - self.kl_target)).clamp_(min=0)
+            self.multiplier.add_(_MULTIPLIER_RATE * (self.context.world.mean(kl.detach()) - self.kl_target)).clamp_(
+                min=0
+            )
             metrics["kl"] = kl
         return {name: value.detach() for name, value in metrics.items()}

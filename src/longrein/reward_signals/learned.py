@@ -118,7 +118,7 @@ class LearnedSignal(RewardSignal):
 
     def update(self, batch: Batch) -> None:
         self.log(raw_reward=self._last_batch[0])
-        count = batch.mask.numel()
+        count = batch.mask.numel() * self.context.world.size
         self.batches, self.steps = self.batches + 1, self.steps + count
         self.mean.lerp_(self._last_batch[1], min(count / min(self.steps, _MEMORY), 1.0))
 
@@ -129,7 +129,7 @@ class LearnedSignal(RewardSignal):
                 self.logged.add(self.learn(Moves(*tree.take(flat, indices)), share))
         elif self.batches % self.update_every == 0:
             share = batch.mask[:, 0].float() if batch.weight is None else batch.weight
-            self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), share / share.sum()))
+            self.logged.add(self.learn(Moves(*tree.take(moves, (slice(None), 0))), self.context.world.shares(share)))
 
     def _fields_of_moves(self, batch: Batch) -> tuple[Tree, ...]:
         recorded = (self.recorded(batch),) if self.has_record() else ()
@@ -142,7 +142,7 @@ class LearnedSignal(RewardSignal):
     def _scaled_bonus(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         with torch.no_grad():
             bonus = self.bonus(Moves(*flatten(self._fields_of_moves(batch)))).view(batch.mask.shape).float()
-            mean, size = ((each * batch.mask).sum() / batch.mask.sum() for each in (bonus, bonus.abs()))
+            mean, size = (self.context.world.masked_mean(each, batch.mask) for each in (bonus, bonus.abs()))
             if self.scaling != "mean":
                 return bonus, (mean, size)
             scale = torch.where(self.mean > 0, self.mean, size)  # The first batch has only itself to go by.

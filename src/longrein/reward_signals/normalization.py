@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longrein.core import world
 from longrein.core.experience import Batch
 from longrein.core.heads import Heads
 from longrein.core.state import Stateful
@@ -63,13 +64,19 @@ class RewardNormalizer(Stateful):
 
     def _estimate(self) -> None:
         columns = [torch.cat([part.flatten(0, 1) for part in parts]) for parts in zip(*self.window, strict=True)]
-        rewards, terminal, mask = (column[-max(_WINDOW, self.unseen) :] for column in columns)
-        low, high = plausible_returns(rewards, terminal, mask.unsqueeze(-1), self._heads.gamma)
+        ranks = world.current()
+        length = max(_WINDOW // ranks.size, 1)
+        rewards, terminal, mask = (column[-max(length, self.unseen) :] for column in columns)
+        seen = rewards, terminal, mask.unsqueeze(-1)
+        if ranks.is_connected:
+            joined = ranks.stack(torch.cat(torch.broadcast_tensors(*seen), 1)).flatten(0, 1).chunk(3, 1)
+            seen = joined[0], joined[1].bool(), joined[2][:, :1].bool()
+        low, high = plausible_returns(*seen, self._heads.gamma)
         self.low.copy_(low.minimum(self.low) if self.settled else low)
         self.high.copy_(high.maximum(self.high) if self.settled else high)
-        self.window = [tuple(column[None, -_WINDOW:].clone() for column in columns)]
-        self.seen, self.unseen = min(len(mask), _WINDOW), 0
-        self.settled |= self.seen == _WINDOW
+        self.window = [tuple(column[None, -length:].clone() for column in columns)]
+        self.seen, self.unseen = min(len(mask), length), 0
+        self.settled |= self.seen == length
         self._publish()
 
     def _publish(self) -> None:

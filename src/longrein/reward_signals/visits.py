@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from longrein.core import tree
+from longrein.core import tree, world
 from longrein.core.moments import RunningMoments
 from longrein.core.spaces import Spaces
 from longrein.core.state import Stateful
@@ -55,10 +55,11 @@ class ObservationKeys(Stateful):
     def _signs(self, rows: np.ndarray) -> np.ndarray:
         if self.counted < _ENOUGH:
             self.moments.add(rows)
-            if self.moments.count >= min(2 * self.counted, _ENOUGH):
-                deviation = np.sqrt(self.moments.variance)
-                self.mean, self.deviation = self.moments.mean.copy(), np.where(deviation > 0, deviation, 1)
-                self.counted = self.moments.count
+            if self.moments.count * world.current().size >= min(2 * self.counted, _ENOUGH):
+                moments = self.moments.pooled()
+                deviation = np.sqrt(moments.variance)
+                self.mean, self.deviation = moments.mean.copy(), np.where(deviation > 0, deviation, 1)
+                self.counted = moments.count
         return np.arcsinh((rows - self.mean) / self.deviation) @ self.projection > self.offset
 
 

@@ -15,7 +15,7 @@ from longrein.assembly.components import evaluation_envs
 from longrein.buffers import Hindsight
 from longrein.compiler import kernels
 from longrein.compiler.kernels import processor
-from longrein.core import randomness, schedules
+from longrein.core import randomness, schedules, world
 from longrein.core.component import Context
 from longrein.core.settings import Config
 from longrein.loop import Experiment
@@ -180,6 +180,8 @@ def _loses_generators(state: Mapping[str, Any], config: Config) -> bool:
         return False
     if not saved:
         python, numpy = state["generators"]["python"], state["generators"]["numpy"]
-        return randomness.were_drawn_from(python, numpy, *randomness.seeds(config["seed"], "globals", 1))
-    seeds = randomness.seeds(config["seed"], "envs", len(envs))
+        return randomness.were_drawn_from(
+            python, numpy, *randomness.seeds(world.current().own_seed(config["seed"]), "globals", 1)
+        )
+    seeds = randomness.seeds(world.current().own_seed(config["seed"]), "envs", len(envs))
     return any(randomness.were_drawn_from(python, numpy, seeds[index]) for index, (python, numpy, *_) in saved.items())

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+from torch import nn
 
 from longrein.assembly.components import evaluation_envs
 from longrein.assembly.policy_files import agents_of, of_group, snapshot
@@ -15,7 +16,7 @@ from longrein.core.settings import Config
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
 from longrein.envs.kept import KeptEnvs
-from longrein.errors import NonFiniteError
+from longrein.errors import LongreinError, NonFiniteError
 from longrein.evaluation import Evaluation, Forecast
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
@@ -38,12 +39,26 @@ class RunMetrics(Stateful):
         time/steps_per_second: The speed since the entry before, without evaluations.
     """
 
-    transient = ("_experiment", "_config", "_envs", "_log_every", "_eval_every", "_kept", "best")
+    transient = (
+        "_experiment",
+        "_config",
+        "_envs",
+        "_log_every",
+        "_eval_every",
+        "_kept",
+        "best",
+        "_by_the_first",
+        "_world",
+    )
 
     # The run's `steps` setting when it stopped early, and the reason. Instances have this attribute only from then on.
     ending: tuple[int, str] | None = None
 
-    def __init__(self, experiment: Experiment, config: Config) -> None:
+    asked_to_end: str | None = None  # With several processes, a part's reason waits here for the next log entry.
+
+    def __init__(self, experiment: Experiment, config: Config, by_the_first: Callable[..., dict[str, float]]) -> None:
+        """`by_the_first` is `Agreement.by_the_first`, through which evaluations are played."""
+        self._by_the_first, self._world = by_the_first, experiment.agent.context.world
         self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
         self._spaces = experiment.env_spaces or experiment.agent.context.spaces
         self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]
@@ -63,29 +78,38 @@ class RunMetrics(Stateful):
     def is_over(self) -> bool:
         clock, outbox = self._experiment.clock, self._experiment.agent.context.outbox
         if outbox.ending is not None and clock.step < clock.total:
-            self.ending, outbox.ending = (clock.total, outbox.ending or "no reason was given"), None
+            reason, outbox.ending = outbox.ending or "no reason was given", None
+            if self._world.is_connected:
+                self.asked_to_end = reason
+            else:
+                self.ending = clock.total, reason
         return clock.step >= clock.total or bool(self.ending and self.ended_because)
 
     def row_due(self) -> bool:
         return self._crossed(self._log_every) or self._crossed(self._eval_every)
 
-    def row(self, seconds: Callable[[], float], each_step: Callable[[], None]) -> dict[str, Any]:
-        """Build a log entry, evaluating first if that is due. If `each_step` raises, nothing has changed."""
+    def row(self, seconds: Callable[[], float]) -> dict[str, Any]:
+        """Build a log entry, evaluating first if that is due. If the evaluation is interrupted, nothing has changed."""
         experiment, step = self._experiment, self._experiment.clock.step
         self.require_healthy()
+        self._agree_on_ending()
         row: dict[str, Any] = {"step": step, "updates": experiment.updates}
         speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
         if self._config["eval"]["episodes"] and self._crossed(self._eval_every):
-            self._evaluate(each_step)
+            self._evaluate()
             row |= self._evaluated()
         for prefix, component in experiment.components().items():
+            if self._world.is_connected:
+                component.logged.pool()
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
         measures = dict.fromkeys([SUCCESS, *self._envs[""].info, *experiment.signals.sums])
         self.train_measures |= {key: row[f"episode/{key}"] for key in measures if f"episode/{key}" in row}
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
-        return experiment.hooks.see(row)
+        row = experiment.hooks.see(self._world.first(row))
+        self._agree_on_ending()
+        return row
 
     def settle(self) -> None:
         """Read what waits on the device, which raises if a step is faulty or a loss is not finite."""
@@ -99,6 +123,20 @@ class RunMetrics(Stateful):
         for name, tensor in self._experiment.learned_tensors().items():
             if not torch.isfinite(tensor).all():
                 raise NonFiniteError(f"The agent's {name} is not finite. Try a lower learning rate.")
+
+    def require_same_weights(self) -> None:
+        """Raise if the networks of the run's processes have drifted apart."""
+        if self._world.is_connected:
+            signals = self._experiment.signals.by_name.values()
+            networks = nn.ModuleList(
+                part for each in signals for part in vars(each).values() if isinstance(part, nn.Module)
+            )
+            digests = _digest(self._experiment.learned_tensors()), _digest(dict(networks.named_parameters()))
+            if len(set(self._world.gather(digests))) > 1:
+                raise LongreinError(
+                    "The processes' networks are no longer the same. A part of your own must change weights and "
+                    "statistics only through Longrein's optimiser, or by values from context.world.mean."
+                )
 
     def policy(self) -> dict[str, Any]:
         return snapshot(self._experiment, self._spaces)
@@ -122,7 +160,7 @@ class RunMetrics(Stateful):
             "weights_sha256": _digest(experiment.learned_tensors()),
         }
 
-    def measure_the_best(self, each_step: Callable[[], None]) -> None:
+    def measure_the_best(self) -> None:
         """Evaluate the best policy on held-out seeds, since luck on the usual seeds helped to make it the best."""
         if not self.best or self._best_return() is not None:
             return
@@ -133,7 +171,7 @@ class RunMetrics(Stateful):
                 undo.callback(agent.policy.load_state_dict, copy.deepcopy(agent.policy.state_dict()))
                 agent.policy.load_state_dict(of_group(self.best, group)["policy"])
                 undo.enter_context(agent.context.heads.as_described(of_group(self.best, group)["heads"]))
-            scores = self._play(each_step, hooks, held_out=True)
+            scores = self._play(hooks, held_out=True)
         self.best = self.best | {"held_out_return": scores["return"]}
         if self.limits():
             self.best["held_out_costs"] = {name: scores[name] for name in self.limits() if name in scores}
@@ -152,14 +190,14 @@ class RunMetrics(Stateful):
         """Return the limit of each `cost` signal, by its name."""
         return {name: cost.limit for name, cost in self._experiment.signals.costs.items()}
 
-    def first_row(self, each_step: Callable[[], None]) -> dict[str, Any]:
+    def first_row(self) -> dict[str, Any]:
         """Build the log entry for the untrained policy, which never counts as the best and never stops the run."""
-        scores = {f"eval/{name}": value for name, value in self._play(each_step).items()}
+        scores = {f"eval/{name}": value for name, value in self._play().items()}
         return {"step": 0, "updates": 0, **scores, "time/seconds": 0.0}
 
-    def final_row(self, row: dict[str, Any], each_step: Callable[[], None]) -> dict[str, Any]:
+    def final_row(self, row: dict[str, Any]) -> dict[str, Any]:
         """Add the final evaluation to the last log entry, which was made before the run was known to end there."""
-        self._evaluate(each_step)
+        self._evaluate()
         return row | self._evaluated()
 
     def close(self) -> None:
@@ -172,6 +210,12 @@ class RunMetrics(Stateful):
         require_entries(state, ["best"], optional=state)
         super().load_state_dict({name: value for name, value in state.items() if name != "best"})
         self.best = state["best"]
+
+    def _agree_on_ending(self) -> None:
+        if self._world.is_connected:
+            self.is_over()
+            if reason := next(filter(None, self._world.gather(self.asked_to_end)), None):
+                self.ending, self.asked_to_end = (self._experiment.clock.total, reason), None
 
     def _best_return(self) -> float | None:
         """The best policy's unbiased return. It is None until the run ends, unless there was only one evaluation."""
@@ -215,9 +259,10 @@ class RunMetrics(Stateful):
             return clock.step > self.row_step
         return every > 0 and clock.step // every > self.row_step // every
 
-    def _play(
-        self, each_step: Callable[[], None], hooks: Hooks | None = None, held_out: bool = False
-    ) -> dict[str, float]:
+    def _play(self, hooks: Hooks | None = None, held_out: bool = False) -> dict[str, float]:
+        return self._by_the_first(lambda each_step: self._play_here(each_step, hooks, held_out))
+
+    def _play_here(self, each_step: Callable[[], None], hooks: Hooks | None, held_out: bool) -> dict[str, float]:
         experiment, metrics = self._experiment, dict[str, float]()
         evaluation = self._evaluation(each_step, hooks or experiment.hooks, held_out)
         for prefix, recipe in self._envs.items():
@@ -249,11 +294,11 @@ class RunMetrics(Stateful):
             agent.context.heads,
         )
 
-    def _evaluate(self, each_step: Callable[[], None]) -> None:
+    def _evaluate(self) -> None:
         agent, settings = self._experiment.agent, self._config["eval"]
         if (self._envs[""].exclusive or self._envs[""].is_costly()) and self.is_over():
             self._experiment.source.release()
-        self.evaluation = self._play(each_step)
+        self.evaluation = self._play()
         is_high_enough = settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]
         if is_high_enough and not excess(self.evaluation, self.limits()):
             agent.context.outbox.ending = self._reached_its_goal()

@@ -11,7 +11,7 @@ from longrein.assembly.components import make_env, training_seed
 from longrein.assembly.footprint import buffer_bytes, memory_here
 from longrein.assembly.stand_ins import StandIn
 from longrein.assembly.stored import config_of
-from longrein.core import randomness
+from longrein.core import randomness, world
 from longrein.core.settings import Config
 from longrein.core.state.strictly import MisfitError, entry, require_entries
 from longrein.errors import ConfigError, LongreinError
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _FREE = (
     "device.",
     "threads.",
+    "processes_timeout.",
     "compile.",
     "deterministic.",
     "logger.",
@@ -68,18 +69,22 @@ class Checkpoint:
         with self.fitting():
             with entry("experiment"):
                 self.content = migrations.upgrade_checkpoint(content, directory.config())
-            require_entries(self.content, _ENTRIES)
+            require_entries(self.content, _ENTRIES, optional=["shares"])
 
     @classmethod
     def find(cls, directory: RunDirectory, mapped: bool = False) -> "Checkpoint | None":
-        """Load the newest readable checkpoint, or return None if the run has not begun."""
-        damage: list[str] = []
-        for path in filter(Path.exists, (directory.checkpoint_file, directory.previous_checkpoint_file)):
-            try:
-                content = tensor_files.load(path, mapped)
-            except tensor_files.DamagedFileError as error:
-                damage.append(str(error))
+        """Load this process's part of the newest checkpoint that all can read. None if the run has not begun."""
+        damage, ranks = list[str](), world.current()
+        for path in ranks.first(
+            [*filter(Path.exists, (directory.checkpoint_file, directory.previous_checkpoint_file))]
+        ):
+            content = {} if ranks.rank else _readable(path, mapped)
+            if (shares := ranks.first(isinstance(content, dict) and content.get("shares"))) and ranks.rank:
+                content = _readable(directory.share_file(shares, ranks.rank), mapped)
+            if causes := [*filter(None, ranks.gather(content if isinstance(content, str) else None))]:
+                damage.append(causes[0])
                 continue
+            assert isinstance(content, dict)
             if damage:
                 log.warning(f"{damage[0]} Falling back to the checkpoint before it.")
             return cls(directory, path, content)
@@ -116,6 +121,14 @@ class Checkpoint:
         except MisfitError as error:
             advice = "If a component of your own has changed, put it back as it was, or start a new run."
             raise LongreinError(f"{self.path} does not fit this code: {error}. {advice}") from error
+
+
+def _readable(path: Path, mapped: bool) -> dict[str, Any] | str:
+    """A file's content, or else why it cannot be read."""
+    try:
+        return tensor_files.load(path, mapped)
+    except tensor_files.DamagedFileError as error:
+        return str(error)
 
 
 def rehearse(directory: RunDirectory, config: Config) -> None:

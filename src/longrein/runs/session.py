@@ -1,11 +1,12 @@
 """One process's work on a run: start or resume it, checkpoint it, and record how it ended."""
 
+import itertools
 import logging
 import shlex
-import signal
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,9 +22,9 @@ from longrein.core import randomness
 from longrein.core.settings import Config
 from longrein.core.state.strictly import entry
 from longrein.core.traits import Trait
+from longrein.core.world import World
 from longrein.envs import instances
 from longrein.errors import (
-    Cancelled,
     ConfigError,
     EnvError,
     Interrupted,
@@ -32,9 +33,11 @@ from longrein.errors import (
     NonFiniteError,
 )
 from longrein.runs import artifacts, console, exactness, hydra_job, resuming
+from longrein.runs.agreement import Agreement
 from longrein.runs.artifacts import Artifacts
 from longrein.runs.metrics import RunMetrics
 from longrein.runs.metrics_writer import MetricsWriter
+from longrein.runs.ranks import Ranks, dismiss
 from longrein.runs.stop_signals import StopSignals
 from longrein.store import secrets, tensor_files
 from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
@@ -50,6 +53,7 @@ def run(directory: RunDirectory, config: Config, origin: Origin | None = None) -
 
     An `origin` without `hydra` means that the caller is a Hydra app, which sets up the job itself.
     """
+    processes.require_as_many_ranks(config["processes"])
     artifacts.require_room(directory, config)
     if not directory.exists():
         directory.require_room()
@@ -63,6 +67,7 @@ def run(directory: RunDirectory, config: Config, origin: Origin | None = None) -
             if directory.has_reached(config["steps"]):
                 resuming.require_same_code(directory, config)
                 summary = directory.summary()
+                dismiss()
                 log.info(f"This run is already finished. To extend it, raise steps above {summary['total_steps']:,}.")
                 return console.announce(directory, summary)
             if directory.is_paused():
@@ -76,21 +81,36 @@ def run(directory: RunDirectory, config: Config, origin: Origin | None = None) -
             directory.cancel_file.unlink(missing_ok=True)
         secrets.forget()
         try:
-            return hydra_job.run(directory, config, hydra, lambda: _work(directory, config, stop))
+            return hydra_job.run(directory, config, hydra, lambda: _lead(directory, config, stop, hydra))
         finally:
             directory.cancel_file.unlink(missing_ok=True)
 
 
-def _work(directory: RunDirectory, config: Config, stop: StopSignals) -> dict[str, Any]:
+def _lead(directory: RunDirectory, config: Config, stop: StopSignals, hydra: dict[str, Any] | None) -> dict[str, Any]:
+    def give_up(cause: str) -> None:
+        log.error(cause)
+        directory.mark("failed", cause)
+
+    task = {"directory": str(directory.path), "config": config, "cwd": str(Path.cwd())}
+    with (ranks := Ranks()).leading(task | {"variables": hydra["job"]["env_set"] if hydra else {}}, give_up):
+        return console.announce(directory, work(directory, config, stop, ranks))
+
+
+def work(directory: RunDirectory, config: Config, stop: StopSignals, ranks: Ranks) -> dict[str, Any]:
+    """Do one process's part of the training, and return the summary."""
     with _threads(config["threads"]), randomness.isolated(0, "caller"), ExitStack() as resources:
-        session = _Session(directory, config, stop, resources)
-        with console.held_back() as notices:
+        with console.held_back() as notices, ranks.explaining():
+            session = _Session(directory, config, stop, resources, ranks.world)
             resumed = session.resume()
-        with console.notices(directory.log_file, notices), session.recording_the_end():
+        with (
+            console.notices(directory.log_file, notices) if session.leads else nullcontext(),
+            session.recording_the_end() if session.leads else nullcontext(),
+            ranks.explaining(),
+        ):
             session.start(resumed)
             with exactness.noting_nondeterminism(session.inexact):
                 session.train()
-        return console.announce(directory, session.summary)
+        return session.summary
 
 
 class _Resumed(NamedTuple):
@@ -99,19 +119,24 @@ class _Resumed(NamedTuple):
 
 
 class _Session:
-    def __init__(self, directory: RunDirectory, config: Config, stop: StopSignals, resources: ExitStack) -> None:
+    """All of a run's processes go through the same steps. Only the one that `leads` writes more than its checkpoint."""
+
+    def __init__(
+        self, directory: RunDirectory, config: Config, stop: StopSignals, resources: ExitStack, world: World
+    ) -> None:
+        self.world, self.leads, self.agreement = world, not world.rank, Agreement(world, stop, directory.cancel_file)
+        self._shares: str | None = None  # the name of the other processes' files in the last checkpoint
         self.directory, self.config, self.stop = directory, config, stop
         self.summary: dict[str, Any] = BLANK_SUMMARY | directory.summary() | {"status": "running", "error": None}
         self.inexact: list[str] = []
         self.resources, self._seconds_before = resources, 0.0
         self.writer = MetricsWriter(directory)
-        self._pause_step = directory.pause_step()
+        self._pause_step = world.first(directory.pause_step())
 
     @contextmanager
     def recording_the_end(self) -> Iterator[None]:
         try:
             yield
-            self.summary["status"] = "finished" if self.metrics.is_over() else "paused"
             self.directory.write_summary(self.summary)
         except BaseException as error:
             # A signal also reaches a compiler's or an env's own subprocesses, whose death is no fault of the run.
@@ -135,7 +160,8 @@ class _Session:
             if not (checkpoint := resuming.Checkpoint.find(self.directory)):
                 return None
             self._build(resuming=True)
-            with self.stop.at_once():  # Replaying the envs may take long, and there is nothing to save yet.
+            # Replaying the envs may take long, and there is nothing to save yet. Several processes must stop together.
+            with nullcontext() if self.world.is_connected else self.stop.at_once():
                 checkpoint.restore(self.experiment)
         except Exception:
             self.stop.raise_if_received()
@@ -144,52 +170,59 @@ class _Session:
         with checkpoint.fitting(), entry("metrics"):
             self.metrics.load_state_dict(content["metrics"])
         log.info(f"Resuming {self._title()} at step {self.clock.step:,} in {self.directory.path}")
-        self.inexact, self._seconds_before = content["inexact"], content["seconds"]
+        self.inexact, self._seconds_before, self._shares = content["inexact"], content["seconds"], content.get("shares")
         changes = [*exactness.breaks(content, self.circumstances, self.config)]
         changes += exactness.corrections(checkpoint.version, self.experiment)
         if self.clock.step:
-            for cause in [*changes, *self.experiment.source.losses]:
+            for cause in dict.fromkeys(itertools.chain(*self.world.gather([*changes, *self.experiment.source.losses]))):
                 log.warning(f"This resume is not bit-exact: {cause}.")
                 self.inexact.append(f"step {self.clock.step}: {cause}")
         return _Resumed(checkpoint.path, content["rows"].tobytes())
 
     def start(self, resumed: _Resumed | None) -> None:
         directory, config = self.directory, self.config
-        directory.write_summary(self.summary)
-        directory.write_config(config)
-        if resumed:  # Roll the files back to the checkpoint too. What came after it will be written again.
-            if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
-                directory.checkpoint_file.replace(directory.damaged_checkpoint_file)
-            self.writer.restore(resumed.rows)
-            self._save_best()
-        else:
+        if self.leads:
+            self._take_up_the_files(resumed)
+        if not resumed:
             self._build(resuming=False)
             log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
             log.info(presets.describe(config))
         if line := self.experiment.source.keep_to_the_device():
             log.info(line)
-        self._record_circumstances()
-        if not directory.structure_file.exists():
-            save_structure(directory, self.experiment)
-        self.artifacts = Artifacts(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
+        if self.leads:
+            self._record_circumstances()
+            if not directory.structure_file.exists():
+                save_structure(directory, self.experiment)
+            self.artifacts = Artifacts(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
         self._began = time.monotonic() - self._seconds_before
-        self._next_show = self._next_look = self._next_summary = self._next_due = 0.0
+        self._next_show = self._next_summary = self._next_due = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
         if not resumed:
             self._checkpoint()
-        self.writer.open_loggers(config, self.clock.step)
+        if self.leads:
+            self.writer.open_loggers(config, self.clock.step)
+            self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
+
+    def _take_up_the_files(self, resumed: _Resumed | None) -> None:
+        directory = self.directory
+        directory.write_summary(self.summary)
+        directory.write_config(self.config)
+        if resumed:  # Roll the files back to the checkpoint too. What came after it will be written again.
+            if resumed.file != directory.checkpoint_file and directory.checkpoint_file.exists():
+                directory.checkpoint_file.replace(directory.damaged_checkpoint_file)
+            self.writer.restore(resumed.rows)
+            self._save_best()
 
     def train(self) -> None:
-        self.progress = self.resources.enter_context(closing(console.Progress(self.clock.step, self.clock.total)))
         self.experiment.source.collect_blocks_while(self._is_quiet)
         try:
-            if self.config["eval"]["at_start"] and not self.clock.step and not self.directory.rows():
-                self.writer.add(self.metrics.first_row(self._raise_if_stopped))
+            if self.config["eval"]["at_start"] and not self.clock.step and not self.world.first(self.directory.rows()):
+                self._write(self.metrics.first_row())
             loop.train(self.experiment, self._running)
             if not self.metrics.is_over():
-                return self._checkpoint()
+                return self._end("paused")
             self._evaluate_last_row()
-            self.metrics.measure_the_best(self._raise_if_stopped)
+            self.metrics.measure_the_best()
             self._save_best()
         except Interrupted as interruption:
             self._deliver_media()
@@ -211,24 +244,31 @@ class _Session:
                 f"Stopped at step {self.clock.step:,}. {cause} The last checkpoint is intact."
             ) from error
         self._show()
-        self._checkpoint()
-        self.directory.previous_checkpoint_file.unlink(missing_ok=True)
+        self._end("finished")
+        if self.leads:
+            self.directory.previous_checkpoint_file.unlink(missing_ok=True)
+            self.directory.remove_shares(but=[self._shares])
         if not self.experiment.updates:
             log.warning("The agent was never updated: the run ended before the buffer had a batch. Raise steps.")
 
+    def _end(self, status: str) -> None:
+        self._checkpoint()
+        self.summary = self.world.first(self.summary | {"status": status})
+
     def _running(self) -> bool:
         """Do the logging and saving that is due between iterations of the loop, and return whether to continue."""
-        if self._is_quiet():
+        if not self._is_due():
+            self._deliver_media()
             return True
-        self.artifacts.snapshot(self.clock.step, self.metrics.policy)
+        if self.leads:
+            self.artifacts.snapshot(self.clock.step, self.metrics.policy)
         if self.metrics.row_due():
             self._log_row()
         self._deliver_media()
         if self.metrics.is_over() or self.clock.step >= self._pause_step:
             return False
-        self._raise_if_stopped()
         now = time.monotonic()
-        if now >= self._next_checkpoint:
+        if self.agreement.meet(self.clock.step, self.experiment.agent.updates, now >= self._next_checkpoint):
             self._checkpoint()
         if now >= self._next_show:
             self._next_show = now + _SHOW_EVERY_SECONDS
@@ -236,18 +276,11 @@ class _Session:
             if now >= self._next_summary:
                 self._summarize()
         if self.clock.step >= self._next_due:
-            intervals = self.config["log"]["every"], self.config["eval"]["every"], self.artifacts.every
+            config = self.config
+            intervals = config["log"]["every"], config["eval"]["every"], config["checkpoint"]["snapshot_every"]
             multiples = [(self.clock.step // n + 1) * n for n in intervals if n]
             self._next_due = min(self.clock.total, self._pause_step, *multiples)
         return True
-
-    def _raise_if_stopped(self) -> None:
-        """Raise if a signal or `longrein cancel` has asked the run to stop."""
-        self.stop.raise_if_received()
-        if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + _SHOW_EVERY_SECONDS
-            if self.directory.cancel_file.exists():
-                raise Cancelled(signal.SIGTERM)
 
     def _record_circumstances(self) -> None:
         directory, code = self.directory, self.circumstances["code"]
@@ -260,46 +293,70 @@ class _Session:
         if outdated := directory.edits():
             log.warning(f"{', '.join(outdated)} changed after this process imported it, so this run has the old code.")
 
+    def _is_due(self) -> bool:
+        """Whether there is anything to do between iterations of the loop. All processes give the same answer."""
+        step = self.clock.step
+        if step >= self._next_due or self.agreement.is_due(step, self.experiment.agent.updates):
+            return True
+        return not self.world.is_connected and (
+            self.outbox.ending is not None or time.monotonic() >= self._next_checkpoint
+        )
+
     def _is_quiet(self) -> bool:
-        """Whether nothing is due between iterations of the loop."""
-        outbox, now = self.outbox, time.monotonic()
-        is_early = self.clock.step < self._next_due and now < self._next_show and now < self._next_checkpoint
-        return is_early and self.stop.received is None and outbox.ending is None and not outbox.media
+        return not (self.outbox.media or self._is_due())
 
     def _deliver_media(self) -> None:
         media = self.outbox.media
         while media:
-            self.artifacts.keep(item := media.popleft(), self.clock.step)
-            self.writer.show(item, self.clock.step)
+            item = media.popleft()
+            if self.leads:
+                self.artifacts.keep(item, self.clock.step)
+                self.writer.show(item, self.clock.step)
 
     def _log_row(self) -> None:
         best = self.metrics.best
-        self.writer.add(self.metrics.row(self._seconds, self._raise_if_stopped))
+        self._write(self.metrics.row(self._seconds))
         if self.metrics.best is not best:
             self._save_best()
 
+    def _write(self, row: dict[str, Any]) -> None:
+        if self.leads:
+            self.writer.add(row)
+
     def _checkpoint(self) -> None:
-        directory = self.directory
+        """The other processes write their shares first, so a checkpoint that exists is whole."""
+        directory, world = self.directory, self.world
         self.metrics.require_healthy()
+        self.metrics.require_same_weights()
         checkpoint = {
             "experiment": self.experiment.state_dict(),
             "metrics": self.metrics.state_dict(),
-            "rows": np.frombuffer(self.writer.content(), np.uint8),
+            "rows": np.frombuffer(self.writer.content() if self.leads else b"", np.uint8),
             "seconds": self._seconds(),
             "inexact": self.inexact,
             **self.circumstances,
         }
-        tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
-        tensor_files.save(directory.policy_file, self.metrics.policy())
-        self._summarize()
-        self.writer.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
+        if world.is_connected:
+            checkpoint["shares"] = world.first(uuid.uuid4().hex[:12])
+            if not self.leads:
+                tensor_files.save(directory.share_file(checkpoint["shares"], world.rank), checkpoint)
+            world.gather(None)
+        if self.leads:
+            tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
+            directory.remove_shares(but=[self._shares, checkpoint.get("shares")])
+            tensor_files.save(directory.policy_file, self.metrics.policy())
+            self._summarize()
+            self.writer.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
+        self._shares = checkpoint.get("shares")
         self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
 
     def _build(self, resuming: bool) -> None:
         self.experiment = build(self.config, resuming)
         self.resources.callback(self.experiment.source.close)
         self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
-        self.metrics = self.resources.enter_context(closing(RunMetrics(self.experiment, self.config)))
+        self.metrics = self.resources.enter_context(
+            closing(RunMetrics(self.experiment, self.config, self.agreement.by_the_first))
+        )
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
         self.circumstances: dict[str, Any] = {"conditions": conditions, "code": exactness.code(self.config)}
         self.circumstances["total"] = self.clock.total
@@ -307,25 +364,32 @@ class _Session:
     def _title(self) -> str:
         config, device = self.config, self.experiment.agent.context.device
         circumstances = f"seed {config['seed']}, {exactness.name_of(device)}"
+        if self.world.size > 1:
+            circumstances += f", {self.world.size} processes"
         return f"{config['groups']['agent']} on {config['env']['id']} ({circumstances})"
 
     def _evaluate_last_row(self) -> None:
         rows = self.directory.rows() or [{"step": self.clock.step, "updates": 0}]
-        if self.config["eval"]["episodes"] and "eval/return" not in rows[-1]:
-            rows[-1] = self.metrics.final_row(rows[-1], self._raise_if_stopped)
-            self.writer.amend(rows)
+        if self.config["eval"]["episodes"] and self.world.first("eval/return" not in rows[-1]):
+            rows[-1] = self.metrics.final_row(rows[-1])
+            if self.leads:
+                self.writer.amend(rows)
 
     def _save_best(self) -> None:
-        if self.metrics.best:
+        if self.metrics.best and self.leads:
             tensor_files.save(self.directory.best_policy_file, self.metrics.best)
 
     def _summarize(self) -> None:
+        if not self.leads:
+            return
         self.summary |= self.metrics.results() | {"train_seconds": round(self._seconds(), 3)}
         self.summary |= {"exact": not self.inexact, "inexact_because": self.inexact}
         self.directory.write_summary(self.summary)
         self._next_summary = time.monotonic() + _SUMMARY_EVERY_SECONDS
 
     def _show(self) -> None:
+        if not self.leads:
+            return
         returns = {"return": self.metrics.train_return, "eval": self.metrics.evaluation.get("return")}
         returns |= self.metrics.measures() | {f"{name}_limit": limit for name, limit in self.metrics.limits().items()}
         details = "  ".join(f"{name} {'-' if value is None else f'{value:.5g}'}" for name, value in returns.items())

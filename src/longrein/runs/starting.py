@@ -14,7 +14,7 @@ from longrein.config import hydra_settings, passwords
 from longrein.config.compose import Composer, has_launcher, is_sweep
 from longrein.envs import instances
 from longrein.errors import ConfigError
-from longrein.runs import session
+from longrein.runs import following, session
 from longrein.store import study_record
 from longrein.store.directory import Origin, RunDirectory
 
@@ -24,7 +24,8 @@ _ONE_RUN = "longrein.train runs one experiment, here. Start sweeps from the comm
 @instances.for_one_run()
 def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
     """Run one experiment in this process."""
-    processes.refuse_several_ranks()
+    if processes.rank():
+        return following.follow()
     if is_sweep(composed) or has_launcher(composed):
         raise ConfigError(_ONE_RUN)
     config, directory = resolve(composed), _outside_any_study(composed.hydra.runtime.output_dir)
@@ -38,7 +39,8 @@ def train(composer: Composer, composed: DictConfig) -> dict[str, Any]:
 @instances.for_one_run()
 def train_composed(given: DictConfig) -> dict[str, Any]:
     """Run the experiment of an already composed config. Inside a Hydra app, it goes in the job's output directory."""
-    processes.refuse_several_ranks()
+    if processes.rank():
+        return following.follow()
     composed = with_hydra(given)
     if composed.get("launcher") or composed.get("cases"):
         raise ConfigError(_ONE_RUN)

@@ -61,7 +61,7 @@ class EnvSource(Source):
         self._released: list[dict[str, Any]] | None = None
         if env.batched:
             self.alignment = Alignment(context.num_envs)
-        self.envs = env.vector(randomness.seeds(context.seed, "envs", context.num_envs))
+        self.envs = env.vector(randomness.seeds(context.world.own_seed(context.seed), "envs", context.num_envs))
         try:
             self._inspect = Inspector(self.envs.spaces(), context.outbox.warn_once)
             self.observation = self._seen(self.envs.reset(), self.time)
@@ -97,7 +97,7 @@ class EnvSource(Source):
             if self._collector.is_to_be_read():
                 self.settle()
             return (step,)
-        if self.alignment and Trait.ONE_POLICY in buffer.offers and not buffer.storage.added % buffer.granularity:
+        if self.alignment and Trait.ONE_POLICY in buffer.offers and not self.context.clock.step % buffer.granularity:
             self.alignment.clear()  # What waits was played before the update.
         if self.may_go_on is None:
             return (self.step(),)
@@ -122,7 +122,9 @@ class EnvSource(Source):
 
     def metrics(self) -> dict[str, float]:
         self.settle()
-        metrics, unseen = super().metrics(), self.tally.unseen()
+        own = self.episodes, self.alignment.left_out if self.alignment else 0, set(self.tally.unseen())
+        episodes, left_out, unseen_by_each = zip(*self.context.world.gather(own), strict=True)
+        metrics, unseen = super().metrics(), set.intersection(*unseen_by_each)
         for key in self._rules.keys() & unseen if self.episodes else ():
             self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no step's info has had that key.")
         for name in self.learner.signals.entries_that_have_come() if self.learner.signals else ():
@@ -131,8 +133,8 @@ class EnvSource(Source):
                     f"reward_signal.{name} reads an entry of the info that the env does not give, so episodes and "
                     "evaluations cannot be measured by it. Add the entry in a wrapper of the env, and not in a hook."
                 )
-        left_out = {"steps_left_out": self.alignment.left_out} if self.alignment and self.alignment.left_out else {}
-        return {key: value for key, value in metrics.items() if key not in unseen} | {"count": self.episodes} | left_out
+        counts = {"count": sum(episodes)} | ({"steps_left_out": sum(left_out)} if any(left_out) else {})
+        return {key: value for key, value in metrics.items() if key not in unseen} | counts
 
     def state_dict(self) -> dict[str, Any]:
         self._read_the_position()
@@ -186,7 +188,7 @@ class EnvSource(Source):
             step = self._play(deterministic)
         if alignment and step is None:
             alignment.advance()
-        self.context.clock.advance(self.context.num_envs)
+        self.context.clock.advance(self.context.total_envs)
         return step
 
     def _joined(self, steps: list[Any]) -> Step:

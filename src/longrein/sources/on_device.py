@@ -92,10 +92,10 @@ class DeviceCollector:
     def collect(self, most_steps: int) -> Step:
         """Play up to this many steps, counted over all envs, and return them as one `Step` of tensors."""
         context, exploration, width = self._context, self._exploration, self._context.num_envs
-        count = 1
+        count, stride = 1, context.total_envs
         if self._envs.is_pure:
-            count = min(-(-min(most_steps, context.clock.total - context.clock.step) // width), _LONGEST_BLOCK)
-        steps = range(context.clock.step, context.clock.step + count * width, width)
+            count = min(-(-min(most_steps, context.clock.total - context.clock.step) // stride), _LONGEST_BLOCK)
+        steps = range(context.clock.step, context.clock.step + count * stride, stride)
         noise = context.tensors((exploration.draw(self._policy, steps), self._envs.draw(count)))
         greedy = exploration.greedy_if_due(self._policy, self._inputs)
         if self._envs.is_pure:
@@ -105,7 +105,7 @@ class DeviceCollector:
             info = self._kept(info)
         if greedy is not None:
             exploration.measure(self._actor.for_the_agent(played.action[:width]), greedy)
-        context.clock.advance(count * width)
+        context.clock.advance(count * stride)
         self._unread.append((played, info))
         step = played.as_a_step()
         # With replay, the run's end may cut a block that a longer run has whole. So statistics take single steps.

@@ -3,10 +3,11 @@
 import functools
 import json
 import math
+import re
 import subprocess
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -206,6 +207,15 @@ class RunDirectory:
     def append_row(self, row: dict[str, Any]) -> None:
         with files.writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(files.to_json(row))
+
+    def share_file(self, checkpoint: str, rank: int) -> Path:
+        """The file with the state of a process other than the first. A checkpoint names the files that belong to it."""
+        return self.path / f"checkpoint.{checkpoint}.rank{rank}.pt"
+
+    def remove_shares(self, but: Collection[str | None]) -> None:
+        for path in self.path.glob("checkpoint.*.rank*.pt"):
+            if (found := re.fullmatch(r"checkpoint\.([0-9a-f]{12})\.rank\d+\.pt", path.name)) and found[1] not in but:
+                path.unlink()
 
     def snapshots(self) -> dict[int, Path]:
         """Return the files of the policy snapshots, by step."""

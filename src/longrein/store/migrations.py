@@ -55,6 +55,8 @@ ADDED_OPTIONS: dict[str, Data] = {
     "": {
         "groups": {"network": "mlp"},
         "init": None,
+        "processes": 1,
+        "processes_timeout": 600.0,
         "deterministic": True,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
         "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from longrein import processes
 from longrein.config import hydra_settings
 from longrein.config.compose import Composer
 from longrein.config.overrides import key_of, require_few
@@ -53,6 +54,7 @@ class _Study:
     """A study that has passed the check. Only `run` writes anything."""
 
     def __init__(self, composer: Composer, master: DictConfig) -> None:
+        processes.refuse_ranks("a study")
         with composer.explained():
             self.settings = settings = Settings.of(master)
         self.launcher = choosing.from_config(master)

@@ -1,0 +1,63 @@
+"""Sums over the processes of a run, which a pure step may take whether or not it is compiled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+import torch
+from torch import Tensor, distributed
+
+from longrein.compiler.watching import TRACING
+
+
+class Link:
+    """The state of this process's connection to the others."""
+
+    is_paused: ClassVar[bool] = False
+    failure: ClassVar[Exception | None] = None  # of the last exchange; a compiled program would hide its kind
+
+
+@contextmanager
+def exchanging() -> Iterator[None]:
+    """Note a failure of the exchange in the block, which means that another process has died or hangs."""
+    try:
+        yield
+    except RuntimeError as error:
+        Link.failure = error
+        raise
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Within the block, sums are taken as if every process had this one's values.
+
+    A step is tried out when it is compiled, and how often depends on the data, which differ between the processes.
+    """
+    Link.is_paused = True
+    try:
+        yield
+    finally:
+        Link.is_paused = False
+
+
+def total(values: Tensor) -> Tensor:
+    """Return the sum of a tensor over all processes. It has the same bits in each, and no gradient."""
+    return torch.ops.longrein.total(values.detach()) if TRACING.get() else _total(values.detach())
+
+
+def is_in(graph: torch.fx.Graph) -> bool:
+    return any(node.target is torch.ops.longrein.total.default for node in graph.nodes)
+
+
+def _total(values: Tensor) -> Tensor:
+    if Link.is_paused:
+        return values.contiguous() * distributed.get_world_size()
+    result = values.clone(memory_format=torch.contiguous_format)
+    with exchanging():
+        distributed.all_reduce(result)
+    return result
+
+
+torch.library.define("longrein::total", "(Tensor values) -> Tensor")
+torch.library.impl("longrein::total", "default", _total)
+torch.library.register_fake("longrein::total", lambda values: values.new_empty(values.shape))
