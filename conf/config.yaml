@@ -33,12 +33,18 @@ eval:
   at_start: false
   envs: {}
   stop_at: null
+  patience: null
+  min_change: 0.0
+  best_by: eval/return
+  best_is: highest
   opponents: []
+  video_every: 0
 log:
   every: 1000
 checkpoint:
   every_seconds: 120
   snapshot_every: 0
+  pause_at: null
 
 # Agents and tuned presets put values for other groups here, under an option's name. An option reads only
 # its own section, so swapping a group never meets a key that was meant for another.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from longrein.assembly.saved_policy import SavedPolicy
     from longrein.loop import Experiment
 
-__all__ = ["ConfigError", "LongreinError", "build", "load", "register_configs", "results", "train"]
+__all__ = ["ConfigError", "LongreinError", "build", "load", "open", "register_configs", "results", "train"]
 
 
 def train(overrides: "Sequence[str] | DictConfig" = ()) -> dict[str, Any]:
@@ -63,6 +63,16 @@ def load(run_dir: str | Path, best: bool = False, step: int | None = None, agent
     from longrein.assembly import saved_policy
 
     return saved_policy.load(run_dir, best, step=step, agent=agent)
+
+
+def open(run_dir: str | Path, device: str = "cpu", rank: int = 0) -> "Experiment":
+    """Return a run's whole experiment as its checkpoint has it: agent, buffer, reward signals and envs.
+
+    Nothing is written, so the run may still be training. With several processes, it is the share of one `rank`.
+    """
+    from longrein.runs import opening
+
+    return opening.experiment(run_dir, device, rank)
 
 
 def results(*directories: str | Path) -> "DataFrame":

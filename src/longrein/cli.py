@@ -93,6 +93,16 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("resume", "resume", "Continue a run, a study, or the unfinished runs of a sweep.")
     add("directory", **directory)
     add("overrides", **overrides, help="changes to steps, device, threads, compile, logger, checkpoint.*, launcher")
+    add(
+        "--stale",
+        action="store_true",
+        help="also start anew the runs whose code has changed, and set the old ones aside",
+    )
+
+    add = command("fork", "fork", "Go on from a run's checkpoint in a new directory, with changed settings.")
+    add("run", **run)
+    add("overrides", **overrides, help="changes such as agent.lr=1e-4, steps=2e6 or launcher=slurm")
+    add("--out", type=Path, required=True, metavar="DIR", help="the new run's directory")
 
     add = command("eval", "evaluate", "Evaluate a run's saved policy.")
     add("run", **run)
@@ -128,6 +138,17 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("status", "status", "Show the state of each run under a directory.")
     add("directory", **directory)
 
+    add = command("watch", "watch", "Follow the runs under a directory, with live curves in the terminal.")
+    add("directory", **directory)
+    add("--metric", metavar="NAME", help="a key of metrics.jsonl; default: the return of the training episodes")
+    add(
+        "--every",
+        type=_between(0.1, 3600),
+        metavar="SECONDS",
+        help="the time between updates; default: 2, or 15 on SLURM",
+    )
+    add("--once", action="store_true", help="print one screen and stop")
+
     add = command("cancel", "cancel", "Have the runs under a directory save themselves and stop.")
     add("directory", **directory)
 
@@ -141,6 +162,18 @@ def make_parser() -> argparse.ArgumentParser:
     add("--metric", action="append", metavar="NAME", help="a key of metrics.jsonl; repeat it; default: eval/return")
     named = "name a group, such as agent=ppo; repeat it in the order that you want"
     add("--label", action="append", nargs=2, default=[], metavar=("GROUP", "NAME"), help=named)
+    add("--env-label", action="append", nargs=2, default=[], metavar=("ENV", "NAME"), help="name an env; repeat it")
+    add("--x-label", metavar="NAME", help="name the x axis of the curves")
+    add("--y-label", action="append", default=[], metavar="NAME", help="name their y axis; repeat it for each metric")
+    add("--math", action="store_true", help="set what your names have between dollar signs as mathematics")
+    add("--unfinished", action="store_true", help="also draw the runs that have not finished")
+    add(
+        "--bounds",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="the values that are possible; no band leaves them",
+    )
     add("--baseline", metavar="GROUP", help="the group that the others are compared with")
     add("--reference", type=Path, metavar="FILE", help="a CSV file of env,low,high: the returns that score 0 and 1")
     pooled = "count runs whose own code differs as one group, after an edit that cannot change a result"
@@ -167,6 +200,13 @@ def make_parser() -> argparse.ArgumentParser:
         default="screen",
         help="the figures' size; page is 6.75 inches wide, column 3.25",
     )
+
+    add = command("bundle", "bundle", "Pack runs with their code and versions into one archive that others can repeat.")
+    add("directory", **directory)
+    add("--out", type=Path, required=True, metavar="FILE", help="the zip archive to write")
+    add("--include", action="append", type=Path, default=[], metavar="PATH", help="add a file or a folder; repeat it")
+    add("--as-is", action="store_true", help="take your own files even if they hold a name, a path or a secret")
+    add("--overwrite", **overwrite)
 
     add = command("list", "list_options", "Show every group's options, or the keys of one option.")
     add(

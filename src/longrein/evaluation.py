@@ -164,6 +164,10 @@ class Evaluation:
         measures = {key: values.mean() for key, values in found.items() if len(values)}
         return Scores(returns, lengths, int(running.sum()), measures | (forecast.metrics(episodes) if forecast else {}))
 
+    def one_game(self, recipe: GymEnv) -> Scores:
+        """Play the episodes just once, as an evaluation with several agents otherwise does not."""
+        return self.on(recipe)
+
     def _play(
         self,
         envs: VectorEnv,

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+MATH = "\ue000"  # It stands for each dollar sign around a formula that the user has asked for.
+
 
 @dataclass(frozen=True)
 class Table:
@@ -64,12 +66,17 @@ def latex_text(cell: Any) -> str:
     encoder = UnicodeToLatexEncoder(
         conversion_rules=[bar_rule, "defaults"], unknown_char_policy="keep", unknown_char_warning=False
     )
-    return "{" + re.sub("-(?=-)", "-{}", encoder.unicode_to_latex(printable(cell))) + "}"
+    parts = printable(cell).split(MATH)
+    parts[::2] = [re.sub("-(?=-)", "-{}", encoder.unicode_to_latex(part)) for part in parts[::2]]
+    return "{" + "$".join(parts) + "}"
 
 
 def markdown_text(cell: Any) -> str:
     """Escape the cell for Markdown. An underscore inside a word is not markup, so it is left alone."""
-    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(cell))
+    parts = printable(cell).split(MATH)
+    parts[::2] = [re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", part) for part in parts[::2]]
+    parts[1::2] = [part.replace("|", r"\vert ").replace("<", r"\lt ") for part in parts[1::2]]
+    return "$".join(parts)
 
 
 def brief(text: str, digits: int = 3) -> str:

@@ -57,7 +57,14 @@ class TeamEvaluation:
         self._settings, self._each_step, self._sums, self._warn = settings, each_step, sums, context.outbox.warn_once
         self._stream = "held-out evaluation" if held_out else "evaluation"
 
-    def on(self, recipe: GymEnv, *_: Any, sides: Sequence[int] = (0, 1)) -> Scores:
+    def one_game(self, recipe: GymEnv) -> Scores:
+        """Play only the first side, against the last of the opponents."""
+        return self._against(dict([*self._opponents.items()][-1:]), (0,), recipe)
+
+    def on(self, recipe: GymEnv, *_: Any) -> Scores:
+        return self._against(self._opponents, (0, 1), recipe)
+
+    def _against(self, opponents: Mapping[str, Sequence[Member]], sides: Sequence[int], recipe: GymEnv) -> Scores:
         with randomness.isolated(self._seed, f"{self._stream} globals"), ExitStack() as modes:
             for member in self._members:
                 modes.enter_context(member.policy.evaluating())
@@ -65,10 +72,10 @@ class TeamEvaluation:
                 return _scores(self._episodes(recipe, np.ones(len(self._roster.agents), bool), ()))
             results = [
                 _joined([self._episodes(recipe, self._roster.sides == side, opponent) for side in sides])
-                for opponent in self._opponents.values()
+                for opponent in opponents.values()
             ]
         scores = _scores(_joined(results))
-        for name, figures in zip(_short_names(self._opponents), results, strict=True) if len(results) > 1 else ():
+        for name, figures in zip(_short_names(opponents), results, strict=True) if len(results) > 1 else ():
             against = {"return": figures["return"].mean(), **_results(figures["lead"])}
             scores.measures.update({f"vs_{name}/{key}": value for key, value in against.items()})
         return scores

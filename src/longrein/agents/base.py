@@ -121,6 +121,7 @@ class Agent(Component, ABC):
     """
 
     group = "agent"
+    fixed_options = ("activation", "value_head", "support", "return_scale", "attention_heads", "optimizer")
     policy: Policy
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
     roles: ClassVar[Roles] = Roles()

@@ -69,7 +69,7 @@ def build(
     `env` and `load_dataset` may stand in for the config's env and datasets.
     """
     seed, env = config["seed"], env or make_env(config)
-    ranks = world.current() if world.current().is_connected else World(0, config.get("processes", 1))
+    ranks = world.current() if world.current().size > 1 else World(0, config.get("processes", 1))
     device = pick_device(config["device"], config["deterministic"], local_rank() if ranks.is_connected else None)
     config = share_of(config, ranks.size)
     env.device, env_spaces = device, env.spaces(training_seed(config))

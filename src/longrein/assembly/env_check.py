@@ -27,7 +27,7 @@ from longrein.core.settings import Config
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
 from longrein.core.views import PRIVILEGED, Views, parts_of
-from longrein.envs import GymEnv, isolation_check
+from longrein.envs import GymEnv, filming, isolation_check
 from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.errors import ConfigError, LongreinError
 from longrein.sources.tally import SUCCESS
@@ -38,7 +38,19 @@ _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
 _WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
 _BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished", "predicted_return", "discounted_return")
-_NEED_EPISODES = ("stop_at", "max_steps", "num_envs", "envs", "stochastic", "at_start", "epsilon", "opponents")
+_NEED_EPISODES = (
+    "stop_at",
+    "max_steps",
+    "num_envs",
+    "envs",
+    "stochastic",
+    "at_start",
+    "epsilon",
+    "opponents",
+    "best_by",
+    "best_is",
+    "patience",
+)
 
 
 def name_problems(config: Config) -> Iterator[Problem]:
@@ -79,11 +91,29 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
         for key in _NEED_EPISODES:
             if evaluation.get(key) != catalog.root()["eval"][key]:
                 yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
+    yield from _schedule_problems(config, recipe)
     for name, changes in (evaluation["envs"] or {}).items():
         section = {key: value for key, value in (env | changes).items() if key != "_target_"}
         values, problems = schema.validate(locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
         changes |= {key: values[key] for key in changes if key in values}
         yield from problems
+
+
+def _schedule_problems(config: Config, recipe: GymEnv) -> Iterator[Problem]:
+    """Yield a problem for each setting about the course of the run that could never come into play."""
+    evaluation, steps = config["eval"], config["steps"]
+    count = -(-steps // evaluation["every"]) if evaluation["every"] else 1
+    if evaluation["patience"] and evaluation["patience"] + 1 >= count:
+        cause = f"eval.patience={evaluation['patience']} could not stop a run of {count} evaluations."
+        yield Problem(cause, (override("eval.every", max(steps // (10 * evaluation["patience"]), 1)),))
+    if evaluation["min_change"] and not evaluation["patience"]:
+        yield Problem("eval.min_change has no effect without eval.patience.", ("eval.patience=5",))
+    if evaluation["video_every"] > steps:
+        yield Problem(
+            "eval.video_every is above steps, so there would be no video.", (override("eval.video_every", steps),)
+        )
+    elif evaluation["video_every"]:
+        filming.frame_rate(recipe)
 
 
 def action_problems(config: Config, spaces: Spaces, is_new: bool) -> Iterator[Problem]:

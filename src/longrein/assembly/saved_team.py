@@ -56,16 +56,16 @@ class SavedTeam:
     ) -> Scores:
         """As `SavedPolicy.evaluate` does. An env from `make_env` plays only the first side, against one opponent."""
         recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
-        roster, opponents, sides = roster_of(self.config, recipe.spaces()), self.opponents, (0, 1)
+        roster, opponents = roster_of(self.config, recipe.spaces()), self.opponents
         roster.require_same_agents(self.roster, "The policy")
         roster.sides = roster.two_sides() if opponents else None
         if make_env:
             recipe.make, recipe.exclusive, recipe.batched = make_env, False, False
-            opponents, sides = dict([*opponents.items()][-1:]), (0,)  # type: ignore[assignment]
         settings = self.config["eval"].copy()
         settings["episodes"] = episodes or settings["episodes"] or catalog.root()["eval"]["episodes"]
         parts = roster, self.members(), opponents, self._policies[0].context
-        return TeamEvaluation(*parts, settings, held_out=self.was_chosen, sums=self._sums).on(recipe, sides=sides)
+        evaluation = TeamEvaluation(*parts, settings, held_out=self.was_chosen, sums=self._sums)
+        return evaluation.one_game(recipe) if make_env else evaluation.on(recipe)
 
 
 def other_runs(config: Mapping[str, Any], roster: Roster) -> dict[str, Sequence[Member]]:

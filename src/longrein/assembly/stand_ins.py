@@ -1,12 +1,13 @@
 """Random experience in an env's spaces, for trying an experiment without touching its env or its data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from longrein.assembly.components import make_env, training_seed
 from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.groups import MASKS, OBSERVATIONS, STATE
@@ -75,6 +76,15 @@ class AgentsStandIn(MultiAgentEnv):
     def make(self, **overrides: Any) -> gymnasium.Env:
         layout = self._joint.layout
         return Joint(_NoisyAgents(self._joint, self._info_keys), [*layout.get(MASKS, ())], STATE in layout, None)
+
+
+def stand_in_for(config: Mapping[str, Any]) -> GymEnv:
+    """Return a stand-in with the spaces and the number of a config's envs."""
+    recipe = make_env(config)
+    spaces = recipe.spaces(training_seed(config))
+    if isinstance(recipe, MultiAgentEnv):
+        return AgentsStandIn(spaces, recipe.num_envs, recipe.opponent and "self")
+    return StandIn(spaces, recipe.num_envs, recipe.images)
 
 
 class _NoisyAgents:

@@ -28,6 +28,7 @@ class Buffer(Component, ABC):
     """
 
     group = "buffer"
+    fixed_options = ("capacity", "length", "alpha", "demonstrations", "demonstration_share")
     divided_options: ClassVar[tuple[str, ...]] = ("batch_size", "capacity")
     replays: ClassVar[bool] = False  # whether its batches hold steps that an earlier policy took
 

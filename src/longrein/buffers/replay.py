@@ -99,6 +99,11 @@ class Replay(Buffer):
             else:
                 yield _joined([part.sample() for part in (self, self.demonstration_buffer) if part.batch_size])
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if not self.context.dataset_steps:  # A fork may have another `train_every`.
+            self.rounds = self._steps() // self.train_every
+
     def describe(self) -> str | None:
         if self.context.dataset_steps:
             return None

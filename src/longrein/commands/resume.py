@@ -11,9 +11,9 @@ from longrein.assembly.stored import config_of
 from longrein.config.overrides import is_for_launcher, key_of
 from longrein.envs import instances
 from longrein.errors import ConfigError, Interrupted, LongreinError
-from longrein.launch import choosing, supervisor, sweep
+from longrein.launch import choosing, stale, supervisor, sweep
 from longrein.launch.base import Launcher
-from longrein.runs import session
+from longrein.runs import console, session
 from longrein.store import study_record
 from longrein.store.directory import RunDirectory
 from longrein.tuning import studies
@@ -22,6 +22,9 @@ from longrein.tuning import studies
 def main(options: Namespace) -> None:
     directory, overrides = RunDirectory(options.directory), options.overrides
     path = directory.path
+    if options.stale:
+        with console.notices():
+            stale.renew(path, overrides)
     if os.environ.pop(supervisor.LAUNCHED, None):  # A launcher has started this process to work on this one run.
         _train(directory, overrides)
     elif study_record.is_study(path):
@@ -32,10 +35,10 @@ def main(options: Namespace) -> None:
     elif found := study_record.find(path):
         _resume_each(path, found, overrides)
     else:
-        _resume_runs(path, overrides)
+        resume_runs(path, overrides)
 
 
-def _resume_runs(path: Path, overrides: Sequence[str]) -> None:
+def resume_runs(path: Path, overrides: Sequence[str]) -> None:
     """Resume a run, or all the runs in a folder. They must not belong to a study."""
     directory = RunDirectory(path)
     if directory.exists() and type(choosing.from_record(path, overrides)) is Launcher:
@@ -64,7 +67,7 @@ def _resume_each(root: Path, found: Sequence[Path], overrides: Sequence[str]) ->
             if path in found:
                 studies().resume(path, overrides)
             else:
-                _resume_runs(path, of_runs)
+                resume_runs(path, of_runs)
         except Interrupted:
             raise
         except LongreinError as error:

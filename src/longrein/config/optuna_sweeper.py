@@ -20,6 +20,7 @@ DEFAULTS = {
     "max_failure_rate": 0.0,
     "rungs": 0,
     "reduction": 3,
+    "generations": 0,
     "test_seeds": 5,
     **dict.fromkeys(["default_space", "params", "search_space", "custom_search_space", "storage", "study_name"]),
 }

@@ -113,6 +113,8 @@ class Component(Stateful):
             the rows in which `step.columns["present"]` is false.
         divided_options: Set this on the class to the options that are totals, of which each of the run's processes gets
             its share. By default that is `batch_size`.
+        fixed_options: Set this on the class to the options that give its saved state its meaning, which a fork may not
+            change.
         transient: Set this on the class to the names of attributes that are not to be saved.
     """
 
@@ -122,6 +124,7 @@ class Component(Stateful):
     needs: ClassVar[tuple[Trait, ...]] = ()
     takes_several_agents: ClassVar[bool] = False
     divided_options: ClassVar[tuple[str, ...]] = ("batch_size",)
+    fixed_options: ClassVar[tuple[str, ...]] = ()
     reads_teams: ClassVar[bool] = False  # whether its batches must hold the steps of whole teams
     transient: ClassVar[tuple[str, ...]] = ("context",)
     options_about_the_env: ClassVar[tuple[str, ...]] = ()  # Their effect cannot be tried out on random experience.

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -46,9 +46,17 @@ class Image(NamedTuple):
         return cls(name, pixels.repeat(3 if pixels.shape[-1] == 1 else 1, -1))
 
 
+class Video(NamedTuple):
+    name: str
+    content: bytes  # an MP4 file
+
+
+Media: TypeAlias = Histogram | Image | Video
+
+
 @dataclass
 class Outbox:
-    media: deque[Histogram | Image] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
+    media: deque[Media] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
     ending: str | None = None  # why the run is to finish now
     told: set[str] = field(default_factory=set)
     caveats: list[str] = field(default_factory=list)  # what must be said beside the run's result

@@ -1,7 +1,7 @@
 """The type of a checked config, which is plain data. It is also the schema of the keys that belong to no component."""
 
 import re
-from typing import Annotated, Any, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 from pydantic import AfterValidator, Field, PlainValidator
 
@@ -74,6 +74,13 @@ class Eval(TypedDict):
         stop_at: Finish once an evaluation reaches this return. The final return is then measured again, on other seeds.
         envs: Further envs to evaluate on, by name. Each changes the env's `id`, `kwargs`, `wrappers` or
             `max_episode_steps`, as in `eval.envs.heavy.kwargs.g=20`.
+        best_by: The logged metric that chooses the best policy, and that `patience` watches. It is read at each
+            evaluation.
+        best_is: Whether its highest or its lowest value is the best.
+        patience: Finish once this many evaluations in a row have not improved on that metric.
+        min_change: The amount by which it must get better to count as an improvement.
+        video_every: The number of steps between videos of an evaluation episode, which go into the run's `media` folder
+            and to its loggers. With 0, there are none.
         opponents: With `env.opponent`, the directories of further runs to play against. The policy always meets random
             play, and the opponent that it trains against if that is a run.
     """
@@ -87,6 +94,11 @@ class Eval(TypedDict):
     at_start: bool
     stop_at: Real | None
     envs: Annotated[Any, PlainValidator(_env_changes)]
+    best_by: Annotated[str, Field(pattern=r"^\w+/.+")]
+    best_is: Literal["highest", "lowest"]
+    patience: Count | None
+    min_change: NonNegative
+    video_every: Natural
     opponents: tuple[Location, ...]
 
 
@@ -107,10 +119,12 @@ class Checkpoint(TypedDict):
         every_seconds: The time between checkpoints, which is the most that a SIGKILL can cost.
         snapshot_every: Also keep the policy at each multiple of this many steps, or at the first step past it. With 0,
             none is kept.
+        pause_at: Save the run and pause it at this step, so that it can be forked there. A resume goes on past it.
     """
 
     every_seconds: NonNegative
     snapshot_every: Natural
+    pause_at: Count | None
 
 
 Section: TypeAlias = dict[str, Any]  # a component's `_target_`, and its constructor's options

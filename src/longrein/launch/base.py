@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from longrein.core.settings import Config
 from longrein.errors import Cancelled, Interrupted, LongreinError
-from longrein.runs import session
+from longrein.runs import exactness, session
 from longrein.runs.stop_signals import StopSignals
 from longrein.store import files, locks
 from longrein.store.directory import RunDirectory
@@ -29,6 +29,11 @@ class Job:
     config: Config
     overrides: list[str]
     hydra: dict[str, Any] | None = None
+
+    def note_the_code(self) -> None:
+        """Record the user's code for a run that has not trained yet, so that an edit while it is queued shows."""
+        if not self.directory.summary().get("steps") and (code := exactness.code(self.config)):
+            self.directory.update_record(code=code, changed_while_queued=[])
 
     @property
     def cpus(self) -> int:

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,11 @@ class Planner:
             raise ConfigError("hydra.sweep.subdir gives two runs one directory. Put ${hydra.job.num} into it.")
         return jobs
 
+    def numbered(self, job: Job, number: int) -> Job:
+        """Return the job as it would be under another number, which may give it another directory."""
+        directory, hydra = self._composed(number, job.overrides, "")[1:]
+        return replace(job, directory=directory, hydra=hydra)
+
     def _job_or_refusal(self, number: int, overrides: list[str], folder: str) -> Job | ConfigError:
         try:
             return self._job(number, overrides, folder)
@@ -102,15 +108,20 @@ class Planner:
             return error
 
     def _job(self, number: int, overrides: list[str], folder: str) -> Job:
+        composed, directory, hydra = self._composed(number, overrides, folder)
+        typed = [item for item in overrides if not is_for_launcher(item)]
+        return Job(directory, resolve(composed, **self._machine), typed, hydra)
+
+    def _composed(
+        self, number: int, overrides: list[str], folder: str
+    ) -> tuple[DictConfig, RunDirectory, dict[str, Any]]:
         with self.composer.explained():
             composed = self._variants.compose(overrides)
             composed.hydra.mode, composed.hydra.job.num, composed.hydra.job.id = RunMode.MULTIRUN, number, str(number)
             with hydra_settings.published(composed):
                 directory = RunDirectory(self.root / folder / str(composed.hydra.sweep.subdir))
             hydra_settings.place(composed, directory.path)
-            hydra = hydra_settings.of_a_job(composed)
-        typed = [item for item in overrides if not is_for_launcher(item)]
-        return Job(directory, resolve(composed, **self._machine), typed, hydra)
+            return composed, directory, hydra_settings.of_a_job(composed)
 
     def _in_a_case(self, key: str, value: Any) -> str:
         """Write a value from `cases` in Hydra's override grammar. Commas make a sweep between numbers, a group's

@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from longrein.config import hydra_settings
 from longrein.config.compose import Composer
 from longrein.config.overrides import is_for_launcher, key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
-from longrein.launch import choosing, watching
+from longrein.launch import choosing, growing, watching
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import artifacts, console, hydra_job, resuming
@@ -48,6 +49,8 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
             raise ConfigError(f"{root} holds a study. Choose another directory.")
         if (root / choosing.RECORD).exists():
             files.read_json(root / choosing.RECORD)  # refuses one that is not ours
+        if multirun:
+            jobs = growing.placed(planner, jobs)
         if len(jobs) > 1:
             require_own_pages(jobs)
         if dry_run:
@@ -85,20 +88,29 @@ def require_own_pages(jobs: Sequence[Job]) -> None:
 
 
 def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
-    if refusals := _rehearse([job for job in jobs if not job.directory.exists()]):
-        raise ConfigError(_listed(refusals))
+    """Print what a launch would do, or raise what it would."""
+    existing = _checked(jobs)[0]
     print(f"{len(jobs)} checked runs, for {root}:" if len(jobs) > 1 else "One checked run:")
+    due, fates = [], Counter[str]()
     for job in jobs:
-        name = job.directory.path.relative_to(root) if root in job.directory.path.parents else job.directory.path
-        print(f"  {name}  {shlex.join(job.overrides)}")
-    print(launcher.describe(root, jobs))
+        path, status = job.directory.path, existing.get(job.directory.path)
+        if status and (status.is_active or job.directory.has_reached(job.config["steps"])):
+            fate = f"{status.state} already"
+        else:
+            fate = "to go on" if status else "new"
+            due.append(job)
+        fates[fate] += 1
+        name = path.relative_to(root) if root in path.parents else path
+        print(f"  {name}  {shlex.join(job.overrides)}" + (f"  ({fate})" if existing else ""))
+    if existing:
+        print(f"{', '.join(f'{count} {fate}' for fate, count in fates.items())}. {len(due)} would be launched.")
+    if due:
+        print(launcher.describe(root, due))
 
 
-def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
-    """Write each run's config into its directory, and return the paths of the runs that `_rehearse` has checked.
-
-    Nothing is written if any directory holds a different run, or a run that could not continue with its new config.
-    """
+def _checked(jobs: Sequence[Job]) -> tuple[dict[Path, survey.RunStatus], set[Path], list[Job]]:
+    """Return the states of the runs that exist, the paths of those whose config changes, and the jobs that were
+    rehearsed. Raise if any directory holds a different run, or one that could not continue with its new config."""
     statuses = survey.survey([job.directory for job in jobs if job.directory.exists()])
     existing = {each.directory.path: each for each in statuses}
     changed = set()
@@ -119,6 +131,12 @@ def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
     if refusals := _rehearse(unfinished):
         kind = ConfigError if all(isinstance(error, ConfigError) for error in refusals.values()) else LongreinError
         raise kind(f"{_listed(refusals)}\nNothing was changed.")
+    return existing, changed, unfinished
+
+
+def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
+    """Write each run's config into its directory, or none if one is refused. Return the paths of the rehearsed runs."""
+    existing, changed, unfinished = _checked(jobs)
     for job, name in zip(jobs, survey.varying([job.overrides for job in jobs]), strict=True):
         run, status = job.directory, existing.get(job.directory.path)
         if status and run.path not in changed:
@@ -151,6 +169,7 @@ def _launch(root: Path, jobs: Sequence[Job], launcher: Launcher, rehearsed: Coll
     for job in due:
         job.directory.cancel_file.unlink(missing_ok=True)
         job.directory.pause_at(None)
+        job.note_the_code()
     try:
         if due:
             launcher.launch(root, due)
@@ -167,12 +186,12 @@ def _conclude(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
     if launcher.wait:
         print(f"\n{survey.describe(root, statuses)}")
     if any(each.is_active for each in statuses):
-        print(f"  Follow   {_command('status', root)}")
+        print(f"  Follow   {_command('status', root)}   (or watch, for live curves)")
         print(f"  Cancel   {_command('cancel', root)}")
     print(f"  Report   {_command('report', root)}")
     if any(wandb_section(job.config) for job in jobs):
         print(f"  Upload   {_command('upload', root)}   (sends whatever wandb lacks)")
-    unfinished = [each for each in statuses if each.state != "finished" and not each.is_active]
+    unfinished = [each for each in statuses if each.state not in ("finished", "paused") and not each.is_active]
     if unfinished and launcher.wait and all(each.state in ("interrupted", "not started") for each in unfinished):
         stopped = f"{len(unfinished)} of {len(jobs)} runs were stopped"
         raise LongreinError(f"{stopped}, and did not finish. Continue with: {_command('resume', root)}")

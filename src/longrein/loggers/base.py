@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from longrein.core.outbox import Histogram, Image
+from longrein.core.outbox import Media
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,16 @@ class Logger:
     # all of them again whenever it is opened, so it must skip those that it already has.
     append_only: ClassVar[bool] = False
 
+    is_followed = False  # whether someone may be watching an append-only logger, so that checkpoints should come soon
+
     def __init__(self, run: RunInfo) -> None:
         self.run = run
 
     def log(self, row: dict[str, Any]) -> None:
         """Record one log entry: metrics by name, and their `step`."""
 
-    def log_media(self, item: Histogram | Image, step: int) -> None:
-        """Record a histogram or an image."""
+    def log_media(self, item: Media, step: int) -> None:
+        """Record a histogram, an image or, with `eval.video_every`, a video."""
 
     @classmethod
     def abandon(cls) -> None:

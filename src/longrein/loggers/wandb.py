@@ -1,6 +1,7 @@
 """The Weights & Biases logger."""
 
 import hashlib
+import io
 import json
 import logging
 import os
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from longrein.core.outbox import Histogram, Image
+from longrein.core.outbox import Image, Media, Video
 from longrein.loggers import wandb_client as client
 from longrein.loggers.base import Logger, RunInfo
 from longrein.loggers.wandb_client import Receipt, Receipts
@@ -77,6 +78,7 @@ class Wandb(Logger):
         elif not self._is_online:
             self._start_offline()
             log.info(f"wandb is offline{self.offline_because}. To upload later: {self._upload}")
+        self.is_followed = self._is_online
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
 
@@ -85,11 +87,14 @@ class Wandb(Logger):
             self._sent = row["step"]
             self._send(row)
 
-    def log_media(self, item: Histogram | Image, step: int) -> None:
+    def log_media(self, item: Media, step: int) -> None:
         import wandb
 
         if step > self._sent and (step, item.name) not in self._sent_media:
-            media = wandb.Image(item.pixels) if isinstance(item, Image) else wandb.Histogram(np_histogram=item[1:])
+            if isinstance(item, Video):
+                media: Any = wandb.Video(io.BytesIO(item.content), format="mp4")
+            else:
+                media = wandb.Image(item.pixels) if isinstance(item, Image) else wandb.Histogram(np_histogram=item[1:])
             self._send({"step": step, item.name: media}, item.name)
 
     def log_video(self, path: Path, step: int) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from longrein.report.grouping import Group, caveat_notes
-from longrein.tables import printable
+from longrein.tables import MATH, printable
 
 MARK = " \N{DAGGER}"  # after the name of a group with caveats
 SHADE: dict[str, Any] = {"alpha": 0.14, "linewidth": 0}
@@ -22,7 +23,6 @@ SHADE: dict[str, Any] = {"alpha": 0.14, "linewidth": 0}
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.2, 1.2)))
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
     "pdf.fonttype": 42,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -72,13 +72,22 @@ def panels(size: str, count: int, legend_lines: int = 0) -> Iterator[tuple[Figur
 
 
 def wrapped(text: str, inches: float, **options: Any) -> str:
-    """Wrap the text to fit a width of `inches` in small type."""
-    letters = int(inches * 150 / matplotlib.rcParams["font.size"])
-    text = printable(text)
+    """Wrap the text to fit a width of `inches` in small type, and escape it. A formula is never broken."""
+    letters, parts = int(inches * 150 / matplotlib.rcParams["font.size"]), printable(text).split(MATH)
+    formulas, stand_ins = (
+        parts[1::2],
+        [MATH * max(len(re.sub(r"\\[a-zA-Z]+", "x", each).replace(" ", "")) // 2, 1) for each in parts[1::2]],
+    )
+    parts[1::2] = stand_ins
+    text = "".join(parts)
     if len(text) > letters and " " not in text:  # A metric's name is best broken after a slash.
-        text = text.replace("/", "/ ")
-        return textwrap.fill(text, letters, break_on_hyphens=False, **options).replace("/ ", "/")
-    return textwrap.fill(text, letters, break_on_hyphens=False, **options)
+        text = textwrap.fill(text.replace("/", "/ "), letters, break_on_hyphens=False, **options).replace("/ ", "/")
+    else:
+        text = textwrap.fill(text, letters, break_on_hyphens=False, **options)
+    text = text.replace("$", r"\$")
+    for formula, stand_in in zip(formulas, stand_ins, strict=True):
+        text = re.sub("\n?".join(stand_in), lambda _, formula=formula: f"${formula}$", text, count=1)  # type: ignore[misc]
+    return text
 
 
 def footnote(notes: Sequence[str], groups: Sequence[Group]) -> str:
@@ -89,12 +98,17 @@ def footnote(notes: Sequence[str], groups: Sequence[Group]) -> str:
 
 def legend(figure: Figure, lines: Mapping[str, Any], note: str) -> None:
     """Add a legend below all the panels, and make the figure taller to fit it."""
-    width, points = figure.get_figwidth(), matplotlib.rcParams["font.size"]
-    names = [wrapped(name, width - 0.6) for name in lines]
-    longest = max((len(line) for name in names for line in name.splitlines()), default=1)
-    columns = max(min(int(width / (longest * points / 150 + 0.07 * points)), len(names)), 1)
-    title = wrapped(note, width - 0.2)
-    drawn = figure.legend(lines.values(), names, loc="outside lower center", ncols=columns, title=title or None)
+    width = figure.get_figwidth()
+    # The legend gets fewer columns, and then shorter lines, until it is measured to fit.
+    layouts = [(columns, 1.0) for columns in range(min(len(lines), 6), 0, -1)] + [
+        (1, share) for share in (0.85, 0.7, 0.55)
+    ]
+    for columns, share in layouts:
+        figure.legends.clear()
+        names, title = [wrapped(name, share * (width - 0.6)) for name in lines], wrapped(note, share * (width - 0.2))
+        drawn = figure.legend(lines.values(), names, loc="outside lower center", ncols=columns, title=title or None)
+        if drawn.get_window_extent().width <= 0.98 * width * figure.dpi:
+            break
     drawn.get_title().set_color("0.35")
     figure.set_figheight(figure.get_figheight() + drawn.get_window_extent().height / figure.dpi)
 

@@ -28,6 +28,7 @@ _INCIDENTAL: tuple[str, ...] = (
     "env.info",
     "eval.every",
     "eval.at_start",
+    "eval.video_every",
     "log.",
     "logger.",
     "checkpoint.",
@@ -47,6 +48,11 @@ class Run:
     is_pooled: bool = False  # whether `--pool-code` has hidden that its code differs from another run's
 
     @property
+    def first_step(self) -> int:
+        """The step at which a fork branched off. A stage of a study's schedule counts as one run with its parent."""
+        return max((fork["step"] for fork in self.status.forks if not fork.get("continues")), default=0)
+
+    @property
     def counts(self) -> bool:
         return self.status.state == "finished" and self.repeats is None and self.final_return is not None
 
@@ -60,6 +66,10 @@ class Run:
         """Return a `[2, entries]` array of `against` and `metric`, from the log entries that have both."""
         rows = self.status.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
         pairs = [(row[against], row[metric]) for row in rows if row.get(metric) is not None and against in row]
+        inherited = sum(
+            row["step"] <= self.first_step for row in rows if row.get(metric) is not None and against in row
+        )
+        pairs = pairs[max(inherited - 1, 0) :]  # A fork's curve leaves its parent's at the last point that they share.
         return np.array(pairs, float).reshape(-1, 2).T
 
     def final(self, metric: str) -> float | None:
@@ -90,6 +100,11 @@ class Group:
     env: str = ""
     label: str = ""
     settings: dict[str, str] = field(default_factory=dict)
+    first_name: str = ""  # of its env, before `--env-label`
+
+    @property
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if run.status.state != "finished" and run.repeats is None]
 
     @property
     def counted(self) -> list[Run]:
@@ -169,6 +184,9 @@ def _run(status: RunStatus, config: dict[str, Any]) -> Run:
     for key, template in (typed | choices.get("from_seed", {})).items():
         if key in settings:
             settings[key] = _for_any_seed(settings[key], template.strip("'\""), seed)
+    if status.forks:  # The same config has another result after another past.
+        pasts = [f"{fork['step']}({','.join(fork['before'])})".removesuffix("()") for fork in status.forks]
+        settings["forked_at"] = values["forked_at"] = ",".join(pasts)
     return Run(status, settings, seed, values)
 
 

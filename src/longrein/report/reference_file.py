@@ -26,7 +26,9 @@ def ranges(path: Path, groups: Sequence[Group]) -> dict[str, tuple[float, float]
     """Read the returns that score 0 and 1 on each env from a CSV file. An env's id stands for all its variants."""
     given = read(path)
     names = {
-        group.env: group.env if group.env in given else group.settings["env.id"] for group in groups if group.counted
+        group.env: next(filter(given.__contains__, (group.env, group.first_name)), group.settings["env.id"])
+        for group in groups
+        if group.counted
     }
     if lacking := [env for env, name in names.items() if name not in given]:
         raise ConfigError(f"{path} has no row for {'; '.join(lacking)}.")

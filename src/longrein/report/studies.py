@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, StrMethodFormatter
 
 from longrein.report import drawing
 from longrein.report.grouping import Group
@@ -46,6 +45,8 @@ def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> Non
 
 
 def describe(name: str, root: Path, record: StudyRecord, size: str) -> Section:
+    if record.is_a_population:
+        return _population(name, root, record, size)
     keys, rungs = list(dict.fromkeys(key for trial in record.trials for key in trial.params)), record.halving["rungs"]
     stages = [*(f"at step {rung:,}" for rung in rungs), "at the end"]
     places = [trial.number for rung in reversed(range(len(stages))) for trial in record.ranked(rung)]
@@ -65,11 +66,39 @@ def describe(name: str, root: Path, record: StudyRecord, size: str) -> Section:
     return Section(name, "Trials", about, table, Table(columns, data), files)
 
 
+def _population(name: str, root: Path, record: StudyRecord, size: str) -> Section:
+    """Tabulate the winner's schedule, and draw every trial's settings over the steps that it trained for."""
+    keys, ends = [key.lstrip("+") for key in record.space], [0, *record.halving["rungs"]]
+    ends.append(RunDirectory(root / record.trials[0].runs[0]).config()["steps"])
+    stages = record.lineage(record.winner) if record.winner else []
+    rows = [[each.first_step, each.number, *each.params.values()] for each in stages]
+    shown = [[f"{row[0]:,}", *(brief(text(value)) for value in row[1:])] for row in rows]
+    about = f"The settings of the winner in {root.name}, chosen by {record.metric} among {len(record.trials)} trials."
+    lines: dict[str, Any] = {}
+    with drawing.panels(size, len(keys)) as (figure, grid):
+        for axes, key in zip(grid, record.space, strict=True):
+            places = _places(axes.yaxis, record, key)
+            for trial in record.trials:
+                span = trial.first_step, ends[len(trial.values)]
+                (lines["other trials"],) = axes.plot(span, [places[trial.number]] * 2, color="0.75", linewidth=1)
+            if stages:
+                steps, heights = [each.first_step for each in stages], [places[each.number] for each in stages]
+                (lines["winner"],) = axes.step(
+                    [*steps, ends[-1]], heights + heights[-1:], where="post", color=drawing.COLOURS[0]
+                )
+            axes.set(xlabel="Steps", ylabel=drawing.wrapped(key, 1.7))
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        drawing.legend(figure, lines, "")
+        files = drawing.rendered(figure, name)
+    tables = Table(["From step", "Trial", *keys], shown), Table(["from_step", "trial", *keys], rows)
+    return Section(name, "Schedule", about, *tables, files)
+
+
 def _figure(name: str, record: StudyRecord, keys: Sequence[str], stages: Sequence[str], size: str) -> dict[str, bytes]:
     lines: dict[str, Any] = {}
     with drawing.panels(size, len(keys)) as (figure, grid):
         for axes, key in zip(grid, keys, strict=True):
-            places = _places(axes, record, key)
+            places = _places(axes.xaxis, record, key)
             for rung, stage in enumerate(stages):
                 points = [
                     (places[each.number], each.values[rung]) for each in record.ranked(rung) if each.number in places
@@ -87,19 +116,19 @@ def _figure(name: str, record: StudyRecord, keys: Sequence[str], stages: Sequenc
         return drawing.rendered(figure, name)
 
 
-def _places(axes: Axes, record: StudyRecord, key: str) -> dict[int, float]:
-    """Set up the x axis for `key`, and return each trial's position on it. Categorical choices are evenly spaced."""
+def _places(axis: Any, record: StudyRecord, key: str) -> dict[int, float]:
+    """Set up an axis for `key`, and return each trial's position on it. Categorical choices are evenly spaced."""
     values = {trial.number: trial.params[key] for trial in record.trials if key in trial.params}
     is_numeric = all(type(value) in (int, float) for value in values.values())
     span = record.space.get(key, "interval")
     if is_numeric and ("interval" in span or "range" in span):
         if "log" in span:
-            axes.set_xscale("log")
-            axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+            axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+            axis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
             if max(values.values()) < 30 * min(values.values()):
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         return values
     choices = sorted(set(values.values()), key=None if is_numeric else text)
-    axes.set_xticks(range(len(choices)), [drawing.wrapped(text(choice), 0.9) for choice in choices])
-    axes.set_xlim(-0.5, len(choices) - 0.5)
+    axis.set_ticks(range(len(choices)), [drawing.wrapped(text(choice), 0.9) for choice in choices])
+    axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(choices) - 0.5)})
     return {number: choices.index(value) for number, value in values.items()}

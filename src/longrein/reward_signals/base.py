@@ -44,6 +44,7 @@ class RewardSignal(Component, ABC):
     """
 
     group = "reward_signal"
+    fixed_options = ("key", "normalize", "dataset", "in_episode", "over_run", "hash_bits")
     needs: ClassVar[tuple[Trait, ...]] = (Trait.VALUE_HEADS,)
     ignores_goals: ClassVar[bool] = False
     transient: ClassVar[tuple[str, ...]] = ("normalizes_all", "on_new_weight", "_strength_schedule", "_first_strength")

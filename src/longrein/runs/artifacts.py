@@ -1,4 +1,4 @@
-"""The files that a run writes besides its metrics: policy snapshots, histograms and images."""
+"""The files that a run writes besides its metrics: policy snapshots, histograms, images and videos."""
 
 import io
 import json
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from longrein.core.outbox import Histogram, Image
+from longrein.core.outbox import Histogram, Image, Media, Video
 from longrein.core.settings import Config
 from longrein.store import files, tensor_files
 from longrein.store.directory import RunDirectory
@@ -31,11 +31,14 @@ class Artifacts:
             self._ledger.write({f"snapshots/{step // self.every * self.every}.pt": tensor_files.to_bytes(policy())})
         self._step = step
 
-    def keep(self, item: Histogram | Image, step: int) -> None:
+    def keep(self, item: Media, step: int) -> None:
         stem = "/".join(["media", *(re.sub(r"[^\w-]", "_", part) for part in item.name.split("/") if part), str(step)])
         if isinstance(item, Histogram):
             text = files.to_json({"counts": item.counts.tolist(), "edges": item.edges.tolist()})
             self._ledger.write({f"{stem}.json": text.encode()})
+            return
+        if isinstance(item, Video):
+            self._ledger.write({f"{stem}.mp4": item.content})
             return
         from matplotlib.image import imsave  # Importing it takes a third of a second.
 
@@ -52,13 +55,15 @@ def require_room(directory: RunDirectory, config: Config) -> None:
 
 
 def media(directory: RunDirectory, after: int, up_to: float) -> Iterator[tuple[int, Any]]:
-    """Yield the histograms and images that were saved between two steps, in step order."""
+    """Yield the media that were saved between two steps, in step order."""
     names = [name for name in directory.ledger().names() if name.startswith("media/")]
     for step, name in sorted((_step_of(name), name) for name in names if after < _step_of(name) <= up_to):
         path, title = directory.path / name, PurePath(name).parent.relative_to("media").as_posix()
         if path.suffix == ".json":
             saved = json.loads(path.read_bytes())
             yield step, Histogram(title, np.array(saved["counts"]), np.array(saved["edges"]))
+        elif path.suffix == ".mp4":
+            yield step, Video(title, path.read_bytes())
         else:
             from matplotlib.image import imread
 

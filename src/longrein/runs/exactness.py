@@ -28,9 +28,9 @@ from longrein.store import loaded_code, secrets, user_code
 from longrein.store.config_values import flatten, text
 from longrein.store.user_code import locate
 
-_PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
-_PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}
-_PACKAGES |= {name: name for name in ("pettingzoo", "mpe2", "vmas")}
+PACKAGES = {"longrein": "longrein", "torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium"}
+PACKAGES |= {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "box2d", "minigrid": "minigrid", "envpool": "envpool"}
+PACKAGES |= {name: name for name in ("pettingzoo", "mpe2", "vmas")}
 _version = functools.cache(importlib.metadata.version)  # An upgrade does not change what this process has loaded.
 
 
@@ -47,7 +47,7 @@ def conditions(config: Config, context: Context) -> dict[str, Any]:
     if not config["deterministic"]:
         found["deterministic"] = False
     found["python"] = platform.python_version()
-    for module, package in _PACKAGES.items():
+    for module, package in PACKAGES.items():
         if module in sys.modules:
             with suppress(importlib.metadata.PackageNotFoundError):
                 found[package] = _version(package)

@@ -5,22 +5,27 @@ import hashlib
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 
-from longrein.assembly.components import evaluation_envs
+from longrein.assembly.components import evaluation_envs, make_env
 from longrein.assembly.policy_files import agents_of, of_group, snapshot
-from longrein.core.settings import Config
+from longrein.core import randomness
+from longrein.core.outbox import Video
+from longrein.core.settings import Config, Eval
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
+from longrein.envs import filming
 from longrein.envs.kept import KeptEnvs
 from longrein.errors import LongreinError, NonFiniteError
 from longrein.evaluation import Evaluation, Forecast
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
 from longrein.reward_signals import Extrinsic
+from longrein.runs import judging
+from longrein.runs.judging import Plateau
 from longrein.sources.agents_source import AgentsSource
 from longrein.sources.tally import SUCCESS
 from longrein.store.directory import excess
@@ -54,6 +59,7 @@ class RunMetrics(Stateful):
     # The run's `steps` setting when it stopped early, and the reason. Instances have this attribute only from then on.
     ending: tuple[int, str] | None = None
 
+    plateau: Plateau | None = None  # with `eval.patience`
     asked_to_end: str | None = None  # With several processes, a part's reason waits here for the next log entry.
 
     def __init__(self, experiment: Experiment, config: Config, by_the_first: Callable[..., dict[str, float]]) -> None:
@@ -94,9 +100,10 @@ class RunMetrics(Stateful):
         self.require_healthy()
         self._agree_on_ending()
         row: dict[str, Any] = {"step": step, "updates": experiment.updates}
+        candidate = None
         speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
         if self._config["eval"]["episodes"] and self._crossed(self._eval_every):
-            self._evaluate()
+            candidate = self._evaluate()
             row |= self._evaluated()
         for prefix, component in experiment.components().items():
             if self._world.is_connected:
@@ -108,6 +115,8 @@ class RunMetrics(Stateful):
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
         row = experiment.hooks.see(self._world.first(row))
+        if candidate:
+            self._judge(candidate, row)
         self._agree_on_ending()
         return row
 
@@ -197,8 +206,20 @@ class RunMetrics(Stateful):
 
     def final_row(self, row: dict[str, Any]) -> dict[str, Any]:
         """Add the final evaluation to the last log entry, which was made before the run was known to end there."""
-        self._evaluate()
-        return row | self._evaluated()
+        candidate = self._evaluate()
+        self._judge(candidate, row := row | self._evaluated())
+        return row
+
+    def video(self) -> Video:
+        """Film the first evaluation episode. In a game, that is on the first side and against the last opponent."""
+        recipe: Any = make_env(self._config)
+
+        def play(env: Any) -> None:
+            recipe.make, recipe.exclusive = lambda: env, False
+            self._evaluation(lambda: None, self._experiment.hooks, False, episodes=1).one_game(recipe)
+
+        with randomness.isolated(self._config["seed"], "video"):
+            return Video("eval/video", filming.film(make_env(self._config), play)[0])
 
     def close(self) -> None:
         self._kept.close()
@@ -238,13 +259,6 @@ class RunMetrics(Stateful):
         missing = signals.sums.keys() - signals.entries_that_have_come() if self._experiment.clock.step else ()
         return [f"no info had the entry {key}" for name, key in signals.sums.items() if name in missing]
 
-    def _is_the_best(self) -> bool:
-        """Whether the latest evaluation is the best. Keeping the limits, or coming closer, counts before the return."""
-        if self.best is None:
-            return True
-        record = -excess(self.best.get("costs", {}), self.limits()), self.best["eval_return"]
-        return (-excess(self.evaluation, self.limits()), self.evaluation["return"]) >= record
-
     def _reached_its_goal(self) -> str:
         goal = self._config["eval"]["stop_at"]
         return "" if goal is None else f"the evaluation reached eval.stop_at={goal:g}"
@@ -274,8 +288,14 @@ class RunMetrics(Stateful):
             metrics.setdefault(name, 0.0)  # This env gives it, though perhaps not in each episode.
         return metrics
 
-    def _evaluation(self, each_step: Callable[[], None], hooks: Hooks, held_out: bool) -> Evaluation | TeamEvaluation:
-        agent, source, settings = self._experiment.agent, self._experiment.source, self._config["eval"]
+    def _evaluation(
+        self, each_step: Callable[[], None], hooks: Hooks, held_out: bool, **changes: Any
+    ) -> Evaluation | TeamEvaluation:
+        agent, source, settings = (
+            self._experiment.agent,
+            self._experiment.source,
+            cast(Eval, self._config["eval"] | changes),
+        )
         shared = settings, each_step, held_out, self._experiment.signals.sums
         if not isinstance(source, AgentsSource):
             return Evaluation(agent.context, agent.policy, hooks, *shared)
@@ -294,7 +314,8 @@ class RunMetrics(Stateful):
             agent.context.heads,
         )
 
-    def _evaluate(self) -> None:
+    def _evaluate(self) -> dict[str, Any]:
+        """Play the episodes, and return the policy that played them with its results."""
         agent, settings = self._experiment.agent, self._config["eval"]
         if (self._envs[""].exclusive or self._envs[""].is_costly()) and self.is_over():
             self._experiment.source.release()
@@ -303,13 +324,32 @@ class RunMetrics(Stateful):
         if is_high_enough and not excess(self.evaluation, self.limits()):
             agent.context.outbox.ending = self._reached_its_goal()
         was_chosen = self.best is not None or self._experiment.clock.step < self._experiment.clock.total
-        if self._is_the_best():
-            score: dict[str, Any] = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
-            if self.limits():
-                score["costs"] = {name: self.evaluation[name] for name in self.limits() if name in self.evaluation}
-            self.best = copy.deepcopy(self.policy()) | score
+        results: dict[str, Any] = {"eval_return": self.evaluation["return"], "was_chosen": was_chosen}
+        if self.limits():
+            results["costs"] = {name: self.evaluation[name] for name in self.limits() if name in self.evaluation}
+        return copy.deepcopy(self.policy()) | results
+
+    def _judge(self, candidate: dict[str, Any], row: Mapping[str, Any]) -> None:
+        """Keep the policy that was just evaluated if it is the best, and finish the run if it is on a plateau."""
+        settings, outbox = self._config["eval"], self._experiment.agent.context.outbox
+        if (score := judging.score(settings, row)) is None:
+            outbox.warn_once(
+                f"An evaluation's log entry has no {settings['best_by']}, so its policy cannot be the best."
+            )
+            return
+        if score != candidate["eval_return"]:
+            candidate["score"] = score
+        if judging.beats(candidate, self.best, self.limits()):
+            self.best = candidate
         elif self.best and not self.best.get("was_chosen", True):
             self.best = self.best | {"was_chosen": True}
+        if settings["patience"]:
+            self.plateau = judging.followed(settings, self.plateau, score)
+            if self.plateau[1] >= settings["patience"]:
+                self.plateau = self.plateau[0], 0  # With more steps, the run gets as long again.
+                outbox.ending = (
+                    f"{settings['best_by']} had not improved for eval.patience={settings['patience']} evaluations"
+                )
 
 
 def _digest(tensors: Mapping[str, torch.Tensor]) -> str:

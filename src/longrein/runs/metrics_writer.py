@@ -12,7 +12,7 @@ from typing import Any
 from longrein.assembly.components import instantiate
 from longrein.config.overrides import key_of
 from longrein.core import randomness
-from longrein.core.outbox import Histogram, Image
+from longrein.core.outbox import Media
 from longrein.core.settings import Config
 from longrein.errors import LongreinError
 from longrein.loggers.base import Logger, RunInfo
@@ -31,6 +31,7 @@ class MetricsWriter:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
         self._loggers: list[GuardedLogger] = []
+        self._is_ahead = False  # of the last checkpoint
 
     def open_loggers(self, config: Config, step: int) -> None:
         with randomness.isolated(0, "logger"):
@@ -39,6 +40,7 @@ class MetricsWriter:
 
     def add(self, row: dict[str, Any]) -> None:
         self._directory.append_row(row)
+        self._is_ahead = True
         self._send(row)
 
     def amend(self, rows: list[dict[str, Any]]) -> None:
@@ -46,7 +48,7 @@ class MetricsWriter:
         self.restore("".join(map(files.to_json, rows)).encode())
         self._send(rows[-1])
 
-    def show(self, item: Histogram | Image, step: int) -> None:
+    def show(self, item: Media, step: int) -> None:
         for logger in self._loggers:
             logger.log_media(item, step)
 
@@ -59,8 +61,13 @@ class MetricsWriter:
         with files.atomic(self._directory.metrics_file) as file:
             file.write(content)
 
+    def is_awaited(self) -> bool:
+        """Whether a logger that someone may be watching has log entries that it gets only after a checkpoint."""
+        return self._is_ahead and any(logger.is_followed() for logger in self._loggers)
+
     def saved(self, step: int, in_a_hurry: bool) -> None:
         """Tell the loggers that a checkpoint covers everything up to `step`."""
+        self._is_ahead = False
         with randomness.isolated(0, "logger"):
             for logger in self._loggers:
                 logger.saved(step, in_a_hurry)
@@ -88,11 +95,14 @@ class GuardedLogger:
         self._reported: set[str] = set()
         self._attempt(self._open)
 
+    def is_followed(self) -> bool:
+        return bool(self._logger and self._logger.append_only and self._logger.is_followed)
+
     def log(self, row: dict[str, Any]) -> None:
         if (logger := self._logger) and not logger.append_only:
             self._attempt(lambda: logger.log(dict(row)))
 
-    def log_media(self, item: Histogram | Image, step: int) -> None:
+    def log_media(self, item: Media, step: int) -> None:
         if (logger := self._logger) and not logger.append_only:
             self._attempt(lambda: logger.log_media(item, step))
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from longrein.assembly import building
-from longrein.assembly.components import make_env, training_seed
+from longrein.assembly.components import make_env
 from longrein.assembly.footprint import buffer_bytes, memory_here
-from longrein.assembly.stand_ins import StandIn
+from longrein.assembly.stand_ins import stand_in_for
 from longrein.assembly.stored import config_of
 from longrein.core import randomness, world
 from longrein.core.settings import Config
@@ -33,10 +33,16 @@ _FREE = (
     "logger.",
     "checkpoint.",
     "groups.",
+    "eval.video_every.",
     "env.workers.",
     "env.exclusive.",
 )
 _ENTRIES = ("format_version", "experiment", "metrics", "rows", "seconds", "total", "conditions", "code", "inexact")
+
+
+def may_change(key: str) -> bool:
+    """Whether a setting is no part of the experiment, so that a resume may change it."""
+    return f"{key}.".startswith(_FREE)
 
 
 def require_same_experiment(directory: RunDirectory, config: Config) -> None:
@@ -44,7 +50,7 @@ def require_same_experiment(directory: RunDirectory, config: Config) -> None:
     lines = [
         f"  {key}: {old} in the run, {new} now" + (f", and it has reached {reached:,}" if key == "steps" else "")
         for key, old, new in differences(stored, config)
-        if not f"{key}.".startswith(_FREE) and not (key == "steps" and config["steps"] >= min(reached, stored["steps"]))
+        if not may_change(key) and not (key == "steps" and config["steps"] >= min(reached, stored["steps"]))
     ]
     if lines:
         advice = "Repeat its command, use `longrein resume`, or choose another directory."
@@ -143,7 +149,7 @@ def rehearse(directory: RunDirectory, config: Config) -> None:
         with randomness.isolated(0, "caller"), console.silenced():
             recipe = make_env(here)
             if recipe.is_costly():  # Its one instance is for the run itself.
-                recipe = StandIn(recipe.spaces(training_seed(here)), recipe.num_envs, recipe.images)
+                recipe = stand_in_for(here)
             experiment = building.build(here, bool(checkpoint), recipe)
             with closing(experiment.source):
                 if checkpoint:

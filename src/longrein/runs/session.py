@@ -45,6 +45,8 @@ from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
 log = logging.getLogger(__name__)
 
 _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
+# A logger that waits for checkpoints gets one this often, unless they would take more than this share of the time.
+_SOONEST_CHECKPOINT, _SHARE_OF_CHECKPOINTS = 10.0, 0.03
 
 
 @instances.for_one_run()
@@ -194,6 +196,9 @@ class _Session:
             if not directory.structure_file.exists():
                 save_structure(directory, self.experiment)
             self.artifacts = Artifacts(directory, config["checkpoint"]["snapshot_every"], self.clock.step)
+        if (pause := config["checkpoint"]["pause_at"]) and pause > self.clock.step:
+            self._pause_step = min(self._pause_step, pause)
+        self._filmed, self._early_checkpoint = self.clock.step, time.monotonic() + _SOONEST_CHECKPOINT
         self._began = time.monotonic() - self._seconds_before
         self._next_show = self._next_summary = self._next_due = 0.0
         self._next_checkpoint = time.monotonic() + config["checkpoint"]["every_seconds"]
@@ -262,13 +267,17 @@ class _Session:
             return True
         if self.leads:
             self.artifacts.snapshot(self.clock.step, self.metrics.policy)
+            self._film_if_due()
         if self.metrics.row_due():
             self._log_row()
         self._deliver_media()
         if self.metrics.is_over() or self.clock.step >= self._pause_step:
             return False
         now = time.monotonic()
-        if self.agreement.meet(self.clock.step, self.experiment.agent.updates, now >= self._next_checkpoint):
+        is_to_save = now >= (self._early_checkpoint if self.writer.is_awaited() else self._next_checkpoint)
+        if self.agreement.meet(
+            self.clock.step, self.experiment.agent.updates, is_to_save or now >= self._next_checkpoint
+        ):
             self._checkpoint()
         if now >= self._next_show:
             self._next_show = now + _SHOW_EVERY_SECONDS
@@ -277,13 +286,24 @@ class _Session:
                 self._summarize()
         if self.clock.step >= self._next_due:
             config = self.config
-            intervals = config["log"]["every"], config["eval"]["every"], config["checkpoint"]["snapshot_every"]
+            intervals = (
+                config["log"]["every"],
+                config["eval"]["every"],
+                config["checkpoint"]["snapshot_every"],
+                config["eval"]["video_every"],
+            )
             multiples = [(self.clock.step // n + 1) * n for n in intervals if n]
             self._next_due = min(self.clock.total, self._pause_step, *multiples)
         return True
 
     def _record_circumstances(self) -> None:
         directory, code = self.directory, self.circumstances["code"]
+        if processes.is_supervised() and not self.clock.step and (edits := directory.edits()):
+            log.warning(f"{', '.join(edits)} changed while this run was queued. It runs the code as it is now.")
+            directory.update_record(changed_while_queued=edits)
+        self.outbox.caveats += [
+            f"{name} changed while it was queued" for name in directory.record().get("changed_while_queued", ())
+        ]
         directory.update_record(
             versions=self.circumstances["conditions"],
             at_defaults=own_defaults(self.config),
@@ -305,6 +325,14 @@ class _Session:
     def _is_quiet(self) -> bool:
         return not (self.outbox.media or self._is_due())
 
+    def _film_if_due(self) -> None:
+        every, before, self._filmed = self.config["eval"]["video_every"], self._filmed, self.clock.step
+        if every and self.clock.step // every > before // every:
+            try:
+                self.outbox.media.append(self.metrics.video())
+            except LongreinError as error:  # A node without a display should not cost the run.
+                self.outbox.warn_once(f"No video was made. {error}", "video")
+
     def _deliver_media(self) -> None:
         media = self.outbox.media
         while media:
@@ -325,7 +353,7 @@ class _Session:
 
     def _checkpoint(self) -> None:
         """The other processes write their shares first, so a checkpoint that exists is whole."""
-        directory, world = self.directory, self.world
+        directory, world, began = self.directory, self.world, time.monotonic()
         self.metrics.require_healthy()
         self.metrics.require_same_weights()
         checkpoint = {
@@ -347,8 +375,9 @@ class _Session:
             tensor_files.save(directory.policy_file, self.metrics.policy())
             self._summarize()
             self.writer.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
-        self._shares = checkpoint.get("shares")
-        self._next_checkpoint = time.monotonic() + self.config["checkpoint"]["every_seconds"]
+        self._shares, now = checkpoint.get("shares"), time.monotonic()
+        self._early_checkpoint = now + max(_SOONEST_CHECKPOINT, (now - began) / _SHARE_OF_CHECKPOINTS)
+        self._next_checkpoint = now + self.config["checkpoint"]["every_seconds"]
 
     def _build(self, resuming: bool) -> None:
         self.experiment = build(self.config, resuming)

@@ -1,6 +1,7 @@
 """Finding runs, and working out and tabulating their states from their files, locks and SLURM."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,11 +39,16 @@ class RunStatus:
     code: dict[str, str] = field(default_factory=dict)  # digests of the user's modules
     device: str | None = None  # the name of the device that it last ran on
     at_defaults: list[str] = field(default_factory=list)  # the options of the user's components left at their defaults
+    forks: list[dict[str, Any]] = field(default_factory=list)  # the forks that led to this run, oldest first
 
     @property
     def is_active(self) -> bool:
         """Whether the run is running or queued, or may be."""
         return self.state in ("running", "queued", "unknown")
+
+    def is_stale(self) -> bool:
+        """Whether any of the run's steps were trained with other code than there is now."""
+        return any("+" in history for history in self.code.values()) or bool(self.directory.edits())
 
     @property
     def caveat_notes(self) -> list[str]:
@@ -59,10 +65,14 @@ def find(root: Path) -> list[RunDirectory]:
     """Return the runs at or under `root`, with numbered directories in numeric order."""
     if not (root := root.expanduser()).is_dir():
         raise ConfigError(f"{root} is not a directory.")
-    found = list(_walk(root))
+    found = runs_under(root)
     if not found:
         raise ConfigError(f"There is no run in {root}: no directory there has a run.json.")
     return found
+
+
+def runs_under(root: Path) -> list[RunDirectory]:
+    return list(_walk(root))
 
 
 def find_all(roots: Iterable[Path]) -> tuple[list[RunDirectory], Path]:
@@ -96,7 +106,11 @@ def describe(root: Path, statuses: Sequence[RunStatus]) -> str:
         values = [summary.get(key) for key in ("train_return", "eval_return", *measures)]
         cells = [None if value is None else f"{value:.5g}" for value in values]
         edits = [f"{name} has changed since" for name in status.directory.edits()] if status.code else []
-        note = "; ".join([status.error] if status.error else [*status.caveat_notes, *edits])
+        forks = [
+            f"forked from {os.path.normpath(Path(name, fork['parent']))} at step {fork['step']:,}"
+            for fork in status.forks[-1:]
+        ]
+        note = "; ".join([status.error] if status.error else [*forks, *status.caveat_notes, *edits])
         rows.append([name, brief(overrides) or None, status.state, status.device, progress, *cells, note])
     if any(each.error for each in statuses):
         last_column = "Error"
@@ -105,7 +119,11 @@ def describe(root: Path, statuses: Sequence[RunStatus]) -> str:
     else:
         last_column = ""
     header = ["Run", "Overrides", "State", "Device", "Steps", "Return", "Eval", *measures, last_column]
-    return f"{Table(header, rows).plain()}\n{tally(statuses)}"
+    advice = ""
+    if stale := sum(bool(each.code and each.summary.get("steps")) and each.is_stale() for each in statuses):
+        again = shlex.join(["longrein", "resume", str(root), "--stale"])
+        advice = f"\nThe code of {stale} has changed. To run those again: {again}"
+    return f"{Table(header, rows).plain()}\n{tally(statuses)}{advice}"
 
 
 def tally(statuses: Sequence[RunStatus]) -> str:
@@ -159,7 +177,9 @@ def _status(directory: RunDirectory, job: Launch, queue: Mapping[str, slurm_queu
             cause = "Its process ended without a word."
     device = record.get("versions", {}).get("device")
     code, at_defaults = record.get("code", {}), record.get("at_defaults", [])
-    return RunStatus(directory, state, summary, record["overrides"], cause, code, device, at_defaults)
+    return RunStatus(
+        directory, state, summary, record["overrides"], cause, code, device, at_defaults, record.get("forks", [])
+    )
 
 
 def has_failed(directory: RunDirectory) -> bool:

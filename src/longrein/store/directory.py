@@ -107,8 +107,13 @@ class RunDirectory:
         if (taken := [path.name for path in ours if path.exists()]) and not self._creating.exists():
             raise ConfigError(f"{self.path} is not a run, but holds {', '.join(taken)}. Choose another directory.")
 
-    def create(self, config: Mapping[str, Any], origin: Origin) -> None:
+    def mark_as_ours(self) -> None:
+        """Claim the directory for a new run, whose files may then be written before `create` completes it."""
         self.require_room()
+        with files.writing(self._creating):
+            self._creating.touch()
+
+    def create(self, config: Mapping[str, Any], origin: Origin, **entries: Any) -> None:
         record = {
             "format_version": files.FORMAT_VERSION,
             "id": uuid.uuid4().hex,
@@ -116,15 +121,22 @@ class RunDirectory:
             "overrides": [*map(secrets.redact, origin.overrides)],
             "location": str(self.path),
             **_git(Path.cwd()),
+            **entries,
         }
-        with files.writing(self._creating):
-            self._creating.touch()
+        self.mark_as_ours()
+        if "forks" not in entries:  # A fork that was killed while it was being made may have left these.
+            for path in (self.checkpoint_file, self.metrics_file, self.summary_file, self.structure_file):
+                path.unlink(missing_ok=True)
         self.write_config(config)
         files.write_text(self.record_file, files.to_json(record, indent=2))
         self._creating.unlink()
 
     def record(self) -> dict[str, Any]:
         return files.read_json(self.record_file)
+
+    def origin(self) -> Origin:
+        record = self.record()
+        return Origin(record["overrides"], self.import_path(), record.get("name"), record.get("hydra"))
 
     def update_record(self, **entries: Any) -> None:
         files.write_text(self.record_file, files.to_json(self.record() | entries, indent=2))

@@ -59,9 +59,12 @@ ADDED_OPTIONS: dict[str, Data] = {
         "processes_timeout": 600.0,
         "deterministic": True,
         "network": {"_target_": "longrein.networks.Network", "norm": "none", "dropout": 0.0, "encoder": "auto"},
-        "eval": {"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None}
-        | {"opponents": []},
-        "checkpoint": {"snapshot_every": 0},
+        "eval": {
+            **{"epsilon": 0.0, "stochastic": False, "at_start": False, "stop_at": None, "envs": {}, "num_envs": None},
+            **{"opponents": [], "best_by": "eval/return", "best_is": "highest", "patience": None, "min_change": 0.0},
+            "video_every": 0,
+        },
+        "checkpoint": {"snapshot_every": 0, "pause_at": None},
     },
     **{f"longrein.agents.{name}": _ACTOR for name in ("BC", "DecisionTransformer", "Reinforce")},
     **{f"longrein.agents.{name}": _CRITIC for name in ("A2C", "IQL", "TD3", "VPG")},

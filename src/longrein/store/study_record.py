@@ -21,7 +21,7 @@ class Trial:
     """One trial of a study. `values` holds the mean over its seeds at each rung reached, and finally at the end."""
 
     number: int
-    ticket: int  # its number in Optuna's storage, which other studies may share
+    ticket: int  # its number in Optuna's storage, which other studies may share. A fork has none, and -1 here.
     params: dict[str, Any]
     overrides: list[str]  # the params, as typed
     state: State = "running"
@@ -30,6 +30,8 @@ class Trial:
     error: str | None = None
     notes: list[str] = field(default_factory=list)  # caveats about its values
     excesses: list[float] = field(default_factory=list)  # beside each value: how far its costs are above their limits
+    parent: int | None = None  # in population-based training, the trial that this one was forked from
+    first_step: int = 0  # the step of that fork
 
 
 @dataclass
@@ -48,6 +50,7 @@ class StudyRecord:
     default_steps: int | None = None  # for a study that began while `sweep=tune` set `steps`
     # Overrides that restore the defaults under which the study began, keyed by the options that a trial chose.
     earlier_defaults: dict[str, list[str]] = field(default_factory=dict)
+    generation: int = 0  # in population-based training, how often the worst trials have been replaced
 
     @classmethod
     def read(cls, root: Path) -> "StudyRecord":
@@ -71,6 +74,14 @@ class StudyRecord:
         return sorted(
             reached, key=lambda trial: (trial.excesses[rung] if trial.excesses else math.inf, sign * trial.values[rung])
         )
+
+    @property
+    def is_a_population(self) -> bool:
+        return bool(self.halving["rungs"]) and not self.halving["quotas"]
+
+    def lineage(self, trial: Trial) -> list[Trial]:
+        """Return the trials that a trial descends from, oldest first, and then the trial."""
+        return [trial] if trial.parent is None else [*self.lineage(self.trials[trial.parent]), trial]
 
     @property
     def winner(self) -> Trial | None:

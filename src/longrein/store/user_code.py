@@ -41,7 +41,7 @@ def defines(cls: type) -> bool:
     if cls.__module__.partition(".")[0] in _named:
         return True
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return _is_user_file(file) if file else cls.__module__ == SESSION
+    return is_user_file(file) if file else cls.__module__ == SESSION
 
 
 def is_stock(path: str) -> bool:
@@ -80,12 +80,12 @@ def digests(named: Iterable[str]) -> dict[str, str]:
     waiting = [name for name in dict.fromkeys(named) if not is_well_known(name)]
     roots, found, modules = set(waiting), {}, {}
     for name in waiting:  # The list grows during the loop.
-        if (file := _file(name)) and (name in roots or _is_user_file(file)):
+        if (file := _file(name)) and (name in roots or is_user_file(file)):
             path, version = Path(file), _version(name, file)
             parts = path.parts[-1 - name.count(".") - (path.stem == "__init__") :]
             if name != SESSION:
                 found["/".join(parts)], modules["/".join(parts)] = version.digest, (name, version.constants)
-            if len(parts) > 1 and not _is_user_file(file):
+            if len(parts) > 1 and not is_user_file(file):
                 found[f"{parts[0]}/"] = _digest_of_package(path.parents[len(parts) - 2])
             waiting += [other for other in version.imports if other not in waiting]
     variables = {name for _, constants in modules.values() for name in constants.attributes_set}
@@ -106,7 +106,7 @@ def edited(code: Mapping[str, str], folders: Sequence[str]) -> list[str]:
             now = secrets.fingerprint(name[1:]) if name[1:] in os.environ else None
         elif name.endswith("/"):
             path = next(filter(Path.is_dir, (Path(folder, name) for folder in folders)), None)
-            now = _digest_of_package(path) if path and not _is_user_file(str(path)) else None
+            now = _digest_of_package(path) if path and not is_user_file(str(path)) else None
         else:
             path = next(filter(Path.is_file, (Path(folder, name) for folder in folders)), None)
             now = _digest_on_disk(path, path.stat().st_mtime_ns, path.stat().st_size) if path else None
@@ -166,6 +166,11 @@ def _file(name: str) -> Any:
     return file if file and Path(file).is_file() else None
 
 
+def imports(source: bytes, file: str) -> Iterator[str]:
+    """Yield the modules that a file imports. `file` is its path from the folder that it is imported from."""
+    return _imports(source, ".".join(Path(file).parent.parts))
+
+
 def _imports(source: bytes, package: str) -> Iterator[str]:
     with suppress(SyntaxError, ImportError):
         for node in ast.walk(ast.parse(source)):
@@ -186,13 +191,13 @@ def _imported_by_name(argument: ast.expr, package: str) -> Iterator[str]:
         case ast.JoinedStr([ast.Constant(str(start)), *_]) | ast.BinOp(ast.Constant(str(start))):
             parent, _, stem = importlib.util.resolve_name(f"{start}*", package).rpartition(".")
             for folder in sys.path:
-                if _is_user_file(folder or "."):
+                if is_user_file(folder or "."):
                     paths = sorted(Path(folder, *parent.split(".")).glob(f"{stem}.py"))
                     yield from (f"{parent}.{path.stem}".lstrip(".") for path in paths)
 
 
 @functools.cache
-def _is_user_file(file: str) -> bool:
+def is_user_file(file: str) -> bool:
     path = Path(file).resolve()
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)  # also in another environment
     return not (is_installed or any(path.is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES))

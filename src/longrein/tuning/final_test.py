@@ -17,7 +17,7 @@ from longrein.report.intervals import in_words
 from longrein.status import survey
 from longrein.store.directory import RunDirectory
 from longrein.store.study_record import TESTS, StudyRecord, Trial
-from longrein.tuning import result_files
+from longrein.tuning import population, result_files
 from longrein.tuning.search import CodeCheck
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -31,9 +31,12 @@ def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRe
     if not winner:
         raise LongreinError(f"No trial has finished. `longrein status {shlex.quote(str(root))}` says why.")
     result_files.write_best(root, record, winner)
-    command = result_files.write_preset(planner, space, record, winner)
+    write = result_files.write_schedule if record.is_a_population else result_files.write_preset
+    command = write(planner, space, record, winner)
     seeds = range(max(space.seeds) + 1, max(space.seeds) + 1 + settings.test_seeds)
     arms = _plan(planner, space, winner, seeds) if seeds else {}
+    if arms and record.is_a_population:
+        arms["winner"] = population.replay(planner, space, record, launcher, seeds)
     record.tests = {name: [os.path.relpath(job.directory.path, root) for job in jobs] for name, jobs in arms.items()}
     record.write(root)
     tests = [job for jobs in arms.values() for job in jobs]
@@ -93,4 +96,7 @@ def _compare(arms: dict[str, list[Job]], metric: str) -> list[tuple[str, str]]:
 def _spent(runs: Sequence[RunDirectory]) -> str:
     summaries = [run.summary() for run in runs]
     steps, seconds = (sum(summary.get(key, 0) for summary in summaries) for key in ("steps", "train_seconds"))
+    for fork in (fork for run in runs if run.exists() for fork in run.record().get("forks", [])[-1:]):
+        if not fork.get("continues"):  # Its parent has counted what came before.
+            steps, seconds = steps - fork["step"], seconds - fork["seconds"]
     return f"{len(runs)} runs, {steps:,} steps, {seconds / 60:,.1f} minutes of training"

@@ -92,6 +92,8 @@ class Proposer:
 
     def tell(self, trial: Trial) -> None:
         """Report the trial's result to Optuna, if the trial has ended. A second call does nothing."""
+        if trial.ticket < 0:  # A population's fork, which Optuna did not draw.
+            return
         key = self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.ticket)
         if trial.state in _STATES and not self._storage.get_trial(key).state.is_finished():
             for rung, value in enumerate(trial.values):

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import shlex
 import tempfile
 from collections.abc import Sequence
@@ -16,9 +17,10 @@ from longrein.config.compose import Composer, as_data
 from longrein.config.overrides import key_of, written
 from longrein.errors import ConfigError
 from longrein.launch.planning import Planner
+from longrein.runs import forking
 from longrein.store import files
 from longrein.store.config_values import differences
-from longrein.store.secrets import has_password
+from longrein.store.secrets import has_password, redact_argument
 from longrein.store.study_record import StudyRecord, Trial
 from longrein.tuning.space import Space
 
@@ -68,6 +70,23 @@ def write_preset(planner: Planner, space: Space, record: StudyRecord, winner: Tr
     if composer.config_name != "config":
         flags += ["-cn", composer.config_name]
     return shlex.join(["longrein", "train", *flags, f"tuned={file.stem}"])
+
+
+def write_schedule(planner: Planner, space: Space, record: StudyRecord, winner: Trial) -> str:
+    """Write the settings that a population's winner had from each step on, and a script that trains with them."""
+    stages, composer = record.lineage(winner), planner.composer
+    schedule = [{"from_step": each.first_step, "settings": each.overrides} for each in stages]
+    _write(planner.root, record, "schedule.yaml", yaml.safe_dump(schedule, sort_keys=False))
+    flags = [word for each in composer.config_dirs for word in ("-cd", str(each))]
+    flags += [] if composer.config_name == "config" else ["-cn", composer.config_name]
+    shared = [redact_argument(item) for item in space.fixed if key_of(item) not in ("launcher", "sweep")]
+    forks = [{"step": each.first_step, "before": [], "after": each.overrides} for each in stages[1:]]
+    lines = forking.commands([*flags, *shared, *stages[0].overrides, "seed=SEED"], forks, "winner/SEED")
+    script = (
+        "\n".join(["#!/bin/sh", "set -e", *(re.sub(r"(?<=seed=|nner/)SEED\b", "${1:-0}", line) for line in lines)])
+        + "\n"
+    )
+    return shlex.join(["sh", str(_write(planner.root, record, "schedule.sh", script)), "SEED"])
 
 
 def _as_a_file(defaults: Sequence[Any], values: dict[str, Any]) -> str:

@@ -93,7 +93,7 @@ class Search:
 
     def _begin(self, trial: Trial) -> None:
         try:
-            self._jobs[trial.number] = _plan(self._planner, self._space, self._record, trial)
+            self._jobs[trial.number] = plan_trial(self._planner, self._space, self._record, trial)
         except ConfigError as refusal:
             self._fail(trial, planning.cause_of(refusal))
         else:
@@ -182,7 +182,7 @@ class CodeCheck:
 
 def plan_recorded(planner: Planner, space: Space, record: StudyRecord) -> dict[int, list[Job]]:
     """Return the recorded trials' jobs by trial number. Raise if a run that has begun would be another experiment."""
-    planned = {trial.number: _plan(planner, space, record, trial) for trial in record.trials if trial.runs}
+    planned = {trial.number: plan_trial(planner, space, record, trial) for trial in record.trials if trial.runs}
     for job in (job for jobs in planned.values() for job in jobs if job.directory.has_begun()):
         if (steps := job.directory.config()["steps"]) != job.config["steps"]:
             raise ConfigError(f"This study's trials are compared at steps={steps}. For others, start a new one.")
@@ -190,7 +190,7 @@ def plan_recorded(planner: Planner, space: Space, record: StudyRecord) -> dict[i
     return planned
 
 
-def _plan(planner: Planner, space: Space, record: StudyRecord, trial: Trial) -> list[Job]:
+def plan_trial(planner: Planner, space: Space, record: StudyRecord, trial: Trial) -> list[Job]:
     jobs = planner.jobs(space.runs(trial.overrides), trial.number * len(space.seeds))
     trial.runs = [os.path.relpath(job.directory.path, planner.root) for job in jobs]
     if any(set(trial.runs) & set(each.runs) for each in record.trials if each is not trial):

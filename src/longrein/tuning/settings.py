@@ -27,6 +27,8 @@ class Settings:
         max_failure_rate: The share of trials that may fail, or be refused, before the study stops.
         rungs: The number of rounds of successive halving. With 0, every trial runs to its end.
         reduction: At each rung, one trial in this many goes on, for this many times as long.
+        generations: Train all `n_trials` trials as a population, in this many stages of equal length. After each, the
+            worst quarter go on as forks of the best, with changed values. With 0, every trial keeps its values.
         test_seeds: The number of fresh seeds on which the winner and the untuned preset then run. They follow the
             trials' highest seed, and 0 skips the test.
         default_space: Whether to search the ranges in the agent's file too. With null, they are searched only if you
@@ -47,6 +49,7 @@ class Settings:
     max_failure_rate: Fraction
     rungs: Annotated[Natural, Field(le=10)]
     reduction: Annotated[Count, Field(ge=2)]
+    generations: Annotated[Natural, Field(le=1000)]
     test_seeds: Annotated[Natural, Field(le=1000)]
     default_space: StrictBool | None
     search_space: dict[str, dict[str, Any]] | None
@@ -63,4 +66,9 @@ class Settings:
         values, problems = schema.validate(cls, given, "hydra.sweeper.", "hydra/sweeper=optuna")
         if problems:
             raise Refusal(problems)
-        return cls(**values)
+        settings = cls(**values)
+        if settings.generations and (settings.rungs or settings.custom_search_space):
+            raise ConfigError("hydra.sweeper.generations goes with neither rungs nor custom_search_space.")
+        if settings.generations and min(settings.generations, settings.n_trials) < 2:
+            raise ConfigError("Population-based training needs at least 2 generations, and n_trials of at least 2.")
+        return settings

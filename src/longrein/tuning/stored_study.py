@@ -110,7 +110,7 @@ def take_up(root: Path, record: StudyRecord) -> None:
         advice = "Repeat its command, use `longrein resume`, or choose another directory."
         raise ConfigError("\n".join([f"{root} holds a different study:", *lines, advice]))
     record.trials, record.tests, record.written = stored.trials, stored.tests, stored.written
-    record.study_name, record.drawing = stored.study_name, stored.drawing
+    record.study_name, record.drawing, record.generation = stored.study_name, stored.drawing, stored.generation
 
 
 def keep_earlier_defaults(planner: Planner, space: Space) -> None:

@@ -15,11 +15,12 @@ from longrein.errors import ConfigError, Interrupted
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Job
 from longrein.launch.planning import Planner
-from longrein.runs import console
+from longrein.runs import console, forking
 from longrein.store import locks, study_record
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
 from longrein.tuning import final_test, halving, search, stored_study
+from longrein.tuning.population import Population
 from longrein.tuning.proposing import Proposer, open_storage
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -69,6 +70,8 @@ class _Study:
         self.sample = _sample(planner, space, trying)
         config = self.sample[0].config
         ladder = halving.plan(settings, space, trying.most_trials, dict(config))
+        if settings.generations:
+            forking.require_changeable(config, [*map(key_of, space.typed)])
         if space.for_the_search:
             self.sample = _sample(planner, space, Proposer(settings, space, master))
         command = stored_study.command_of(composer, root)
@@ -89,7 +92,8 @@ class _Study:
             jobs = self.take_up()
             storage = open_storage(settings, root, record)
             proposer = Proposer(settings, space, self.planner.master, storage, record.study_name)
-            searching = search.Search(self.planner, space, settings, record, proposer, self.launcher, jobs)
+            kind = Population if record.is_a_population else search.Search
+            searching = kind(self.planner, space, settings, record, proposer, self.launcher, jobs)
             choosing.record(root, self.launcher)
             print(f"{self.about}\nIt is kept in {root}", flush=True)
             try:
@@ -139,5 +143,7 @@ def _describe(record: StudyRecord, trials: int, steps: str) -> str:
     lines += [f"  {key}={span}" for key, span in record.space.items()]
     if kept := dict.fromkeys(item for items in record.earlier_defaults.values() for item in items):
         lines.append(f"It keeps the defaults that it began with: {shlex.join(kept)}")
-    pairs = zip(record.halving["rungs"], record.halving["quotas"], strict=True)
+    if record.is_a_population:
+        lines.append(f"They are a population, whose worst quarter is replaced {len(record.halving['rungs'])} times.")
+    pairs = zip(record.halving["rungs"], record.halving["quotas"], strict=False)
     return "\n".join([*lines, *(f"At step {rung:,}, the best {quota} will go on." for rung, quota in pairs)])

@@ -40,6 +40,7 @@ class Tracker:
         for job in due:
             job.directory.cancel_file.unlink(missing_ok=True)
             job.directory.pause_at(self._goals[job.directory.path][1])
+            job.note_the_code()
             self._launched.add(job.directory.path)
         return due
 

@@ -1,0 +1,82 @@
+"""Fitting the runs of a command into a sweep's directory that already holds some."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from longrein.assembly.stored import config_of
+from longrein.config.overrides import key_of
+from longrein.core.settings import Config
+from longrein.errors import LongreinError
+from longrein.launch.base import Job
+from longrein.launch.planning import Planner
+from longrein.runs import resuming
+from longrein.status import survey
+from longrein.store.config_values import flatten, in_effect
+from longrein.store.directory import RunDirectory
+
+
+def placed(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
+    """Give each job the directory of the run that it repeats or extends, or else one that is free.
+
+    Runs that the command does not name are left alone.
+    """
+    runs = survey.runs_under(planner.root) if planner.root.is_dir() else []
+    homes = _earlier_runs(jobs, runs)
+    taken = {run.path for run in runs} | {job.directory.path for job in jobs if not job.directory.exists()}
+    numbers, result = itertools.count(), []
+    for index, job in enumerate(jobs):
+        if index in homes:
+            job = replace(job, directory=homes[index])
+        elif job.directory.exists():
+            job = _renumbered(planner, job, numbers, taken)
+            taken.add(job.directory.path)
+        result.append(job)
+    return result
+
+
+def _earlier_runs(jobs: Sequence[Job], runs: Sequence[RunDirectory]) -> dict[int, RunDirectory]:
+    """Match jobs, by their index, with runs. The same config counts first, then the same but for `steps`, and then the
+    same command: if that now means another experiment, it is refused later and not run beside the old one."""
+    stored = {}
+    for run in runs:
+        with suppress(LongreinError):
+            if not run.record().get("forks"):
+                stored[run.path] = _marks(config_of(run), run.record()["overrides"])
+    wanted, homes = [_marks(job.config, job.overrides) for job in jobs], dict[int, RunDirectory]()
+    for level in range(3):
+        free = defaultdict(list)
+        for path, marks in stored.items():
+            free[marks[level]].append(path)
+        for index, (job, marks) in enumerate(zip(jobs, wanted, strict=True)):
+            if index not in homes and (paths := free[marks[level]]):
+                paths.remove(path := job.directory.path if job.directory.path in paths else paths[0])
+                homes[index] = RunDirectory(path)
+                del stored[path]
+    for index, job in enumerate(jobs):  # A run that could not even start gives way to its corrected command.
+        run = job.directory
+        is_unmatched = index not in homes and run.path in stored and run.config()["seed"] == job.config["seed"]
+        if is_unmatched and not run.has_begun() and survey.has_failed(run):
+            homes[index] = run
+    return homes
+
+
+def _marks(config: Config, overrides: Sequence[str]) -> tuple[str, ...]:
+    fixed = {key: in_effect(key, value) for key, value in flatten(config).items() if not resuming.may_change(key)}
+    typed = [item for item in overrides if not resuming.may_change(key_of(item)) and key_of(item) != "steps"]
+    typed = sorted(item for item in typed if not key_of(item).startswith("hydra"))
+    return *(json.dumps(each, sort_keys=True) for each in (fixed, fixed | {"steps": 0})), json.dumps(typed)
+
+
+def _renumbered(planner: Planner, job: Job, numbers: "itertools.count[int]", taken: set[Path]) -> Job:
+    """Move a job to the first number whose directory is free. If its directory has no number, it stays."""
+    before = None
+    while (moved := planner.numbered(job, next(numbers))).directory.path in taken:
+        if moved.directory.path == before:
+            return job
+        before = moved.directory.path
+    return moved

@@ -1,0 +1,1 @@
+"""Packing runs for publication."""

@@ -1,0 +1,72 @@
+"""The files of a bundle that say how to install what it needs and how to repeat it."""
+
+import importlib.metadata
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from longrein.runs import exactness, forking
+
+_README = """# Runs of Longrein {version}
+
+`runs/` has each run's config, metrics and policies. Work in this folder, since the runs import their code from it.
+
+Install Longrein {version}, and the versions that the runs had. They used Python {python}.
+
+```sh
+pip install -r requirements.txt
+```
+
+Make the figures and the tables from the stored metrics:
+
+```sh
+longrein report runs
+```
+
+Train every run again, into `again/`, and report on those:
+
+```sh
+sh repeat.sh
+```
+
+Each run's `summary.json` has a `weights_sha256`. A repeated run gets the same one if it has the same versions and the
+same kind of processor or GPU, which its `run.json` names, and if that summary says `"exact": true`.
+"""
+
+
+def readme(versions: Mapping[str, Any], variables: Iterable[str]) -> str:
+    text = _README.format(version=versions.get("longrein", ""), python=versions.get("python", "3"))
+    if names := sorted(variables):
+        text += f"\nThe runs read environment variables, whose values are not stored: {', '.join(names)}.\n"
+    return text
+
+
+def script(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
+    """Return the commands that repeat the runs. `runs` has each one's forks, by its folder in the bundle."""
+    lines = ["#!/bin/sh", "set -e"]
+    for folder, forks in runs.items():
+        lines += forking.commands(["-cd", folder, "-cn", "config"], forks, f"again/{folder.partition('/')[2]}")
+    return "\n".join([*lines, shlex.join(["longrein", "report", "again"])]) + "\n"
+
+
+def requirements(recorded: Sequence[Mapping[str, Any]], modules: Iterable[str]) -> str:
+    """Pin what Longrein and these modules need. A version that the runs recorded counts before the installed one."""
+    owners = importlib.metadata.packages_distributions()
+    known = {name: each[name] for each in recorded for name in exactness.PACKAGES.values() if name in each}
+    waiting = ["longrein", *known, *(owner for name in sorted(modules) for owner in owners.get(name, ()))]
+    pins: dict[str, str] = {}
+    for name in map(canonicalize_name, waiting):  # The list grows during the loop.
+        try:
+            package = importlib.metadata.distribution(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        if name not in pins:
+            pins[name], needed = package.version, map(Requirement, package.requires or ())
+            waiting += [each.name for each in needed if not each.marker or each.marker.evaluate({"extra": ""})]
+    pins |= {canonicalize_name(name): version for name, version in known.items()}
+    del pins["longrein"]
+    # A build's label, such as +cpu, is known only to the index that has it.
+    return "".join(f"{name}=={version.partition('+')[0]}\n" for name, version in sorted(pins.items()))

@@ -1,0 +1,144 @@
+"""Making a new run that goes on from another's checkpoint, with changed settings."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from longrein.assembly import building
+from longrein.assembly.stand_ins import stand_in_for
+from longrein.assembly.stored import config_of
+from longrein.config.overrides import key_of, written
+from longrein.core import randomness, world
+from longrein.core.settings import Config
+from longrein.core.state.rebasing import ConflictError, rebased
+from longrein.core.world import World
+from longrein.errors import ConfigError
+from longrein.loop import Experiment
+from longrein.runs import console, exactness, resuming
+from longrein.runs.resuming import Checkpoint
+from longrein.store import files, migrations, tensor_files
+from longrein.store.config_values import flatten, in_effect
+from longrein.store.directory import BLANK_SUMMARY, RunDirectory
+from longrein.store.user_code import locate
+
+_FIXED = ("seed.", "processes.", "dataset.", "init.", "env.", "network.", "eval.opponents.")
+_OF_THE_START = ("buffer.warmup", "exploration.random_steps")
+_NOT_OF_THE_SCORE = (
+    "eval.every",
+    "eval.at_start",
+    "eval.stop_at",
+    "eval.patience",
+    "eval.min_change",
+    "eval.video_every",
+)
+_INSTEAD = "To start a new experiment from this run's weights, use init=RUN."
+
+
+def require_changeable(config: Mapping[str, Any], keys: Sequence[str]) -> None:
+    """Raise if one of these settings can never change in a fork."""
+    sections = dict(migrations.components(config))
+    for key in (key for key in keys if not resuming.may_change(key)):
+        owner, _, name = key.rpartition(".")
+        fixed = getattr(locate(sections[owner]["_target_"]), "fixed_options", ()) if owner in sections else ()
+        if f"{key}.".startswith(_FIXED) or key in sections or name in ("_target_", *fixed):
+            raise ConfigError(f"{key} cannot change in a fork, since the checkpoint depends on it. {_INSTEAD}")
+
+
+def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: Sequence[str], **note: Any) -> None:
+    """Make `child`, ready to be resumed. `config` is the parent's with the `overrides`, and has been checked.
+
+    `note` is added to the child's record of this fork.
+    """
+    before = config_of(parent)
+    old, new = flatten(before), flatten(config)
+    changed = [key for key in {**old, **new} if in_effect(key, old.get(key)) != in_effect(key, new.get(key))]
+    changed = [key for key in changed if not resuming.may_change(key)]
+    require_changeable(config, changed)
+    if child.exists():
+        raise ConfigError(f"{child.path} is a run already. Choose another directory, or continue it with resume.")
+    child.require_room()
+    if not (checkpoint := Checkpoint.find(parent)):
+        raise ConfigError(f"{parent.path} has no checkpoint yet.")
+    step = checkpoint.content["experiment"]["clock"]["step"]
+    for key in set(changed) & set(_OF_THE_START):
+        if max(old[key], new[key]) <= step:
+            raise ConfigError(f"{key} would have no effect, since the run has reached step {step:,}. Leave it out.")
+    shares = checkpoint.content.get("shares", "")
+    paths = [parent.share_file(shares, rank) for rank in range(1, config["processes"])]
+    parts = [checkpoint, *(Checkpoint(parent, path, tensor_files.load(path)) for path in paths)]
+    contents = [_adapted(part, rank, before, config, changed) for rank, part in enumerate(parts)]
+
+    entry = {"parent": os.path.relpath(parent.path, child.path), "parent_id": parent.record()["id"], "step": step}
+    entry |= {
+        name: [f"{key}={written(each.get(key))}" for key in changed] for name, each in (("before", old), ("after", new))
+    }
+    entry["seconds"] = round(checkpoint.content["seconds"], 3)
+    origin, keys = parent.origin(), set(map(key_of, overrides))
+    kept = [item for item in origin.overrides if key_of(item) not in keys and not key_of(item).startswith("hydra")]
+    with child.locked():
+        child.mark_as_ours()
+        for rank, content in enumerate(contents):
+            tensor_files.save(child.share_file(shares, rank) if rank else child.checkpoint_file, content)
+        with files.atomic(child.metrics_file) as file:
+            file.write(contents[0]["rows"].tobytes())
+        child.write_summary(BLANK_SUMMARY | {"status": "interrupted", "steps": step})
+        if parent.structure_file.exists():
+            shutil.copy(parent.structure_file, child.structure_file)
+        forks, code = [*parent.record().get("forks", ()), entry | note], parent.record().get("code", {})
+        child.create(config, replace(origin, overrides=[*kept, *overrides], name=None), forks=forks, code=code)
+
+
+def commands(start: Sequence[str], forks: Sequence[Mapping[str, Any]], out: str) -> list[str]:
+    """Return the commands that repeat a run and its forks into `out`.
+
+    `start` are the arguments of `longrein train` that give the last fork's config.
+    """
+    first = {key_of(item): item for fork in reversed(forks) for item in fork["before"]}
+    folders = [*(f".stages/{out}/{number}" for number in range(len(forks))), out]
+    pauses = [[f"checkpoint.pause_at={fork['step']}"] for fork in forks]
+    lines = [["train", *start, *first.values(), *(pauses[0] if forks else ()), f"hydra.run.dir={written(folders[0])}"]]
+    for number, fork in enumerate(forks):
+        pause = pauses[number + 1] if number + 1 < len(forks) else ["checkpoint.pause_at=null"]
+        lines.append(["fork", folders[number], "--out", folders[number + 1], *fork["after"], *pause])
+    return [shlex.join(["longrein", *line]) for line in lines]
+
+
+def _adapted(checkpoint: Checkpoint, rank: int, before: Config, config: Config, changed: list[str]) -> dict[str, Any]:
+    """Return one process's checkpoint as it would be had its parts been built with the new settings."""
+    content = checkpoint.content
+    with _built(before, rank) as old, _built(config, rank) as new:
+        step, total = content["experiment"]["clock"]["step"], new.clock.total
+        if step >= total:
+            raise ConfigError(f"The run has reached step {step:,}, so a fork needs more steps than that.")
+        if any(not key.startswith(("steps", "eval.", "log.")) for key in changed):
+            as_it_was, as_it_is = (each.state_dict() | {"source": None} for each in (old, new))
+            try:
+                content["experiment"] = rebased(content["experiment"], as_it_was, as_it_is)
+            except ConflictError as conflict:
+                owners = [
+                    key for key in changed if key.split(".")[0] in conflict.place[0].replace("signals", "reward_signal")
+                ]
+                raise ConfigError(
+                    f"{' or '.join(owners or changed)} cannot change in a fork. It sets {conflict} only at the start, "
+                    f"and training has moved that since. {_INSTEAD}"
+                ) from None
+        checkpoint.restore(new, ["source"])
+        causes = [f"step {step}: {cause}" for cause in exactness.corrections(checkpoint.version, old)]
+    metrics = content["metrics"] | ({"ending": None} if "ending" in content["metrics"] else {})
+    if any(key.startswith("eval.") and key not in _NOT_OF_THE_SCORE for key in changed):
+        metrics |= dict.fromkeys(metrics.keys() & {"best", "plateau"})  # Those were measured in another way.
+    return content | {"total": total, "inexact": [*content["inexact"], *causes], "metrics": metrics}
+
+
+@contextmanager
+def _built(config: Config, rank: int) -> Iterator[Experiment]:
+    """Build one process's parts on the CPU, with a stand-in for the env."""
+    here = config | {"device": "cpu", "compile": False}
+    with randomness.isolated(0, "caller"), console.silenced(), world.entered(World(rank, config["processes"])):
+        experiment = building.build(here, True, stand_in_for(here))
+    with closing(experiment.source), randomness.isolated(0, "caller"):
+        yield experiment

@@ -1,0 +1,42 @@
+"""Opening a stored run as a whole experiment, without writing anything."""
+
+import logging
+from pathlib import Path
+
+from longrein.assembly import building
+from longrein.assembly.stored import config_of
+from longrein.core import randomness, world
+from longrein.core.world import World
+from longrein.envs import instances
+from longrein.errors import ConfigError
+from longrein.loop import Experiment
+from longrein.runs.resuming import Checkpoint
+from longrein.store import tensor_files
+from longrein.store.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+@instances.for_one_run()
+def experiment(run_dir: str | Path, device: str, rank: int) -> Experiment:
+    directory = RunDirectory.open(run_dir)
+    config = config_of(directory) | {"device": device, "compile": False}
+    if not (checkpoint := Checkpoint.find(directory)):
+        raise ConfigError(f"{directory.path} has no checkpoint yet.")
+    if rank not in range(config["processes"]):
+        raise ConfigError(f"The run had processes={config['processes']}, so it has no rank {rank}.")
+    if rank:
+        path = directory.share_file(checkpoint.content["shares"], rank)
+        checkpoint = Checkpoint(directory, path, tensor_files.load(path))
+    if edits := directory.edits():
+        log.warning(f"{', '.join(edits)} changed after this run was trained.")
+    with randomness.isolated(0, "caller"), world.entered(World(rank, config["processes"])):
+        opened = building.build(config, resuming=True)
+        try:
+            checkpoint.restore(opened)
+        except BaseException:
+            opened.source.close()
+            raise
+    for cause in opened.source.losses:
+        log.warning(f"The envs are not as they were: {cause}.")
+    return opened
