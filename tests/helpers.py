@@ -23,18 +23,21 @@ from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.spaces import Spaces
 from longrein.evaluation import Evaluation
+from longrein.runs import session
 from longrein.store import tensor_files
 from longrein.store.directory import RunDirectory
+from longrein.team_evaluation import TeamEvaluation
 
 DEVICE = os.environ.get("LONGREIN_TEST_DEVICE", "cpu")
 ON_POLICY, OFFLINE = ("reinforce", "vpg", "a2c", "ppo"), ("bc", "td3_bc", "iql", "dt")
 OFF_POLICY = ("dqn", "ddpg", "td3", "sac")
 AGENTS = (*ON_POLICY, *OFF_POLICY, *OFFLINE)
 COMBINED = ("rainbow", "qr_dqn", "pqn", "tqc", "crossq", "droq", "xqc")
+FOR_TEAMS = ("mappo", "maddpg", "masac", "vdn", "qmix")
 
 
 def agent_of(preset):
-    return max((name for name in (*AGENTS, *COMBINED) if preset.startswith(f"{name}_")), key=len)
+    return max((name for name in (*AGENTS, *COMBINED, *FOR_TEAMS) if preset.startswith(f"{name}_")), key=len)
 
 
 def env_of(preset):
@@ -48,13 +51,14 @@ def probe(name, **kwargs):
 
 
 def kind_for(agent):
-    return "continuous" if agent in ("ddpg", "td3", "sac", "td3_bc", "tqc", "crossq", "droq", "xqc") else "discrete"
+    continuous = ("ddpg", "td3", "sac", "td3_bc", "tqc", "crossq", "droq", "xqc", "maddpg", "masac")
+    return "continuous" if agent in continuous else "discrete"
 
 
 def small(agent, buffer=None, steps=120, offline=None):
     """Settings under which any agent makes a few cheap updates."""
     buffer = buffer or {"reinforce": "episodes", "vpg": "episodes", "dt": "segment"}.get(agent)
-    buffer = buffer or {"pqn": "rollout", "rainbow": "prioritized"}.get(agent)
+    buffer = buffer or {"pqn": "rollout", "mappo": "rollout", "rainbow": "prioritized"}.get(agent)
     buffer = buffer or ("rollout" if agent in ON_POLICY else "replay")
     offline = agent in OFFLINE if offline is None else offline
     online = ["buffer.warmup=20", "buffer.train_every=4", "buffer.updates=1", "buffer.capacity=64"]
@@ -63,9 +67,9 @@ def small(agent, buffer=None, steps=120, offline=None):
         "episodes": ["buffer.episodes=2"],
         "segment": ["buffer.length=3", "buffer.batch_size=8"],
     }.get(buffer, ["buffer.batch_size=8", *([] if offline else online)])
-    own += ["exploration.random_steps=10"] * (agent not in ON_POLICY and not offline)
-    own += ["agent.epochs=2", "agent.batch_size=12"] * (agent in ("ppo", "pqn"))
-    own += ["agent.target_every=7"] * (agent in ("dqn", "rainbow", "qr_dqn"))
+    own += ["exploration.random_steps=10"] * (agent not in (*ON_POLICY, "mappo") and not offline)
+    own += ["agent.epochs=2", "agent.batch_size=12"] * (agent in ("ppo", "pqn", "mappo"))
+    own += ["agent.target_every=7"] * (agent in ("dqn", "rainbow", "qr_dqn", "vdn", "qmix"))
     shared = [f"agent={agent}", f"buffer={buffer}", "agent.hidden=[8]", "env.num_envs=2", "compile=false"]
     timing = [f"steps={steps // 4 if offline else steps}", "log.every=7", "eval.every=50", "eval.episodes=2"]
     return [*shared, f"device={DEVICE}", *own, *timing]
@@ -214,6 +218,10 @@ def leaves(value, place=()):
     return {place: value}
 
 
+def save_early():
+    session._SOONEST_CHECKPOINT = 0
+
+
 def hide(module):
     sys.modules[module] = None
 
@@ -263,7 +271,10 @@ def advance(experiment, step):
 
 
 def evaluate(experiment, config):
-    agent = experiment.agent
+    agent, source = experiment.agent, experiment.source
+    if roster := getattr(source, "roster", None):
+        evaluation = TeamEvaluation(roster, source.members(False), {"random": ()}, source.context, config["eval"])
+        return evaluation.on(make_env(config)).metrics()
     return Evaluation(agent.context, agent.policy, experiment.hooks, config["eval"]).on(make_env(config)).metrics()
 
 

@@ -92,6 +92,13 @@ class NormedSAC(agents.SAC):
         self.critics.layers[0] = nn.Sequential(self.critics.layers[0], nn.LayerNorm(8))
 
 
+class WithTorchAdam(agents.PPO):
+    def __init__(self, context, **options):
+        super().__init__(context, **options)
+        self.extra = nn.Linear(1, 1)
+        self.adam = torch.optim.Adam(self.extra.parameters())
+
+
 class Forgetful(agents.PPO):
     def __init__(self, context, *, twice: bool = False, **stock):
         super().__init__(context, **stock)

@@ -64,15 +64,19 @@ class Broken(Logger):
 
 class Hazard(Hook):
     """At a step for which there is a file of that number, it does once what the file says: `wait` for a checkpoint to
-    come due, `hold` until the file is gone, or send a signal to every process of the run, as SLURM does."""
+    come due, `hold` until the file is gone, `raise`, or send a signal to every process of the run, as SLURM does.
+    With several ranks, the file's name is STEP.RANK."""
 
     def __call__(self, step, buffer):
-        file = Path(str(self.context.clock.step))
+        world = self.context.world
+        file = Path(str(self.context.clock.step) + f".{world.rank}" * (world.size > 1))
         event = file.read_text() if file.exists() else ""
         while event == "hold" and file.exists():
             time.sleep(0.05)
         file.unlink(missing_ok=True)
         time.sleep(0.5 * (event == "wait"))
+        if event == "raise":
+            raise ZeroDivisionError
         if event.startswith("SIG"):
             for process in [*psutil.Process().children(recursive=True), psutil.Process()]:
                 process.send_signal(signal.Signals[event])

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 from contract import CONTINUOUS, DESIGN, DISCRETE, FEATURES, ROWS, RULES, name_of, overrides_of
-from helpers import assert_resumes_in_memory, probe, small, train, trained
+from helpers import FOR_TEAMS, assert_resumes_in_memory, probe, small, train, trained
 
 from longrein import LongreinError
 from longrein.config import catalog
@@ -69,7 +69,7 @@ def test_a_rule_leaves_out_only_what_is_refused(rule, recording):
 def test_the_table_has_every_stock_option():
     overrides = {item for row in ROWS for item in overrides_of(row, lambda *env: "recording")}
     for group in ("agent", "exploration", "buffer"):
-        assert set(FEATURES[group]) == set(catalog.options(group))
+        assert set(FEATURES[group]) == set(catalog.options(group)) - set(FOR_TEAMS)  # `teams/` has a table for those.
     for group in ("network", "reward_signal", "hook"):
         choices = [item.partition("=")[2].strip("[]") for item in overrides if item.startswith(f"{group}=")]
         assert set(catalog.options(group)) <= {name for choice in choices for name in choice.split(",")}

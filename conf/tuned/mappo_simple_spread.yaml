@@ -1,5 +1,5 @@
 # @package _global_
-steps: 800_000
+steps: 1_000_000
 eval: {every: 100_000, episodes: 200}
 log: {every: 8000}
 agent:

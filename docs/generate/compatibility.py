@@ -9,6 +9,7 @@ KINDS = ("discrete", "continuous", "multi-discrete", "mixed")
 
 
 def row(agent):
+    needs_several = catalog.read("env", catalog.agent_choices(agent)["env"])["defaults"][0] == "pettingzoo"
     usual = {group: Part.shipped(group, catalog.agent_choices(agent)[group]) for group in ("exploration", "buffer")}
 
     def works(**changes):
@@ -25,11 +26,13 @@ def row(agent):
 
     def options(group):
         names = [name for name in catalog.options(group) if works(**{group: Part.shipped(group, name)})]
+        if needs_several and group == "buffer":
+            names = [name for name in names if Part.shipped(group, name).cls.takes_several_agents]
         return ", ".join(sorted(names, key=lambda name: name != usual[group].name)) or None
 
     dataset = (
         "no"
-        if not works(offline=(True,))
+        if needs_several or not works(offline=(True,))
         else "optional"
         if works(exploration=Part.shipped("exploration", "none"))
         else "required"
@@ -38,9 +41,10 @@ def row(agent):
     kinds = ", ".join(kind for kind in KINDS if works(kinds=(kind,)))
     masks = "yes" if Part.shipped("agent", agent).cls.takes_masks else "no"
     memory = "yes" if Trait.MEMORY in Part.shipped("agent", agent).cls.offers else "no"
-    return [agent, kinds, masks, memory, options("exploration"), options("buffer"), bonuses, dataset]
+    several = "required" if needs_several else "no" if dataset == "required" or agent == "bc" else "optional"
+    return [agent, kinds, masks, memory, options("exploration"), options("buffer"), bonuses, dataset, several]
 
 
 def table():
-    header = ["Agent", "Actions", "Masks", "Memory", "Explorations", "Buffers", "Bonuses", "Dataset"]
+    header = ["Agent", "Actions", "Masks", "Memory", "Explorations", "Buffers", "Bonuses", "Dataset", "Several agents"]
     return Table(header, [row(agent) for agent in catalog.options("agent")]).markdown()

@@ -13,7 +13,8 @@ PUBLIC = {
     "running": {
         "longrein.train": "",
         "longrein.load": "",
-        "longrein.assembly.saved_policy.SavedPolicy": "reset act",
+        "longrein.assembly.saved_policy.SavedPolicy": "reset act act_batch probabilities value",
+        "longrein.open": "",
         "longrein.results": "",
         "longrein.register_configs": "",
         "longrein.LongreinError": "",
@@ -32,6 +33,7 @@ PUBLIC = {
         "longrein.core.component.Component": "log log_histogram log_image noise end_run",
         "longrein.core.component.Context": "spaces num_envs seed device clock heads layer network "
         "tensors scheduled pure",
+        "longrein.core.world.World": "sum mean any gather",
         "longrein.core.spaces.Spaces": "",
         "longrein.core.traits.Trait": "",
         "longrein.reward_signals.RewardSignal": "reward record recorded update observe strength",

@@ -80,6 +80,24 @@ def test_preemption_and_the_time_limit_change_no_bit(slow):
     assert [outcome(run(number)) for number in range(4)] == expected * 2
 
 
+def test_a_preempted_job_on_two_nodes_ends_on_the_bits_of_two_processes(slow, monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launch = ["launcher=slurm", "launcher.partition=pair", "launcher.nodes=2", "launcher.gpus=0"]
+    submitter = start("train", *slow, "processes=2", *launch, f"hydra.run.dir={SWEEP}/0", log="log")
+    try:
+        wait_until(lambda: run(0).rows())
+        assert {"NodeList=first,second", "NumTasks=2"} <= set(slurm("scontrol", "show", "job", job_of(0)).split())
+        slurm("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=sleep 1")
+        wait_until(lambda: run(0).summary()["status"] == "interrupted")
+        Path("go").touch()
+        submitter.join(200)
+    finally:
+        submitter.kill()
+    assert submitter.exitcode == 0 and restarts(0) == 1, Path("log").read_text()
+    assert outcome(run(0)) == outcome(train("alone", *slow, "processes=2"))
+
+
 def test_a_failing_run_in_a_packed_job_of_hydras_own_launcher(monkeypatch):
     monkeypatch.setenv("SLURM_CPU_BIND", "mask_cpu:0xF0000")  # as inside another allocation
     faults = [*small("dqn"), *probe("Counter", at=9), "env.kwargs.fault=raise,null"]

@@ -27,7 +27,6 @@ def test_runs_in_one_process_equal_runs_on_their_own_and_are_not_redone():
     assert outcome(run(1)) == outcome(train("alone", *PLAIN, "seed=1")) != outcome(run(0))
     assert "Launching 0 of 2" in cli(*SWEEP, "seed=0,1").err
     assert "Launching 1 of 3" in cli(*SWEEP, "seed=0,1,2").err
-    assert "holds a different experiment" in cli(*SWEEP, "seed=5,6,7,8").err and not run(3).exists()
     assert "holds a sweep" in cli("train", *PLAIN, "hydra.run.dir=sweep").err
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import apart, outcome, probe, small, start, train, wait_until
+from helpers import apart, outcome, probe, save_early, small, start, train, wait_until
 from wandb_server import KEY, serving
 
 from longrein.store.directory import RunDirectory
@@ -96,6 +96,21 @@ def test_a_server_that_never_answers(server, monkeypatch):
     monkeypatch.delenv("WANDB_INIT_TIMEOUT")
     server.state = "up"
     longrein("upload", "run")
+    page(server)
+
+
+def test_an_online_page_gets_rows_long_before_a_checkpoint_is_due(server, monkeypatch):
+    monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.1")
+    brake = ["logger=[wandb]", "logger.brake._target_=probes.Brake", f"logger.brake.until={Path('go').resolve()}"]
+    process = start(*RUN, *brake, "log.every=2", "checkpoint.every_seconds=1000", log="log", before=save_early)
+    try:
+        wait_until(lambda: server.runs and server.rows(*server.runs))
+        assert RunDirectory("run").summary()["status"] == "running"
+    finally:
+        process.kill()
+    process.join()
+    Path("go").touch()
+    longrein("resume", "run")
     page(server)
 
 

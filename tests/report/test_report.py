@@ -1,49 +1,17 @@
 import csv
-import functools
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_resumes_exactly, checked, cli, outcome, probe, small, train
+from helpers import assert_resumes_exactly, cli, outcome, probe, small, train
+from made_up_runs import report, store
 
 import longrein
 from longrein.report import curves
-from longrein.store.directory import BLANK_SUMMARY, Origin, RunDirectory
+from longrein.store.directory import RunDirectory
 from longrein.tables import brief
-
-
-@functools.cache
-def config(*overrides):
-    return checked(overrides)
-
-
-def store(finals, *overrides, status="finished", first_seed=0):
-    """Runs on disk, one for each final return."""
-    for seed, final in enumerate(finals, first_seed):
-        run = RunDirectory(f"runs/{len(list(Path('runs').glob('*')))}")
-        run.path.mkdir(parents=True)
-        run.create(config(*overrides) | {"seed": seed}, Origin([*overrides, f"seed={seed}"], []))
-        for step in (1, 2):
-            run.append_row(
-                {
-                    "step": 100 * step,
-                    "eval/return": final * (step - 1),
-                    "agent/loss": final + step,
-                    "time/seconds": step + seed / 2,
-                }
-            )
-        error = "it <b>broke</b>" if status == "failed" else None
-        run.write_summary(
-            BLANK_SUMMARY | {"status": status, "steps": 200, "updates": 1, "eval_return": final, "error": error}
-        )
-
-
-def report(name="results", *options):
-    result = cli("report", "runs", "--out", "out", *options)
-    assert result.code == 0, result.err
-    return list(csv.DictReader(Path(f"out/{name}.csv").read_text().splitlines()))
 
 
 def test_groups_their_numbers_and_what_is_left_out():

@@ -186,7 +186,7 @@ def test_a_cancellation_during_the_last_evaluation_stops_the_run_and_not_its_res
     assert cli("resume", "run").code == 0 and RunDirectory("run").is_finished()
 
 
-def test_several_ranks_are_refused(monkeypatch):
+def test_several_ranks_are_refused_for_a_run_of_one_process(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "0")
     result = cli("train", *PPO, "hydra.run.dir=run")

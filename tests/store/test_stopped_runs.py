@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import cli, contents, leaves, outcome, train
+from helpers import FOR_TEAMS, cli, contents, leaves, outcome, train
 
 import longrein
 from longrein import LongreinError, datasets
@@ -55,7 +55,7 @@ def stored(monkeypatch):
 
 
 # These get their fixtures when the present format is released.
-SINCE_THE_LAST_RELEASED_FORMAT = {"count", "e3b", "noveld", "info", "cost"}
+SINCE_THE_LAST_RELEASED_FORMAT = {"count", "e3b", "noveld", "info", "cost", *FOR_TEAMS}
 
 
 def test_the_fixtures_cover_every_released_format_and_component():
@@ -63,7 +63,9 @@ def test_the_fixtures_cover_every_released_format_and_component():
         f"format_{number}" for number in range(1, files.FORMAT_VERSION)
     }
     configs = [RunDirectory(FIXTURES / folder / name).config() for folder, name in RESUMABLE]
-    assert set(catalog.options("agent")) <= {config["groups"]["agent"] for config in configs}
+    assert set(catalog.options("agent")) - SINCE_THE_LAST_RELEASED_FORMAT <= {
+        config["groups"]["agent"] for config in configs
+    }
     for group in ("exploration", "buffer", "reward_signal", "hook"):
         used = {
             name

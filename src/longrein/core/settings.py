@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 from pydantic import AfterValidator, Field, PlainValidator
 
-from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Positive, Real
+from longrein.core.ranges import Count, DatasetNames, Fraction, Location, Natural, NonNegative, Real
 
 CHANGEABLE = ("id", "kwargs", "wrappers", "max_episode_steps")  # the env's options that eval.envs may change
 
@@ -51,7 +51,7 @@ class Top(TypedDict):
     device: Annotated[str, AfterValidator(_device)]
     threads: Count
     processes: Annotated[Count, Field(le=4096)]
-    processes_timeout: Annotated[Positive, Field(ge=1, le=1e6)]
+    processes_timeout: Annotated[Count, Field(le=1_000_000)]
     compile: bool
     deterministic: bool
     dataset: DatasetNames

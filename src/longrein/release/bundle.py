@@ -68,7 +68,7 @@ class _Bundle:
         self.folders = {root, Path.cwd()}
         self._base = root.parent if RunDirectory(root).exists() else root
         self._places = {str(run.path): self._place_of(run.path) for run in runs}  # for each absolute path, its new one
-        self._modules, self._variables, self._versions = set[str](), set[str](), list[dict[str, Any]]()
+        self._packages, self._variables, self._versions = set[str](), set[str](), list[dict[str, Any]]()
         for run in runs:
             self._add_run(run)
         for study in study_record.find(root):
@@ -76,7 +76,7 @@ class _Bundle:
         repeated = {self._places[str(run.path)]: run.record().get("forks", ()) for run in runs if run.is_finished()}
         self.contents["repeat.sh"] = instructions.script(self._moved(repeated))
         self.contents["README.md"] = instructions.readme(next(filter(None, self._versions), {}), self._variables)
-        self.contents["requirements.txt"] = instructions.requirements(self._versions, self._modules)
+        self.contents["requirements.txt"] = instructions.requirements(self._versions, self._packages)
 
     def add_files(self, name: str, source: Path) -> None:
         inside = [each for each in source.rglob("*") if each.is_file()] if source.is_dir() else []
@@ -135,12 +135,12 @@ class _Bundle:
             if not (source := next(filter(Path.exists, paths), None)):
                 raise ConfigError(f"{run.path} used {name}, which is not found. Run this where that can be imported.")
             if not user_code.is_user_file(str(source)):
-                self._modules.add(name.partition("/")[0].removesuffix(".py"))
+                self._packages.add(name.partition("/")[0].removesuffix(".py"))
             elif source.is_file():
                 self._add_users_file(name, source)
-                self._modules |= {each.partition(".")[0] for each in user_code.imports(source.read_bytes(), name)}
+                self._packages |= {each.partition(".")[0] for each in user_code.imports(source.read_bytes(), name)}
         targets = [section["_target_"] for _, section in migrations.components(run.config())]
-        self._modules |= {re.split(r"[.:]", each)[0] for each in targets}
+        self._packages |= {re.split(r"[.:]", each)[0] for each in targets}
 
     def _add_input(self, text: str) -> str:
         """If a config's value is the absolute path of a dataset, a run or another file, put that in too."""

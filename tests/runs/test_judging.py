@@ -1,0 +1,59 @@
+"""The best policy by any metric, stopping on a plateau, and videos along the way."""
+
+import imageio.v3 as imageio
+import pytest
+from helpers import assert_resumes_exactly, checked, cli, outcome, probe, small, train
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import longrein
+
+RUN = [*small("ppo", steps=200), *probe("Noise"), "eval.every=20", "log.every=20", "agent.lr=0.05"]
+
+
+@pytest.mark.parametrize(("metric", "best_is"), [("agent/value_loss", "lowest"), ("episode/length", "highest")])
+def test_the_best_policy_by_any_metric(metric, best_is):
+    rows = train("run", *RUN, f"eval.best_by={metric}", f"eval.best_is={best_is}").rows()
+    best = (min if best_is == "lowest" else max)((row for row in rows if metric in row), key=lambda row: row[metric])
+    assert longrein.load("run", best=True).step == best["step"] < 200
+
+
+@pytest.mark.parametrize("metric", ["eval/retrun", "agent/los"])
+def test_a_metric_that_is_never_logged_fails_the_run(metric):
+    result = cli("train", *RUN, f"eval.best_by={metric}", "hydra.run.dir=run")
+    assert result.code and metric in result.err
+
+
+@pytest.mark.parametrize(("change", "steps"), [(0, 200), (50, 200), (70, 80)])
+def test_a_run_finishes_on_a_plateau(change, steps):
+    """The metric rises by 20 at each evaluation, and an improvement counts from the last one."""
+    summary = train("run", *RUN, "eval.best_by=step", "eval.patience=3", f"eval.min_change={change}").summary()
+    assert (summary["status"], summary["steps"]) == ("finished", steps)
+
+
+def test_the_plateau_survives_a_resume():
+    assert_resumes_exactly(*small("ppo", steps=200), *probe("Counter"), "eval.every=20", "eval.patience=4", stop=50)
+    assert cli("resume", "run").code == 0 and longrein.load("run").step == 100
+
+
+def test_videos_go_to_the_run_and_its_logger_and_change_nothing():
+    run = train("run", *RUN, "eval.video_every=100", "logger=tensorboard")
+    videos = sorted(run.path.glob("media/**/*.mp4"))
+    assert [video.stem for video in videos] == ["100", "200"] and len(
+        imageio.imread(videos[0], plugin="FFMPEG", index=None)
+    ) > 2
+    events = EventAccumulator(str(next(run.path.rglob("events.out*")).parent)).Reload()
+    assert [image.step for image in events.Images("eval/video")] == [100, 200]
+    assert outcome(run) == outcome(train("plain", *RUN))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        ("eval.patience=2 eval.every=0", "eval.every"),
+        ("eval.min_change=1", "eval.patience"),
+        ("eval.video_every=10 env=tensor_cartpole", "cannot be filmed"),
+    ],
+)
+def test_a_setting_without_effect_is_refused(overrides, said):
+    with pytest.raises(longrein.ConfigError, match=said):
+        checked(overrides.split())
