@@ -1,15 +1,19 @@
 """Kill runs of every agent with SIGKILL at a random moment, resume them, and compare them with unbroken ones.
 
-python benchmarks/kills.py [KILLS]
+python benchmarks/kills.py [KILLS] [PROCESSES]
+
+With several processes, it kills a random one of them.
 """
 
+import contextlib
 import multiprocessing
 import os
 import random
-import signal
 import sys
 import tempfile
 import time
+
+import psutil
 
 import longrein
 from longrein.store.directory import RunDirectory
@@ -41,18 +45,14 @@ OWN = {  # The first word is the agent.
 SHARED = ["agent.hidden=[32]", "compile=false", "log.every=50", "eval.every=0", "eval.episodes=1", "eval.max_steps=50"]
 
 
-def train(agent, name):
+ON_SEVERAL_PROCESSES = ("ddpg", "dqn", "sac", "ppo", "iql", "sac with memory", "reinforce")
+
+
+def train(agent, name, more):
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    longrein.train(
-        [f"agent={agent.split()[0]}", *SHARED, *OWN[agent], "checkpoint.every_seconds=0.1", f"hydra.run.dir={name}"]
-    )
-
-
-def start(agent, name):
-    process = multiprocessing.Process(target=train, args=(agent, name))
-    process.start()
-    return process
+    overrides = [f"agent={agent.split()[0]}", *SHARED, *OWN[agent], *more, "checkpoint.every_seconds=0.1"]
+    longrein.train([*overrides, f"hydra.run.dir={name}"])
 
 
 def outcome(name):
@@ -61,8 +61,15 @@ def outcome(name):
     return run.summary()["status"], run.summary()["weights_sha256"], rows
 
 
-def main(kills):
-    agents, killed, same, attempt = list(OWN), 0, 0, 0
+def main(kills=100, processes=1):
+    def start(agent, name):
+        more = [f"processes={processes}", f"env.num_envs={2 * processes}"][: 1 + (OWN[agent] is not OFFLINE)]
+        more += [f"buffer.episodes={processes}"] if agent == "reinforce" else []
+        process = multiprocessing.Process(target=train, args=(agent, name, more if processes > 1 else []))
+        process.start()
+        return process
+
+    agents, killed, same, attempt = list(ON_SEVERAL_PROCESSES if processes > 1 else OWN), 0, 0, 0
     for agent in agents:
         start(agent, agent).join()
         assert RunDirectory(agent).is_finished(), f"{agent} does not run"
@@ -72,9 +79,10 @@ def main(kills):
         while not run.summary_file.exists() and process.is_alive():
             time.sleep(0.005)
         time.sleep(random.random() * RunDirectory(agent).summary()["train_seconds"])
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            random.choice([leader := psutil.Process(process.pid), *leader.children()]).kill()
         process.join()
-        if process.exitcode != -signal.SIGKILL or run.is_finished():
+        if not process.exitcode or run.is_finished():
             continue  # It was too quick, and does not count.
         start(agent, run.path).join()
         killed += 1
@@ -93,4 +101,4 @@ if __name__ == "__main__":
     )
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 100))
+        sys.exit(not main(*map(int, sys.argv[1:])))

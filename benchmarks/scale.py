@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from rich.console import Console
 
 import longrein
 from longrein import datasets, loop
@@ -22,6 +23,7 @@ from longrein.assembly.configs import resolve
 from longrein.config.compose import Composer
 from longrein.core.experience import Step
 from longrein.datasets import Episode, minari_writing
+from longrein.status.dashboard import Dashboard
 from longrein.store import tensor_files
 from longrein.store.directory import Origin, RunDirectory
 
@@ -96,7 +98,10 @@ def commands(scratch):
         group, seed = divmod(number, 20)
         run, lr = RunDirectory(scratch / f"sweep/{number}"), (group + 1) / 1e4
         run.path.mkdir(parents=True)
-        run.create(config | {"seed": seed, "agent": config["agent"] | {"lr": lr}}, Origin([f"agent.lr={lr}"], []))
+        run.create(
+            config | {"seed": seed, "agent": config["agent"] | {"lr": lr}},
+            Origin([f"agent.lr={lr}", f"seed={seed}"], []),
+        )
         for step in range(1, 101):
             run.append_row(row | {"step": 1000 * step, "eval/return": step * group + 100 * RNG.normal()})
         run.write_summary(summary | {"eval_return": 100 * group + RNG.normal()})
@@ -104,6 +109,11 @@ def commands(scratch):
         call = [sys.executable, "-m", "longrein", *command]
         taken = seconds(subprocess.run, call, cwd=scratch, capture_output=True, check=True)
         print(f"longrein {command[0]}{' on 1,000 runs' * ('sweep' in command)}: {taken:.2f} s")
+    dashboard, console = Dashboard(scratch / "sweep", "eval/return"), Console(file=io.StringIO(), width=80)
+    screens = [seconds(lambda: (dashboard.read(), console.print(dashboard.drawn(80, 24)))) for _ in range(6)]
+    print(
+        f"longrein watch on 1,000 runs: {screens[0]:.2f} s for the first screen, then at most {max(screens[1:]):.2f} s"
+    )
 
 
 if __name__ == "__main__":

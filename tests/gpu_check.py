@@ -26,7 +26,7 @@ from longrein.runs import exactness
 from longrein.store.directory import RunDirectory
 from longrein.tables import Table
 
-CHECKS = ("eager", "compiled", "graph", "resume", "move", "tensors", "fast")
+CHECKS = ("eager", "compiled", "graph", "resume", "move", "tensors", "fast", "ranks")
 NO_DROPOUT = {"dt": ["agent.dropout=0"], "droq": ["network.dropout=0"]}  # Each device draws its own masks.
 TOLERANCE = 0.02
 
@@ -53,9 +53,12 @@ def learned(*overrides):
 
 
 def distance(overrides, *manner):
-    """From what the CPU learns eagerly, as a share of that. Adam magnifies the rounding of a few weights that have no
-    gradient, so it is of the 90th percentile."""
-    expected, found = learned(*overrides), learned(*overrides, *manner)
+    return share_of(learned(*overrides, *manner), learned(*overrides))
+
+
+def share_of(found, expected):
+    """The distance from what the CPU learns eagerly, as a share of that. Adam magnifies the rounding of a few weights
+    that have no gradient, so it is of the 90th percentile."""
     share = float((found - expected).abs().quantile(0.9) / expected.abs().quantile(0.9))
     assert share < TOLERANCE, f"it differs from the CPU by {share:.1%}"
     return f"{share:.0e}"
@@ -113,6 +116,22 @@ def fast(agent, overrides, device):
     if device != "cpu":
         command = [*overrides, *NO_DROPOUT.get(agent, ())]
         return distance(command, f"device={device}", "compile=true", "deterministic=false")
+
+
+def ranks(agent, overrides, device):
+    """On two GPUs. A checkpoint is refused if their weights differ, and a run must end as it does on two CPU cores."""
+    if agent not in ("ppo", "sac", "iql") or (device != "cpu" and torch.cuda.device_count() < 2):
+        return None
+    command = [*overrides, "processes=2"]
+    Path("ranks").mkdir()
+    with contextlib.chdir("ranks"):
+        resume(agent, command, device)
+        train("cpu", *command, "device=cpu")
+        start, expected, found = (
+            torch.cat([each.detach().cpu().flatten().double() for each in run.agent.learned_tensors().values()])
+            for run in (longrein.build(overrides), longrein.open("cpu"), longrein.open("whole_true"))
+        )
+    return share_of(found - start, expected - start)
 
 
 def speed(agent, folder, device):

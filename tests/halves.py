@@ -58,5 +58,6 @@ def half_of(batch, rank):
 def learned(experiment):
     signals = [module for each in experiment.signals.by_name.values() for module in vars(each).values()]
     tensors = [weight for each in signals if isinstance(each, torch.nn.Module) for weight in each.state_dict().values()]
+    tensors = [each for each in tensors if isinstance(each, torch.Tensor)]
     tensors += [*experiment.learned_tensors().values(), experiment.agent.context.heads.unit]
     return torch.cat([each.detach().double().flatten() for each in tensors])

@@ -23,7 +23,7 @@ from longrein.core.component import Context
 from longrein.core.experience import Batch, Step
 from longrein.core.spaces import Spaces
 from longrein.evaluation import Evaluation
-from longrein.runs import session
+from longrein.runs import training
 from longrein.store import tensor_files
 from longrein.store.directory import RunDirectory
 from longrein.team_evaluation import TeamEvaluation
@@ -219,7 +219,7 @@ def leaves(value, place=()):
 
 
 def save_early():
-    session._SOONEST_CHECKPOINT = 0
+    training._SOONEST_CHECKPOINT = 0
 
 
 def hide(module):

@@ -10,7 +10,16 @@ from longrein.config import catalog
 from longrein.evaluation import Scores
 from longrein.runs.metrics import RunMetrics
 from longrein.sources import EnvSource
+from longrein.sources.agents_source import AgentsSource
+from longrein.team_evaluation import TeamEvaluation
 
+OF_THE_WHOLE_RUN = {
+    "run": (RunMetrics, ""),
+    "eval": (Scores, "eval/"),
+    "episode": (EnvSource, "episode/"),
+    "team_eval": (TeamEvaluation, "eval/"),
+    "team_episode": (AgentsSource, "episode/"),
+}
 choice = functools.cache(describing.choice)
 
 
@@ -35,8 +44,11 @@ def agent(name, base=None):
     elsewhere = f"In the other groups it sets {settings(own.also_sets.items())}."
     if base is None:
         return f"{listed(own.keys)}\n\n{elsewhere}"
-    changed = [(key.name, key.default) for key in own.keys if key not in choice("agent", base).keys]
-    return f"It has the keys of [`{base}`](#{base}), with the defaults {settings(changed)}.\n\n{elsewhere}"
+    inherited = choice("agent", base).keys
+    new = [key for key in own.keys if key.name not in {each.name for each in inherited}]
+    changed = [(key.name, key.default) for key in own.keys if key not in (*inherited, *new)]
+    same = f"It has the keys of [`{base}`](#{base})" + (f", with the defaults {settings(changed)}." if changed else ".")
+    return "\n\n".join(filter(None, [same, listed(new), elsewhere]))
 
 
 def options(group):
@@ -67,6 +79,12 @@ def envs():
     return "\n".join([listed(choice("env", "gym").keys), "", "| `env=` | What it is |", "|---|---|", *rows])
 
 
+def more_keys(env):
+    """The keys that an env has beside those of all envs, or with another meaning."""
+    usual = {(key.name, key.meaning) for key in choice("env", "gym").keys}
+    return listed(key for key in choice("env", env).keys if (key.name, key.meaning) not in usual)
+
+
 def sweeps():
     return "\n".join(f"- **`{name}`**: {catalog.description(path)}" for name, path in catalog.options("sweep").items())
 
@@ -93,7 +111,7 @@ def commands():
 
 def documented_metrics(group):
     """Each metric of a group, with its meaning and the options that log it. It names none if all of them do."""
-    if whole_run := {"run": (RunMetrics, ""), "eval": (Scores, "eval/"), "episode": (EnvSource, "episode/")}.get(group):
+    if whole_run := OF_THE_WHOLE_RUN.get(group):
         return {(whole_run[1] + name, text): [] for name, text in describing.entries(whole_run[0], "Metrics").items()}
     prefix, found = f"{group}/NAME/" if group in catalog.LISTED else f"{group}/", {}
     for option in catalog.options(group):
@@ -111,5 +129,5 @@ def metrics(group):
     return "\n".join(lines)
 
 
-KINDS = {kind.__name__: kind for kind in (agent, options, envs, sweeps, commands, metrics)}
+KINDS = {kind.__name__: kind for kind in (agent, options, envs, more_keys, sweeps, commands, metrics)}
 KINDS["section"] = lambda name: listed(section_keys(name))

@@ -87,7 +87,7 @@ def test_stale_runs_are_marked_run_again_and_set_aside():
 @pytest.mark.slow
 def test_a_run_says_that_its_code_changed_while_it_was_queued():
     brake = ["logger._target_=probes.Brake", f"logger.until={Path('go').resolve()}", "log.every=1"]
-    local = ["launcher=local", "launcher.jobs=1", "hydra.sweep.dir=sweep"]
+    local = ["launcher=local", "launcher.parallelism=1", "hydra.sweep.dir=sweep"]
     process = start("train", "-m", *PLAIN, *brake, "seed=0,1", *local, log="log")
     try:
         wait_until(lambda: RunDirectory("sweep/0").rows())

@@ -42,7 +42,7 @@ def test_the_ranks_have_their_own_experience_and_one_set_of_metrics(whole):
     assert all(tensor.equal(second.learned_tensors()[name]) for name, tensor in first.learned_tensors().items())
     assert first.signals.by_name["cost"].strength == second.signals.by_name["cost"].strength != 0
     last = whole.rows()[-1]
-    assert (last["step"], last["updates"]) == (200, (200 - 20) // 4) and last["buffer/size"] == 64
+    assert (last["step"], last["updates"]) == (200, len(range(20, 201, 4))) and last["buffer/size"] == 64
     assert last["episode/count"] == first.source.episodes + second.source.episodes
 
 

@@ -1,6 +1,5 @@
 import getpass
 import os
-import shlex
 import shutil
 import socket
 import subprocess
@@ -59,10 +58,11 @@ def unpack_elsewhere(tmp_path):
 def digests(folder):
     return {
         str(path.parent.relative_to(folder)): RunDirectory(path.parent).summary()["weights_sha256"]
-        for path in Path(folder).rglob("run.json")
+        for path in Path(folder).glob("[!.]*/run.json")
     }
 
 
+@pytest.mark.slow
 def test_a_bundle_repeats_runs_forks_and_the_table_without_the_original(tmp_path):
     assert cli("train", "-m", *MINE, "seed=0,1", "logger=tensorboard", "hydra.sweep.dir=paper").code == 0
     train("paper/offline", *small("bc"), "env=cartpole", f"dataset={train('data', *MINE, 'seed=5').path}")
@@ -76,23 +76,11 @@ def test_a_bundle_repeats_runs_forks_and_the_table_without_the_original(tmp_path
 
     unpack_elsewhere(tmp_path)
     assert longrein.load("runs/1").act([0.0] * 4) in (0, 1)
-    for line in ["longrein report runs", *Path("repeat.sh").read_text().splitlines()[2:]]:
-        assert (result := cli(*shlex.split(line)[1:])).code == 0, result.err
-    assert digests("again") == expected and len(set(expected.values())) == 4
-    assert Path("runs/report/results.csv").read_text() == Path("again/report/results.csv").read_text()
-    assert [line.split(",")[2:] for line in Path("runs/report/results.csv").read_text().splitlines()] == [
-        line.split(",")[2:] for line in table.splitlines()
-    ]
-
-
-@pytest.mark.slow
-def test_the_script_runs_in_a_shell(tmp_path):
-    expected = train("paper", *MINE).summary()["weights_sha256"]
-    bundled()
-    unpack_elsewhere(tmp_path)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["sh", "repeat.sh"], env=os.environ | {"PATH": path}, check=True, capture_output=True)
-    assert digests("again") == {"paper": expected}
+    script = subprocess.run(["sh", "repeat.sh"], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert script.returncode == cli("report", "runs").code == 0, script.stderr
+    assert digests("again") == expected and len(set(expected.values())) == 4
+    assert Path("runs/report/results.csv").read_text() == Path("again/report/results.csv").read_text() == table
 
 
 @pytest.mark.parametrize(

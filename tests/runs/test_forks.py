@@ -57,7 +57,7 @@ def test_a_pause_changes_no_bit(parent):
     [
         "agent.lr=0.001",
         "agent.target_every=2",
-        "agent.double=false",
+        "agent.double=true",
         "agent.max_grad_norm=1e-4",
         "buffer.batch_size=4",
         "buffer.n_step=2",

@@ -1,5 +1,7 @@
 """The best policy by any metric, stopping on a plateau, and videos along the way."""
 
+from pathlib import Path
+
 import imageio.v3 as imageio
 import pytest
 from helpers import assert_resumes_exactly, checked, cli, outcome, probe, small, train
@@ -17,16 +19,18 @@ def test_the_best_policy_by_any_metric(metric, best_is):
     assert longrein.load("run", best=True).step == best["step"] < 200
 
 
-@pytest.mark.parametrize("metric", ["eval/retrun", "agent/los"])
-def test_a_metric_that_is_never_logged_fails_the_run(metric):
+@pytest.mark.parametrize(("metric", "code"), [("eval/retrun", 2), ("agent/los", 0)])
+def test_a_metric_that_is_not_logged_chooses_no_policy(metric, code):
+    """Only an evaluation's metrics are sure to be there from the start."""
     result = cli("train", *RUN, f"eval.best_by={metric}", "hydra.run.dir=run")
-    assert result.code and metric in result.err
+    assert result.code == code and metric in result.err and not Path("run/best_policy.pt").exists()
 
 
-@pytest.mark.parametrize(("change", "steps"), [(0, 200), (50, 200), (70, 80)])
+@pytest.mark.parametrize(("change", "steps"), [(0, 200), (0.0125, 200), (0.0175, 80)])
 def test_a_run_finishes_on_a_plateau(change, steps):
-    """The metric rises by 20 at each evaluation, and an improvement counts from the last one."""
-    summary = train("run", *RUN, "eval.best_by=step", "eval.patience=3", f"eval.min_change={change}").summary()
+    """The metric falls by 0.005 at each evaluation, and an improvement counts from the last one."""
+    falling = ["agent.lr=linear(0.05,0)", "eval.best_by=agent/lr", "eval.best_is=lowest"]
+    summary = train("run", *RUN, *falling, "eval.patience=3", f"eval.min_change={change}").summary()
     assert (summary["status"], summary["steps"]) == ("finished", steps)
 
 
@@ -51,6 +55,7 @@ def test_videos_go_to_the_run_and_its_logger_and_change_nothing():
     [
         ("eval.patience=2 eval.every=0", "eval.every"),
         ("eval.min_change=1", "eval.patience"),
+        ("eval.best_by=return", "such as eval/return"),
         ("eval.video_every=10 env=tensor_cartpole", "cannot be filmed"),
     ],
 )

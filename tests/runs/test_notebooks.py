@@ -17,8 +17,9 @@ def test_an_opened_run_has_every_part_as_it_was_and_nothing_is_written():
     before, generator = contents(train("run", *overrides).path), torch.get_rng_state()
     opened = longrein.open("run")
     assert torch.equal(generator, torch.get_rng_state())
+    unlogged = {"logged", "generators", "_calls", "_last_fit"}  # A run without a directory never writes its log.
     expected, found = (
-        {place: bits for place, bits in stored_bits(each).items() if "logged" not in place and place[0] != "generators"}
+        {place: bits for place, bits in stored_bits(each).items() if not unlogged & {*place}}
         for each in (trained(*overrides), opened)
     )
     assert found == expected and opened.clock.step == 120
@@ -30,7 +31,7 @@ def test_an_opened_run_has_every_part_as_it_was_and_nothing_is_written():
 def test_probabilities_are_those_with_which_the_policy_samples(action):
     train("run", *small("ppo"), *probe("Noise", action=action), "agent.lr=0.03", *QUICK)
     policy, shown = longrein.load("run"), np.float32([0.5, -1, 0.2])
-    draws = policy.network.sample(np.tile(shown, (20_000, 1)), np.random.default_rng(0)).reshape(20_000, -1)
+    draws = policy.network.sample(torch.tensor(shown).repeat(20_000, 1), np.random.default_rng(0)).reshape(20_000, -1)
     shares = np.concatenate([np.bincount(column) / 20_000 for column in draws.T])
     np.testing.assert_allclose(policy.probabilities(shown), shares, atol=0.012)
     assert np.ptp(shares) > 0.1
@@ -39,7 +40,7 @@ def test_probabilities_are_those_with_which_the_policy_samples(action):
 @pytest.mark.parametrize("agent", ["a2c", "dqn"])
 def test_a_value_is_in_the_envs_units(agent):
     """The env pays 1, 2 and 3. Rewards and observations are normalised."""
-    own = ["buffer.updates=2", "agent.target_every=5"] if agent == "dqn" else ["buffer.length=3"]
+    own = ["buffer.updates=2", "agent.target_every=5", "agent.hidden=[32]"] if agent == "dqn" else ["buffer.length=3"]
     settings = ["steps=900", "agent.lr=linear(0.03,0)", "reward_signal.extrinsic.gamma=0.5", *own, *QUICK]
     train("run", *small(agent), *probe("Counter"), *settings, "reward_signal.extrinsic.normalize=true")
     values = [longrein.load("run").value(np.float32([shown])) for shown in range(3)]

@@ -71,7 +71,9 @@ def test_the_script_trains_with_that_schedule(study):
 
 @pytest.mark.slow
 def test_a_killed_study_on_local_processes_makes_the_same_choices(study):
-    process = start(*STUDY, "launcher=local", "launcher.jobs=2", "hydra.sweeper.test_seeds=0", "hydra.sweep.dir=study")
+    process = start(
+        *STUDY, "launcher=local", "launcher.parallelism=2", "hydra.sweeper.test_seeds=0", "hydra.sweep.dir=study"
+    )
     try:
         wait_until(lambda: Path("study/4/run.json").exists(), 300)
     finally:

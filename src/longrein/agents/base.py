@@ -121,7 +121,11 @@ class Agent(Component, ABC):
     """
 
     group = "agent"
-    fixed_options = ("activation", "value_head", "support", "return_scale", "attention_heads", "optimizer")
+    fixed_options = (
+        *("hidden", "critic_hidden", "activation", "dueling", "critics", "attention_heads", "mixer", "mixer_width"),
+        *("value_head", "atoms", "support", "return_scale", "optimizer", "normalize_observations"),
+        *("initial_log_std", "initial_temperature"),
+    )
     policy: Policy
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous", "multi-discrete")
     roles: ClassVar[Roles] = Roles()

@@ -44,11 +44,8 @@ class RunningMoments(Stateful):
         means, squares = ranks.stack(torch.stack([mean, squares])).unbind(1)
         mean = means[0] + (means - means[0]).mean(0)  # exact if the rows never vary
         squares = (squares + self.count * (means - mean).square()).sum(0)
-        pooled = copy.copy(self)
-        pooled.count, like = (
-            self.count * ranks.size,
-            torch.as_tensor if isinstance(self.mean, torch.Tensor) else to_numpy,
-        )
+        pooled, like = copy.copy(self), torch.as_tensor if isinstance(self.mean, torch.Tensor) else to_numpy
+        pooled.count = self.count * ranks.size
         pooled.mean, pooled._squares = (like(each.view(self.mean.shape)) for each in (mean, squares))
         return pooled
 

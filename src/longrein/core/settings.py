@@ -16,6 +16,12 @@ def _device(name: str) -> str:
     return name
 
 
+def _metric(name: str) -> str:
+    if not re.fullmatch(r"\w+/.+", name):
+        raise ValueError("should be a metric's whole name, such as eval/return")
+    return name
+
+
 def _env_changes(envs: Any) -> dict[str, dict[str, Any]]:
     """Validate the names and keys of `eval.envs`. The values are checked later, against the env's options."""
     named = envs or {}
@@ -94,7 +100,7 @@ class Eval(TypedDict):
     at_start: bool
     stop_at: Real | None
     envs: Annotated[Any, PlainValidator(_env_changes)]
-    best_by: Annotated[str, Field(pattern=r"^\w+/.+")]
+    best_by: Annotated[str, AfterValidator(_metric)]
     best_is: Literal["highest", "lowest"]
     patience: Count | None
     min_change: NonNegative

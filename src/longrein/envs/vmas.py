@@ -78,13 +78,9 @@ class _Batch(gymnasium.vector.VectorEnv):
         with self._its_own_randomness():
             ours = {"max_steps": limit, "dict_spaces": True, "terminated_truncated": True}
             self.simulator = vmas.make_env(scenario, count, **ours, **arguments)
-        observations, actions = (
-            {
-                name: _converted(space)
-                for name, space in ((each.name, whole[each.name]) for each in self.simulator.agents)
-            }
-            for whole in (self.simulator.observation_space, self.simulator.action_space)
-        )
+        names = [agent.name for agent in self.simulator.agents]
+        observations = {name: _converted(self.simulator.observation_space[name]) for name in names}
+        actions = {name: _converted(self.simulator.action_space[name]) for name in names}
         self.num_envs, self._graph, self._last = count, ObjectGraph(self.simulator), dict[str, Tree]()
         self.single_observation_space, self.single_action_space = joint_spaces(observations, actions)
 

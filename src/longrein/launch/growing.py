@@ -27,7 +27,7 @@ def placed(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
     """
     runs = survey.runs_under(planner.root) if planner.root.is_dir() else []
     homes = _earlier_runs(jobs, runs)
-    taken = {run.path for run in runs} | {job.directory.path for job in jobs if not job.directory.exists()}
+    taken = {run.path for run in runs} | {job.directory.path for index, job in enumerate(jobs) if index not in homes}
     numbers, result = itertools.count(), []
     for index, job in enumerate(jobs):
         if index in homes:

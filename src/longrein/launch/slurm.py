@@ -214,10 +214,8 @@ class Slurm(Launcher):
         flags = {"requeue": True} | self._flags
         if "cluster" not in flags:
             flags["clusters"] = sbatch.cluster(flags)
-        if (
-            "gpus_per_task" in flags and "ntasks_per_node" not in flags and tasks == 1
-        ):  # SLURM wants a count to multiply it by.
-            flags = {"ntasks": 1} | flags
+        if "gpus_per_task" in flags and "ntasks_per_node" not in flags and tasks == 1:
+            flags = {"ntasks": 1} | flags  # SLURM wants a count to multiply it by.
         parameters: dict[str, Any] = {
             "job_name": "longrein",
             "partition": self.partition,

@@ -66,9 +66,9 @@ class TorchOptimizer:
         refuse_in_a_trace(f"{self._name} keeps its state in Python, and only the default optimiser compiles")
         parameters = [weight for group in self.param_groups for weight in group["params"]]
         for weight, gradient in zip(parameters, gradients(loss, parameters), strict=True):
-            weight.grad = (
-                None if gradient is None else self._world.mean(gradient).clone(memory_format=torch.contiguous_format)
-            )
+            if gradient is not None:
+                gradient = self._world.mean(gradient).clone(memory_format=torch.contiguous_format)
+            weight.grad = gradient
         norm = nn.utils.get_total_norm([weight.grad for weight in parameters if weight.grad is not None])
         if self._max_norm is not None:
             nn.utils.clip_grads_with_norm_(parameters, self._max_norm, norm)

@@ -1,5 +1,6 @@
 """One zip archive with all that it takes to inspect and repeat some runs, and nothing about the machine they ran on."""
 
+import json
 import os
 import re
 import sys
@@ -21,16 +22,8 @@ from longrein.store.config_values import flatten, map_text
 from longrein.store.directory import RunDirectory
 
 _NOT_OF_THE_EXPERIMENT = ("hydra", "launcher", "logger")
-_OF_THE_RECORD = (
-    "format_version",
-    "id",
-    "git_commit",
-    "git_dirty",
-    "versions",
-    "at_defaults",
-    "code",
-    "keeps_experience",
-)
+_OF_A_BLANK = ("format_version", "name", "overrides", "import_path", "hydra")
+_OF_THE_RECORD = ("format_version", "id", "git_commit", "git_dirty", "versions", "at_defaults", "code")
 
 
 def write(root: Path, path: Path, included: Sequence[Path], as_is: bool) -> str:
@@ -50,7 +43,9 @@ def write(root: Path, path: Path, included: Sequence[Path], as_is: bool) -> str:
         for name, source in sorted(bundle.contents.items()):
             content = source.read_bytes() if isinstance(source, Path) else source.encode()
             if (leak := leaks.first_in(content)) and not (as_is and name in bundle.users_files):
-                advice = "Take it out, or pass --as-is." if name in bundle.users_files else "Take it out of the run's."
+                advice = (
+                    "Take it out, or pass --as-is." if name in bundle.users_files else "Take it out of that run's file."
+                )
                 raise ConfigError(f"The bundle's {name} would hold {leak}. {advice} Nothing was written.")
             entry = zipfile.ZipInfo(name)  # It has a fixed date, and no owner.
             entry.external_attr = 0o644 << 16
@@ -73,7 +68,7 @@ class _Bundle:
             self._add_run(run)
         for study in study_record.find(root):
             self._add_study(study)
-        repeated = {self._places[str(run.path)]: run.record().get("forks", ()) for run in runs if run.is_finished()}
+        repeated = dict(self._add_blank(run) for run in runs if run.is_finished())
         self.contents["repeat.sh"] = instructions.script(self._moved(repeated))
         self.contents["README.md"] = instructions.readme(next(filter(None, self._versions), {}), self._variables)
         self.contents["requirements.txt"] = instructions.requirements(self._versions, self._packages)
@@ -107,7 +102,7 @@ class _Bundle:
             *secrets.REFERENCE.findall(str(config)),
             *((record.get("hydra") or {}).get("job", {}).get("env_set", ())),
         }
-        kept = {key: record[key] for key in (*_OF_THE_RECORD, "name", "forks") if key in record}
+        kept = {key: record[key] for key in (*_OF_THE_RECORD, "keeps_experience", "name", "forks") if key in record}
         kept |= {"overrides": self._overrides(record["overrides"]), "import_path": [], "hydra": None}
         self.contents[f"{folder}/config.yaml"] = yaml.safe_dump(
             self._moved(config), sort_keys=False, allow_unicode=True
@@ -117,6 +112,16 @@ class _Bundle:
             summary["error"] = summary.get("error") and "It failed."
             self.contents[f"{folder}/summary.json"] = files.to_json(self._moved(summary), indent=2)
         self._add_existing(folder, [run.metrics_file, run.policy_file, run.best_policy_file])
+
+    def _add_blank(self, run: RunDirectory) -> tuple[str, Sequence[Any]]:
+        """Add a copy of a run as it was before it started. Return its name and its forks."""
+        folder = self._places[str(run.path)]
+        name, record = folder.removeprefix("runs/"), json.loads(str(self.contents[f"{folder}/run.json"]))
+        forks, blank = record.pop("forks", ()), {key: record[key] for key in _OF_A_BLANK if key in record}
+        start = f"start/{instructions.first_folder(name, forks)}"
+        self.contents[f"{start}/config.yaml"] = self.contents[f"{folder}/config.yaml"]
+        self.contents[f"{start}/run.json"] = files.to_json(blank | {"id": f"{record['id']}-again"}, indent=2)
+        return name, forks
 
     def _add_existing(self, folder: str, paths: Sequence[Path]) -> None:
         self.contents |= {f"{folder}/{path.name}": path for path in paths if path.exists()}

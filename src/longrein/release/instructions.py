@@ -26,7 +26,8 @@ Make the figures and the tables from the stored metrics:
 longrein report runs
 ```
 
-Train every run again, into `again/`, and report on those:
+Train every run again, and report on those. This copies the blank runs in `start/` to `again/`, and resumes them.
+You may add a launcher, as in `launcher=local`.
 
 ```sh
 sh repeat.sh
@@ -44,12 +45,23 @@ def readme(versions: Mapping[str, Any], variables: Iterable[str]) -> str:
     return text
 
 
+def first_folder(name: str, forks: Sequence[Mapping[str, Any]]) -> str:
+    """Where a run begins, inside `start/` and `again/`."""
+    return f".stages/{name}/0" if forks else name
+
+
 def script(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
-    """Return the commands that repeat the runs. `runs` has each one's forks, by its folder in the bundle."""
-    lines = ["#!/bin/sh", "set -e"]
-    for folder, forks in runs.items():
-        lines += forking.commands(["-cd", folder, "-cn", "config"], forks, f"again/{folder.partition('/')[2]}")
-    return "\n".join([*lines, shlex.join(["longrein", "report", "again"])]) + "\n"
+    """Return the commands that repeat the runs. `runs` has each one's forks, by its folder inside `runs/`."""
+    lines = ["#!/bin/sh", "set -e", "[ -d again ] || cp -R start again"]
+    if not all(runs.values()):
+        lines.append('longrein resume again "$@"')
+    for name, forks in runs.items():
+        if forks:
+            first = ["longrein", "resume", f"again/{first_folder(name, forks)}", *forking.first_stage(forks)]
+            commands = [first, *forking.commands(forks, f"again/.stages/{name}", f"again/{name}")]
+            lines += [f"if [ ! -d {shlex.quote(f'again/{name}')} ]; then"]
+            lines += [*(f'  {shlex.join(each)} "$@"' for each in commands), "fi"]
+    return "\n".join([*lines, "longrein report again", ""])
 
 
 def requirements(recorded: Sequence[Mapping[str, Any]], modules: Iterable[str]) -> str:

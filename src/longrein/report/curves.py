@@ -102,10 +102,8 @@ def _curve(group: Group, metric: str, options: Options) -> Curve | None:
         found = [(run, run.series(metric, _AXES[options.axis])) for run in runs]
         return [(run, smoothed(series, options.window)) for run, series in found if series.size]
 
-    finished, unfinished = (
-        logged(group.counted),
-        [each for _, each in logged(group.unfinished if options.unfinished else ())],
-    )
+    finished = logged(group.counted)
+    unfinished = [series for _, series in logged(group.unfinished)] if options.unfinished else []
     if not finished:
         return Curve(group, metric, [], np.zeros(0), np.zeros((1, 0)), False, unfinished) if unfinished else None
     key = "eval.every" if metric.startswith("eval/") else "log.every"
@@ -130,9 +128,8 @@ def possible(curves: Sequence[Curve], bounds: Sequence[float] | None) -> tuple[f
         return bounds[0], bounds[1]
     if curves[0].metric.endswith(_RATES) and min(lows) >= 0 and max(highs) <= 1:
         return 0, 1
-    return min(lows) if lows.count(min(lows)) > 1 else -math.inf, max(highs) if highs.count(
-        max(highs)
-    ) > 1 else math.inf
+    low, high = min(lows), max(highs)
+    return low if lows.count(low) > 1 else -math.inf, high if highs.count(high) > 1 else math.inf
 
 
 def smoothed(series: np.ndarray, window: float) -> np.ndarray:
@@ -177,9 +174,8 @@ def _draw(
         if len(together) > _MOST_PER_ENV:
             env = together[0].group.env
             notes.append(f"Of the {len(together)} groups on {env}, the best {_MOST_PER_ENV} are drawn")
-            together = sorted(together, key=lambda curve: -curve.group.returns.mean() if curve.seeds else math.inf)[
-                :_MOST_PER_ENV
-            ]
+            ranked = sorted(together, key=lambda curve: -curve.group.returns.mean() if curve.seeds else math.inf)
+            together = ranked[:_MOST_PER_ENV]
         size = _PER_PANEL if len(together) > _CROWD else _CROWD
         panels += [(together[start : start + size], together) for start in range(0, len(together), size)]
     drawn = [curve for highlighted, _ in panels for curve in highlighted]
@@ -224,11 +220,10 @@ def _draw(
 def _explained(curves: Sequence[Curve], options: Options, band: str) -> list[str]:
     uneven = dict.fromkeys(curve.group.label for curve in curves if curve.is_uneven)
     how = "their mean is drawn only where all have a value" if options.axis == "steps" else "their mean is interpolated"
+    has_no_mean = any(curve.seeds and not len(curve.x) for curve in curves)
     notes = {
         _BANDS.get(band, ""): band in _BANDS and any(len(curve.seeds) > 1 for curve in curves),
-        "Thin lines: single seeds": options.seeds
-        or uneven
-        or any(curve.seeds and not len(curve.x) for curve in curves),
+        "Thin lines: single seeds": options.seeds or uneven or has_no_mean,
         "Lines that end in a ring: unfinished runs, which are in no mean": any(curve.unfinished for curve in curves),
         f"Smoothed by a centred mean over {options.window:,.10g} {options.axis}": options.window,
         f"The seeds of {'; '.join(uneven)} logged at different intervals, so {how}": uneven,

@@ -74,10 +74,8 @@ def panels(size: str, count: int, legend_lines: int = 0) -> Iterator[tuple[Figur
 def wrapped(text: str, inches: float, **options: Any) -> str:
     """Wrap the text to fit a width of `inches` in small type, and escape it. A formula is never broken."""
     letters, parts = int(inches * 150 / matplotlib.rcParams["font.size"]), printable(text).split(MATH)
-    formulas, stand_ins = (
-        parts[1::2],
-        [MATH * max(len(re.sub(r"\\[a-zA-Z]+", "x", each).replace(" ", "")) // 2, 1) for each in parts[1::2]],
-    )
+    formulas = parts[1::2]  # While the text is wrapped, a word of about its width stands in for each.
+    stand_ins = [MATH * max(len(re.sub(r"\\[a-zA-Z]+", "x", each).replace(" ", "")) // 2, 1) for each in formulas]
     parts[1::2] = stand_ins
     text = "".join(parts)
     if len(text) > letters and " " not in text:  # A metric's name is best broken after a slash.
@@ -86,7 +84,7 @@ def wrapped(text: str, inches: float, **options: Any) -> str:
         text = textwrap.fill(text, letters, break_on_hyphens=False, **options)
     text = text.replace("$", r"\$")
     for formula, stand_in in zip(formulas, stand_ins, strict=True):
-        text = re.sub("\n?".join(stand_in), lambda _, formula=formula: f"${formula}$", text, count=1)  # type: ignore[misc]
+        text = f"${formula}$".join(re.split("\n?".join(stand_in), text, maxsplit=1))
     return text
 
 
@@ -100,10 +98,8 @@ def legend(figure: Figure, lines: Mapping[str, Any], note: str) -> None:
     """Add a legend below all the panels, and make the figure taller to fit it."""
     width = figure.get_figwidth()
     # The legend gets fewer columns, and then shorter lines, until it is measured to fit.
-    layouts = [(columns, 1.0) for columns in range(min(len(lines), 6), 0, -1)] + [
-        (1, share) for share in (0.85, 0.7, 0.55)
-    ]
-    for columns, share in layouts:
+    wide = [(columns, 1.0) for columns in range(min(len(lines), 6), 0, -1)]
+    for columns, share in [*wide, (1, 0.85), (1, 0.7), (1, 0.55)]:
         figure.legends.clear()
         names, title = [wrapped(name, share * (width - 0.6)) for name in lines], wrapped(note, share * (width - 0.2))
         drawn = figure.legend(lines.values(), names, loc="outside lower center", ncols=columns, title=title or None)

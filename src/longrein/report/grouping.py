@@ -65,12 +65,10 @@ class Run:
     def series(self, metric: str, against: str = "step") -> np.ndarray:
         """Return a `[2, entries]` array of `against` and `metric`, from the log entries that have both."""
         rows = self.status.directory.rows(containing=json.dumps(metric, ensure_ascii=False))
-        pairs = [(row[against], row[metric]) for row in rows if row.get(metric) is not None and against in row]
-        inherited = sum(
-            row["step"] <= self.first_step for row in rows if row.get(metric) is not None and against in row
-        )
-        pairs = pairs[max(inherited - 1, 0) :]  # A fork's curve leaves its parent's at the last point that they share.
-        return np.array(pairs, float).reshape(-1, 2).T
+        rows = [row for row in rows if row.get(metric) is not None and against in row]
+        inherited = sum(row["step"] <= self.first_step for row in rows)
+        rows = rows[max(inherited - 1, 0) :]  # A fork's curve leaves its parent's at the last point that they share.
+        return np.array([(row[against], row[metric]) for row in rows], float).reshape(-1, 2).T
 
     def final(self, metric: str) -> float | None:
         return self.final_return if metric == RETURN else self.status.directory.value_at(metric)

@@ -13,7 +13,7 @@ from hydra.core.utils import env_override
 from longrein import processes
 from longrein.envs import instances
 from longrein.errors import STOP_SIGNALS, Interrupted, LongreinError
-from longrein.runs import console, session
+from longrein.runs import console, training
 from longrein.runs.ranks import Ranks
 from longrein.runs.stop_signals import StopSignals
 from longrein.store import secrets
@@ -33,7 +33,7 @@ def follow() -> dict[str, Any]:
                 return {}
             directory = RunDirectory.open(task["directory"])
             with chdir(task["cwd"]), env_override(secrets.reveal(task["variables"])):
-                return session.work(directory, task["config"], stop, ranks)
+                return training.work(directory, task["config"], stop, ranks)
 
 
 def main(parent: int | None = None) -> int:

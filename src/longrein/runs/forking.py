@@ -1,7 +1,6 @@
 """Making a new run that goes on from another's checkpoint, with changed settings."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -92,19 +91,28 @@ def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: S
         child.create(config, replace(origin, overrides=[*kept, *overrides], name=None), forks=forks, code=code)
 
 
-def commands(start: Sequence[str], forks: Sequence[Mapping[str, Any]], out: str) -> list[str]:
-    """Return the commands that repeat a run and its forks into `out`.
+def first_stage(forks: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the overrides that turn the last fork's config into that of its first ancestor, paused where it forks."""
+    earliest = {key_of(item): item for fork in reversed(forks) for item in fork["before"]}
+    return [*earliest.values(), f"checkpoint.pause_at={forks[0]['step']}"] if forks else []
 
-    `start` are the arguments of `longrein train` that give the last fork's config.
-    """
-    first = {key_of(item): item for fork in reversed(forks) for item in fork["before"]}
-    folders = [*(f".stages/{out}/{number}" for number in range(len(forks))), out]
-    pauses = [[f"checkpoint.pause_at={fork['step']}"] for fork in forks]
-    lines = [["train", *start, *first.values(), *(pauses[0] if forks else ()), f"hydra.run.dir={written(folders[0])}"]]
-    for number, fork in enumerate(forks):
-        pause = pauses[number + 1] if number + 1 < len(forks) else ["checkpoint.pause_at=null"]
-        lines.append(["fork", folders[number], "--out", folders[number + 1], *fork["after"], *pause])
-    return [shlex.join(["longrein", *line]) for line in lines]
+
+def commands(forks: Sequence[Mapping[str, Any]], stages: str, out: str) -> list[list[str]]:
+    """Return the commands that repeat these forks. The first starts from `stages/0`, and the last goes into `out`."""
+    folders = [*(f"{stages}/{number}" for number in range(len(forks))), out]
+    pauses = [*(fork["step"] for fork in forks), "null"]
+    return [
+        [
+            "longrein",
+            "fork",
+            folders[n],
+            "--out",
+            folders[n + 1],
+            *fork["after"],
+            f"checkpoint.pause_at={pauses[n + 1]}",
+        ]
+        for n, fork in enumerate(forks)
+    ]
 
 
 def _adapted(checkpoint: Checkpoint, rank: int, before: Config, config: Config, changed: list[str]) -> dict[str, Any]:

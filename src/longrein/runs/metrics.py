@@ -291,11 +291,8 @@ class RunMetrics(Stateful):
     def _evaluation(
         self, each_step: Callable[[], None], hooks: Hooks, held_out: bool, **changes: Any
     ) -> Evaluation | TeamEvaluation:
-        agent, source, settings = (
-            self._experiment.agent,
-            self._experiment.source,
-            cast(Eval, self._config["eval"] | changes),
-        )
+        agent, source = self._experiment.agent, self._experiment.source
+        settings = cast(Eval, self._config["eval"] | changes)
         shared = settings, each_step, held_out, self._experiment.signals.sums
         if not isinstance(source, AgentsSource):
             return Evaluation(agent.context, agent.policy, hooks, *shared)

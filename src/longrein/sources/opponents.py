@@ -37,13 +37,8 @@ class Opponents(Stateful):
         fixed: Mapping[str, Sequence[Member]],
     ) -> None:
         assert roster.sides is not None
-        self._context, self._recipe, self._sides, self._current, self.fixed = (
-            context,
-            recipe,
-            roster.sides,
-            current,
-            fixed,
-        )
+        self._context, self._recipe, self._sides = context, recipe, roster.sides
+        self._current, self.fixed = current, fixed
         self.rng = randomness.stream(context.seed, "opponents")
         # The pool has a spare place, which waits for the next snapshot until no episode is played against it.
         places = recipe.pool_size + 1 if recipe.opponent == "pool" else 0

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import shlex
 import tempfile
 from collections.abc import Sequence
@@ -28,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _SINGLE, _LISTS = ("agent", "env", "network", "exploration", "buffer"), ("reward_signal", "hook")
 _NOT_OF_A_METHOD = ("hydra", "seed", "logger", "launcher", "cases", "groups")
+
+_SEED = "@seed@"  # stands for a script's argument
 
 
 def write_best(root: Path, record: StudyRecord, winner: Trial) -> None:
@@ -81,11 +82,10 @@ def write_schedule(planner: Planner, space: Space, record: StudyRecord, winner: 
     flags += [] if composer.config_name == "config" else ["-cn", composer.config_name]
     shared = [redact_argument(item) for item in space.fixed if key_of(item) not in ("launcher", "sweep")]
     forks = [{"step": each.first_step, "before": [], "after": each.overrides} for each in stages[1:]]
-    lines = forking.commands([*flags, *shared, *stages[0].overrides, "seed=SEED"], forks, "winner/SEED")
-    script = (
-        "\n".join(["#!/bin/sh", "set -e", *(re.sub(r"(?<=seed=|nner/)SEED\b", "${1:-0}", line) for line in lines)])
-        + "\n"
-    )
+    train = ["longrein", "train", *flags, *shared, *stages[0].overrides, *forking.first_stage(forks), f"seed={_SEED}"]
+    train.append(f"hydra.run.dir=winner/.stages/{_SEED}/0" if forks else f"hydra.run.dir=winner/{_SEED}")
+    commands = [train, *forking.commands(forks, f"winner/.stages/{_SEED}", f"winner/{_SEED}")]
+    script = "\n".join(["#!/bin/sh", "set -e", *map(shlex.join, commands), ""]).replace(_SEED, '"${1:-0}"')
     return shlex.join(["sh", str(_write(planner.root, record, "schedule.sh", script)), "SEED"])
 
 
