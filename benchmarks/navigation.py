@@ -27,6 +27,7 @@ def ours(seed, compiled):
         agent.batch_size={MINIBATCH * AGENTS} agent.lr={RATE} agent.clip={CLIP} agent.gae_lambda={LAMBDA}
         agent.entropy_bonus={ENTROPY} agent.max_grad_norm={MOST_NORM} agent.value_weight=1 device=cpu eval.episodes=0
         reward_signal.extrinsic.gamma={GAMMA} network.critic_inputs=[privileged_state] compile={compiled}
+        agent.normalize_observations=false reward_signal.extrinsic.normalize=false
         log.every={ENVS * LENGTH} logger._target_=simulator.Stopwatch"""
     with tempfile.TemporaryDirectory() as folder:
         longrein.train([*overrides.split(), f"hydra.run.dir={folder}"])

@@ -41,8 +41,8 @@ def compare(ranks, config):
                 single.observe(steps := list(steps))
                 half.clock.advance(whole.clock.step - half.clock.step)
                 with world.entered(ranks):
-                    for step in steps:
-                        shared.show(step.rows(slice(ranks.rank, None, 2)))
+                    for step in steps:  # Each rank loads all of a dataset.
+                        shared.show(step if config["dataset"] else step.rows(slice(ranks.rank, None, 2)))
             for batch in single.buffer.batches():
                 single.learn(batch)
                 with world.entered(ranks):

@@ -69,7 +69,7 @@ def test_a_bundle_repeats_runs_forks_and_the_table_without_the_original(tmp_path
     train("parent", *MINE, "checkpoint.pause_at=30")
     assert cli("fork", "parent", "--out", "paper/fork", "agent.lr=0.05").code == 0 == cli("report", "paper").code
     expected, table = digests("paper"), Path("paper/report/results.csv").read_text()
-    files = bundled()
+    table, files = table.replace(str(Path("data").resolve()), "inputs/4_data"), bundled()
     assert {"lab/method.py", "lab/sizes.py", "runs/0/policy.pt"} <= files.keys() and "lab/unused.py" not in files
     assert f"gymnasium=={sys.modules['gymnasium'].__version__}\n".encode() in files["requirements.txt"]
     assert not [name for name, content in files.items() if str(tmp_path).encode() in content]

@@ -179,7 +179,7 @@ def cancel_now():
 def test_a_cancellation_during_the_last_evaluation_stops_the_run_and_not_its_resume(monkeypatch):
     play = evaluation.Evaluation.on
     with monkeypatch.context() as patch:
-        patch.setattr(longrein.runs.session, "_SHOW_EVERY_SECONDS", 0)
+        patch.setattr("longrein.runs.agreement._SECONDS", 0)
         patch.setattr(evaluation.Evaluation, "on", lambda *arguments: cancel_now() or play(*arguments))
         assert cli("train", *PPO, "hydra.run.dir=run").code == 143
     RunDirectory("run").cancel_file.touch()  # as when the run is killed first

@@ -17,7 +17,7 @@ from longrein.tuning import population
 STUDY = [
     *("train", "-m", *small("a2c", steps=120), *probe("Cue"), "eval.every=40", "eval.episodes=4", "log.every=40"),
     *("hydra/sweeper=optuna", "hydra/sweeper/sampler=random", "hydra.sweeper.n_trials=4", "hydra.sweeper.test_seeds=1"),
-    *("hydra.sweeper.generations=3", "agent.lr=tag(log,interval(1e-3,0.1))"),
+    *("hydra.sweeper.generations=3", "hydra.sweeper.sampler.seed=0", "agent.lr=tag(log,interval(1e-3,0.1))"),
     *("hydra.sweeper.metric=agent/entropy", "hydra.sweeper.direction=minimize"),
 ]
 pytestmark = pytest.mark.xdist_group("population")
