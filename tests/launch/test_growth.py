@@ -98,3 +98,26 @@ def test_a_run_says_that_its_code_changed_while_it_was_queued():
         process.kill()
     first, second = (json.dumps(RunDirectory(f"sweep/{number}").summary()) for number in (0, 1))
     assert "grown.py changed while it was queued" in second and "queued" not in first, Path("log").read_text()
+
+
+def test_a_refused_renewal_moves_nothing():
+    train("sweep/first", *PLAIN)
+    train("sweep/second", *PLAIN, "init=sweep/first")
+    fix()
+    before = contents("sweep")
+    assert "must be trained again before it" in cli("resume", "sweep", "--stale").err
+    assert "different experiment" in cli("resume", "sweep/first", "--stale", "agent.lr=0.1").err
+    assert contents("sweep") == before
+    assert cli("resume", "sweep/first", "--stale").code == cli("resume", "sweep", "--stale").code == 0
+
+
+def test_a_run_says_that_it_read_another_in_mid_training():
+    with train("first", *PLAIN).locked():
+        assert train("second", *PLAIN, "init=first").summary()["caveats"] == ["it read first in mid-training"]
+
+
+def test_watch_keeps_runs_of_different_code_apart():
+    sweep("seed=0")
+    fix()
+    sweep("seed=1")
+    assert cli("watch", "sweep").out.count("━━ code.grown.py=") == 2

@@ -55,6 +55,12 @@ def unpack_elsewhere(tmp_path):
     forget_the_lab()
 
 
+def repeat():
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = subprocess.run(["sh", "repeat.sh"], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert script.returncode == 0, script.stderr
+
+
 def digests(folder):
     return {
         str(path.parent.relative_to(folder)): RunDirectory(path.parent).summary()["weights_sha256"]
@@ -69,16 +75,15 @@ def test_a_bundle_repeats_runs_forks_and_the_table_without_the_original(tmp_path
     train("parent", *MINE, "checkpoint.pause_at=30")
     assert cli("fork", "parent", "--out", "paper/fork", "agent.lr=0.05").code == 0 == cli("report", "paper").code
     expected, table = digests("paper"), Path("paper/report/results.csv").read_text()
-    table, files = table.replace(str(Path("data").resolve()), "inputs/4_data"), bundled()
+    table, files = table.replace(str(Path("data").resolve()), "inputs/0_data"), bundled()
     assert {"lab/method.py", "lab/sizes.py", "runs/0/policy.pt"} <= files.keys() and "lab/unused.py" not in files
     assert f"gymnasium=={sys.modules['gymnasium'].__version__}\n".encode() in files["requirements.txt"]
     assert not [name for name, content in files.items() if str(tmp_path).encode() in content]
 
     unpack_elsewhere(tmp_path)
     assert longrein.load("runs/1").act([0.0] * 4) in (0, 1)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = subprocess.run(["sh", "repeat.sh"], env=os.environ | {"PATH": path}, capture_output=True, text=True)
-    assert script.returncode == cli("report", "runs").code == 0, script.stderr
+    repeat()
+    assert cli("report", "runs").code == 0
     assert digests("again") == expected and len(set(expected.values())) == 4
     assert Path("runs/report/results.csv").read_text() == Path("again/report/results.csv").read_text() == table
 
@@ -108,3 +113,33 @@ def test_code_that_has_changed_is_not_bundled():
     train("paper", *MINE)
     Path("lab/sizes.py").write_text("SCALE = 3\n")
     assert "lab/sizes.py changed after" in cli("bundle", "paper", "--out", "paper.zip").err
+
+
+def test_another_absolute_path_is_packed_only_when_it_is_included(tmp_path):
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private/notes.txt").write_text("a note")
+    train("paper", *small("a2c", steps=20), *probe("Counter", fault=tmp_path / "private"))
+    assert "env.kwargs.fault of" in cli("bundle", "paper", "--out", "paper.zip").err
+    files = bundled("--include", tmp_path / "private")
+    assert "inputs/0_private/notes.txt" in files and b"fault: inputs/0_private\n" in files["start/paper/config.yaml"]
+
+
+def test_a_run_whose_input_has_trained_on_is_not_bundled():
+    train("paper/first", *MINE, "agent.lr=0.01")
+    train("paper/second", *MINE, "init=paper/first")
+    assert "runs/first/checkpoint.pt" in bundled()
+    assert cli("resume", "paper/first", "steps=80").code == 0
+    assert "first has changed since" in cli("bundle", "paper", "--out", "paper.zip").err
+
+
+@pytest.mark.slow
+def test_a_studys_test_and_a_run_that_was_paused_are_repeated(tmp_path):
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.test_seeds=2", "agent.lr=0.01,0.1"]
+    assert cli("train", "-m", *MINE, *search, "hydra.sweep.dir=paper/study").code == 0
+    train("paper/paused", *MINE, "agent.double=true", "checkpoint.pause_at=30")
+    assert cli("resume", "paper/paused").code == cli("report", "paper").code == 0
+    table = Path("paper/report/results.csv").read_text()
+    bundled()
+    unpack_elsewhere(tmp_path)
+    repeat()
+    assert Path("again/report/results.csv").read_text() == table and table.count(",winner,") == 1

@@ -120,3 +120,21 @@ def test_a_report_draws_a_fork_from_where_it_branched(parent):
     for line in Path("runs/report/curves.csv").read_text().splitlines()[1:]:
         steps.setdefault("fork" in line, []).append(float(line.split(",")[-6]))
     assert steps[True][0] == 56 > steps[False][0] and steps[True][-1] == steps[False][-1] == 120
+
+
+def test_a_fork_that_is_not_evaluated_does_not_keep_its_parents_score(parent):
+    assert RunDirectory(parent).summary()["eval_return"] is not None
+    assert fork(parent, "eval.episodes=0", "eval.every=0").summary()["eval_return"] is None
+
+
+@pytest.mark.parametrize("change", ["peak=0.1", "eval.at_start=true", "checkpoint.pause_at=30", "groups.agent=ppo"])
+def test_a_change_without_effect_is_refused(change):
+    train("parent", *DQN, "+peak=0.01", "agent.lr=linear(${peak},0)", PAUSE)
+    assert "no effect" in cli("fork", "parent", "--out", "fork", change).err and not Path("fork").exists()
+
+
+def test_one_groups_setting_can_change():
+    train("parent", *small("ppo"), *crowd(names="two"), "agent.lr=0.01", PAUSE)
+    last = fork("parent", "env.groups.wasp.agent.lr=0.5").rows()[-1]
+    assert (last["agent/bee/lr"], last["agent/wasp/lr"]) == pytest.approx((0.01, 0.5))
+    assert RunDirectory("fork").record()["forks"][0]["before"] == ["env.groups.wasp.agent.lr=0.01"]

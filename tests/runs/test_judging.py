@@ -19,7 +19,7 @@ def test_the_best_policy_by_any_metric(metric, best_is):
     assert longrein.load("run", best=True).step == best["step"] < 200
 
 
-@pytest.mark.parametrize(("metric", "code"), [("eval/retrun", 2), ("agent/los", 0)])
+@pytest.mark.parametrize(("metric", "code"), [("eval/height", 2), ("agent/los", 0)])
 def test_a_metric_that_is_not_logged_chooses_no_policy(metric, code):
     """Only an evaluation's metrics are sure to be there from the start."""
     result = cli("train", *RUN, f"eval.best_by={metric}", "hydra.run.dir=run")
@@ -55,6 +55,8 @@ def test_videos_go_to_the_run_and_its_logger_and_change_nothing():
     [
         ("eval.patience=2 eval.every=0", "eval.every"),
         ("eval.min_change=1", "eval.patience"),
+        ("eval.best_by=episode/lenght", "eval.best_by=episode/length"),
+        ("checkpoint.pause_at=1e9", "no pause"),
         ("eval.best_by=return", "such as eval/return"),
         ("eval.video_every=10 env=tensor_cartpole", "cannot be filmed"),
     ],

@@ -274,3 +274,12 @@ def test_an_older_transformer_keeps_its_batch_norm_along_time(setting):
     windows = torch.randn(1, 1, 3).expand(1, 8, 3)  # Only a norm along time tells equal steps apart.
     new, old = (longrein.load("run", best=best).network.embeddings[1](windows)[0] for best in (False, True))
     assert torch.allclose(new, new[0].expand(8, 8)) and not torch.allclose(old, old[0].expand(8, 8))
+
+
+@pytest.mark.parametrize("folder", ["format_1/stopped", "format_2/stopped"])
+def test_a_fork_takes_its_changed_settings(folder, stored):
+    stored(folder, "td3")
+    changes = ["agent.tau=0.9", "reward_signal.extrinsic.gamma=0.5", "buffer.batch_size=3"]
+    assert (result := cli("fork", "td3", "--out", "fork", *changes)).code == 0, result.err
+    run = longrein.open("fork")
+    assert (run.agent.tau, run.agent.context.heads.gamma[0], len(run.buffer.sample().reward)) == (0.9, 0.5, 3)

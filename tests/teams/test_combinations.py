@@ -145,6 +145,7 @@ def test_other_peoples_envs_resume_exactly(env):
         ([*crowd(), "env.groups.wasp.agent.lr=0.1"], "no such group. The groups: bee"),
         ([*crowd(names="two"), "env.groups.wasp.buffer.length=3"], "must be the same for all groups"),
         ([*crowd(names="two"), "env.groups.wasp.agent.lr=-1"], "For the group wasp"),
+        ([*crowd(), "agent.lr=0.1", "env.groups.bee.agent.lr=0.2"], "sets it for every group"),
         ([*crowd(), "hook=[reward_clip]"], "Wrap the env instead"),
         ([*crowd(), "reward_signal=[extrinsic,count]"], "has not declared that it takes several agents"),
         ([*crowd(), "env.history=2"], "does not work with several agents"),

@@ -17,7 +17,12 @@ from longrein.tuning import population
 STUDY = [
     *("train", "-m", *small("a2c", steps=120), *probe("Cue"), "eval.every=40", "eval.episodes=4", "log.every=40"),
     *("hydra/sweeper=optuna", "hydra/sweeper/sampler=random", "hydra.sweeper.n_trials=4", "hydra.sweeper.test_seeds=1"),
-    *("hydra.sweeper.generations=3", "hydra.sweeper.sampler.seed=0", "agent.lr=tag(log,interval(1e-3,0.1))"),
+    *(
+        "hydra.sweeper.generations=3",
+        "hydra.sweeper.sampler.seed=0",
+        "+rate=tag(log,interval(1e-3,0.1))",
+        "agent.lr=${rate}",
+    ),
     *("hydra.sweeper.metric=agent/entropy", "hydra.sweeper.direction=minimize"),
 ]
 pytestmark = pytest.mark.xdist_group("population")
@@ -45,7 +50,7 @@ def test_the_worst_trial_goes_on_as_a_changed_fork_of_the_best(study):
         assert (worst.state, len(worst.values)) == ("pruned", generation + 1)
         run, parent = (RunDirectory(root / trial.runs[0]) for trial in (child, best))
         assert outcome(run)[1][: generation + 1] == outcome(parent)[1][: generation + 1]
-        assert run.rows()[generation + 1]["agent/lr"] == pytest.approx(child.params["agent.lr"])
+        assert run.rows()[generation + 1]["agent/lr"] == pytest.approx(child.params["+rate"])
     assert "6 runs, 480 steps" in out  # as many as four whole runs take
 
 
@@ -90,6 +95,17 @@ def test_a_killed_study_on_local_processes_makes_the_same_choices(study):
 )
 def test_what_a_population_cannot_do_is_refused(overrides, said):
     assert said in cli(*STUDY, overrides, "hydra.sweep.dir=study").err and not Path("study").exists()
+
+
+def test_values_that_a_fork_cannot_take_are_drawn_again():
+    signal = [
+        "reward_signal=[extrinsic,count]",
+        "reward_signal.count.strength=choice(0,0.5)",
+        "hydra.sweeper.test_seeds=0",
+    ]
+    assert (result := cli(*STUDY, *signal, "hydra.sweep.dir=study")).code == 0, result.err
+    trials, key = StudyRecord.read(Path("study")).trials, "reward_signal.count.strength"
+    assert [child.params[key] for child in trials[4:]] == [trials[child.parent].params[key] for child in trials[4:]]
 
 
 @pytest.mark.parametrize(

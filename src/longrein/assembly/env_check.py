@@ -1,5 +1,6 @@
 """The part of the check that concerns the env and its evaluation."""
 
+import difflib
 import functools
 import json
 from collections.abc import Iterator, Mapping
@@ -38,6 +39,7 @@ _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
 _WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
 _BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished", "predicted_return", "discounted_return")
+_USUAL_MEASURES = ("return", "return_std", "length", "success", "rating", "win_rate", "draw_rate", "loss_rate")
 _NEED_EPISODES = (
     "stop_at",
     "max_steps",
@@ -108,6 +110,13 @@ def _schedule_problems(config: Config, recipe: GymEnv) -> Iterator[Problem]:
         yield Problem(cause, (override("eval.every", max(steps // (10 * evaluation["patience"]), 1)),))
     if evaluation["min_change"] and not evaluation["patience"]:
         yield Problem("eval.min_change has no effect without eval.patience.", ("eval.patience=5",))
+    if (config["checkpoint"]["pause_at"] or 0) > steps:
+        yield Problem("checkpoint.pause_at is above steps, so there would be no pause.", ("checkpoint.pause_at=null",))
+    group, _, name = evaluation["best_by"].partition("/")
+    known = [*_USUAL_MEASURES, *(config["env"].get("info") or ()), *config["reward_signal"]]
+    if group in ("eval", "episode") and "/" not in name and name not in known:
+        for meant in difflib.get_close_matches(name, _USUAL_MEASURES, 1, 0.8):
+            yield Problem(f"{group}/{name} is not logged.", (f"eval.best_by={group}/{meant}",))
     if evaluation["video_every"] > steps:
         yield Problem(
             "eval.video_every is above steps, so there would be no video.", (override("eval.video_every", steps),)

@@ -57,6 +57,8 @@ def roster_problems(config: Config, roster: Roster, parts: Sequence[Part], chang
     """Yield the problems that depend on the env's agents. Raise if an opponent cannot be loaded."""
     agent, names = parts[0], [group.name for group in roster.groups]
     yield from _problems_of_own_settings(config, names)
+    for key in sorted(changed.intersection(*(own_keys(config, group) for group in roster.groups))):
+        yield Problem(f"{key} has no effect, since env.groups sets it for every group. Leave it out.")
     policies, sharing = config["env"]["policies"], Roster(roster.joint, config["env"] | {"policies": "shared"})
     if policies != "shared" and "env.policies" in changed and len(sharing.groups) == len(roster.agents):
         yield Problem(

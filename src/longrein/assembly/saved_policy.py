@@ -219,7 +219,7 @@ class SavedPolicy:
         if self._agent is None or self.config["network"].get("central_critic", "none") != "none":
             raise LongreinError(
                 "This policy has no critic that can be asked alone. A central critic needs the other agents, and a "
-                "policy from before Longrein 0.3 was saved without its critic. longrein.open(run) has the whole agent."
+                "copy of a policy, or one from before Longrein 0.3, has none. longrein.open(run) has the whole agent."
             )
         whole = self.history.single if self.history else self.seat.own_spaces(self.spaces) if self.seat else self.spaces
         inputs = self._peek(self._batch(observation, action_mask, spaces=whole), reward)

@@ -77,7 +77,7 @@ def _loaded(options: Namespace) -> SavedPolicy | SavedTeam:
     if options.target_return is not None:
         raise ConfigError("--target-return is for a Decision Transformer. Leave it out.")
     team = SavedTeam(options.run, options.best, options.step)
-    team.meet(options.opponent)
+    team.meet(str(options.run) if options.opponent == "self" else options.opponent)
     return team
 
 

@@ -8,6 +8,7 @@ from longrein.report.drawing import Look
 from longrein.report.grouping import RETURN
 from longrein.status import survey
 from longrein.store.ledger import Ledger
+from longrein.store.study_record import searched_runs
 from longrein.tables import MATH
 
 
@@ -16,7 +17,7 @@ def main(options: Namespace) -> None:
         _mark_the_math(options)
     found, root = survey.find_all(options.directories)
     tuned = studies.find(options.directories, found)
-    searched = {path for study in tuned.items() for path in studies.searched_runs(*study)}
+    searched = {path for study in tuned.items() for path in searched_runs(*study)}
     runs = grouping.load(survey.survey([run for run in found if run.path not in searched]))
     groups = labels.assign(grouping.group(runs, options.pool_code))
     studies.name_arms(tuned, groups)

@@ -50,9 +50,13 @@ def first_folder(name: str, forks: Sequence[Mapping[str, Any]]) -> str:
     return f".stages/{name}/0" if forks else name
 
 
-def script(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
-    """Return the commands that repeat the runs. `runs` has each one's forks, by its folder inside `runs/`."""
+def script(runs: Mapping[str, Sequence[Mapping[str, Any]]], studies: Sequence[str]) -> str:
+    """Return the commands that repeat the runs. `runs` has each one's forks, by its folder inside `runs/`.
+
+    The records of the `studies` only name the report's groups. A resume would take them for studies to go on with.
+    """
     lines = ["#!/bin/sh", "set -e", "[ -d again ] || cp -R start again"]
+    lines += [shlex.join(["rm", "-f", f"again/{record}"]) for record in studies]
     if not all(runs.values()):
         lines.append('longrein resume again "$@"')
     for name, forks in runs.items():
@@ -61,6 +65,7 @@ def script(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
             commands = [first, *forking.commands(forks, f"again/.stages/{name}", f"again/{name}")]
             lines += [f"if [ ! -d {shlex.quote(f'again/{name}')} ]; then"]
             lines += [*(f'  {shlex.join(each)} "$@"' for each in commands), "fi"]
+    lines += [shlex.join(["cp", f"runs/{record}", f"again/{record}"]) for record in studies]
     return "\n".join([*lines, "longrein report again", ""])
 
 

@@ -25,16 +25,6 @@ def find(roots: Sequence[Path], runs: Sequence[RunDirectory]) -> dict[Path, Stud
     return {folder: StudyRecord.read(folder) for folder in inside if (folder / study_record.NAME).exists()}
 
 
-def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
-    """Return the study's runs that a report leaves out once a run on the fresh seeds has finished. These are the
-    search's runs and the tests of earlier winners, which would flatter the result."""
-    tested = {root / name for names in record.tests.values() for name in names}
-    if not any(RunDirectory(path).is_finished() for path in tested):
-        return set()
-    earlier = {path.parent for path in (root / study_record.TESTS).rglob("run.json")} - tested
-    return earlier | {root / name for trial in record.trials for name in trial.runs}
-
-
 def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> None:
     """Label the groups on fresh seeds `winner` and `untuned`, unless a label would then repeat on an env."""
     arms = {root / run: name for root, record in tuned.items() for name, runs in record.tests.items() for run in runs}

@@ -1,6 +1,8 @@
 """Making a new run that goes on from another's checkpoint, with changed settings."""
 
+import copy
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -25,26 +27,27 @@ from longrein.store.directory import BLANK_SUMMARY, RunDirectory
 from longrein.store.user_code import locate
 
 _FIXED = ("seed.", "processes.", "dataset.", "init.", "env.", "network.", "eval.opponents.")
-_OF_THE_START = ("buffer.warmup", "exploration.random_steps")
-_NOT_OF_THE_SCORE = (
-    "eval.every",
-    "eval.at_start",
-    "eval.stop_at",
-    "eval.patience",
-    "eval.min_change",
-    "eval.video_every",
-)
-_INSTEAD = "To start a new experiment from this run's weights, use init=RUN."
+OF_THE_START = ("buffer.warmup", "exploration.random_steps")
+_NOT_OF_THE_SCORE = ("every", "stop_at", "patience", "min_change")  # keys of `eval`
+_OF_A_GROUP = re.compile(r"^env\.groups\..+?\.(?=(agent|network|exploration|buffer|reward_signal)\.)")
+_INSTEAD = "Start a new run. With one agent, init=RUN starts it from this one's weights."
 
 
 def require_changeable(config: Mapping[str, Any], keys: Sequence[str]) -> None:
     """Raise if one of these settings can never change in a fork."""
     sections = dict(migrations.components(config))
-    for key in (key for key in keys if not resuming.may_change(key)):
-        owner, _, name = key.rpartition(".")
+    for typed in (key for key in keys if not resuming.may_change(key)):
+        owner, _, name = (key := _OF_A_GROUP.sub("", typed)).rpartition(".")
         fixed = getattr(locate(sections[owner]["_target_"]), "fixed_options", ()) if owner in sections else ()
         if f"{key}.".startswith(_FIXED) or key in sections or name in ("_target_", *fixed):
-            raise ConfigError(f"{key} cannot change in a fork, since the checkpoint depends on it. {_INSTEAD}")
+            raise ConfigError(f"{typed} cannot change in a fork, since the checkpoint depends on it. {_INSTEAD}")
+        if key == "eval.at_start":
+            raise ConfigError("eval.at_start has no effect in a fork. Leave it out.")
+
+
+def is_an_own_key(config: Mapping[str, Any], key: str) -> bool:
+    """Whether the user has added a key, which then only fed other settings when the config was composed."""
+    return key.partition(".")[0] in config["groups"].get("own_keys", ())
 
 
 def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: Sequence[str], **note: Any) -> None:
@@ -54,17 +57,24 @@ def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: S
     """
     before = config_of(parent)
     old, new = flatten(before), flatten(config)
-    changed = [key for key in {**old, **new} if in_effect(key, old.get(key)) != in_effect(key, new.get(key))]
-    changed = [key for key in changed if not resuming.may_change(key)]
+    old |= {key: old.get(_OF_A_GROUP.sub("", key)) for key in new.keys() - old.keys()}
+    changed = [key for key in new if in_effect(key, old[key]) != in_effect(key, new[key])]
+    changed = [key for key in changed if not (resuming.may_change(key) or is_an_own_key(config, key))]
     require_changeable(config, changed)
+    for key in changed:
+        if key.endswith(".strength") and 0 in (old[key], new[key]):
+            raise ConfigError(
+                f"{key} cannot change to or from 0 in a fork, since 0 leaves the signal out. Take 1e-9 for that."
+            )
     if child.exists():
         raise ConfigError(f"{child.path} is a run already. Choose another directory, or continue it with resume.")
     child.require_room()
     if not (checkpoint := Checkpoint.find(parent)):
         raise ConfigError(f"{parent.path} has no checkpoint yet.")
     step = checkpoint.content["experiment"]["clock"]["step"]
-    for key in set(changed) & set(_OF_THE_START):
-        if max(old[key], new[key]) <= step:
+    typed_pause = ["checkpoint.pause_at"] if "checkpoint.pause_at" in map(key_of, overrides) else []
+    for key in [*(key for key in changed if key.endswith(OF_THE_START)), *typed_pause]:
+        if new[key] is not None and max(new[key], 0 if key in typed_pause else old[key]) <= step:
             raise ConfigError(f"{key} would have no effect, since the run has reached step {step:,}. Leave it out.")
     shares = checkpoint.content.get("shares", "")
     paths = [parent.share_file(shares, rank) for rank in range(1, config["processes"])]
@@ -122,24 +132,30 @@ def _adapted(checkpoint: Checkpoint, rank: int, before: Config, config: Config, 
         step, total = content["experiment"]["clock"]["step"], new.clock.total
         if step >= total:
             raise ConfigError(f"The run has reached step {step:,}, so a fork needs more steps than that.")
-        if any(not key.startswith(("steps", "eval.", "log.")) for key in changed):
-            as_it_was, as_it_is = (each.state_dict() | {"source": None} for each in (old, new))
-            try:
-                content["experiment"] = rebased(content["experiment"], as_it_was, as_it_is)
-            except ConflictError as conflict:
-                owners = [
-                    key for key in changed if key.split(".")[0] in conflict.place[0].replace("signals", "reward_signal")
-                ]
-                raise ConfigError(
-                    f"{' or '.join(owners or changed)} cannot change in a fork. It sets {conflict} only at the start, "
-                    f"and training has moved that since. {_INSTEAD}"
-                ) from None
+        if of_learning := [key for key in changed if not key.startswith(("steps", "eval.", "log."))]:
+            content["experiment"] = _rebased(checkpoint, old, new, of_learning)
         checkpoint.restore(new, ["source"])
         causes = [f"step {step}: {cause}" for cause in exactness.corrections(checkpoint.version, old)]
     metrics = content["metrics"] | ({"ending": None} if "ending" in content["metrics"] else {})
-    if any(key.startswith("eval.") and key not in _NOT_OF_THE_SCORE for key in changed):
-        metrics |= dict.fromkeys(metrics.keys() & {"best", "plateau"})  # Those were measured in another way.
+    if any(key.startswith("eval.") and key.removeprefix("eval.") not in _NOT_OF_THE_SCORE for key in changed):
+        metrics |= {"evaluation": {}} | dict.fromkeys(metrics.keys() & {"best", "plateau"})  # measured in another way
     return content | {"total": total, "inexact": [*content["inexact"], *causes], "metrics": metrics}
+
+
+def _rebased(checkpoint: Checkpoint, old: Experiment, new: Experiment, changed: list[str]) -> dict[str, Any]:
+    saved = checkpoint.content["experiment"]
+    as_it_was, as_it_is = (copy.deepcopy(each.state_dict() | {"source": None}) for each in (old, new))
+    if checkpoint.version < files.FORMAT_VERSION:  # It holds the settings too, until it has been saved anew.
+        checkpoint.restore(old, ["source"])
+        saved = old.state_dict() | {"source": saved["source"]}
+    try:
+        return rebased(saved, as_it_was, as_it_is)
+    except ConflictError as conflict:
+        owners = [key for key in changed if key.split(".")[0] in conflict.place[0].replace("signals", "reward_signal")]
+        raise ConfigError(
+            f"{' or '.join(owners or changed)} cannot change in a fork. It sets {conflict} only at the start, and "
+            f"training has moved that since. {_INSTEAD}"
+        ) from None
 
 
 @contextmanager

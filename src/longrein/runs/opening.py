@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+import torch
+
 from longrein.assembly import building
 from longrein.assembly.stored import config_of
 from longrein.core import randomness, world
@@ -19,8 +21,10 @@ log = logging.getLogger(__name__)
 
 @instances.for_one_run()
 def experiment(run_dir: str | Path, device: str, rank: int) -> Experiment:
-    directory = RunDirectory.open(run_dir)
-    config = config_of(directory) | {"device": device, "compile": False}
+    directory, gpus = RunDirectory.open(run_dir), [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if str(device) not in (devices := ["cpu", "auto", *(["cuda"] if gpus else []), *gpus]):
+        raise ConfigError(f"There is no device {device} here. Take one of {', '.join(devices)}.")
+    config = config_of(directory) | {"device": str(device), "compile": False}
     if not (checkpoint := Checkpoint.find(directory)):
         raise ConfigError(f"{directory.path} has no checkpoint yet.")
     if rank not in range(config["processes"]):

@@ -37,7 +37,7 @@ from longrein.runs.metrics import RunMetrics
 from longrein.runs.metrics_writer import MetricsWriter
 from longrein.runs.ranks import Ranks
 from longrein.runs.stop_signals import StopSignals
-from longrein.store import secrets, tensor_files
+from longrein.store import inputs, secrets, tensor_files
 from longrein.store.directory import BLANK_SUMMARY, RunDirectory
 
 log = logging.getLogger(__name__)
@@ -243,9 +243,14 @@ class _Training:
         if processes.is_supervised() and not self.clock.step and (edits := directory.edits()):
             log.warning(f"{', '.join(edits)} changed while this run was queued. It runs the code as it is now.")
             directory.update_record(changed_while_queued=edits)
+        if not self.clock.step:
+            training = [run.path.name for run in inputs.runs(self.config).values() if run.is_live()]
+            directory.update_record(inputs=inputs.states(self.config), inputs_in_training=training)
+        record = directory.record()
         self.outbox.caveats += [
-            f"{name} changed while it was queued" for name in directory.record().get("changed_while_queued", ())
+            f"{name} changed while it was queued" for name in record.get("changed_while_queued", ())
         ]
+        self.outbox.caveats += [f"it read {name} in mid-training" for name in record.get("inputs_in_training", ())]
         directory.update_record(
             versions=self.circumstances["conditions"],
             at_defaults=own_defaults(self.config),

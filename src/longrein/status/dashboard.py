@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +67,16 @@ class Dashboard:
 
     def read(self) -> None:
         statuses = survey.survey(survey.find(self._root))
-        runs = zip(statuses, survey.varying([each.overrides for each in statuses]), strict=True)
+        names = survey.varying([each.overrides for each in statuses])
+        versions = Counter(file for file, _ in {item for each in statuses for item in each.code.items()})
+        for index, status in enumerate(statuses):  # Runs of different code are never averaged.
+            edited = [
+                f"code.{file}={digest.rpartition('+')[2][:6]}"
+                for file, digest in status.code.items()
+                if versions[file] > 1
+            ]
+            names[index] = " ".join([*edited, names[index]]).strip()
+        runs = zip(statuses, names, strict=True)
         self._runs = sorted(runs, key=lambda run: (*_ORDER, "finished").index(run[0].state))
 
     def drawn(self, width: int, height: int) -> Group:

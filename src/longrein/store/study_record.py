@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from longrein.store import files, locks, migrations
+from longrein.store.directory import RunDirectory
 
 NAME = "study.json"
 LOCK = ".study.lock"  # held by the submitter, which is the process that chooses and launches the trials
@@ -118,3 +119,13 @@ def owner(path: Path) -> Path | None:
         if path.is_relative_to(root / TESTS) or any(run.is_relative_to(path) for run in runs):
             return root
     return None
+
+
+def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
+    """Return the study's runs that a report leaves out once a run on the fresh seeds has finished. These are the
+    search's runs and the tests of earlier winners, which would flatter the result."""
+    tested = {root / name for names in record.tests.values() for name in names}
+    if not any(RunDirectory(path).is_finished() for path in tested):
+        return set()
+    earlier = {path.parent for path in (root / TESTS).rglob("run.json")} - tested
+    return earlier | {root / name for trial in record.trials for name in trial.runs}

@@ -1,16 +1,18 @@
 """Population-based training (Jaderberg et al., 2017): the worst trials keep being replaced by forks of the best."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
 from longrein.core import randomness
+from longrein.errors import ConfigError
 from longrein.launch import sweep
 from longrein.launch.base import Job, Launcher
 from longrein.launch.planning import Planner
-from longrein.runs import forking
+from longrein.runs import forking, resuming
 from longrein.store.study_record import TESTS, StudyRecord, Trial
 from longrein.tables import brief
 from longrein.tuning.search import Search, plan_trial
@@ -18,6 +20,7 @@ from longrein.tuning.space import Space
 from longrein.tuning.tracker import Tracker
 
 _REPLACED, _DRAWN_ANEW, _FACTORS = 0.25, 0.25, (0.8, 1.2)
+_DRAWS = 10
 
 
 class Population(Search):
@@ -42,16 +45,11 @@ class Population(Search):
         a kill, the same choices are made again."""
         record, root, size = self._record, self._planner.root, self._proposer.most_trials
         rng = randomness.stream(record.seeds[0], f"generation {record.generation}")
-        step = record.halving["rungs"][record.generation]
         quarter = max(int(size * _REPLACED), 1)
         kept = ranked[: max(min(len(ranked), size - quarter), 1)]
         for _ in range(size - len(kept)):
             parent = kept[int(rng.integers(min(quarter, len(kept))))]
-            params = {key: _changed(parent.params[key], span, rng) for key, span in self._space.distributions.items()}
-            child = Trial(len(record.trials), -1, params, self._space.overrides(params), "paused", [*parent.values])
-            child.parent, child.first_step, child.excesses = parent.number, step, [*parent.excesses]
-            self._jobs[child.number] = plan_trial(self._planner, self._space, record, child)
-            _fork(self._jobs[parent.number], self._jobs[child.number])
+            child = self._child_of(parent, rng)
             record.trials.append(child)
             settings = brief(" ".join(child.overrides))
             print(f"Trial {child.number} goes on from trial {parent.number}: {settings}", flush=True)
@@ -61,6 +59,30 @@ class Population(Search):
         record.write(root)
         for trial in ranked[len(kept) :]:
             self._proposer.tell(trial)
+
+    def _child_of(self, parent: Trial, rng: np.random.Generator) -> Trial:
+        """Fork a trial. Values that a fork cannot take are drawn again, and in the end left as they are."""
+        for _ in range(_DRAWS):
+            params = {key: _changed(parent.params[key], span, rng) for key, span in self._space.distributions.items()}
+            with suppress(ConfigError):
+                return self._forked(parent, params)
+        return self._forked(parent, parent.params)
+
+    def _forked(self, parent: Trial, params: dict[str, Any]) -> Trial:
+        record = self._record
+        child = Trial(len(record.trials), -1, params, self._space.overrides(params), "paused", [*parent.values])
+        child.parent, child.excesses = parent.number, [*parent.excesses]
+        child.first_step = record.halving["rungs"][record.generation]
+        self._jobs[child.number] = plan_trial(self._planner, self._space, record, child)
+        _fork(self._jobs[parent.number], self._jobs[child.number])
+        return child
+
+
+def require_searchable(config: Mapping[str, Any], keys: Sequence[str]) -> None:
+    """Raise if a population could not change one of the searched keys."""
+    forking.require_changeable(config, keys)
+    if early := [key for key in keys if key.endswith(forking.OF_THE_START)]:
+        raise ConfigError(f"{early[0]} matters only at the start of a run, so a population cannot search it.")
 
 
 def replay(planner: Planner, space: Space, record: StudyRecord, launcher: Launcher, seeds: Sequence[int]) -> list[Job]:
@@ -85,7 +107,9 @@ def replay(planner: Planner, space: Space, record: StudyRecord, launcher: Launch
 
 def _fork(parents: Sequence[Job], children: Sequence[Job], **note: Any) -> None:
     for parent, child in zip(parents, children, strict=True):
-        if not child.directory.exists():
+        if child.directory.exists():  # from before a kill
+            resuming.require_same_experiment(child.directory, child.config)
+        else:
             forking.fork(parent.directory, child.directory, child.config, child.overrides, **note)
 
 

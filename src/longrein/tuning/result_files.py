@@ -19,6 +19,7 @@ from longrein.launch.planning import Planner
 from longrein.runs import forking
 from longrein.store import files
 from longrein.store.config_values import differences
+from longrein.store.directory import RunDirectory
 from longrein.store.secrets import has_password, redact_argument
 from longrein.store.study_record import StudyRecord, Trial
 from longrein.tuning.space import Space
@@ -81,7 +82,7 @@ def write_schedule(planner: Planner, space: Space, record: StudyRecord, winner: 
     flags = [word for each in composer.config_dirs for word in ("-cd", str(each))]
     flags += [] if composer.config_name == "config" else ["-cn", composer.config_name]
     shared = [redact_argument(item) for item in space.fixed if key_of(item) not in ("launcher", "sweep")]
-    forks = [{"step": each.first_step, "before": [], "after": each.overrides} for each in stages[1:]]
+    forks = [fork | {"before": []} for fork in RunDirectory(planner.root / winner.runs[0]).record().get("forks", ())]
     train = ["longrein", "train", *flags, *shared, *stages[0].overrides, *forking.first_stage(forks), f"seed={_SEED}"]
     train.append(f"hydra.run.dir=winner/.stages/{_SEED}/0" if forks else f"hydra.run.dir=winner/{_SEED}")
     commands = [train, *forking.commands(forks, f"winner/.stages/{_SEED}", f"winner/{_SEED}")]

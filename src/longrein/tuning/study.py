@@ -15,12 +15,11 @@ from longrein.errors import ConfigError, Interrupted
 from longrein.launch import choosing, sweep
 from longrein.launch.base import Job
 from longrein.launch.planning import Planner
-from longrein.runs import console, forking
+from longrein.runs import console
 from longrein.store import locks, study_record
 from longrein.store.secrets import redact
 from longrein.store.study_record import StudyRecord
-from longrein.tuning import final_test, halving, search, stored_study
-from longrein.tuning.population import Population
+from longrein.tuning import final_test, halving, population, search, stored_study
 from longrein.tuning.proposing import Proposer, open_storage
 from longrein.tuning.settings import Settings
 from longrein.tuning.space import Space
@@ -71,7 +70,7 @@ class _Study:
         config = self.sample[0].config
         ladder = halving.plan(settings, space, trying.most_trials, dict(config))
         if settings.generations:
-            forking.require_changeable(config, [*map(key_of, space.typed)])
+            population.require_searchable(config, [*map(key_of, space.typed)])
         if space.for_the_search:
             self.sample = _sample(planner, space, Proposer(settings, space, master))
         command = stored_study.command_of(composer, root)
@@ -92,7 +91,7 @@ class _Study:
             jobs = self.take_up()
             storage = open_storage(settings, root, record)
             proposer = Proposer(settings, space, self.planner.master, storage, record.study_name)
-            kind = Population if record.is_a_population else search.Search
+            kind = population.Population if record.is_a_population else search.Search
             searching = kind(self.planner, space, settings, record, proposer, self.launcher, jobs)
             choosing.record(root, self.launcher)
             print(f"{self.about}\nIt is kept in {root}", flush=True)
