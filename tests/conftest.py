@@ -19,7 +19,8 @@ import gc
 import hydra_cache
 import pytest
 import torch
-from helpers import OFFLINE, kind_for, listening, probe, small, train
+from crowds import crowd
+from helpers import FOR_TEAMS, OFFLINE, kind_for, listening, probe, small, train
 
 from longrein.compiler import compiled, inductor
 
@@ -64,10 +65,10 @@ def experience(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def setting(experience):
-    """A small experiment for any agent, on the noise probe unless an env is given."""
+    """A small experiment for any agent, on the noise probe or a crowd unless an env is given."""
 
     def make(agent, env=None, **options):
-        env = env or probe("Noise", action=kind_for(agent))
+        env = env or (crowd if agent in FOR_TEAMS else functools.partial(probe, "Noise"))(action=kind_for(agent))
         return [*small(agent, **options), *env, *([f"dataset={experience(*env)}"] if agent in OFFLINE else [])]
 
     return make

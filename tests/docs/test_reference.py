@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import AGENTS, COMBINED, cli, probe, small, train
+from helpers import AGENTS, COMBINED, FOR_TEAMS, cli, probe, small, train
 from manual import PAGES, ROOT, blocks
 
 import longrein
@@ -62,7 +62,7 @@ def test_every_command_and_flag_has_its_entry():
 def experiments(setting, experience):
     """Between them, these log nearly every metric."""
     env, doors = probe("Noise", action="continuous"), ["env=cartpole", "tuned=null", "env.max_episode_steps=5"]
-    yield from (setting(agent) for agent in (*AGENTS, *COMBINED))
+    yield from (setting(agent) for agent in (*AGENTS, *COMBINED, *FOR_TEAMS))
     for name in catalog.options("exploration"):
         acting = [*small("dqn"), *probe("Noise")] if name == "soft_q" else [*small("sac"), *env]
         yield [*acting, f"exploration={name}"]
@@ -84,7 +84,7 @@ def test_every_logged_metric_has_its_entry(setting, experience):
         fitting = [
             name for name, options in entries if "KEY" not in name and (not options or chosen & {*options.split(", ")})
         ]
-        known = re.compile("|".join(re.sub("NAME|METRIC", r"\\w+", name) for name in fitting))
+        known = re.compile("|".join(re.sub("NAME|METRIC|GROUP", r"\\w+", name) for name in fitting))
         assert not {key for row in run.rows() for key in row if not known.fullmatch(key)}, overrides
 
 

@@ -74,11 +74,8 @@ class PQN(Agent):
                 self.log_value_fit(value, target[rows], share)
             results.append(result)
         loss, norm = torch.stack(results).mean(0)
-        metrics = {
-            "loss": loss,
-            "grad_norm": norm,
-            "value": heads.in_env_units(heads.combine(target)[batch.mask.flatten()].mean()),
-        }
+        mean_target = (heads.combine(target) * batch.mask.flatten()).sum() / batch.mask.sum()
+        metrics = {"loss": loss, "grad_norm": norm, "value": heads.in_env_units(mean_target)}
         return Update(metrics, gradient_steps=len(results))
 
     def state_values(self, observation: Tree) -> Tensor:

@@ -134,7 +134,9 @@ def apply_overrides(config: dict[str, Any], overrides: Sequence[str]) -> None:
         *parents, last = change.key_or_group.split(".")
         section = config
         for name in parents:
-            section = section.setdefault(name, {}) if isinstance(section, dict) else section
+            if isinstance(section, dict):
+                section[name] = {} if section.get(name) is None else section[name]
+                section = section[name]
         is_value = isinstance(section, dict) and change.key_or_group not in catalog.GROUPS
         if not is_value or change.is_sweep_override() or change.is_delete():
             raise ConfigError(f"{change.input_line} cannot be applied to a run that exists. Start a new one.")
