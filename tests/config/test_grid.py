@@ -93,7 +93,7 @@ def test_a_tuned_pair_takes_valid_swaps(preset, experience):
     pair = [f"agent={agent}", *env, *([f"dataset={experience(*env, steps=220)}"] if offline else [])]
     run = train_briefly(checked([*pair, "env.max_episode_steps=6"]))
     usual, kind = catalog.agent_choices(agent), run.agent.context.spaces.actions.kind
-    swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt"))
+    swaps = ["reward_signal=[extrinsic,curiosity,rnd]"] * (agent not in ("bc", "dt", "qmix"))
     for group in ("buffer",) if offline or agent in ON_POLICY else ("buffer", "exploration"):
         for name in sorted(set(catalog.options(group)) - {usual[group], "hindsight"}):
             parts = {

@@ -13,7 +13,7 @@ import torch
 
 from longrein import datasets
 from longrein.agents import Agent
-from longrein.assembly import effects, env_check, footprint, group_check, rank_check, schema
+from longrein.assembly import course_check, effects, env_check, footprint, group_check, rank_check, schema
 from longrein.assembly.compatibility import Part, Selection, conflicts
 from longrein.assembly.components import (
     active_signals,
@@ -85,6 +85,7 @@ def check(
         with checker.noting():
             checker.problems += env_check.setting_problems(checker.result, parts.agent)
             checker.problems += env_check.name_problems(checker.result)
+            checker.problems += course_check.problems(checker.result)
     context, changed = checker.context(env), {*typed, *in_own_files}
     if env and issubclass(env.cls, MultiAgentEnv):
         checker.groups(parts, context, memory, changed, is_new)

@@ -1,6 +1,5 @@
 """The part of the check that concerns the env and its evaluation."""
 
-import difflib
 import functools
 import json
 from collections.abc import Iterator, Mapping
@@ -28,7 +27,7 @@ from longrein.core.settings import Config
 from longrein.core.spaces import Spaces, same_space
 from longrein.core.traits import Trait
 from longrein.core.views import PRIVILEGED, Views, parts_of
-from longrein.envs import GymEnv, filming, isolation_check
+from longrein.envs import GymEnv, isolation_check
 from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.errors import ConfigError, LongreinError
 from longrein.sources.tally import SUCCESS
@@ -39,7 +38,6 @@ _KNOWN_SPACES: ContextVar[dict[str, Spaces]] = ContextVar("spaces")
 _MOST_INSTANCES = 16_384
 _WIDE = 50  # Simulators often declare bounds such as plus and minus 100 for actions of about unit size.
 _BUILT_IN_METRICS = ("return", "return_std", "length", "count", "unfinished", "predicted_return", "discounted_return")
-_USUAL_MEASURES = ("return", "return_std", "length", "success", "rating", "win_rate", "draw_rate", "loss_rate")
 _NEED_EPISODES = (
     "stop_at",
     "max_steps",
@@ -93,36 +91,11 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
         for key in _NEED_EPISODES:
             if evaluation.get(key) != catalog.root()["eval"][key]:
                 yield Problem(f"eval.{key} has no effect without evaluation.", (override("eval.episodes", 20),))
-    yield from _schedule_problems(config, recipe)
     for name, changes in (evaluation["envs"] or {}).items():
         section = {key: value for key, value in (env | changes).items() if key != "_target_"}
         values, problems = schema.validate(locate(env["_target_"]), section, f"eval.envs.{name}.", "the env")
         changes |= {key: values[key] for key in changes if key in values}
         yield from problems
-
-
-def _schedule_problems(config: Config, recipe: GymEnv) -> Iterator[Problem]:
-    """Yield a problem for each setting about the course of the run that could never come into play."""
-    evaluation, steps = config["eval"], config["steps"]
-    count = -(-steps // evaluation["every"]) if evaluation["every"] else 1
-    if evaluation["patience"] and evaluation["patience"] + 1 >= count:
-        cause = f"eval.patience={evaluation['patience']} could not stop a run of {count} evaluations."
-        yield Problem(cause, (override("eval.every", max(steps // (10 * evaluation["patience"]), 1)),))
-    if evaluation["min_change"] and not evaluation["patience"]:
-        yield Problem("eval.min_change has no effect without eval.patience.", ("eval.patience=5",))
-    if (config["checkpoint"]["pause_at"] or 0) > steps:
-        yield Problem("checkpoint.pause_at is above steps, so there would be no pause.", ("checkpoint.pause_at=null",))
-    group, _, name = evaluation["best_by"].partition("/")
-    known = [*_USUAL_MEASURES, *(config["env"].get("info") or ()), *config["reward_signal"]]
-    if group in ("eval", "episode") and "/" not in name and name not in known:
-        for meant in difflib.get_close_matches(name, _USUAL_MEASURES, 1, 0.8):
-            yield Problem(f"{group}/{name} is not logged.", (f"eval.best_by={group}/{meant}",))
-    if evaluation["video_every"] > steps:
-        yield Problem(
-            "eval.video_every is above steps, so there would be no video.", (override("eval.video_every", steps),)
-        )
-    elif evaluation["video_every"]:
-        filming.frame_rate(recipe)
 
 
 def action_problems(config: Config, spaces: Spaces, is_new: bool) -> Iterator[Problem]:
