@@ -1,4 +1,4 @@
-"""The one way from observations to actions. Collection, evaluation, a loaded policy and ONNX all take it."""
+"""The path from observations to actions, which collection, evaluation, loaded policies and exports all share."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,8 +27,8 @@ class Decision(NamedTuple):
 class Actor:
     """A policy with its memory and its action conversions. It keeps no state: the caller holds the memory's carry.
 
-    It takes arrays or tensors. The actions are of the kind that `choose` returns, so the policy itself gives tensors on
-    its device, and an exploration gives arrays.
+    It takes arrays or tensors, and returns actions of the kind that `choose` returns. The policy itself gives tensors
+    on its device, and an exploration gives arrays.
     """
 
     def __init__(self, context: Context, policy: Policy) -> None:
@@ -49,9 +49,9 @@ class Actor:
         return None if carry is None else self.memory.forget(carry, self._tensors(ended))
 
     def for_the_env(self, chosen: Array) -> tuple[Array, Array]:
-        """Convert an action from agent form to the env's scale, and also to what the env accepts."""
+        """Convert an action from agent form. Return it unclipped in the env's scale, and as the env receives it."""
         actions = self._for_tensors
-        if isinstance(chosen, np.ndarray):  # To check a tensor would be to wait for its device.
+        if isinstance(chosen, np.ndarray):  # Checking a tensor would wait for its device.
             require_finite(chosen, "action")
             actions = self._for_arrays
         action = actions.to_stored(chosen)
@@ -72,7 +72,7 @@ class Player(Stateful):
         self.carry: Any = self.actor.memory.start(count)
 
     def act(self, observation: Tree, choose: Choose | None = None) -> np.ndarray:
-        """The action for each env, by default the deterministic one. Follow each call with one of `record`."""
+        """Return an action for each env, by default the deterministic one. Call `record` after the envs step."""
         require_finite(observation, "observation")
         decision = self.actor.act(self.carry, self._hooks.observation(observation), choose or self._policy.act)
         self.carry, self.inputs = decision.carry, decision.inputs

@@ -22,11 +22,11 @@ from longrein.hooks import Hooks
 from longrein.networks import Policy
 from longrein.sources.tally import Tally
 
-_MOST_STEPS = 30_000  # of an episode of an env that has no time limit
+_MOST_STEPS = 30_000  # the longest episode of an env that has no time limit
 
 
 class Forecast:
-    """Sets what the critic expects at the start of each episode beside the discounted return that then comes.
+    """Compares the critic's value at the start of each episode with the discounted return that follows.
 
     An episode that is cut short lacks the rest of its return. So its last step is left out, and the critic's value of
     that step is taken off the prediction.
@@ -41,7 +41,10 @@ class Forecast:
         self._waves.append(np.zeros((2, count)))
 
     def add(self, inputs: Tree, reward: np.ndarray, lengths: np.ndarray, first: np.ndarray, cut: np.ndarray) -> None:
-        """Take a step of all envs. `lengths` includes it. It is the `first` of some episodes, and others are `cut`."""
+        """Record one step of all envs.
+
+        `lengths` includes this step. `first` marks the episodes that begin with it, and `cut` those that are cut at it.
+        """
         if not self._has_critic:
             return
         predicted, real = self._waves[-1]
@@ -70,7 +73,10 @@ def describe_episodes(settings: Eval) -> str:
 
 
 def step_limit(settings: Eval, envs: VectorEnv) -> float:
-    """The step at which an episode is cut: `eval.max_steps`, or else none for an env with a time limit of its own."""
+    """Return the step at which an episode is cut.
+
+    That is `eval.max_steps` if it is set. Otherwise only the episodes of an env without a time limit are cut.
+    """
     return settings["max_steps"] or (math.inf if envs.episode_facts().has_time_limit else _MOST_STEPS)
 
 
@@ -112,11 +118,13 @@ class Scores:
 
 
 class Evaluation:
-    """Episode i always has the same seed, and is played to its end: short episodes count no more than long ones.
+    """Plays a policy's evaluation episodes.
 
-    Envs, hooks, memory and global random state are all its own, so training cannot tell that it happened. `settings`
-    is a config's `eval` section. A policy that was chosen for its evaluation is measured on seeds that are `held_out`.
-    `sums` maps the names of further measures to the entries of the info that they sum.
+    Episode i always has the same seed and is played to its end, so short episodes count no more than long ones. The
+    envs, hooks, memory and global random state are separate from those of training, so it does not affect training.
+
+    `settings` is a config's `eval` section. `held_out` selects other seeds, for a policy that was chosen by its score
+    on the usual ones. `sums` maps the names of further measures to the entries of the info that they sum.
     """
 
     def __init__(
@@ -137,7 +145,7 @@ class Evaluation:
         """Play the episodes. A costly env's instance is left in `kept` for the next evaluation."""
         episodes = self._settings["episodes"]
         width = min(self._settings["num_envs"] or recipe.evaluation_width(), episodes)
-        # One instance of a costly env plays all waves, so the last has further envs, which do not count.
+        # One instance of a costly env plays every wave of episodes, so the last is padded with envs that do not count.
         padding = -episodes % width if recipe.is_costly() else 0
         seeds = randomness.seeds(self._context.seed, self._stream, episodes + padding)
         waves, folded, seen = [], [], set[str]()
@@ -165,7 +173,7 @@ class Evaluation:
         return Scores(returns, lengths, int(running.sum()), measures | (forecast.metrics(episodes) if forecast else {}))
 
     def one_game(self, recipe: GymEnv) -> Scores:
-        """Play the episodes just once, as an evaluation with several agents otherwise does not."""
+        """Play the episodes, as `on` does. This matches `TeamEvaluation.one_game`, which plays only one pairing."""
         return self.on(recipe)
 
     def _play(

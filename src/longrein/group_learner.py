@@ -15,8 +15,9 @@ from longrein.networks.encoder import flatten
 
 @dataclass(frozen=True)
 class GroupLearner(Learner):
-    """Stores every row of a step, but shows the agent and the signals only those that hold a transition.
+    """The learner of a group of agents, some of which may have no transition at a step.
 
+    It stores every agent's row of a step, but the agent and the signals observe only the rows that hold a transition.
     For a critic of joint actions, it adds the other agents' actions to each batch. It finds them in the buffers of
     `all_groups`, which hold the same steps.
     """
@@ -50,9 +51,9 @@ class GroupLearner(Learner):
         return bool(self.agent.context.team and self.agent.context.team.joint_action_size)
 
     def _other_actions(self, slots: np.ndarray, are_next: bool) -> Tensor:
-        """All agents' actions at the steps in these slots, with zeros for an absent agent and for the slot's own.
+        """Return all agents' actions at the steps in these slots, with zeros for the slot's agent and any absent one.
 
-        They are the actions that were taken or, if they `are_next`, those that the present policies would take after.
+        These are the stored actions. With `are_next`, they are the target actions for the next observations instead.
         """
         steps, seats = np.divmod(slots, self.agent.context.agents)
         parts = []

@@ -37,6 +37,7 @@ class Learner:
             self.show(step)
 
     def show(self, step: Step) -> None:
+        """Let the agent and the reward signals observe a step, without storing it."""
         self.agent.observe(step)
         if self.signals:
             self.signals.observe(step)

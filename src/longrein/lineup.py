@@ -27,9 +27,10 @@ class Member(NamedTuple):
 
 
 class Movers(Stateful):
-    """An actor for a group's rows. A row's *move* is open from its action until it is to act again, or has left.
+    """Acts for one group of agents, with a row for each agent in each env.
 
-    All the rewards in between are that move's.
+    An agent's *move* is open from its action until it is to act again, or has left. The move's reward is the sum of the
+    rewards in between.
     """
 
     transient = ("actor",)
@@ -51,7 +52,10 @@ class Movers(Stateful):
         return env_action
 
     def record(self, reward: np.ndarray, acting: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """Take a step's rewards, who acts next and who has left. Return the rows whose moves that completes."""
+        """Add a step's rewards to the open moves, and return a mask of the moves that are now complete.
+
+        `acting` marks the agents that act next, and `ended` those that have left.
+        """
         self.reward = self.reward + reward * self.is_open
         completed = self.is_open & (acting | ended)
         self.is_open = self.is_open & ~completed
@@ -66,8 +70,7 @@ class Movers(Stateful):
 
 
 class Lineup(Stateful):
-    """Policies for all of an env's agents, which play `envs` envs without learning. Without `members`, all play at
-    random."""
+    """Plays an env's agents in `envs` envs, without learning. Without `members`, all agents act at random."""
 
     transient = ("_roster", "_members")
 

@@ -70,12 +70,15 @@ class Experiment(Stateful):
 class GroupExperiment(Experiment):
     """An experiment with several agents. Its `agent`, `exploration`, `signals` and `buffer` are the first group's."""
 
-    other_groups: dict[str, dict[str, Any]] = field(default_factory=dict)  # those parts of the others, to be saved
+    other_groups: dict[str, dict[str, Any]] = field(default_factory=dict)  # the other groups' parts, to be saved
 
 
 def train(experiment: Experiment, running: Callable[[], bool]) -> None:
-    """Collect and learn while `running`. It is asked between turns, when no part is in mid-work, so that
-    is where a run evaluates, logs and checkpoints."""
+    """Collect and learn for as long as `running` returns true.
+
+    It is called between iterations, when no part is in the middle of its work. So that is where a run evaluates, logs
+    and saves checkpoints.
+    """
     source, learners = experiment.source, experiment.learners.values()
     while running():
         for learner, steps in source.experience():

@@ -1,4 +1,4 @@
-"""Process clean-up: exiting when the parent process dies, and keeping forked children terminable."""
+"""Process helpers: this process's rank, exiting when its parent dies, and keeping forked children terminable."""
 
 import functools
 import os
@@ -112,5 +112,5 @@ def exit_with(status: int) -> NoReturn:
 
 
 def exit_status() -> int:
-    """For a function that runs at exit: the status of `exit_with`, or 1 after an exception that nothing caught."""
+    """Return the status given to `exit_with`, or 1 after an uncaught exception. It is for `atexit` handlers."""
     return _exit_status or int(hasattr(sys, "last_value"))

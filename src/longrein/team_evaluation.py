@@ -29,8 +29,10 @@ def rating(wins: float, draws: float, losses: float) -> float:
 
 
 class TeamEvaluation:
-    """Plays `members` as `Evaluation` plays one policy. In a game with sides, each seed is played from both sides
-    against each of the `opponents`. One without members plays at random.
+    """Plays the evaluation episodes of several agents, as `Evaluation` does for one.
+
+    In a game with sides, `members` play each seed from both sides against each of the `opponents`. An opponent without
+    members acts at random.
 
     Metrics:
         return: With several agents, the mean over those that the policy played.
@@ -58,7 +60,7 @@ class TeamEvaluation:
         self._stream = "held-out evaluation" if held_out else "evaluation"
 
     def one_game(self, recipe: GymEnv) -> Scores:
-        """Play only the first side, against the last of the opponents."""
+        """Play the episodes from the first side only, against the last of the opponents."""
         return self._against(dict([*self._opponents.items()][-1:]), (0,), recipe)
 
     def on(self, recipe: GymEnv, *_: Any) -> Scores:

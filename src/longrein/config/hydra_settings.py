@@ -41,6 +41,7 @@ def typed(composed: DictConfig, kind: str = "task") -> Any:
 
 
 def require_effect(composed: DictConfig) -> None:
+    """Raise if one of Hydra's keys is set that has no effect in Longrein."""
     keys = [key_of(item).replace("/", ".") for item in typed(composed, "hydra")]
     if composed.hydra.sweeper.get("max_batch_size"):
         keys.append("hydra.sweeper.max_batch_size")
@@ -50,6 +51,7 @@ def require_effect(composed: DictConfig) -> None:
 
 
 def place(composed: DictConfig, directory: Path) -> None:
+    """Set the job's output directory in Hydra's config."""
     composed.hydra.runtime.output_dir = literal(str(directory))
 
 

@@ -39,7 +39,7 @@ def with_own_files_last(defaults: Sequence[Any]) -> list[Any]:
 
 
 def describe(config: Mapping[str, Any]) -> str:
-    """Return a line that names the run's preset, and any preset that its env has under another name."""
+    """Return a line that names the run's preset, and any preset for the same env id under another `env` option."""
     groups = config["groups"]
     taken = groups.get("tuned")
     line = f"Preset: {taken} (tuned=null takes none)." if taken else "Preset: none."

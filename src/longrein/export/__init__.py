@@ -1,1 +1,1 @@
-"""A saved policy in other forms: ONNX and video."""
+"""A saved policy in other forms: ONNX, TorchScript and video."""

@@ -56,7 +56,7 @@ class Deployed(nn.Module):
             return self._parts(actor.for_the_env(self.network(window))[1])
         if "state" not in given:
             return self._parts(actor.act(None, given["observation"], self.network).env_action)
-        # The state holds the last action, whose reward has come only with this call.
+        # The state holds the last action. Its reward arrives only with this call, so it is filled in here.
         state, begun = given["state"][:, :-2], given["state"][:, -1:]
         reward = given.get("reward", begun[:, 0] * 0)
         decision = actor.act(torch.cat([state, reward[:, None] * begun, begun], -1), given["observation"], self.network)
@@ -67,7 +67,7 @@ class Deployed(nn.Module):
 
 
 def exportable(policy: SavedPolicy, kind: str) -> Examples:
-    """Return the examples on which to trace and check a model of this `kind`, or raise if there can be none."""
+    """Return the examples on which to trace and check the model. Raise if the policy cannot be exported as `kind`."""
     if observers := policy.hooks.by_name:
         raise ConfigError(f"Hook {next(iter(observers))} transforms observations in Python, which {kind} cannot hold.")
     if policy.history and policy.context.window > 1:

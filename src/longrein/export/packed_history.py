@@ -14,7 +14,10 @@ from longrein.core.tree import Tree
 
 
 class PackedHistory:
-    """Each row has the stacked parts end to end, and then a 1. So zeros stand for the start of an episode."""
+    """Packs a stack of observations into one tensor, and unpacks it.
+
+    Each env's row holds the stacked parts, flattened, and then a 1. A row of zeros stands for the start of an episode.
+    """
 
     def __init__(self, history: History, inputs: Spaces) -> None:
         self._history, self._layout = history, inputs.layout

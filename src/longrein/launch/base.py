@@ -31,7 +31,7 @@ class Job:
     hydra: dict[str, Any] | None = None
 
     def note_the_code(self) -> None:
-        """Record the user's code for a run that has not trained yet, so that an edit while it is queued shows."""
+        """Record digests of the user's code for a run that has not trained, to detect an edit while it is queued."""
         if not self.directory.summary().get("steps") and (code := exactness.code(self.config)):
             self.directory.update_record(code=code, changed_while_queued=[])
 

@@ -1,4 +1,4 @@
-"""Fitting the runs of a command into a sweep's directory that already holds some."""
+"""Adding runs to a sweep whose directory already holds some."""
 
 import itertools
 import json
@@ -40,8 +40,11 @@ def placed(planner: Planner, jobs: Sequence[Job]) -> list[Job]:
 
 
 def _earlier_runs(jobs: Sequence[Job], runs: Sequence[RunDirectory]) -> dict[int, RunDirectory]:
-    """Match jobs, by their index, with runs. The same config counts first, then the same but for `steps`, and then the
-    same command: if that now means another experiment, it is refused later and not run beside the old one."""
+    """Return the existing run that each job continues, by the job's index.
+
+    Jobs are matched by their whole config, then by their config without `steps`, and then by their overrides. A job
+    that matches only by its overrides is refused later, so that it does not run beside the old experiment.
+    """
     stored = {}
     for run in runs:
         with suppress(LongreinError):
@@ -57,7 +60,7 @@ def _earlier_runs(jobs: Sequence[Job], runs: Sequence[RunDirectory]) -> dict[int
                 paths.remove(path := job.directory.path if job.directory.path in paths else paths[0])
                 homes[index] = RunDirectory(path)
                 del stored[path]
-    for index, job in enumerate(jobs):  # A run that could not even start gives way to its corrected command.
+    for index, job in enumerate(jobs):  # A corrected command reuses the directory of a run that failed to start.
         run = job.directory
         is_unmatched = index not in homes and run.path in stored and run.config()["seed"] == job.config["seed"]
         if is_unmatched and not run.has_begun() and survey.has_failed(run):
@@ -66,6 +69,7 @@ def _earlier_runs(jobs: Sequence[Job], runs: Sequence[RunDirectory]) -> dict[int
 
 
 def _marks(config: Config, overrides: Sequence[str]) -> tuple[str, ...]:
+    """Return the three keys by which `_earlier_runs` matches a job with a run."""
     fixed = {key: in_effect(key, value) for key, value in flatten(config).items() if not resuming.may_change(key)}
     typed = [item for item in overrides if not resuming.may_change(key_of(item)) and key_of(item) != "steps"]
     typed = sorted(item for item in typed if not key_of(item).startswith("hydra"))

@@ -39,6 +39,8 @@ _SEVERAL = rf"{_LITERAL}(?:,{_LITERAL})*|[a-z]+\(.*\)|[\[{{'\"].*"  # also range
 
 
 class Planner:
+    """Makes the checked jobs of a sweep or a study. `master` is the config composed for the whole command."""
+
     def __init__(self, composer: Composer, master: DictConfig, launcher: Launcher) -> None:
         self.composer, self.master = composer, master
         self._machine = {"remote": launcher.remote, "memory": launcher.memory_per_run()}
@@ -47,8 +49,10 @@ class Planner:
             self.root = Path(master.hydra.sweep.dir).expanduser().resolve()
 
     def parsed(self, *sections: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> list[Override]:
-        """Parse the runs' overrides from `defaults`, the sweeper's `params`, `sections` and the command line. If a key
-        is given more than once, the last of these wins."""
+        """Parse the runs' overrides from `defaults`, the sweeper's `params`, `sections` and the command line.
+
+        If several of these give a key, the last one wins.
+        """
         params = {**(defaults or {}), **(plain(self.master.hydra.sweeper.get("params")) or {})}
         lines = [f"{key}={value if isinstance(value, str) else written(value)}" for key, value in params.items()]
         lines += [f"{key}={self._in_a_case(key, value)}" for section in sections for key, value in section.items()]
@@ -124,8 +128,11 @@ class Planner:
             return composed, directory, hydra_settings.of_a_job(composed)
 
     def _in_a_case(self, key: str, value: Any) -> str:
-        """Write a value from `cases` in Hydra's override grammar. Commas make a sweep between numbers, a group's
-        options or the values of a built-in key. In any other text, they are part of the value."""
+        """Write a value from `cases` in Hydra's override grammar.
+
+        Commas make a sweep if they separate numbers, a group's options or the values of a built-in key. In any other
+        text, they are part of the value.
+        """
         if not isinstance(value, str):
             return written(value)
         *parents, name = key_of(key).split(".")
@@ -141,8 +148,10 @@ def cause_of(refusal: ConfigError) -> str:
 
 
 def _without_passwords(items: set[str]) -> dict[str, list[str]]:
-    """Map each override to its form with a reference in place of any password. A password is passed in one environment
-    variable per key, so this raises if the runs give one key different passwords."""
+    """Map each override to its form with a reference in place of any password.
+
+    Each key's password is passed in one environment variable, so this raises if the runs give a key different ones.
+    """
     references = {item: withheld(item) for item in items}
     if shared := [item for item, times in Counter(references.values()).items() if times > 1]:
         raise ConfigError(
@@ -155,8 +164,11 @@ def _without_passwords(items: set[str]) -> dict[str, list[str]]:
 def _without_idle_settings(
     runs: Mapping[int, list[str]], found: Mapping[int, Job | ConfigError]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield new overrides for the runs that were refused only because a setting has no effect on them. The setting goes
-    back to its default there, provided that all runs share its value and it has an effect on some."""
+    """Yield new overrides for the runs that were refused only because a setting has no effect on them.
+
+    In those runs the setting goes back to its default, provided that the sweep does not vary it and that it has an
+    effect on some other run.
+    """
     shared = set.intersection(*map(set, runs.values()))
     varied = {key_of(item) for run in runs.values() for item in run if item not in shared}
     idle = {

@@ -266,7 +266,7 @@ class Slurm(Launcher):
 _ASKED_FOR_BY = {"mem": "memory", "cpus_per_task": "cpus", "signal": "warning_seconds"}
 _ASKED_FOR_BY |= {name: name for name in ("partition", "account", "qos", "constraint")}
 
-# SLURM refuses two ways of asking for one resource, so ours gives way to the user's.
+# SLURM refuses two flags that ask for the same resource, so ours is dropped if the user gives one of these.
 _RIVALS = {
     "gpus_per_node": ("gres", "gpus", "gpus_per_task"),
     "mem": ("mem_per_cpu", "mem_per_gpu"),

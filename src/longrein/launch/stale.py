@@ -22,7 +22,7 @@ ASIDE = ".stale"  # No command looks into a folder whose name begins with a dot,
 
 
 def renew(root: Path, overrides: Sequence[str]) -> None:
-    """Put a new run with the same config in the place of each that has trained with other code than there is now."""
+    """Move aside each run that trained with code that has changed since, and create a new run with its config."""
     if study_record.find(root) or study_record.owner(root):
         raise ConfigError("--stale does not apply to a study, whose results chose its later trials. Start a new one.")
     launcher, found = choosing.from_record(root, overrides), survey.survey(survey.find(root))
@@ -38,7 +38,7 @@ def renew(root: Path, overrides: Sequence[str]) -> None:
     _require_independent(runs)
     machine = {"remote": launcher.remote, "memory": launcher.memory_per_run()}
     configs = [amend(config_of(run), [], **machine) for run in runs]
-    if changes := [item for item in overrides if not is_for_launcher(item)]:  # The resume would refuse them too late.
+    if changes := [item for item in overrides if not is_for_launcher(item)]:  # Check them before any run is moved.
         for run in (RunDirectory.open(each.directory.path) for each in found):
             resuming.require_same_experiment(run, amend(config_of(run), changes, **machine))
     for run, config in zip(runs, configs, strict=True):

@@ -83,12 +83,13 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
 
 
 def require_own_pages(jobs: Sequence[Job]) -> None:
+    """Raise if WANDB_RUN_ID would make all these runs log to the same wandb run."""
     if os.environ.get("WANDB_RUN_ID") and any(wandb_section(job.config) for job in jobs):
         raise ConfigError("WANDB_RUN_ID would put all these runs on one page of wandb. Unset it.")
 
 
 def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
-    """Print what a launch would do, or raise what it would."""
+    """Print what a launch would do, or raise the error that it would raise."""
     existing = _checked(jobs)[0]
     print(f"{len(jobs)} checked runs, for {root}:" if len(jobs) > 1 else "One checked run:")
     due, fates = [], Counter[str]()
@@ -109,8 +110,11 @@ def preview(root: Path, jobs: Sequence[Job], launcher: Launcher) -> None:
 
 
 def _checked(jobs: Sequence[Job]) -> tuple[dict[Path, survey.RunStatus], set[Path], list[Job]]:
-    """Return the states of the runs that exist, the paths of those whose config changes, and the jobs that were
-    rehearsed. Raise if any directory holds a different run, or one that could not continue with its new config."""
+    """Check that each job can use its directory. Raise if it holds a different run, or one that could not continue.
+
+    Return the states of the runs that exist, the paths of those whose config changes, and the jobs that have passed
+    `resuming.rehearse`.
+    """
     statuses = survey.survey([job.directory for job in jobs if job.directory.exists()])
     existing = {each.directory.path: each for each in statuses}
     changed = set()
@@ -135,7 +139,10 @@ def _checked(jobs: Sequence[Job]) -> tuple[dict[Path, survey.RunStatus], set[Pat
 
 
 def freeze(jobs: Sequence[Job], origin: Origin) -> set[Path]:
-    """Write each run's config into its directory, or none if one is refused. Return the paths of the rehearsed runs."""
+    """Write each run's config into its directory. If any run is refused, nothing is written.
+
+    Return the paths of the runs that have passed `resuming.rehearse`, which need not be checked again.
+    """
     existing, changed, unfinished = _checked(jobs)
     for job, name in zip(jobs, survey.varying([job.overrides for job in jobs]), strict=True):
         run, status = job.directory, existing.get(job.directory.path)

@@ -127,7 +127,7 @@ class _Bundle:
         self._add_existing(folder, [run.metrics_file, run.policy_file, run.best_policy_file])
 
     def _add_blank(self, run: RunDirectory) -> tuple[str, Sequence[Any]]:
-        """Add a copy of a run as it was before it started. Return its name and its forks."""
+        """Add an untrained copy of a run, from which `repeat.sh` starts. Return its name and its forks."""
         folder = self._places[str(run.path)]
         name, record = folder.removeprefix("runs/"), json.loads(str(self.contents[f"{folder}/run.json"]))
         forks, blank = record.pop("forks", ()), {key: record[key] for key in _OF_A_BLANK if key in record}
@@ -199,7 +199,7 @@ class _Bundle:
         return [item for item in overrides if not key_of(item).startswith(_NOT_OF_THE_EXPERIMENT)]
 
     def _moved(self, values: Any) -> Any:
-        """Replace the absolute paths of what is in the bundle by its places there."""
+        """Replace each absolute path in `values` that has been bundled by its path inside the bundle."""
 
         def moved(text: str) -> str:
             for old in sorted(self._places, key=len, reverse=True) if os.sep in text else ():

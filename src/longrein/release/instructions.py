@@ -51,9 +51,10 @@ def first_folder(name: str, forks: Sequence[Mapping[str, Any]]) -> str:
 
 
 def script(runs: Mapping[str, Sequence[Mapping[str, Any]]], studies: Sequence[str]) -> str:
-    """Return the commands that repeat the runs. `runs` has each one's forks, by its folder inside `runs/`.
+    """Return the shell script that repeats the runs. `runs` has each run's forks, by its folder inside `runs/`.
 
-    The records of the `studies` only name the report's groups. A resume would take them for studies to go on with.
+    The records of the `studies` are copied in only for the report, whose groups they name. A resume that found them
+    would continue the studies.
     """
     lines = ["#!/bin/sh", "set -e", "[ -d again ] || cp -R start again"]
     lines += [shlex.join(["rm", "-f", f"again/{record}"]) for record in studies]
@@ -70,7 +71,10 @@ def script(runs: Mapping[str, Sequence[Mapping[str, Any]]], studies: Sequence[st
 
 
 def requirements(recorded: Sequence[Mapping[str, Any]], modules: Iterable[str]) -> str:
-    """Pin what Longrein and these modules need. A version that the runs recorded counts before the installed one."""
+    """Return a `requirements.txt` that pins what Longrein and these modules need.
+
+    A version that the runs recorded takes precedence over the installed one.
+    """
     owners = importlib.metadata.packages_distributions()
     known = {name: each[name] for each in recorded for name in exactness.PACKAGES.values() if name in each}
     waiting = ["longrein", *known, *(owner for name in sorted(modules) for owner in owners.get(name, ()))]

@@ -15,7 +15,7 @@ _HOME_FOLDER = rb"(?<![\w.])/(?:home|Users|scratch|mnt|gpfs|lustre)/\w"
 
 
 class Leaks:
-    """Knows this machine's names and secrets. `folders` are further absolute paths that must not appear."""
+    """Finds this machine's user name, host name, paths and secrets in a file. `folders` are further paths to find."""
 
     def __init__(self, folders: Iterable[str | Path]) -> None:
         paths = {str(each) for each in (*folders, Path.home()) if len(Path(each).parts) > 1}
@@ -29,7 +29,7 @@ class Leaks:
         self._patterns = {kind: re.compile(b"|".join(patterns)) for kind, patterns in found.items()}
 
     def first_in(self, content: bytes) -> str | None:
-        """Say what the content gives away, and in which line, if anything."""
+        """Describe the first kind of leak found in the content, with its line number in a text, or return None."""
         is_text = b"\0" not in content[:4096]
         for kind, pattern in self._patterns.items():
             if (is_text or "name" not in kind) and (found := pattern.search(content)):  # A name may match by chance.

@@ -66,8 +66,8 @@ class Options:
 def section(groups: Sequence[Group], metrics: Sequence[str], options: Options, look: drawing.Look) -> Section:
     """Return the section of learning curves.
 
-    Without `metrics`, it draws training returns if all runs are online and were evaluated at most once after step 0.
-    Beside the returns it then draws each cost that has a limit.
+    Without `metrics`, it draws the evaluation return, and each cost that has a limit. It draws the training values
+    instead if all runs are online and were evaluated at most once after step 0.
     """
     counted = [run for group in groups for run in group.counted]
     if not counted or options.unfinished:
@@ -115,7 +115,7 @@ def _curve(group: Group, metric: str, options: Options) -> Curve | None:
 def possible(curves: Sequence[Curve], bounds: Sequence[float] | None) -> tuple[float, float]:
     """Return the lowest and the highest value that a metric can have on an env, as far as that is known.
 
-    A rate lies between 0 and 1. An extreme that several runs have reached exactly counts as a limit too.
+    A rate lies between 0 and 1. An extreme that several runs have reached exactly counts as a bound too.
     """
     seeds = [seed[1] for curve in curves for seed in curve.seeds]
     if not seeds:

@@ -49,7 +49,7 @@ _SIZES = {"screen": _Size(None, 3, 10), "page": _Size(6.75, 3, 8), "column": _Si
 
 @dataclass(frozen=True)
 class Look:
-    """The size of a report's figures, and the order of labels that gives each the same colour and dashes in all."""
+    """The size of a report's figures, and the groups' labels, whose order fixes each group's colour and dashes."""
 
     size: str
     labels: Sequence[str]

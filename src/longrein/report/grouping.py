@@ -40,6 +40,8 @@ Item = TypeVar("Item")
 
 @dataclass
 class Run:
+    """A run as a report sees it. It `counts` in the results if it finished, has a return, and repeats no other run."""
+
     status: RunStatus
     settings: dict[str, str]  # the config by dotted key, without the seed
     seed: int | None
@@ -49,7 +51,7 @@ class Run:
 
     @property
     def first_step(self) -> int:
-        """The step at which a fork branched off. A stage of a study's schedule counts as one run with its parent."""
+        """The step at which the run was forked, or 0. Forks that replay a study's schedule are ignored."""
         return max((fork["step"] for fork in self.status.forks if not fork.get("continues")), default=0)
 
     @property
@@ -98,7 +100,7 @@ class Group:
     env: str = ""
     label: str = ""
     settings: dict[str, str] = field(default_factory=dict)
-    first_name: str = ""  # of its env, before `--env-label`
+    first_name: str = ""  # its env's name before `--env-label`
 
     @property
     def unfinished(self) -> list[Run]:
@@ -182,7 +184,7 @@ def _run(status: RunStatus, config: dict[str, Any]) -> Run:
     for key, template in (typed | choices.get("from_seed", {})).items():
         if key in settings:
             settings[key] = _for_any_seed(settings[key], template.strip("'\""), seed)
-    if status.forks:  # The same config has another result after another past.
+    if status.forks:  # Forks with the same config but different histories belong to different groups.
         pasts = [f"{fork['step']}({','.join(fork['before'])})".removesuffix("()") for fork in status.forks]
         settings["forked_at"] = values["forked_at"] = ",".join(pasts)
     return Run(status, settings, seed, values)

@@ -82,8 +82,11 @@ def numbers(*values: float) -> list[float | None]:
 
 
 def rounded(*values: float) -> list[str | None]:
-    """Format the values with the same number of decimals: enough for four digits of the largest, and at most three. If
-    all are below 0.01, each gets three significant digits instead."""
+    """Format the values with the same number of decimals.
+
+    That is enough for four digits of the largest value, and at most three. If all are below 0.01, each gets three
+    significant digits instead.
+    """
     largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
     decimals = max(3 - math.floor(math.log10(largest)), 0) if largest >= 1 else 3
     form = f"z.{decimals}f" if largest >= 0.01 or not largest else ".3g"

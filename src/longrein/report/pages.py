@@ -34,8 +34,11 @@ class Section:
 
 
 def estimate_tables(columns: Sequence[str], entries: Sequence[tuple[list, Estimate, str]]) -> tuple[Table, Table]:
-    """Return a section's `table` and `data`. An entry is its leading cells, an estimate and notes, and `columns` names
-    the leading cells and the estimate."""
+    """Return a section's `table` and `data`.
+
+    Each entry holds a row's leading cells, its estimate and its notes. `columns` names the leading cells and the
+    estimate.
+    """
     rows = [[*lead, *with_interval(estimate), notes] for lead, estimate, notes in entries]
     data = [[*lead, *numbers(*estimate), notes] for lead, estimate, notes in entries]
     table = Table([*columns, "95% interval", "Notes"], rows).trimmed()

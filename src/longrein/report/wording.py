@@ -11,7 +11,7 @@ from longrein.tables import MATH
 
 
 def with_math(name: str) -> str:
-    """Mark what stands between dollar signs as mathematics. A dollar sign after a backslash is just that."""
+    """Mark the text between dollar signs as mathematics. A dollar sign after a backslash stays a dollar sign."""
     parts = [part.replace(r"\$", "$") for part in re.split(r"(?<!\\)\$", name)]
     if not len(parts) % 2:
         raise ConfigError(rf"The label '{name}' has a $ without its partner. Write \$ for a dollar sign.")

@@ -1,1 +1,1 @@
-"""One process's work on a run, and the policy that it saves."""
+"""One process's work on a run: starting or resuming it, training, logging, saving and forking."""

@@ -1,4 +1,4 @@
-"""When a run looks up from its work, and how its processes agree on whether to save or stop."""
+"""When a run checks for a request to stop, and how its processes agree on whether to save or stop."""
 
 import signal
 import time
@@ -15,8 +15,11 @@ _SECONDS = 0.2  # between two meetings
 
 
 class Agreement:
-    """The ranks meet about five times a second. Their clocks differ, so each meeting sets the step and the number of
-    updates by which the next is due. A single process just reads its clock."""
+    """Synchronises a run's ranks about five times a second, so that they save and stop at the same step.
+
+    Their clocks differ, so each meeting sets the step and the number of updates at which the next is due. A single
+    process just reads its clock.
+    """
 
     def __init__(self, world: World, stop: StopSignals, cancel_file: Path) -> None:
         self._world, self._stop, self._cancel_file = world, stop, cancel_file
@@ -43,9 +46,10 @@ class Agreement:
         return decision
 
     def by_the_first(self, work: Callable[[Callable[[], None]], Result]) -> Result:
-        """Have rank 0 do some work while the others wait, and return its result in all.
+        """Have rank 0 do some work while the others wait, and return its result in all ranks.
 
-        The work must call its argument now and then. That tells the others to go on waiting, or raises to stop.
+        `work` is given a function that it must call regularly. The call keeps the other ranks from timing out, and
+        raises if the run is to stop.
         """
         if not self._world.rank:
             return self._exchange([work(self._look_up)], may_stop=False)[0]
@@ -58,7 +62,7 @@ class Agreement:
             self._exchange(None, may_stop=True)
 
     def _exchange(self, message: Any, may_stop: bool) -> Any:
-        """Return the message of rank 0. If that rank `may_stop`, a signal to any rank raises in all."""
+        """Return rank 0's message. If rank 0 passes `may_stop`, a stop request to any rank raises in all of them."""
         is_cancelled = False
         if may_stop and not self._world.rank and (now := time.monotonic()) >= self._next_look:
             self._next_look, is_cancelled = now + _SECONDS, self._cancel_file.exists()

@@ -37,13 +37,16 @@ def follow() -> dict[str, Any]:
 
 
 def main(parent: int | None = None) -> int:
-    """Follow as a process of its own, and return its exit code. It ends with its `parent`, if that is rank 0."""
+    """Run `follow` as a process's main function, and return the exit code.
+
+    `parent` is rank 0's process id if rank 0 started this process, which is then killed if rank 0 ends.
+    """
     if parent:
         processes.when_gone(parent, lambda: os.kill(os.getpid(), signal.SIGKILL))
     try:
         follow()
     except Interrupted:
-        return 0  # Rank 0 says so, and a scheduler would kill it if this rank failed.
+        return 0  # Rank 0 reports the interruption. If this rank failed, a scheduler would kill rank 0.
     except Exception as error:
         if not (parent and isinstance(error, LongreinError)):  # Otherwise rank 0 shows it, on the same terminal.
             shown = str(error) if isinstance(error, LongreinError) else traceback.format_exc()

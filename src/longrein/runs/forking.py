@@ -46,14 +46,15 @@ def require_changeable(config: Mapping[str, Any], keys: Sequence[str]) -> None:
 
 
 def is_an_own_key(config: Mapping[str, Any], key: str) -> bool:
-    """Whether the user has added a key, which then only fed other settings when the config was composed."""
+    """Whether the key is one that the user added. Such a key only feeds other settings when a config is composed."""
     return key.partition(".")[0] in config["groups"].get("own_keys", ())
 
 
 def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: Sequence[str], **note: Any) -> None:
-    """Make `child`, ready to be resumed. `config` is the parent's with the `overrides`, and has been checked.
+    """Create the run `child` from the parent's checkpoint, ready to be resumed.
 
-    `note` is added to the child's record of this fork.
+    `config` is the parent's config with the `overrides` applied, and has been checked. `note` is added to the child's
+    record of this fork.
     """
     before = config_of(parent)
     old, new = flatten(before), flatten(config)
@@ -145,7 +146,7 @@ def _adapted(checkpoint: Checkpoint, rank: int, before: Config, config: Config, 
 def _rebased(checkpoint: Checkpoint, old: Experiment, new: Experiment, changed: list[str]) -> dict[str, Any]:
     saved = checkpoint.content["experiment"]
     as_it_was, as_it_is = (copy.deepcopy(each.state_dict() | {"source": None}) for each in (old, new))
-    if checkpoint.version < files.FORMAT_VERSION:  # It holds the settings too, until it has been saved anew.
+    if checkpoint.version < files.FORMAT_VERSION:  # An older state includes the settings, so save it anew.
         checkpoint.restore(old, ["source"])
         saved = old.state_dict() | {"source": saved["source"]}
     try:

@@ -22,7 +22,7 @@ def score(settings: Eval, row: Mapping[str, Any]) -> float | None:
 
 
 def beats(candidate: Mapping[str, Any], best: Mapping[str, Any] | None, limits: Mapping[str, float]) -> bool:
-    """Whether a policy is at least as good as the best. Keeping the limits, or coming closer, counts first."""
+    """Whether a policy is at least as good as the best. A lower excess over the cost limits counts before the score."""
 
     def rank(policy: Mapping[str, Any]) -> tuple[float, float]:
         return -excess(policy.get("costs", {}), limits), policy.get("score", policy["eval_return"])

@@ -60,10 +60,10 @@ class RunMetrics(Stateful):
     ending: tuple[int, str] | None = None
 
     plateau: Plateau | None = None  # with `eval.patience`
-    asked_to_end: str | None = None  # With several processes, a part's reason waits here for the next log entry.
+    asked_to_end: str | None = None  # With several processes, a request to stop waits here for the next log entry.
 
     def __init__(self, experiment: Experiment, config: Config, by_the_first: Callable[..., dict[str, float]]) -> None:
-        """`by_the_first` is `Agreement.by_the_first`, through which evaluations are played."""
+        """`by_the_first` is `Agreement.by_the_first`, which has rank 0 play the evaluations."""
         self._by_the_first, self._world = by_the_first, experiment.agent.context.world
         self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
         self._spaces = experiment.env_spaces or experiment.agent.context.spaces
@@ -121,7 +121,7 @@ class RunMetrics(Stateful):
         return row
 
     def settle(self) -> None:
-        """Read what waits on the device, which raises if a step is faulty or a loss is not finite."""
+        """Read the values that are still on the device. This raises if a step is faulty or a loss is not finite."""
         self._experiment.source.settle()
         for component in self._experiment.components().values():
             component.logged.settle()
@@ -254,7 +254,7 @@ class RunMetrics(Stateful):
         return {"limits": limits, **{f"best_eval_{name}": costs.get(name) for name in limits}}
 
     def _missing_entries(self) -> list[str]:
-        """A caveat for each signal whose entry of the info has never come."""
+        """Return a caveat for each signal whose key has not appeared in any step's info."""
         signals = self._experiment.signals
         missing = signals.sums.keys() - signals.entries_that_have_come() if self._experiment.clock.step else ()
         return [f"no info had the entry {key}" for name, key in signals.sums.items() if name in missing]
@@ -285,7 +285,7 @@ class RunMetrics(Stateful):
                 log.warning(scores.warning())
             metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
         for name in experiment.signals.entries_that_have_come():
-            metrics.setdefault(name, 0.0)  # This env gives it, though perhaps not in each episode.
+            metrics.setdefault(name, 0.0)  # The env reports this entry, but did not in these episodes.
         return metrics
 
     def _evaluation(
@@ -301,7 +301,7 @@ class RunMetrics(Stateful):
         return TeamEvaluation(source.roster, members, opponents, source.context, *shared)
 
     def _forecast(self) -> Forecast | None:
-        """Return the value forecast, or None unless the first head learns the env's reward as is, per episode."""
+        """Return a `Forecast`, or None unless the critic's first head predicts the env's unchanged episodic return."""
         agent, signal = self._experiment.agent, self._experiment.signals.by_name.get("extrinsic")
         is_changed = any(hook.changes_rewards for hook in self._experiment.hooks.by_name.values())
         if type(signal) is not Extrinsic or signal.clip is not None or not signal.episodic or is_changed:
@@ -343,7 +343,7 @@ class RunMetrics(Stateful):
         if settings["patience"]:
             self.plateau = judging.followed(settings, self.plateau, score)
             if self.plateau[1] >= settings["patience"]:
-                self.plateau = self.plateau[0], 0  # With more steps, the run gets as long again.
+                self.plateau = self.plateau[0], 0  # A run that is extended gets its full patience again.
                 outbox.ending = (
                     f"{settings['best_by']} had not improved for eval.patience={settings['patience']} evaluations"
                 )

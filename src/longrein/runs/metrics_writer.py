@@ -31,7 +31,7 @@ class MetricsWriter:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
         self._loggers: list[GuardedLogger] = []
-        self._is_ahead = False  # of the last checkpoint
+        self._is_ahead = False  # whether an entry has been added since the last checkpoint
 
     def open_loggers(self, config: Config, step: int) -> None:
         with randomness.isolated(0, "logger"):
@@ -62,7 +62,7 @@ class MetricsWriter:
             file.write(content)
 
     def is_awaited(self) -> bool:
-        """Whether a logger that someone may be watching has log entries that it gets only after a checkpoint."""
+        """Whether a logger that someone may be watching is waiting for a checkpoint to receive new log entries."""
         return self._is_ahead and any(logger.is_followed() for logger in self._loggers)
 
     def saved(self, step: int, in_a_hurry: bool) -> None:

@@ -39,7 +39,7 @@ class RankError(LongreinError):
 
 
 class Ranks:
-    """This process's connection to the others. A run with one process has one too, which does nothing."""
+    """This process's connection to the run's other processes. In a run with one process, it does nothing."""
 
     def __init__(self) -> None:
         self.world, self.timeout = world.ALONE, 0.0
@@ -84,7 +84,7 @@ class Ranks:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Tell the other ranks of an error in the block. If it only follows from one of theirs, raise that instead."""
+        """Tell the other ranks of an error in the block. If another rank's failure caused it, raise a `RankError`."""
         try:
             yield
         except Exception as error:
@@ -106,7 +106,7 @@ class Ranks:
             for library in ("GLOO", "NCCL"):  # The first interface is the loopback one.
                 os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_nameindex()[0][1])
         self._store.set(f"ready/{rank}", "")
-        self._store.wait([f"ready/{each}" for each in range(count)])  # The timeout is not meant for Python's start.
+        self._store.wait([f"ready/{each}" for each in range(count)])  # Start-up must not count against the timeout.
         backend = "cpu:gloo,cuda:nccl" if config["device"] != "cpu" and torch.cuda.is_available() else "gloo"
         limit = timedelta(seconds=self.timeout)
         distributed.init_process_group(backend, store=self._store, rank=rank, world_size=count, timeout=limit)
@@ -186,7 +186,7 @@ def _dial(address_file: Path) -> Any:
 
 
 def _store_of_torchrun() -> Any:
-    """A part of its store that neither a restart nor an earlier run of this process has used."""
+    """Return torchrun's store, under a prefix that no earlier restart or earlier run in this process has used."""
     store, _, _ = next(distributed.rendezvous("env://", timeout=_STARTING))
     runs = store.add(f"longrein/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{processes.rank()}", 1)
     return distributed.PrefixStore(f"longrein/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/run {runs}", store)

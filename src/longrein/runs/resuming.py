@@ -79,7 +79,7 @@ class Checkpoint:
 
     @classmethod
     def find(cls, directory: RunDirectory, mapped: bool = False) -> "Checkpoint | None":
-        """Load this process's part of the newest checkpoint that all can read. None if the run has not begun."""
+        """Load this rank's part of the newest checkpoint that all ranks can read, or None if the run has not begun."""
         damage, ranks = list[str](), world.current()
         for path in ranks.first(
             [*filter(Path.exists, (directory.checkpoint_file, directory.previous_checkpoint_file))]
@@ -148,7 +148,7 @@ def rehearse(directory: RunDirectory, config: Config) -> None:
         large = buffer_bytes(here) > memory_here() / 8
         with randomness.isolated(0, "caller"), console.silenced():
             recipe = make_env(here)
-            if recipe.is_costly():  # Its one instance is for the run itself.
+            if recipe.is_costly():  # A costly env is made only once, by the run itself.
                 recipe = stand_in_for(here)
             experiment = building.build(here, bool(checkpoint), recipe)
             with closing(experiment.source):

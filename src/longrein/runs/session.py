@@ -1,4 +1,4 @@
-"""Taking up a run: checking and locking its directory, and starting its processes."""
+"""Training one run: checking and locking its directory, and starting its processes."""
 
 import logging
 from pathlib import Path

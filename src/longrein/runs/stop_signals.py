@@ -55,8 +55,10 @@ class StopSignals:
 
 @contextmanager
 def stoppable() -> Iterator[StopSignals]:
-    """Let a signal stop an export. Any failure after it is reported as the interruption, since an env or a library
-    may wrap our exception."""
+    """Let a stop signal interrupt a command that writes a file, such as an export.
+
+    Any failure after the signal is reported as the interruption, since an env or a library may wrap our exception.
+    """
     with StopSignals() as stop:
         try:
             yield stop

@@ -43,7 +43,7 @@ from longrein.store.directory import BLANK_SUMMARY, RunDirectory
 log = logging.getLogger(__name__)
 
 _SHOW_EVERY_SECONDS, _SUMMARY_EVERY_SECONDS = 0.2, 5.0
-# A logger that waits for checkpoints gets one this often, unless they would take more than this share of the time.
+# While a logger waits for a checkpoint, one is saved every 10 seconds, unless that would take over 3% of the time.
 _SOONEST_CHECKPOINT, _SHARE_OF_CHECKPOINTS = 10.0, 0.03
 
 
@@ -70,7 +70,11 @@ class _Resumed(NamedTuple):
 
 
 class _Training:
-    """All of a run's processes go through the same steps. Only the one that `leads` writes more than its checkpoint."""
+    """One process's training of a run.
+
+    All ranks go through the same steps. Rank 0 `leads` and writes the run's files, while the others write only their
+    part of a checkpoint.
+    """
 
     def __init__(
         self, directory: RunDirectory, config: Config, stop: StopSignals, resources: ExitStack, world: World
@@ -277,7 +281,7 @@ class _Training:
         if every and self.clock.step // every > before // every:
             try:
                 self.outbox.media.append(self.metrics.video())
-            except LongreinError as error:  # A node without a display should not cost the run.
+            except LongreinError as error:  # A node without a display must not end the run.
                 self.outbox.warn_once(f"No video was made. {error}", "video")
 
     def _deliver_media(self) -> None:
@@ -299,7 +303,7 @@ class _Training:
             self.writer.add(row)
 
     def _checkpoint(self) -> None:
-        """The other processes write their shares first, so a checkpoint that exists is whole."""
+        """Save a checkpoint and the policy. Rank 0 writes last, so a checkpoint that exists has every rank's part."""
         directory, world, began = self.directory, self.world, time.monotonic()
         self.metrics.require_healthy()
         self.metrics.require_same_weights()

@@ -51,6 +51,8 @@ class Origin:
 
 
 class RunDirectory:
+    """The paths of a run's files, with methods to read and write its record, config, summary and metrics."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self.record_file = self.path / "run.json"
@@ -221,7 +223,7 @@ class RunDirectory:
             file.write(files.to_json(row))
 
     def share_file(self, checkpoint: str, rank: int) -> Path:
-        """The file with the state of a process other than the first. A checkpoint names the files that belong to it."""
+        """Return the file with the state of a rank other than 0. `checkpoint` is the id in a checkpoint's `shares`."""
         return self.path / f"checkpoint.{checkpoint}.rank{rank}.pt"
 
     def remove_shares(self, but: Collection[str | None]) -> None:
@@ -254,7 +256,7 @@ def final_costs(summary: dict[str, Any]) -> dict[str, float]:
 
 
 def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
-    """How far costs are above their limits in all, each as a share of its limit. It is 0 if they keep them."""
+    """Return the sum of how far each cost is above its limit, as a fraction of that limit. It is 0 if none is above."""
     return sum(max(costs.get(name, 0) - limit, 0) / (abs(limit) or 1) for name, limit in limits.items())
 
 

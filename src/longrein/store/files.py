@@ -27,6 +27,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
+    """Yield a temporary file that replaces `path` if the block succeeds. The old file moves to `keep_old_as`."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:

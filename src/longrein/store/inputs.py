@@ -12,7 +12,7 @@ _KEYS = r"dataset|init|eval\.opponents|env\.opponent|buffer\.demonstrations|hook
 
 
 def paths(config: Mapping[str, Any]) -> list[str]:
-    """Return those that are on disk. A checked config has their absolute paths."""
+    """Return the paths of the config's inputs that are on disk. A checked config holds them as absolute paths."""
     values = [value for key, value in flatten(config).items() if re.fullmatch(_KEYS, key)]
     names = [name for value in values for name in (value if isinstance(value, (list, tuple)) else [value])]
     return [
@@ -27,5 +27,5 @@ def runs(config: Mapping[str, Any]) -> dict[str, RunDirectory]:
 
 
 def states(config: Mapping[str, Any]) -> list[list[Any]]:
-    """Return the steps and the weights that each of the other runs has now, which show whether it changes later."""
+    """Return the step count and the weights' digest of each run that the config reads, to detect a later change."""
     return [[run.summary().get(key) for key in ("steps", "weights_sha256")] for run in runs(config).values()]

@@ -1,7 +1,7 @@
-"""From what earlier releases stored to what this one reads. Every migration lives here, and works on plain data.
+"""Migrations from what earlier releases stored to the current format. All of them are here, and work on plain data.
 
-Renaming or reshaping anything that is stored takes a new `files.FORMAT_VERSION`, a step in the tables below, and
-a new folder of fixtures. A new option takes only an entry in `ADDED_OPTIONS`.
+Renaming or reshaping anything that is stored takes a new `files.FORMAT_VERSION`, a step in the tables below, and a new
+folder of fixtures. A new option takes only an entry in `ADDED_OPTIONS`.
 """
 
 import copy
@@ -98,7 +98,7 @@ def renamed(path: str) -> str | None:
 
 
 def upgrade_config(stored: Data, record: Data | None = None) -> Data:
-    """`record` is the run's `run.json`."""
+    """Return a copy of a stored config with current class names and all added options. `record` is its `run.json`."""
     config = copy.deepcopy(stored)
     is_older = record is not None and record["format_version"] < 3
     typed = [item.lstrip("+").partition("=")[0] for item in record["overrides"]] if record else []
@@ -146,7 +146,7 @@ def stock_options_added(key: str) -> Data:
 
 
 def unrecorded_files(run: Path, config: Data) -> list[str]:
-    """The snapshots and media that a run wrote before format 3, which has a record of them."""
+    """Return the snapshots and media of a run from before format 3, which kept no ledger of them."""
     every = config["checkpoint"]["snapshot_every"]
     names = [
         path.relative_to(run).as_posix() for pattern in ("snapshots/*", "media/**/*") for path in run.glob(pattern)
@@ -171,7 +171,7 @@ def components(config: Mapping[str, Any]) -> Iterator[tuple[str, Data]]:
 
 
 def loggers(config: Mapping[str, Any]) -> dict[str, Data]:
-    """By name. A run has one section, or a section for each of several."""
+    """Return the config's logger sections by name, whether it has one logger or several."""
     section = config["logger"]
     return {config["groups"]["logger"]: section} if "_target_" in section else section
 
@@ -237,14 +237,17 @@ def _policy_1_to_2(policy: Data) -> None:
 
 
 def _policy_2_to_3(policy: Data) -> None:
-    """A Decision Transformer's batch norm ran along time, which worked only with a window as long as its width. And
-    observations were rounded to float32 before they were centred."""
+    """Mark a policy to keep two behaviours of format 2, and convert its observation means to float64.
+
+    In format 2, a Decision Transformer's batch norm ran along time, and observations were rounded to float32 before
+    they were centred.
+    """
     policy["flattens_windows"] = policy["centres_in_float64"] = False
     _widen_means(policy)
 
 
 def _widen_means(state: Any) -> None:
-    """The mean of each observation normaliser, wherever it lies, becomes float64."""
+    """Convert the mean of each observation normaliser in a nested state to float64."""
     for key, value in state.items() if isinstance(state, dict) else ():
         if str(key).endswith("_extra_state") and isinstance(value, dict) and value.keys() == {"moments", "published"}:
             name = key.removesuffix("_extra_state") + "mean"
@@ -254,7 +257,10 @@ def _widen_means(state: Any) -> None:
 
 
 def _range_of_returns(signals: Data, config: Data) -> None:
-    """Only the env's reward was normalised, by the spread of its return. Each signal keeps the unit it had."""
+    """Convert format 2's reward scaling into the state of the signals' normaliser. Each signal keeps its unit.
+
+    Format 2 normalised only the env's reward, by the standard deviation of its return.
+    """
     import torch  # Commands that only read configs do without it.
 
     scales = [state.pop("scale", None) if "clip" in state else None for state in signals["by_name"].values()]
@@ -294,7 +300,7 @@ def _gather_columns(buffer: Data) -> None:
 
 
 def _make_carries(experiment: Data) -> None:
-    """A memory was an object that held arrays, and is now a carry of tensors. A step has it among its columns."""
+    """Convert format 2's memories, which were objects that held arrays, into carries of tensors and step columns."""
     import torch
 
     def tensors(value: Any) -> Any:
@@ -322,7 +328,7 @@ def _checkpoint_2_to_3(checkpoint: Data, config: Data) -> None:
     """In format 3 a signal no longer counts its batches, and hindsight works out whether goals end episodes."""
     for state in checkpoint["experiment"]["signals"]["by_name"].values():
         state.pop("_labelled", None)
-        if {"multiplier", "checksum", "use_actions"} <= state.keys():  # GAIL now counts terminations.
+        if {"multiplier", "checksum", "use_actions"} <= state.keys():  # In format 3, GAIL counts terminations.
             state["recent"] = state["multiplier"].new_zeros(2)
     _range_of_returns(checkpoint["experiment"]["signals"], config)
     _widen_means(checkpoint["experiment"])

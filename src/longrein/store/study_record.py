@@ -22,7 +22,7 @@ class Trial:
     """One trial of a study. `values` holds the mean over its seeds at each rung reached, and finally at the end."""
 
     number: int
-    ticket: int  # its number in Optuna's storage, which other studies may share. A fork has none, and -1 here.
+    ticket: int  # its number in Optuna's storage, which other studies may share, or -1 for a fork
     params: dict[str, Any]
     overrides: list[str]  # the params, as typed
     state: State = "running"
@@ -67,7 +67,7 @@ class StudyRecord:
     def ranked(self, rung: int) -> list[Trial]:
         """Return the trials that have reached the rung, best first. The earlier trial wins a tie.
 
-        Keeping the limits on costs, or coming closer to them, counts before the metric. A trial that had no limits
+        Trials are ranked by how far their costs exceed the limits, and then by the metric. A trial that had no limits
         comes after any that had.
         """
         sign = -1 if self.direction == "maximize" else 1
@@ -122,8 +122,10 @@ def owner(path: Path) -> Path | None:
 
 
 def searched_runs(root: Path, record: StudyRecord) -> set[Path]:
-    """Return the study's runs that a report leaves out once a run on the fresh seeds has finished. These are the
-    search's runs and the tests of earlier winners, which would flatter the result."""
+    """Return the study's runs that a report leaves out once a run on the fresh seeds has finished.
+
+    These are the search's runs and the tests of earlier winners, which would bias the result.
+    """
     tested = {root / name for names in record.tests.values() for name in names}
     if not any(RunDirectory(path).is_finished() for path in tested):
         return set()

@@ -50,7 +50,7 @@ def is_stock(path: str) -> bool:
 
 
 def is_well_known(path: str) -> bool:
-    """Whether it is Longrein's, or of one of the libraries whose behaviour we know and whose version a run records."""
+    """Whether an import path is in Longrein, or in a library whose behaviour is known and whose version runs record."""
     return _package_of(path) in _WELL_KNOWN
 
 

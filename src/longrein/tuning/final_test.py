@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def conclude(planner: Planner, space: Space, settings: Settings, record: StudyRecord, launcher: Launcher) -> None:
+    """Write the study's result files, test the winner on fresh seeds, and print the outcome."""
     root, winner = planner.root, record.winner
     if not winner:
         raise LongreinError(f"No trial has finished. `longrein status {shlex.quote(str(root))}` says why.")
@@ -97,6 +98,6 @@ def _spent(runs: Sequence[RunDirectory]) -> str:
     summaries = [run.summary() for run in runs]
     steps, seconds = (sum(summary.get(key, 0) for summary in summaries) for key in ("steps", "train_seconds"))
     for fork in (fork for run in runs if run.exists() for fork in run.record().get("forks", [])[-1:]):
-        if not fork.get("continues"):  # Its parent has counted what came before.
+        if not fork.get("continues"):  # What came before the fork is counted with its parent.
             steps, seconds = steps - fork["step"], seconds - fork["seconds"]
     return f"{len(runs)} runs, {steps:,} steps, {seconds / 60:,.1f} minutes of training"

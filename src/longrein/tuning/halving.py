@@ -30,9 +30,9 @@ def plan(settings: Settings, space: Space, trials: int, config: dict[str, Any]) 
 
 
 def decisions(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool]]:
-    """Yield each paused trial whose fate no future result can change, and whether it goes on, highest rung first.
+    """Yield each paused trial whose outcome no future result can change, and whether it goes on, highest rung first.
 
-    So the outcome does not depend on the order in which results arrive, and no trial has to wait for a whole rung.
+    The decisions thus do not depend on the order in which results arrive, and a trial need not wait for a whole rung.
     `unstarted` is the number of trials that are still to be drawn.
     """
     for rung, quota in reversed(list(enumerate(record.halving["quotas"]))):
@@ -44,8 +44,10 @@ def decisions(record: StudyRecord, unstarted: int) -> Iterator[tuple[Trial, bool
 
 
 def _interval(settings: Settings, space: Space, config: dict) -> int:
-    """Return the number of steps between logged values of the metric. If the metric would be logged only at the end and
-    halving needs it sooner, an override for that is added to `space`."""
+    """Return the number of steps between logged values of the metric.
+
+    If it would be logged only at the end but is needed at the rungs, an override that logs it is added to `space`.
+    """
     parts = settings.generations or settings.reduction**settings.rungs
     section = "eval" if settings.metric.startswith("eval/") else "log"
     key, every = f"{section}.every", config[section]["every"]

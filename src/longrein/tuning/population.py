@@ -24,8 +24,11 @@ _DRAWS = 10
 
 
 class Population(Search):
-    """A search whose first trials are drawn as usual. All pause at the end of each generation, so the outcome does not
-    depend on the launcher."""
+    """A search that replaces its worst trials with forks of the best after each generation.
+
+    The first trials are drawn as usual. All pause at the end of each generation, so the outcome does not depend on the
+    launcher.
+    """
 
     def _advance(self) -> bool:
         if super()._advance():
@@ -41,8 +44,11 @@ class Population(Search):
         return False
 
     def _select(self, ranked: Sequence[Trial]) -> None:
-        """Replace the worst quarter, and any that have failed. The forks are made before the record names them. After
-        a kill, the same choices are made again."""
+        """Replace the worst quarter of the trials, and any that have failed.
+
+        The forks are made before the record is written. If the study is killed in between, a resume makes the same
+        ones.
+        """
         record, root, size = self._record, self._planner.root, self._proposer.most_trials
         rng = randomness.stream(record.seeds[0], f"generation {record.generation}")
         quarter = max(int(size * _REPLACED), 1)
@@ -61,7 +67,7 @@ class Population(Search):
             self._proposer.tell(trial)
 
     def _child_of(self, parent: Trial, rng: np.random.Generator) -> Trial:
-        """Fork a trial. Values that a fork cannot take are drawn again, and in the end left as they are."""
+        """Fork a trial with perturbed values. If the fork is refused on every attempt, it keeps its parent's values."""
         for _ in range(_DRAWS):
             params = {key: _changed(parent.params[key], span, rng) for key, span in self._space.distributions.items()}
             with suppress(ConfigError):
@@ -107,14 +113,18 @@ def replay(planner: Planner, space: Space, record: StudyRecord, launcher: Launch
 
 def _fork(parents: Sequence[Job], children: Sequence[Job], **note: Any) -> None:
     for parent, child in zip(parents, children, strict=True):
-        if child.directory.exists():  # from before a kill
+        if child.directory.exists():  # It was made before the study was killed.
             resuming.require_same_experiment(child.directory, child.config)
         else:
             forking.fork(parent.directory, child.directory, child.config, child.overrides, **note)
 
 
 def _changed(value: Any, span: BaseDistribution, rng: np.random.Generator) -> Any:
-    """Draw a value anew one time in four. Otherwise take a neighbouring choice, or a number a fifth higher or lower."""
+    """Perturb a value, or draw it anew one time in four.
+
+    A categorical value moves to a neighbour. A number moves up or down by a fifth of itself on a log scale, and by a
+    fifth of its range otherwise.
+    """
     is_new, is_up = rng.random() < _DRAWN_ANEW, bool(rng.integers(2))
     if isinstance(span, CategoricalDistribution):
         index = rng.integers(len(span.choices)) if is_new else span.choices.index(value) + (1 if is_up else -1)
@@ -122,7 +132,7 @@ def _changed(value: Any, span: BaseDistribution, rng: np.random.Generator) -> An
     low, high, step, is_log = (getattr(span, name) for name in ("low", "high", "step", "log"))
     if is_new:
         moved = np.exp(rng.uniform(np.log(low), np.log(high))) if is_log else rng.uniform(low, high)
-    else:  # On a plain scale, a fifth of a value near 1 would cross most of a range such as 0.9 to 1.
+    else:  # On a linear scale, a fifth of a value near 1 would cross most of a range such as 0.9 to 1.
         moved = value * _FACTORS[is_up] if is_log else value + (_FACTORS[is_up] - 1) * (high - low)
         moved = (max(moved, value + step) if is_up else min(moved, value - step)) if step else moved
     moved = float(np.clip(round(low + round((moved - low) / step) * step, 12) if step else moved, low, high))

@@ -61,6 +61,7 @@ class Proposer:
             raise ConfigError(f"The stored study {name} has the other direction. Choose another study_name.")
 
     def next_ticket(self) -> int:
+        """Return the number that Optuna's storage will give the next trial."""
         return self._storage.get_n_trials(self._id)
 
     def ask(self, number: int) -> Trial:

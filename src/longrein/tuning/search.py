@@ -107,6 +107,7 @@ class Search:
         return [*self._record.halving["rungs"], None][len(trial.values)]
 
     def _judge(self, trial: Trial, statuses: Sequence[RunStatus]) -> None:
+        """Record a trial's result at its rung or its end, or mark it as failed."""
         for each in statuses:
             if each.state not in ("finished", "paused"):
                 return self._fail(trial, f"{each.directory.path}: {each.error}")
@@ -146,6 +147,7 @@ class Search:
         print(f"Trial {trial.number} failed: {printable(cause)}", flush=True)
 
     def _settle(self, trial: Trial, state: State) -> None:
+        """Record a trial's new state, and tell Optuna. If it is to run, hand its jobs to the tracker."""
         trial.state = state
         self._record.write(self._planner.root)
         self._proposer.tell(trial)

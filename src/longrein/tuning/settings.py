@@ -33,7 +33,7 @@ class Settings:
             trials' highest seed, and 0 skips the test.
         default_space: Whether to search the ranges in the agent's file too. With null, they are searched only if you
             give no range.
-        search_space: Ranges to search, in the older form of that plugin.
+        search_space: Ranges to search, in the older form that Hydra's Optuna plugin takes.
         custom_search_space: The import path of a function that takes the config and an Optuna trial, and suggests
             values.
         storage: A database's URL, as Optuna takes it. With null it is `optuna.log` in the study's directory.

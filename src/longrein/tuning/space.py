@@ -55,7 +55,7 @@ class Space:
         return [[*shared, f"seed={seed}"] for seed in seeds or self.seeds]
 
     def kept(self, overrides: Sequence[str]) -> list[str]:
-        """Return the earlier release's defaults that apply to a trial, as overrides."""
+        """Return overrides that restore the defaults which the study began with, as far as they apply to a trial."""
         given = set(map(key_of, [*self.fixed, *self.for_the_search, *overrides]))
         return [item for item in self.earlier_defaults.get(options_in(overrides), ()) if key_of(item) not in given]
 
@@ -106,8 +106,10 @@ def _distribution(override: Override) -> BaseDistribution:
 
 
 def _choices(override: Override) -> list[tuple[Any, str]]:
-    """Return each choice as a pair of its label for Optuna and its text in an override. Optuna cannot tell 1, 1.0 and
-    true apart, so all but the first of such values get a label like `int(1)`."""
+    """Return each choice as a pair of its label for Optuna and its text in an override.
+
+    Optuna cannot tell 1, 1.0 and true apart, so all but the first of such values get a label like `int(1)`.
+    """
     sweep: Any = copy.copy(override.value())
     if getattr(sweep, "shuffle", False):  # Optuna needs the same order after a resume, and draws at random anyway.
         sweep.shuffle = False

@@ -125,7 +125,7 @@ def _keep_storage_from_runs(master: DictConfig) -> None:
 
 
 def _sample(planner: Planner, space: Space, proposer: Proposer) -> list[Job]:
-    """Return the jobs of a trial that passes the check. If several trials all fail it, blame the space and raise."""
+    """Draw trials until one passes the check, and return its jobs. If several in a row fail, raise the first error."""
     refusals = []
     for number in range(min(_SAMPLES, proposer.most_trials)):
         try:

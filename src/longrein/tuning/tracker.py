@@ -27,6 +27,7 @@ class Tracker:
         self._asked, self._timeout = time.monotonic(), SqueueTimeout()
 
     def send(self, jobs: Sequence[Job], pause: int | None = None) -> None:
+        """Start tracking these jobs, which are to train until the step `pause`, or to their end if that is None."""
         for job in jobs:
             self._goals[job.directory.path] = job, pause
             self._statuses.pop(job.directory.path, None)
@@ -68,7 +69,7 @@ class Tracker:
                 self._statuses[path] = status
 
     def until_all_arrive(self) -> list[Job] | None:
-        """Return the jobs to launch now, or None once all have arrived. This is a `more` for `Launcher.serve`."""
+        """Return the jobs to launch now, or None once all have paused or ended. `Launcher.serve` calls it."""
         self.look()
         return None if self._statuses.keys() >= self._goals.keys() else self.due()
 
