@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 def audit(components: Mapping[str, Stateful]) -> None:
-    """Refuse wrongly shared parameters, and warn of untrained ones. `components` are keyed by metric prefix."""
+    """Raise if optimisers wrongly share a parameter, and warn about parameters that none of them trains.
+
+    `components` are keyed by their metric prefix.
+    """
     names: dict[int, str] = {}
     found: dict[int, tuple[str, Any]] = {}
     for prefix, component in components.items():

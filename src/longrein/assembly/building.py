@@ -1,4 +1,4 @@
-"""From a checked config to an experiment."""
+"""Building an experiment from a checked config."""
 
 import functools
 import logging
@@ -64,9 +64,10 @@ def build(
     env: GymEnv | None = None,
     load_dataset: Callable[..., datasets.Dataset] = datasets.load,
 ) -> Experiment:
-    """A run that is `resuming` is about to get its own weights, and does not read those of `init`.
+    """Build the experiment that a checked config describes.
 
-    `env` and `load_dataset` may stand in for the config's env and datasets.
+    A run that is `resuming` will load its checkpoint, so the weights of `init` are not read. `env` and `load_dataset`
+    replace the config's env and datasets.
     """
     seed, env = config["seed"], env or make_env(config)
     ranks = world.current() if world.current().size > 1 else World(0, config.get("processes", 1))
@@ -151,7 +152,7 @@ def _seeded_generators(context: Context) -> randomness.GlobalGenerators:
 
 
 def _prepare(experiment: Experiment, config: Config, context: Context, resuming: bool) -> None:
-    """What takes more than one part. After this, the experiment counts as built."""
+    """Finish the setup that involves several parts, such as demonstrations and the warm start."""
     experiment.hooks.start(experiment)
     agents = [learner.agent for learner in experiment.learners.values()]
     for agent in agents:
@@ -176,7 +177,10 @@ def _prepare(experiment: Experiment, config: Config, context: Context, resuming:
 
 
 def _add_demonstrations(experiment: Experiment, config: Config, context: Context) -> None:
-    """They pass through hooks of their own, as a dataset's steps would, so that their rewards are scaled alike."""
+    """Load the demonstrations into a second buffer, which fills a share of each batch.
+
+    They pass through new instances of the run's hooks, so that their rewards are scaled like the env's.
+    """
     dataset = (context.load_dataset or datasets.load)(config["buffer"]["demonstrations"], context.spaces)
     own = replace(context, num_envs=1, dataset_steps=len(dataset), outbox=Outbox())
     buffer = make_component(config["buffer"] | {"demonstrations": []}, own, "demonstrations")
@@ -191,7 +195,7 @@ def _add_demonstrations(experiment: Experiment, config: Config, context: Context
 
 
 def _readings(spaces: Spaces, config: Config) -> Iterator[str]:
-    """Say what was assumed of the env's spaces: the size of unbounded actions, and which observations are images."""
+    """Yield log lines on what was assumed: the size of unbounded actions, and which observations are images."""
     if spaces.has_large_images() and "lr" in config["agent"]:
         yield f"The defaults for large images apply. The learning rate is {config['agent']['lr']}."
     boxes = spaces.action_boxes()
@@ -213,7 +217,7 @@ def _readings(spaces: Spaces, config: Config) -> Iterator[str]:
 
 
 def _views(spaces: Spaces, agent: Agent) -> str | None:
-    """Say who reads which parts of the observation, unless all read all."""
+    """Return a log line on which parts of the observation the actor and the critic read, unless both read all."""
     read = {"the actor": agent.context.spaces, "the critic": agent.critic_encoder and agent.context.critic_spaces}
     if read["the actor"] is spaces and not read["the critic"]:
         return None

@@ -127,7 +127,10 @@ def _plain_network() -> dict[str, Any]:
 
 
 def _add_to_the_list(cause: str, group: str, chosen: list[str], name: str) -> Problem:
-    """A problem whose fix is a longer list. That list names files, and a user's file may define several entries."""
+    """Return a problem that is fixed by adding `name` to a group's list.
+
+    The fix is given as an override only if all chosen entries are built in, since a user's file may define several.
+    """
     if set(chosen) <= set(catalog.options(group)):
         return Problem(cause, (override(group, [*chosen, name]),))
     return Problem(f"{cause} Add {name} to the list {group}=[...].")
@@ -353,7 +356,7 @@ class _Checker:
             self.problems += env_check.unknown_part_problems(self.result, context.spaces)
 
     def own_networks(self, context: Context) -> None:
-        """Try a custom network or optimiser by building the agent, since only that shows whether it suits."""
+        """Build the agent if it has a custom network or optimiser, since only that shows whether they work with it."""
         config = self.result
         if config["network"].get("norm") in BATCH_NORMS and config["buffer"].get("batch_size") == 1:
             self.problems.append(Problem("A batch norm needs more than one row.", ("buffer.batch_size=256",)))

@@ -103,7 +103,7 @@ class Selection:
                 yield part, f"{part} records values as the envs are played, {cause}."
 
     def _unrecorded(self, signal: Part) -> str | None:
-        """Why some steps would lack a signal's recorded values or have wrong ones, if that is so."""
+        """Return why some steps would lack a signal's recorded values or have wrong ones, or None if none would."""
         if self.dataset:
             return "so it cannot learn from a dataset"
         if self.buffer.options.get("demonstrations"):

@@ -162,9 +162,9 @@ def make_agent(config: Config, context: Context) -> tuple[Agent, Exploration]:
 
 
 def make_component(values: Mapping[str, Any], context: Context, name: str = "") -> Any:
-    """Build a component whose initial weights depend on the seed, its group and its name, and on no other component.
+    """Build a component whose initial weights depend only on the seed, its group and its name.
 
-    So they are the same in all processes. From then on, it draws other random numbers in each.
+    So all processes start with the same weights. The component's `rng` then differs between them.
     """
     group = locate(values["_target_"]).group
     with randomness.isolated(context.seed, f"weights/{group}/{name}"):

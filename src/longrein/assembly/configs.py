@@ -68,8 +68,11 @@ def _logger(name: str, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _own_keys(composed: DictConfig, config: Mapping[str, Any]) -> tuple[list[str], list[Problem]]:
-    """Return the top-level keys that are not Longrein's, and the problems with them. Such a key must come from a file
-    or be added with +. If it resembles one of ours, an interpolation must also read it, or it would do nothing."""
+    """Return the top-level keys that the user has added, and the problems with them.
+
+    Such a key must come from a file or be added with +. If it resembles one of Longrein's, it counts as a mistake
+    unless an interpolation reads it.
+    """
     keys = [key for key in config if key not in (*KNOWN, "groups")]
     if not keys:
         return [], []

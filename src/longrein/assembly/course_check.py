@@ -1,4 +1,4 @@
-"""The part of the check that concerns what happens along a run: pauses, videos, the best policy and stopping."""
+"""The part of the check that concerns events during a run: pauses, videos, the best policy and early stopping."""
 
 import difflib
 from collections.abc import Iterator

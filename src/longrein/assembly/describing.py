@@ -1,4 +1,4 @@
-"""Config keys in words, for `longrein list` and the manual. Their meanings are under `Args:` in their classes."""
+"""Descriptions of config keys, for `longrein list` and the manual. They come from the classes' `Args:` sections."""
 
 import inspect
 import types
@@ -30,7 +30,7 @@ _TYPES: list[tuple[Any, str]] = [
     (types.NoneType, "null"),
     *zip((bool, int, float, str), ("true or false", "integer", "number", "text"), strict=True),
 ]
-_NEUTRAL = "agent=bc"  # It sets no value in another group.
+_NEUTRAL = "agent=bc"  # an agent whose file sets no value in another group
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -64,7 +64,7 @@ def prose(documented: Any) -> str:
 
 
 def keys_of(cls: type, prefix: str, values: Mapping[str, Any]) -> list[Key]:
-    """A class's options. `values` take the place of its constructor's defaults."""
+    """Describe a class's options. `values` replace its constructor's defaults."""
     meanings = {name: meaning for base in reversed(cls.__mro__) for name, meaning in entries(base, "Args").items()}
     keys = []
     for name, option in schema.options_of(cls).items():
@@ -118,7 +118,7 @@ def _parsed(docstring: str | None) -> Docstring:
 
 
 def _composed(overrides: list[str], config_dirs: Sequence[Path]) -> tuple[dict[str, Any], Mapping[str, str]]:
-    """The groups' values under these overrides and no preset, and the option that each group has."""
+    """Compose these overrides without a preset, and return each group's values and its selected option."""
     composer = Composer([*overrides, "tuned=null"], config_dirs)
     composed = composer.compose()
     with composer.explained():

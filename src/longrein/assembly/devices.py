@@ -15,7 +15,7 @@ _DRIVER = Path("/proc/driver/nvidia/version")
 
 
 def pick_device(name: str, deterministic: bool = True, gpu: int | None = None) -> torch.device:
-    """`gpu` is the index of this process's GPU, in a run with several processes."""
+    """Return the run's device, set up for use. With several processes, `gpu` is the index of this one's GPU."""
     if name == "auto" and not torch.cuda.is_available():
         if any(map(os.environ.get, _GIVEN_BY_SLURM)):
             raise ConfigError(f"This job has a GPU, but {why_no_gpu()} To train on the CPU, set device=cpu.")
@@ -43,7 +43,7 @@ def _advice() -> str:
 
 
 def choose_kernels(deterministic: bool) -> None:
-    """Have a GPU take kernels that give the same bits each time, or else the fastest ones, with products in TF32."""
+    """Select deterministic GPU kernels, or else the fastest ones, with matrix products in TF32."""
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(deterministic, warn_only=True)

@@ -40,7 +40,7 @@ class _Scale(NamedTuple):
 # Nearly every effect shows in the quick trial. The thorough one is for rare effects, such as a tie-break's.
 _QUICK, _THOROUGH = _Scale(24, 8, 0.01, 0, True), _Scale(144, 32, 0.1, 1, False)
 _EXTREMES = (1, 2, 0, 1e-6, 0.5, 1e3, -1e3, "none", "flat")
-_known_effects: dict[tuple[Any, ...], bool] = {}  # a cache, since the runs of a sweep mostly ask the same
+_known_effects: dict[tuple[Any, ...], bool] = {}  # a cache, since a sweep's runs mostly need the same trials
 
 
 def idle_settings(config: Config, changed: Collection[str], spaces: Spaces) -> Iterator[Problem]:
@@ -71,8 +71,11 @@ def _is_a_changed_scalar(value: Any, default: Any) -> bool:
 
 
 def _other_values(value: Any, option: schema.Option) -> list[Any]:
-    """Return the values to try instead: the default, and extremes. The default alone is not enough, since a limit has
-    an effect only once it is reached, and `auto` may choose the very value that was set."""
+    """Return the values to try instead: the default, and some extremes.
+
+    The default alone is not enough, since a limit matters only once it is reached, and `auto` may choose the very value
+    that was set.
+    """
     others = [option.default, *(each for each in _EXTREMES if schema.is_valid(option, each))]
     if not schema.is_valid(option, 0.5):  # The option is a count, and a large one would only be slow.
         others = [each for each in others if each is option.default or each != 1e3]

@@ -99,8 +99,10 @@ def setting_problems(config: Config, agent: Part | None) -> Iterator[Problem]:
 
 
 def action_problems(config: Config, spaces: Spaces, is_new: bool) -> Iterator[Problem]:
-    """Yield the problems with `env.action_limit`, or with its absence. Exploration noise scales with the action range,
-    so bounds that are only a safety limit would make it far too large."""
+    """Yield the problems with `env.action_limit`, or with its absence.
+
+    Exploration noise scales with the action range, so bounds that are only a safety limit would make it far too large.
+    """
     if limit := config["env"].get("action_limit"):
         boxes = spaces.action_boxes()
         if not boxes:

@@ -30,7 +30,8 @@ from longrein.store.config_values import flatten
 from longrein.store.user_code import locate
 
 _ANY_MACHINE = 1e12  # bytes of memory assumed for a machine that is not known yet
-_SUSPECT, _MOST_TENSORS = 16, 10_000  # a multiple of a setting's default; tensors in one component
+# A setting of 16 times its default leads to a trial build, in which a component may make 10,000 tensors.
+_SUSPECT, _MOST_TENSORS = 16, 10_000
 
 
 def buffer_bytes(config: Config) -> float:
@@ -43,8 +44,10 @@ def buffer_bytes(config: Config) -> float:
 def too_large(
     learners: Sequence[Part], buffer: Part | None, context: Context, available: float | None
 ) -> Iterator[Problem]:
-    """Yield problems for networks and batches that cannot fit in memory. The estimate is low: it counts one network,
-    with its gradient and Adam's moments."""
+    """Yield problems for networks and batches that cannot fit in memory.
+
+    The estimate is a lower bound. It counts one network, with its gradient and Adam's moments.
+    """
     spaces, limit = context.spaces, available or _ANY_MACHINE
     leaves = tree.leaves(spaces.layout)
     inputs = sum(
@@ -71,8 +74,10 @@ def _needs(needed: float, limit: float) -> str:
 
 
 def oversized_networks(config: Config, context: Context, available: float | None) -> Iterator[Problem]:
-    """Yield a problem if the networks would not fit in memory. They are built to find out only if a setting is far
-    above its default, and building stops before the memory runs out."""
+    """Yield a problem if the networks would not fit in memory.
+
+    If a setting is far above its default, they are built as a trial, which stops before the memory runs out.
+    """
     growth = dict(_growth(config))
     if max(growth.values(), default=0) < _SUSPECT:
         return

@@ -15,7 +15,7 @@ from longrein.reward_signals import Cost
 from longrein.store.config_values import flatten
 
 _SECTIONS = ("agent", "network", "exploration", "buffer", "reward_signal")
-# All groups have one kind of each part, and their buffers hold the same steps.
+# A group may not set these, since all groups use the same classes and their buffers hold the same steps.
 _COMMON = ("_target_", "capacity", "length", "central_critic", "demonstrations", "key")
 
 
@@ -94,7 +94,7 @@ def own_keys(config: Config, group: Group) -> set[str]:
 
 
 def keep_checked_values(config: Config, group: Group, checked: Config) -> None:
-    """Replace the values that `env.groups` sets for a group by those in its checked config, which have their types."""
+    """Replace the values that `env.groups` sets for a group by their validated forms in `checked`."""
 
     def replace_in(changes: dict[str, Any], values: Any) -> None:
         for key, value in changes.items():
@@ -107,7 +107,7 @@ def keep_checked_values(config: Config, group: Group, checked: Config) -> None:
 
 
 def about(problem: Problem, group: Group, keys: set[str]) -> Problem:
-    """Name the group in a problem that may come from its own settings, and aim the fix at those."""
+    """Return the problem with the group named, and its fix aimed at the `keys` that the group sets for itself."""
     if not keys:
         return problem
     fix = tuple(f"env.groups.{group.name}.{item}" if item.partition("=")[0] in keys else item for item in problem.fix)

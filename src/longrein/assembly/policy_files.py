@@ -27,7 +27,7 @@ from longrein.store.directory import RunDirectory
 
 
 def snapshot(experiment: Experiment, spaces: Spaces) -> dict[str, Any]:
-    """All that `SavedPolicy` needs beside the config. `spaces` are the env's own."""
+    """Return all that `SavedPolicy` needs beside the config. `spaces` are the env's, before any hook."""
     policies = {
         name: {
             "heads": agent.context.heads.describe(),
@@ -51,18 +51,21 @@ def agents_of(experiment: Experiment) -> dict[str, Agent]:
 
 
 def critics_of(agent: Agent) -> dict[str, nn.Module]:
-    """The networks beside the policy that `state_values` may read, by their attributes' names."""
+    """Return the networks other than the policy that `state_values` may read, by attribute name."""
     names = {agent.roles.state_values, *agent.roles.other_values, "critic_encoder"}
     return {name: part for name, part in vars(agent).items() if name in names and isinstance(part, nn.Module)}
 
 
 def of_group(saved: dict[str, Any], name: str) -> dict[str, Any]:
-    """The entries of a snapshot that hold a group's `policy`, `heads` and `window`. One agent's group has no name."""
+    """Return the part of a snapshot with a group's `policy`, `heads` and `window`. With one agent, `name` is empty."""
     return saved["groups"][name] if name else saved
 
 
 def save_structure(directory: RunDirectory, experiment: Experiment) -> None:
-    """The policy's objects, for when the user's constructors no longer run. Not every network can be pickled."""
+    """Pickle a policy that has parts of the user's, so that it loads even if their constructors no longer run.
+
+    Nothing is written if it cannot be pickled, or if the pickle would hold a secret.
+    """
     parts: list[Any] = [*experiment.hooks.observers().by_name.values()]
     for learner in experiment.learners.values():
         parts += [learner.agent, learner.exploration, learner.agent.context.network, *learner.agent.policy.modules()]
@@ -82,7 +85,7 @@ class _Gone:
     """Stands in for a pickled object of a class that no longer exists. Its owner makes a new one."""
 
     def record(self) -> None:
-        """A pickled player refers to these two methods of its memory."""
+        """Do nothing. A pickled player refers to its memory's `record` and `reset`, so both must exist."""
 
     reset = record
 

@@ -1,4 +1,4 @@
-"""A run's policy, apart from the run."""
+"""Loading a run's policy, to use it outside the run."""
 
 import copy
 import logging
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 
 
 def load(run_dir: str | Path, best: bool = False, **options: Any) -> "SavedPolicy":
-    """Load a run's policy for the user, and say if its code has been edited since."""
+    """Load a run's policy, and warn if the user's code has been edited since it was trained."""
     policy = SavedPolicy(run_dir, best, **options)
     if policy.edits:
         log.warning(f"{', '.join(policy.edits)} changed after this policy was trained.")
@@ -59,7 +59,7 @@ def load(run_dir: str | Path, best: bool = False, **options: Any) -> "SavedPolic
 class SavedPolicy:
     """A run's trained policy, as `longrein.load` returns it. It runs on the CPU, and needs no env or checkpoint."""
 
-    _sums: dict[str, str] | None = None  # the entries of the info that its reward signals had summed, by their names
+    _sums: dict[str, str] | None = None  # the info keys that its reward signals sum, by signal name
     history: History | None = None  # with `env.history`
     _stack: Tree = None
     _begins: np.ndarray | None = None  # the envs whose next observation begins an episode
@@ -127,7 +127,7 @@ class SavedPolicy:
         self.reset()
 
     def _take_a_seat(self, context: Context, agent: str | None) -> tuple[Context, str]:
-        """Become one agent's policy, and return the context and the name of its group."""
+        """Narrow the config and the spaces to one agent, and return its group's context and name."""
         roster = roster_of(self.config, self.spaces)
         if agent is None and len(roster.groups) == 1 and not roster.groups[0].is_indexed:
             agent = roster.agents[0]
@@ -146,14 +146,14 @@ class SavedPolicy:
 
     @cached_property
     def single_inputs(self) -> Spaces:
-        """Those parts of one observation, as the env gives it."""
+        """Like `inputs`, but as the env gives them: without `env.history`, and without parts that a group adds."""
         if self.history is None:
             return self.seat.own_spaces(self.inputs) if self.seat else self.inputs
         single = self.history.single
         return single if self.hooks.by_name else Views.of(single, self.config["network"]).actor
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy only acts, since an agent cannot be pickled."""
+        """Leave out the agent, which cannot be pickled. So a copy can act, but has no critic."""
         return vars(self) | {"_agent": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -177,7 +177,7 @@ class SavedPolicy:
             self._begins = np.asarray(ended, bool) | (False if self._begins is None else self._begins)
 
     def act(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> Any:
-        """The action for a raw observation. Of a Dict, it needs only the parts that the actor reads.
+        """Return the action for a raw observation. A Dict needs only the parts that the actor reads.
 
         With `env.history`, give it only the newest observation. It keeps the earlier ones itself.
 
@@ -197,10 +197,11 @@ class SavedPolicy:
         return self.spaces.nested.nest(actions) if self.spaces.nested else actions
 
     def probabilities(self, observation: Tree, reward: float | None = None, action_mask: Any = None) -> np.ndarray:
-        """The chance of each discrete action. It takes what `act` takes, and changes no memory, so call it first.
+        """Return the probability of each discrete action.
 
-        A policy that is not stochastic gives its one action a chance of 1. For a MultiDiscrete action, the chances of
-        each entry's values follow each other.
+        It takes the arguments of `act` and does not advance the policy's memory, so call it before `act`. A
+        deterministic policy gives its action a probability of 1. For a MultiDiscrete action, the distributions of its
+        entries are concatenated.
         """
         if (actions := self.spaces.actions).kind not in ("discrete", "multi-discrete"):
             raise LongreinError("Only discrete actions have probabilities, and this policy has continuous ones.")
@@ -251,7 +252,7 @@ class SavedPolicy:
         return self._last.copy()
 
     def _peek(self, batch: Tree, reward: Any) -> Tree:
-        """The policy's inputs for a batch, without a trace in its memory."""
+        """Return the network's inputs for a batch, without changing the policy's memory."""
         player, batch = self._ready_for(batch, reward)
         player.act(batch)
         return player.inputs
@@ -280,7 +281,11 @@ class SavedPolicy:
     def evaluate(
         self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
     ) -> Scores:
-        """On the seeds of the run's evaluations, unless those chose this policy. `name` picks one of `eval.envs`."""
+        """Play evaluation episodes and return their scores. `name` picks one of `eval.envs`.
+
+        The seeds are those of the run's evaluations. If those selected this policy as the best, held-out seeds are
+        used.
+        """
         if self.seat:
             raise ConfigError("One of several agents cannot be evaluated alone. Use: longrein eval RUN")
         recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
@@ -295,7 +300,7 @@ class SavedPolicy:
 
 
 def _filled_in(stack: Tree, others: Tree) -> Tree:
-    """A stack with the parts that it lacks, which only the critic reads, taken from another."""
+    """Return the stack with its missing parts, which only the critic reads, taken from `others`."""
     if not isinstance(others, dict):
         return stack
     return {key: _filled_in(stack[key], part) if key in stack else part for key, part in others.items()}

@@ -1,4 +1,4 @@
-"""The policies of all of a run's agents, apart from the run."""
+"""Loading the policies of all of a run's agents, to use them outside the run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ from longrein.team_evaluation import TeamEvaluation
 
 
 class SavedTeam:
-    """What `SavedPolicy` is for evaluating a run with one agent. Call `meet` before `evaluate`."""
+    """The policies of a run with several agents, to evaluate or to use as opponents. Call `meet` before `evaluate`."""
 
     def __init__(self, run_dir: str | Path, best: bool = False, step: int | None = None) -> None:
         directory = RunDirectory.open(run_dir)
@@ -38,13 +38,13 @@ class SavedTeam:
         self.opponents: dict[str, Sequence[Member]] = {}
 
     def members(self) -> list[Member]:
-        """Each group's policy, to be played as the run evaluates it."""
+        """Return each group's policy, with the run's `eval.stochastic` and `eval.epsilon`."""
         way = self.config["eval"]["stochastic"], self.config["eval"]["epsilon"]
         pairs = zip(self.roster.groups, self._policies, strict=True)
         return [Member(group, policy.context, policy.network, *way) for group, policy in pairs]
 
     def meet(self, opponent: str | None) -> None:
-        """Play against a run, or against `random`. With None, the opponents are those of the run's own evaluations."""
+        """Choose the opponent: a run's directory, or `random`. With None, use those of the run's evaluations."""
         if opponent:
             self.roster.sides = self.roster.two_sides()
             self.opponents = {opponent: () if opponent == "random" else _members(opponent, self.roster)}
@@ -54,7 +54,10 @@ class SavedTeam:
     def evaluate(
         self, episodes: int | None = None, make_env: Callable[[], gymnasium.Env] | None = None, name: str | None = None
     ) -> Scores:
-        """As `SavedPolicy.evaluate` does. An env from `make_env` plays only the first side, against one opponent."""
+        """Play evaluation episodes and return their scores, as `SavedPolicy.evaluate` does.
+
+        With `make_env`, the team plays only the first side, against one opponent.
+        """
         recipe: Any = evaluation_envs(self.config)[f"{name}/" if name else ""]
         roster, opponents = roster_of(self.config, recipe.spaces()), self.opponents
         roster.require_same_agents(self.roster, "The policy")
@@ -69,7 +72,7 @@ class SavedTeam:
 
 
 def other_runs(config: Mapping[str, Any], roster: Roster) -> dict[str, Sequence[Member]]:
-    """Load the runs that a run trains or is evaluated against, by their directories."""
+    """Load the policies of the runs that `env.opponent` and `eval.opponents` name, keyed by directory."""
     names = [config["env"]["opponent"], *config["eval"]["opponents"]]
     return {name: _members(name, roster) for name in dict.fromkeys(names) if name and name not in KINDS_OF_OPPONENT}
 

@@ -67,7 +67,7 @@ class StandIn(GymEnv):
 
 
 class AgentsStandIn(MultiAgentEnv):
-    """The same for an env with several agents, which has these joint spaces."""
+    """A recipe for envs with several agents and these joint spaces, whose observations and rewards are random."""
 
     def __init__(self, joint: Spaces, num_envs: int, opponent: str | None, info_keys: Sequence[str] = ()) -> None:
         super().__init__(id="stand-in", num_envs=num_envs, images=joint.images, opponent=opponent)

@@ -57,8 +57,11 @@ def _with_todays_images(directory: RunDirectory, config: dict[str, Any]) -> dict
 
 
 def completed(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored config with the options that its components have gained since. An option gets its default unless
-    `ADDED_OPTIONS` gives another value, so a user's new option must default to the old behaviour."""
+    """Return a stored config with the options that its components have gained since.
+
+    Each gets its default unless `ADDED_OPTIONS` gives another value. So a user's new option must default to the old
+    behaviour.
+    """
     config = copy.deepcopy(stored)
     for _, section in migrations.components(config):
         try:

@@ -42,7 +42,7 @@ class Buffer(Component, ABC):
 
     @classmethod
     def planned_capacity(cls, options: Mapping[str, Any], num_envs: int) -> tuple[str, int]:
-        """The config key that sets the capacity, and the steps that it stands for."""
+        """Return the config key that sets the capacity, and the capacity in steps."""
         return "capacity", options.get("capacity", 0)
 
     def serve(self, part: Component) -> None:
@@ -70,16 +70,16 @@ class Buffer(Component, ABC):
         return is_for_tensors(self.add) and is_for_tensors(self.batches)
 
     def steps_to_go(self) -> int:
-        """How far the clock may move for one `add`, because no batch comes due before the last of those steps."""
+        """Return how many environment steps may be collected for one `add` without delaying a batch."""
         return self.context.total_envs
 
     def describe(self) -> str | None:
-        """A sentence on how often the agent learns, which a run prints."""
+        """Return a sentence on how often the agent learns, for the run to print."""
         return None
 
     @property
     def granularity(self) -> int:
-        """The number of steps to a multiple of which a run's length is rounded up."""
+        """A run's length is rounded up to a multiple of this many steps."""
         return self.context.total_envs
 
     @property
@@ -88,8 +88,10 @@ class Buffer(Component, ABC):
         return 1
 
     def stats(self) -> dict[str, float]:
-        """`size`, `episodes`, `mean_reward` and `mean_return` of what is held, in the env's own rewards.
-        A mean is absent while there is nothing to average."""
+        """Return the `size`, `episodes`, `mean_reward` and `mean_return` of the stored steps, in the env's rewards.
+
+        A mean is absent while there is nothing to average.
+        """
         return self.storage.stats()
 
     def metrics(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The storage of a group of agents, in which a row is empty unless its agent has just completed a transition."""
+"""The storage of a group of agents, in which a slot is empty unless its agent has just completed a transition."""
 
 from typing import Any
 
@@ -31,7 +31,10 @@ class GappedStorage(Storage):
         return bool(self.columns[PRESENT].any())
 
     def draw(self, rng: np.random.Generator, count: int, team: int = 1) -> np.ndarray:
-        """With a `team` size, draw steps at which any of a team is present, and return the slots of all its agents."""
+        """Draw the slots of `count` real steps.
+
+        With a `team` size, draw `count` steps at which any agent of a team is present, and return all the team's slots.
+        """
         present, teams = self.columns[PRESENT].reshape(-1, team), np.zeros(count, int)
         missing = np.arange(count)
         while len(missing):
@@ -76,7 +79,7 @@ class GappedStorage(Storage):
         return np.stack(slots, 1), np.stack(mask, 1)
 
     def along(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The slots that are `steps` of the same agent's transitions later."""
+        """Return the slots that lie `steps` transitions later for the same agents. Gaps do not count."""
         result = np.empty(np.broadcast_shapes(slots.shape, steps.shape), int)
         result[...] = slots
         for direction in (-1, 1):
@@ -92,11 +95,11 @@ class GappedStorage(Storage):
         return stats | {"size": count} | ({"mean_reward": mean_reward * (self.size / count)} if count else {})
 
     def _age(self, slots: np.ndarray) -> np.ndarray:
-        """How many slots were written between the oldest and these."""
+        """Return how many slots were written between the oldest and these. Newer slots have higher numbers."""
         return (slots - self.oldest) % self.capacity
 
     def _neighbours(self, slots: np.ndarray, direction: int) -> np.ndarray:
-        """The same agents' next real steps, or those before. After its newest step comes its oldest."""
+        """Return each agent's next real slot, or with `direction` -1 its previous one. This wraps around the ring."""
         found = self.in_time(slots, direction)
         while (is_gap := ~self.is_real(found)).any():
             found[is_gap] = self.in_time(found[is_gap], direction)

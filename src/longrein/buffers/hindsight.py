@@ -15,7 +15,7 @@ from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 from longrein.errors import LongreinError
 
-_CONVINCING = 20  # terminations
+_CONVINCING = 20  # the terminations to see before concluding that they cannot be inferred
 
 
 class Hindsight(Replay):
@@ -47,7 +47,7 @@ class Hindsight(Replay):
         self.storage.allocate({f"info/{key}": Column(like.shape, like.dtype) for key, like in self._env.info.items()})
         # The positions of the first and the last step of each slot's episode. The last is -1 until the next begins.
         self.storage.allocate(dict.fromkeys(("episode_first", "episode_last"), Column((), np.int64)))
-        self.endings = GoalEndings()  # used only if the env cannot tell
+        self.endings = GoalEndings()  # used only if the env has no `compute_terminated`
 
     @property
     def infers_terminations(self) -> bool:
@@ -105,8 +105,7 @@ class Hindsight(Replay):
         firsts[positions % capacity], lasts[positions % capacity] = np.where(begins, positions, first), -1
 
     def _goal_slots(self, starts: np.ndarray) -> np.ndarray:
-        """Draw, for each start, a step of its episode that is still held and whose achieved goal will be the new
-        goal."""
+        """Draw for each start a stored step of its episode, whose achieved goal will be the new goal."""
         storage, stride = self.storage, self.storage.stride
         now = storage.oldest + (starts - storage.oldest) % storage.capacity
         last = storage.columns["episode_last"][starts]
@@ -118,13 +117,15 @@ class Hindsight(Replay):
     def _outcomes(
         self, slots: np.ndarray, goal: np.ndarray, real_goal: np.ndarray, relabelled: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards and terminations under new goals, `[B, T]` each. A termination that the real goal does not
-        explain, such as a crash, stays."""
+        """Return the rewards and terminations under new goals, `[B, T]` each.
+
+        A termination that the real goal does not explain, such as a crash, is kept.
+        """
         columns, achieved = self.storage.columns, self.storage.part(ACHIEVED, slots)
         infos = self._infos(slots)
         stored, ended, changed = columns["reward"][slots], columns["terminated"][slots], relabelled[:, None]
         computed = self._env.rewards(achieved, goal, infos)
-        differs = (computed != stored) & ~changed  # a quick look first
+        differs = (computed != stored) & ~changed  # Only exact mismatches get the slower, tolerant check.
         if np.count_nonzero(differs):
             self._require_computed_rewards(slots[differs])
         if self.infers_terminations:
@@ -151,7 +152,7 @@ class Hindsight(Replay):
         return gaps
 
     def _real(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """What these steps achieved, their real goals and their infos, each step as a window of its own."""
+        """Return the achieved goals, real goals and infos of these steps, as windows of length 1."""
         windows = slots[:, None]
         achieved, goal = (self.storage.part(key, windows) for key in (ACHIEVED, DESIRED))
         return achieved, goal, self._infos(windows)
@@ -165,7 +166,7 @@ class Hindsight(Replay):
             slots = np.arange(max(endings.seen, storage.oldest), storage.added) % storage.capacity
             (achieved, goal, infos), columns = self._real(slots), storage.columns
             endings.add_goals(np.concatenate([achieved[:, 0], goal[:, 0]]))
-            # A step at a time limit says nothing, and nor does a close call that rounding has decided the other way.
+            # Skip truncated steps, and steps so near the goal's edge that rounding has changed their reward.
             terminated, paid = columns["terminated"][slots], columns["reward"][slots]
             is_telling = terminated | ~columns["truncated"][slots]
             is_telling &= np.isclose(self._env.rewards(achieved, goal, infos)[:, 0], paid, atol=1e-4)
@@ -173,9 +174,9 @@ class Hindsight(Replay):
             endings.seen = storage.added
 
     def _require_computed_rewards(self, slots: np.ndarray) -> None:
-        """Raise if a real step did not earn what `compute_reward` gives, since a relabelled one does."""
+        """Raise if the env paid another reward than `compute_reward` gives, since relabelled steps rely on that."""
         (achieved, goal, infos), paid = self._real(slots), self.storage.columns["reward"][slots, None]
-        # The env may have shown its next goal already, or have decided a close call before its numbers were rounded.
+        # The observation may hold the next goal already, or rounding may have moved the step across the goal's edge.
         before = self.storage.part(DESIRED, slots[:, None], after=False)
         goals = [goal, before, *(goal + (achieved - goal) * share for share in (1e-5, -1e-5) if goal.dtype.kind == "f")]
         for candidate in goals:
@@ -192,15 +193,18 @@ class Hindsight(Replay):
 
 
 def _rows(chosen: np.ndarray, *arrays: Any) -> Any:
-    """The chosen steps, each as a window of its own."""
+    """Return the chosen steps as windows of length 1."""
     return tree.apply(lambda array: array[chosen][:, None], arrays)
 
 
 class GoalEndings(Stateful):
-    """A step's *gap* is its reward less what it would have earned had it achieved its goal exactly, so at most 0.
+    """Infers when reaching a goal terminates an episode, for an env without `compute_terminated`.
 
-    The goal explains the terminations whose gap is above that of every step after which the episode went on. Any other
-    is a crash, which a relabelled step keeps. A step that earns the same for any goal has a gap of minus infinity.
+    A step's *gap* is its reward minus what it would have earned at exactly its goal, so it is at most 0. A step that
+    earns the same for any goal has a gap of minus infinity.
+
+    A termination counts as reaching the goal if its gap is above that of every step that did not terminate. Any other
+    counts as a crash, which a relabelled step keeps.
     """
 
     def __init__(self) -> None:
@@ -229,7 +233,10 @@ class GoalEndings(Stateful):
             )
 
     def ends(self, gaps: np.ndarray) -> np.ndarray:
-        """Whether steps with these gaps end their episodes. Between the two kinds seen so far, the nearer counts."""
+        """Return whether steps with these gaps terminate.
+
+        The threshold lies midway between the gaps that have reached the goal so far and those that have not.
+        """
         if not len(self.at_goals):
             return np.zeros(gaps.shape, bool)
         return gaps > (self.closest_going_on + self.at_goals[0]) / 2  # all of them, if no episode has a second step

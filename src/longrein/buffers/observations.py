@@ -32,14 +32,14 @@ class RingReader:
         self._sent = 0
 
     def take(self, ring: np.ndarray, written: int, rows: np.ndarray) -> Tensor:
-        """`ring[rows]`. `written` counts all rows ever written, the n-th of them to `n % len(ring)`."""
+        """Return `ring[rows]` as a tensor. `written` is the number of rows that were ever written to the ring."""
         if not self._resident:
             return self._context.tensors(ring.take(rows, 0))
         if self._copy is None or len(self._copy) != len(ring):
-            self._copy, self._sent = None, 0  # The old copy goes before the new one comes.
+            self._copy, self._sent = None, 0  # Free the old copy before allocating the new one.
             try:
                 self._copy = torch.empty_like(torch.from_numpy(ring), device=self._context.device)
-            except torch.OutOfMemoryError:  # Another run on this GPU was quicker.
+            except torch.OutOfMemoryError:  # Another run on this GPU has taken the memory.
                 self._resident = False
                 return self.take(ring, written, rows)
         position = max(self._sent, written - len(ring))
@@ -164,7 +164,10 @@ class Frames:
         put(self._next[:size], state["next"], "next")
 
     def _store(self, observation: np.ndarray, known: list[int], repeats: bool) -> list[int]:
-        """Frame numbers for a stack. Frame i may be `known[i]` or, at a reset, repeat the one before."""
+        """Store a stack's new frames, and return the numbers of all its frames.
+
+        Frame i is not stored again if it equals frame `known[i]` or, with `repeats`, the frame before it.
+        """
         numbers: list[int] = []
         for index, frame in enumerate(observation.reshape(self._stack, -1)):
             for number in known[index : index + 1] + (numbers[-1:] if repeats else []):

@@ -65,7 +65,7 @@ class Rollout(Buffer):
 
 
 class Episodes(Buffer):
-    """Yields whole, fresh episodes once, one to a row and padded at the end.
+    """Yields whole, fresh episodes once. Each episode is one window of the batch, padded at the end.
 
     With several envs, an episode that is under way during an update began under the policy before it. PPO's ratio would
     be wrong there, so PPO refuses this buffer.

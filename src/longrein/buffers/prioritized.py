@@ -112,8 +112,10 @@ class Prioritized(Replay):
 
 
 class SumTree:
-    """A binary tree of sums. Each is recomputed from its children, so no error builds up and only the leaves are
-    state."""
+    """A tree of sums, for sampling leaves in proportion to their weights.
+
+    Each sum is recomputed from its children, so no rounding error builds up, and only the leaves need to be saved.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._levels = [np.zeros(-(-capacity // _FAN_OUT) * _FAN_OUT)]  # leaves first

@@ -127,8 +127,10 @@ class Replay(Buffer):
         return self.storage.draw(self.rng, self.batch_size // self._span, self._team)
 
     def _batch_from(self, starts: np.ndarray, **extras: Any) -> Batch:
-        """The batch of windows from these slots on. With memory, each slot begins a sequence, which runs on across
-        episodes, so that no row is padding."""
+        """Return the batch of windows that begin at these slots.
+
+        With memory, each slot begins a sequence. It runs on across episodes, so that no sample is padding.
+        """
         storage = self.storage
         if self.context.sequences is None:
             return storage.batch(*storage.windows(starts, self.n_step), **extras)

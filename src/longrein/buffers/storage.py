@@ -35,7 +35,7 @@ class Storage:
     """
 
     def __init__(self, context: Context, capacity: int, resident: bool | None = None) -> None:
-        """`resident` keeps a copy of the observations on the device. By default it does so where they fit."""
+        """Allocate the ring. `resident` keeps a copy of the observations on the device, by default if they fit."""
         self._context = context
         self.stride = context.num_envs
         self.capacity = math.ceil(capacity / self.stride) * self.stride
@@ -108,7 +108,7 @@ class Storage:
             self.add(step.rows(slice(self.capacity - slot)))
             self.add(step.rows(slice(self.capacity - slot, None)))
             return
-        if self._on_device:  # Only the first step after a resume can follow a gap.
+        if self._on_device:  # Only the first step after a resume can follow an unfinished episode.
             has_starts, self._may_have_gaps = self._may_have_gaps, False
         else:
             has_starts = bool(np.count_nonzero(step.time[: self.stride]) < self.stride)
@@ -163,9 +163,10 @@ class Storage:
         )
 
     def read(self, name: str, slots: Array) -> Tensor:
-        """A column at `[B, T]` slots. It may be a declared one, or a field of `Step` such as `time` or `env_reward`.
+        """Return a column at `[B, T]` slots. It may be a declared one, or a field of `Step` such as `time`.
 
-        Actions come in agent form. `follows` says whether a step continues the episode of the one to its left.
+        Actions come in agent form. `follows` says whether a step continues the episode of the previous one in its
+        window.
         """
         slots = self._indices(slots)
         if name in ("observation", "next_observation"):
@@ -200,7 +201,7 @@ class Storage:
         return (first + arrays.where(mask, offsets, last)) % self.capacity, mask
 
     def along(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The slots that are `steps` later in the same env. After its newest step comes its oldest."""
+        """Return the slots that lie `steps` later in the same env. After the env's newest step comes its oldest."""
         return self.in_time(slots, steps)
 
     def in_time(self, slots: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
@@ -208,11 +209,11 @@ class Storage:
         return (slots + steps * self.stride) % self.size
 
     def part(self, key: str, slots: np.ndarray, after: bool = True) -> np.ndarray:
-        """One entry of a Dict observation: of the one `after` each step, or of the one before it."""
+        """Return one entry of the Dict observation `after` each step, or else of the one before it."""
         return self._context.spaces.without_mask(self._observations)[key].read(slots, after)
 
     def episodes(self) -> Iterator[Step]:
-        """Yield every episode that is held, env by env. An env's first and last may be parts of one."""
+        """Yield every stored episode, env by env. An env's first and last episodes may be incomplete."""
         for env in range(self.stride if self.added else 0):
             slots = np.arange(self.oldest + env, self.added, self.stride) % self.capacity
             for part in np.split(slots, np.flatnonzero(to_numpy(self.done(slots[:-1], "env_"))) + 1):
@@ -282,8 +283,10 @@ class Storage:
             self.columns[name] = held.astype(values.dtype)
 
     def _close_abandoned(self, starting: Array) -> None:
-        """Mark an env's last step as truncated if a new episode starts without it having ended, so that no window or
-        return runs across the gap. That happens after a resume that could not restore the env."""
+        """Mark an env's last step as truncated if a new episode starts although the old one has not ended.
+
+        That happens after a resume that could not restore the env, and no window or return may span the two episodes.
+        """
         slot = (self.added - self.stride) % self.capacity
         slots = slice(slot, slot + self.stride)
         for prefix in ("", "env_"):

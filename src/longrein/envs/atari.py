@@ -16,8 +16,10 @@ _BUILT_IN = {
 
 
 def batched_arguments(arguments: dict[str, Any], wrappers: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
-    """Turn the wrappers of `env=atari` into arguments of ALE's batched env, and return those and the other wrappers. By
-    default ALE would clip the rewards, and so the logged scores, and press fire at each reset. Both are turned off."""
+    """Turn the wrappers of `env=atari` into arguments of ALE's batched env, and return those and the other wrappers.
+
+    By default ALE would clip the rewards, and so the logged scores, and press fire at each reset. Both are turned off.
+    """
     arguments, left = {"reward_clipping": False, "use_fire_reset": False} | arguments, []
     for wrapper in wrappers:
         recipe = from_recipe(wrapper)

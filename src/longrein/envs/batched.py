@@ -55,7 +55,7 @@ class BatchedEnvs:
         limit: int | None,
         ends_on_previous: bool,
     ) -> None:
-        self.ends_on_previous = ends_on_previous  # whether the observation before an episode's last stands for that
+        self.ends_on_previous = ends_on_previous  # whether the previous observation stands in for the final one
         self._make, self._count, self._most_replayed, self._limit = make, len(seeds), most_replayed, limit
         self._seed, self._seedings = seeds[0], 0
         self._env: Any = None
@@ -120,7 +120,7 @@ class BatchedEnvs:
         return SimulatorEnvs(self, self._env, self._device, device)
 
     def account(self, actions: np.ndarray, outcome: Outcome) -> None:
-        """Check and count a step that was taken on the device. Its info has only to say if `final_obs` was there."""
+        """Check and count a step that was taken on the device. Its info need only show whether it had `final_obs`."""
         self._time = self._time + 1
         ended, (info,) = outcome.terminated | outcome.truncated, outcome.info
         try:
@@ -168,7 +168,7 @@ class BatchedEnvs:
         self._env.close()
 
     def _derived_seed(self, seedings: int) -> int:
-        return int(np.random.SeedSequence([self._seed, seedings]).generate_state(1)[0]) % 2**30  # Each env adds to it.
+        return int(np.random.SeedSequence([self._seed, seedings]).generate_state(1)[0]) % 2**30  # Envs add their index.
 
     def _open(self, seed: int) -> None:
         if self._env is not None:

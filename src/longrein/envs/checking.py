@@ -139,7 +139,7 @@ class Inspector:
                 require_finite(leaf, self._names[index])
 
     def passes(self, observation: Tree) -> list[torch.Tensor]:
-        """Return flags on the device, which all hold if a call would find no fault in this batch of tensors."""
+        """Check a batch of tensors on the device. Return flags that are all true if it has no fault."""
         pairs = zip(self._ranges, tree.leaves(observation), strict=True)
         return [bounds.holds_tensors(leaf) if bounds else leaf.sum().isfinite() for bounds, leaf in pairs]
 

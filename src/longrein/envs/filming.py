@@ -67,7 +67,7 @@ def frame_rate(recipe: GymEnv) -> float:
 
 
 def film(recipe: GymEnv, play: Callable[[gymnasium.Env], Result], as_gif: bool = False) -> tuple[bytes, int, Result]:
-    """Have `play` play an instance of the env. Return that as an MP4 or a GIF, with its frame count and the result."""
+    """Film `play` on a new instance of the env. Return the MP4 or GIF, its frame count, and the result of `play`."""
     fps = frame_rate(recipe)
     import imageio.v2 as imageio
 

@@ -58,8 +58,11 @@ class Goals:
         return self._on_windows("compute_terminated", achieved, desired, infos).astype(bool)
 
     def _on_windows(self, name: str, achieved: Any, desired: Any, infos: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Call the env's function on every step of `[B, T, ...]` inputs. Not every such function takes a batch, so it
-        is given batches only after one has agreed with single calls."""
+        """Call the env's function on every step of `[B, T, ...]` inputs.
+
+        Not every such function takes a batch, so it gets batches only after one has given the same results as single
+        calls.
+        """
         shape, function = achieved.shape[:2], self._functions[name]
         flat = [part.reshape(-1, *part.shape[2:]) for part in (achieved, desired, *infos.values())]
         achieved, desired, *columns = flat

@@ -69,7 +69,7 @@ class GymEnv:
 
     group = "env"
     allows_several: ClassVar[bool] = True  # whether to try a second instance in a process that has had one
-    # The parts of an observation whose use is known, if the others may be privileged under any name.
+    # A simulator's standard observation keys. Any other may be privileged, so the user must say who reads it.
     known_parts: ClassVar[tuple[str, ...] | None] = None
     device = torch.device("cpu")  # for a `TensorEnv`
 
@@ -146,7 +146,7 @@ class GymEnv:
         return waiting or self._new_vector(seeds, workers)
 
     def is_a_tensor_env(self) -> bool:
-        """Return whether the id names a `TensorEnv`. If it names nothing, `spaces` says so."""
+        """Return whether the id names a `TensorEnv`. An unknown id gives False, and is reported by `spaces`."""
         with suppress(Exception):
             entry: Any = self.spec().entry_point if ":" in self.id or self.id in gymnasium.registry else None
             if isinstance(entry, str) and not user_code.is_stock(entry) and user_code.is_well_known(entry):
@@ -161,7 +161,7 @@ class GymEnv:
         )
 
     def simulator(self) -> str:
-        """Return a name for the code whose instances may stand in each other's way."""
+        """Return the simulator's name. Envs with the same name may be unable to share a process."""
         return self.modules()[-1].partition(".")[0]
 
     def is_well_known(self) -> bool:

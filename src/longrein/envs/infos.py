@@ -16,7 +16,7 @@ Found = tuple[np.ndarray, np.ndarray]  # the indices of the envs whose info has 
 
 
 class Infos(Sequence):
-    """The infos of many envs, which can also give one entry of all of them without making a dict for each."""
+    """The infos of many envs. `column` reads one key for all of them, without making a dict for each."""
 
     @abstractmethod
     def column(self, key: str) -> Found | None: ...
@@ -27,8 +27,11 @@ class Infos(Sequence):
 
 
 class BatchInfos(Infos):
-    """Presents a batched env's single info dict as a dict per env. `_KEY` says which envs have `KEY`. An env that has
-    `ended` and was reset in the same step gets its episode's last info, from `final_info`."""
+    """Presents a batched env's single info dict as a dict per env.
+
+    As in Gymnasium, the entry `_KEY` says which envs have `KEY`. An env that has `ended` and was reset in the same step
+    gets its episode's last info, from `final_info`.
+    """
 
     def __init__(self, info: dict[str, Any], count: int, ended: np.ndarray | None = None) -> None:
         self.info, self._count = _copied(info) if info else {}, count
@@ -57,7 +60,7 @@ class BatchInfos(Infos):
         return keys.isdisjoint(self.info) and "final_info" not in self.info
 
     def add_log_of(self, info: dict[str, Any]) -> None:
-        """Take the log from the info of the reset that followed this step. It tells of the episodes that ended."""
+        """Add the `log` from the info of the reset after this step, which describes the episodes that ended."""
         if isinstance(log := info.get("log"), dict):
             own = self.info.get("log")
             self.info["log"] = (own if isinstance(own, dict) else {}) | _copied(log)
@@ -74,8 +77,10 @@ class BatchInfos(Infos):
 
 
 class AgentInfos(Infos):
-    """Presents the infos of envs with several agents as one for each of these `agents` in each env. A row that is not
-    `shown` has an empty one."""
+    """Presents the infos of envs with several agents as one info for each of these `agents` in each env.
+
+    Where `shown` is false, the info is empty.
+    """
 
     def __init__(self, infos: Sequence[dict[str, Any]], agents: Sequence[str], shown: np.ndarray | None = None) -> None:
         self._infos, self._agents = infos, agents

@@ -40,7 +40,7 @@ _RUN: ContextVar[_Run | None] = ContextVar("run", default=None)
 
 @contextmanager
 def for_one_run() -> Iterator[None]:
-    """Within the block, the instance that shows the check its spaces stays open, and training then takes it over."""
+    """Keep the instance that the check makes to find the spaces open within the block, for training to reuse."""
     if _RUN.get():
         yield
         return
@@ -57,7 +57,7 @@ def spaces(recipe: str, count: int, seed: int | None, make: Callable[[Sequence[i
     run = _RUN.get() or _Run()
     if recipe not in run.spaces:
         is_for_training = seed is not None and _RUN.get() is not None
-        # With one env, some simulators take a back end that rules out the usual one for the rest of the process.
+        # Use two envs if possible. With one, some simulators choose another back end, and the process must keep it.
         seeds = randomness.seeds(seed or 0, "envs", count if is_for_training else min(count, 2))
         with randomness.isolated(seed or 0, "globals"):
             envs, generators = make(seeds), randomness.GlobalGenerators().state_dict()
@@ -87,7 +87,7 @@ def take_over(recipe: str, seeds: Sequence[int]) -> VectorEnv | None:
 def here_or_apart(
     simulator: str, allows_several: bool, here: Callable[[], VectorEnv], apart: Callable[[], VectorEnv]
 ) -> VectorEnv:
-    """Make an instance in this process, or in one of its own if an earlier instance stands in the way."""
+    """Make an instance in this process, or in a subprocess if an earlier instance prevents that."""
     if simulator not in _made_here:
         envs = here()
         _made_here.add(simulator)

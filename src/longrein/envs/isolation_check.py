@@ -18,8 +18,11 @@ _STEPS, _PATIENCE_SECONDS = 6, 3
 
 
 def trouble_in_one_process(recipe: GymEnv) -> str | None:
-    """Return `second` if a second instance cannot be made, and `shared` if it changes what the first does. None means
-    no trouble, or no answer. The trial runs in a fork, so that an env which hangs or dies in it does no harm."""
+    """Return `second` if a second instance cannot be made, and `shared` if it changes what the first does.
+
+    None means that there was no trouble, or no answer. The trial runs in a fork, so that an env which hangs or dies in
+    it does no harm.
+    """
     if recipe.batched or recipe.is_well_known():
         return None
     reader, writer = os.pipe()

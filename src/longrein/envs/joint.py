@@ -24,10 +24,10 @@ def takes_turns(env: Any) -> bool:
 
 
 class Joint(gymnasium.Env):
-    """Steps a parallel env once, or makes one move of a turn-based one.
+    """A Gymnasium env whose step is one step of a parallel env, or one move of a turn-based one.
 
-    `masked` are the agents whose masks are used. The reward is the mean of the agents', and the info has each agent's.
-    An agent is shown its observation and its info when it is about to act, and when it leaves.
+    `masked` are the agents whose action masks are used. The reward is the mean over the agents, and each agent's is in
+    the observation's `status`. An agent gets its observation and its info when it is about to act, and when it leaves.
     """
 
     def __init__(self, env: Any, masked: Collection[Any], gives_state: bool, limit: int | None) -> None:
@@ -109,7 +109,7 @@ class Joint(gymnasium.Env):
         return tuple(map(dict, result))
 
     def _retire(self, left: list[Any], observations: dict[Any, Any], infos: dict[Any, Any]) -> None:
-        """Take the last observations of those who have left a turn-based env, and give them their closing steps."""
+        """Read the last observations of agents that have left a turn-based env, and take their final `step(None)`."""
         env = self.env
         for agent in filter(env.agents.__contains__, left):
             observations[agent], infos[agent] = tree.apply(np.array, env.observe(agent)), dict(env.infos[agent])

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class _Instance(NamedTuple):
-    """An instance, and how its first evaluation began."""
+    """An evaluation instance, with the seeds, observations and state at the start of its first evaluation."""
 
     envs: VectorEnv
     seeds: list[int]

@@ -64,8 +64,10 @@ def combined(given: Sequence[Any], spaces: Spaces, ended: np.ndarray) -> np.ndar
 
 
 def checked(mask: Any, actions: Any, ended: np.ndarray) -> np.ndarray:
-    """Validate a mask, given as one array or one per part of the action, and return it as `[envs, mask_size]`. An
-    episode's last observation may have no legal action, and then all count as legal."""
+    """Validate a mask, given as one array or one per part of the action, and return it as `[envs, mask_size]`.
+
+    An episode's last observation may have no legal action, and then all count as legal.
+    """
     if mask is None:
         if ended.all():
             return np.ones((len(ended), actions.mask_size), bool)

@@ -16,8 +16,11 @@ class _SettingError(Exception):
 
 
 class ObjectGraph:
-    """The objects that can be reached from a new simulator. Their attributes are saved where they hold data, or refer
-    to one of these objects. A second simulator that was made in the same way can load that state."""
+    """Saves and loads the state of all objects that can be reached from a newly made simulator.
+
+    An attribute is saved if it holds data, or refers to one of these objects. A second simulator that was made in the
+    same way can load that state.
+    """
 
     def __init__(self, root: Any) -> None:
         self._objects: list[Any] = []

@@ -1,4 +1,4 @@
-"""Stepping a batched env that gives tensors, without reading any of them."""
+"""Stepping a batched env that gives tensors, without copying any of them to the host."""
 
 from typing import TYPE_CHECKING, Any
 

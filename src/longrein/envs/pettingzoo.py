@@ -56,7 +56,7 @@ class PettingZoo(MultiAgentEnv):
 
     @functools.cached_property
     def _facts(self) -> tuple[bool, list[Any]]:
-        """Whether the env is turn-based, and the agents whose masks are used. An instance of its own shows that."""
+        """Whether the env is turn-based, and the agents whose masks are used. A temporary instance shows both."""
         with randomness.isolated(0, "masks"), closing(self._plain()) as env:
             first = Joint(env, (), False, None)
             observation, info = first.reset(seed=0)

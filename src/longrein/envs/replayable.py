@@ -1,4 +1,4 @@
-"""An env that can be brought back to any moment without pickling it."""
+"""An env whose state can be saved and restored without pickling it."""
 
 import logging
 import random
@@ -104,8 +104,8 @@ class ReplayableEnv:
     def _changes(self, checksums: dict[str, int]) -> dict[str, int]:
         """Return how far each object's checksum has moved since the env was built.
 
-        A checksum is a sum over the object's parts. So a part that never changes drops out, even if it differs
-        between instances, as the name of a temporary file is.
+        A checksum is a sum over the object's parts. So a part that never changes cancels out, even if it differs
+        between instances, like the name of a temporary file.
         """
         built, attributes = self._as_built or {}, self.layers.replayed_attributes()
         objects = [name for name in checksums if name in built and type(attributes[name]) is not int]

@@ -101,7 +101,7 @@ class Mjlab(Simulator):
             raise ConfigError(f"mjlab has no task {task}. It has: {', '.join(list_tasks())}.")
         changes, config = dict(self.kwargs), load_env_cfg(task)
         device = changes.pop("device", f"cuda:{local_rank()}" if torch.cuda.is_available() else "cpu")
-        # When it resets itself, it gives no last observations.
+        # With `auto_reset`, mjlab gives no final observations.
         config.seed, config.scene.num_envs, config.auto_reset = seed, count, self.final_observation == "previous"
         _edit(config, changes)
         if self.max_episode_steps:
@@ -118,7 +118,7 @@ class ManiSkill(Simulator):
     def make_task(self, task: str, count: int, seed: int) -> Any:
         from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
 
-        # By itself it would take the CPU for one env, after which this process could not start the GPU's physics.
+        # With one env ManiSkill defaults to the CPU, after which this process could not start GPU physics.
         arguments: dict[str, Any] = {"sim_backend": "physx_cuda" if torch.cuda.is_available() else "physx_cpu"}
         if self.max_episode_steps:
             arguments["max_episode_steps"] = self.max_episode_steps
@@ -128,7 +128,7 @@ class ManiSkill(Simulator):
 
 
 class _Adapted(gymnasium.vector.VectorEnv):
-    """An env of Isaac Lab or mjlab, with Gymnasium's spaces. With a finite horizon, a time-out is final."""
+    """An env of Isaac Lab or mjlab, with Gymnasium's spaces. With a finite horizon, a time-out is a termination."""
 
     def __init__(self, env: Any) -> None:
         self._env, self.num_envs = env, env.num_envs
@@ -151,7 +151,7 @@ class _Adapted(gymnasium.vector.VectorEnv):
 
 
 class _ResetWhenAsked(_Adapted):
-    """An env of mjlab that leaves its resets to the caller. This makes them at once, and keeps `final_obs`."""
+    """Adapts an env of mjlab without autoreset. It resets ended envs in the same step, and adds `final_obs`."""
 
     def step(self, actions: Any) -> Any:
         observation, *results, info = super().step(actions)
@@ -164,14 +164,14 @@ class _ResetWhenAsked(_Adapted):
 
 
 def _shut_down(runtime: ExitStack) -> None:
-    """Close Isaac Sim. That ends the process, with the status that it is told of."""
+    """Close Isaac Sim. That ends the process, so it is given the exit status to use."""
     ending = SystemExit(processes.exit_status())
     runtime.__exit__(SystemExit, ending, None)
 
 
 @contextmanager
 def _keeping_the_kernels() -> Iterator[None]:
-    """Undo Isaac Lab's switch to timed convolutions, which it makes whenever it is seeded."""
+    """Restore `cudnn.benchmark` after the block, since Isaac Lab turns it on whenever it is seeded."""
     before = torch.backends.cudnn.benchmark
     try:
         yield
@@ -196,7 +196,7 @@ def _space(space: Any) -> gymnasium.Space:
 
 
 def _seconds(steps: int, step_seconds: float) -> float:
-    """The length in seconds that the simulators round up to this many steps, whatever their rounding errors."""
+    """Return a length in seconds that the simulators round up to exactly this many steps."""
     return (steps - 1e-6) * step_seconds
 
 

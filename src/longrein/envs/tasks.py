@@ -25,8 +25,10 @@ class Keep(gymnasium.ObservationWrapper):
 
 class Corridor(gymnasium.Env):
     """A memory task: a cue of -1 or 1, then `length` blank steps, then a turn, which pays 1 if it is towards the cue.
+
     The actions are left (-1), ahead (0) and right (1), or with `continuous` any number between. With `masked`, the
-    info's mask allows only turning at the turn, and only going ahead elsewhere."""
+    info's mask allows only turning at the turn, and only going ahead elsewhere.
+    """
 
     def __init__(self, length: int = 10, continuous: bool = False, masked: bool = False) -> None:
         self.observation_space = Box(-1, 1, (2,))

@@ -84,13 +84,13 @@ class TensorBatch(gymnasium.vector.VectorEnv):
         return upcoming, reward, terminated, truncated, {"final_obs": after}
 
     def draw(self, *shape: int) -> np.ndarray:
-        """Draw the noise of all envs, for as many calls as the shape has entries."""
+        """Draw uniform noise of the shape `[*shape, envs, noise_size]`."""
         return self._rng.random((*shape, self.num_envs, self._env.noise_size), np.float32)
 
     def advance(self, action: Tree, noise: Tensor) -> tuple[Tree, Tensor, Tensor, Tensor, Tree]:
-        """Take a pure step with the noise of two calls, and reset the envs whose episodes end.
+        """Take a pure step, and reset the envs whose episodes end. `noise[0]` is for the step, and `noise[1]` for them.
 
-        It returns the observation before those resets, the reward, the two flags, and the observation after them.
+        Return the observation before the resets, the reward, `terminated`, `truncated`, and the observation after them.
         """
         state, reward, terminated = self._env.step(tree.copy(self._state), tree.copy(action), noise[0])
         terminated, time = terminated.reshape(-1).bool(), self._time + 1
@@ -185,7 +185,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _fingerprints(env: TensorEnv) -> dict[str, list[Any]]:
-    """For each attribute, something that differs once it has changed."""
+    """Return a fingerprint of each attribute, which changes whenever the attribute does."""
 
     def of_one(part: Any) -> Any:
         return arrays.to_numpy(part).tobytes() if isinstance(part, (Tensor, np.ndarray)) else repr(part)

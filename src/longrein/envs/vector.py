@@ -56,25 +56,25 @@ class EpisodeFacts(NamedTuple):
 
 
 class NeedsArraysError(Exception):
-    """The envs cannot be stepped without reading their tensors. The message says why, as a clause."""
+    """Experience cannot stay on the device. The message says why, as a clause that follows "because"."""
 
 
 class DeviceEnvs(Protocol):
-    """A vector env's steps with tensors in place of arrays. Nothing is read from the device, and nothing is checked."""
+    """Steps a vector env with tensors in place of arrays. A step copies nothing to the host, and checks no values."""
 
     is_pure: bool  # whether `step` is a pure step, which can be compiled
 
     @property
     def draw(self) -> Callable[[int], np.ndarray]:
-        """Draws the `noise` for each of so many steps."""
+        """A function that draws the `noise` for a given number of steps."""
 
     @property
     def account(self) -> Callable[[np.ndarray, Outcome], None]:
-        """Takes each step's action and outcome later on, as arrays, and does what the vector env's own step would."""
+        """A function that does a step's checks and bookkeeping later, given its action and outcome as arrays."""
 
     @property
     def note_position(self) -> Callable[[Tree, np.ndarray], None]:
-        """Takes the present observations and episode times, so that the vector env can be saved."""
+        """A function that gives the vector env the present observations and episode times, so that it can be saved."""
 
     def step(self, observation: Tree, action: torch.Tensor, noise: Any) -> Outcome:
         """Step from the present `observation`. The outcome always has `upcoming`."""

@@ -65,8 +65,10 @@ class VMAS(MultiAgentEnv):
 
 
 class _Batch(gymnasium.vector.VectorEnv):
-    """A scenario's envs, with joint spaces and NumPy arrays. VMAS has one random state for all its instances, so each
-    batch puts its own in place while it runs."""
+    """A scenario's envs, with joint spaces and NumPy arrays.
+
+    VMAS has one random state for all its instances, so each batch swaps in its own while it runs.
+    """
 
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": gymnasium.vector.AutoresetMode.DISABLED}  # type: ignore[misc]
 
@@ -145,7 +147,7 @@ class _Single(gymnasium.Env):
 
 
 def _converted(space: Any) -> gymnasium.Space:
-    """From a space of the old Gym to Gymnasium's."""
+    """Convert a space of the old Gym to Gymnasium's."""
     if hasattr(space, "spaces"):
         return spaces.Dict([(key, _converted(part)) for key, part in space.spaces.items()])
     if hasattr(space, "low"):

@@ -1,4 +1,4 @@
-"""A vector env that shows its last observations."""
+"""A vector env that stacks its most recent observations, for `env.history`."""
 
 from collections.abc import Sequence
 from typing import Any

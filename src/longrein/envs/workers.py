@@ -165,7 +165,7 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 def _send(pipe: Connection, message: Any) -> None:
-    """`pipe.send` would put tensors into shared memory, which works only between processes of `multiprocessing`."""
+    """Send a plain pickle. `pipe.send` puts tensors in shared memory, which needs `multiprocessing`'s own processes."""
     pipe.send_bytes(pickle.dumps(message))
 
 
@@ -191,7 +191,7 @@ def _seed_globals(seed: int) -> None:
 
 
 def _ignore_stop_signals() -> None:
-    """Ignore the stop signals through empty handlers. A simulator would inherit blocked or `SIG_IGN` signals."""
+    """Ignore the stop signals through empty handlers, since a simulator would inherit a block or `SIG_IGN`."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)

@@ -30,8 +30,8 @@ class Hook(Component):
     group = "hook"
     transient: ClassVar[tuple[str, ...]] = ("_experiment",)
 
-    sees_masks: ClassVar[bool] = False  # Otherwise a step shows it the env's own observations.
-    changes_rewards: ClassVar[bool] = False  # Saying so lets the check refuse what cannot go with that.
+    sees_masks: ClassVar[bool] = False  # whether the observations in its steps include the action masks
+    changes_rewards: ClassVar[bool] = False  # If set, the check refuses parts that need the env's own rewards.
 
     _experiment: Any = None
 
@@ -56,7 +56,7 @@ class Hook(Component):
         return None
 
     def observation(self, observation: Tree) -> Tree:
-        """Transform a batch of observations, row by row. This runs wherever the policy acts, evaluation
+        """Transform each observation of a batch on its own. This runs wherever the policy acts, evaluation
         and the loaded policy included, so update any state in `__call__` instead."""
         return observation
 
@@ -89,7 +89,7 @@ class Hooks(Stateful):
 
     @cached_property
     def take_part_in_steps(self) -> bool:
-        """Whether any hook sees single steps or transforms observations. The others cost nothing between rows."""
+        """Whether any hook sees single steps or transforms observations. Other hooks cost nothing per step."""
         return any(hook.sees_steps() or hook.transforms_observations() for hook in self.by_name.values())
 
     def observers(self) -> "Hooks":
@@ -103,7 +103,7 @@ class Hooks(Stateful):
             hook.on_start()
 
     def detached(self, alone: bool = False) -> "Hooks":
-        """Copies of the observers, whose state is their own. Unless `alone`, they still see the experiment."""
+        """Return deep copies of the hooks that transform observations. Unless `alone`, they share the experiment."""
         observers = self.observers()
         whole = {id(hook._experiment): hook._experiment for hook in observers.by_name.values() if hook._experiment}
         copies = copy.deepcopy(observers, dict(whole))
@@ -113,7 +113,7 @@ class Hooks(Stateful):
         return copies
 
     def see(self, row: dict[str, Any]) -> dict[str, Any]:
-        """A row of metrics, with what the hooks add to it."""
+        """Show a log entry to the hooks, and return it with the metrics that they add."""
         for name, hook in self.by_name.items():
             for key, value in (hook.on_row(dict(row)) or {}).items():
                 if value is not None:

@@ -139,7 +139,7 @@ class Wandb(Logger):
         self._run.log(entry)
 
     def _start_online(self) -> None:
-        """Continue the run's page, or begin a new one if that was deleted, and find out what the page has."""
+        """Resume the run on wandb, or begin a new one if that was deleted, and find out which entries it has."""
         labels, known = _shortened(self._labels), self._receipts.page
         if known and known.endswith(f"/{labels['project']}/{labels['id']}") and client.is_gone(known):
             labels["id"] = _next_id(labels["id"])

@@ -202,7 +202,10 @@ class Receipt(NamedTuple):
 
 
 class Receipts:
-    """A file whose first line names the page, as `entity/project/id`, and whose other lines are receipts."""
+    """A file that records which entries were sent to wandb, so that a resume sends only the missing ones.
+
+    Its first line names the run's page, as `entity/project/id`, and each other line is a `Receipt`.
+    """
 
     def __init__(self, file: Path) -> None:
         self._file = file

@@ -1,4 +1,4 @@
-"""Real transitions in lockstep, from a batched env that spends a step on each reset."""
+"""Aligning the transitions of a batched env that spends a step on each reset, so that each step has one per env."""
 
 from typing import Any, NamedTuple
 
@@ -10,15 +10,15 @@ from longrein.core.state import Stateful
 from longrein.core.tree import Tree
 from longrein.envs.infos import Found, Infos, column, joined
 
-_LONGEST = 1024  # steps that a row may be ahead of the slowest
+_LONGEST = 1024  # the most steps that an env may be ahead of the slowest
 _NEXT, _TIME, _UPCOMING = map(Step._fields.index, ("next_observation", "time", "upcoming"))
 
 
 class _Played(NamedTuple):
     step: Step
     positions: np.ndarray
-    real: np.ndarray  # the rows that made a transition
-    begun: np.ndarray  # those that show the observation which their last transition waits for
+    real: np.ndarray  # the envs that made a transition
+    begun: np.ndarray  # the envs that gave a new episode's first observation, which their last transition needs
 
 
 class Alignment(Stateful):
@@ -30,24 +30,24 @@ class Alignment(Stateful):
 
     transient = ("_infos", "_played", "_ready")
 
-    missed_starts: np.ndarray | None = None  # the rows whose episode began with a step that was left out
+    missed_starts: np.ndarray | None = None  # the envs whose episode began with a step that was left out
 
     def __init__(self, count: int) -> None:
-        self.rings: Tree = None  # a step's fields but its infos, as `[slots, rows, ...]`
+        self.rings: Tree = None  # a step's fields but its infos, as `[slots, envs, ...]`
         self.head, self.tails = 0, np.zeros(count, int)
         self.ending = np.zeros(count, bool)
-        self.skipping = np.zeros(count, bool)  # The rest of these rows' episodes is left out.
+        self.skipping = np.zeros(count, bool)  # The rest of these envs' episodes is left out.
         self.left_out = 0
         self._infos = np.full((4, count), None)
         self._played: list[_Played] = []  # not yet in the rings
-        self._ready = 0  # the position before which every row's transitions are complete
+        self._ready = 0  # the position before which every env's transitions are complete
 
     @property
     def is_ready(self) -> bool:
         return self._ready > self.head
 
     def add(self, step: Step, resetting: np.ndarray, done: np.ndarray) -> None:
-        """Count one more step as handed on. `take` then moves the data of many steps at once."""
+        """Queue the transitions of one batched step. `take` later copies many steps into the rings at once."""
         real = ~resetting
         if len(self._infos) + len(self._played) >= _LONGEST:
             is_far_ahead = self.tails - self.head >= _LONGEST
@@ -62,7 +62,7 @@ class Alignment(Stateful):
         self.head += 1
 
     def take(self, count: int) -> Step:
-        """The last `count` steps that were advanced over."""
+        """Return the last `count` aligned steps that `advance` has passed."""
         if self._played:
             self._store(oldest=self.head - count)
         slots = np.arange(self.head - count, self.head) % len(self._infos)
@@ -75,7 +75,7 @@ class Alignment(Stateful):
         return Step._make([*rows, _Gathered(self._infos[slots[0]].copy())])
 
     def clear(self) -> None:
-        """Leave out all that waits."""
+        """Discard all waiting transitions."""
         if len(positions := np.arange(self.head, self.tails.max())):
             starts = (self.rings[_TIME][positions % len(self._infos)] == 0) & (positions[:, None] < self.tails)
             self.missed_starts = starts.any(0) if self.missed_starts is None else starts.any(0) | self.missed_starts
@@ -104,7 +104,7 @@ class Alignment(Stateful):
         fields = tree.join([step.arrays for step in steps])
         if self.rings is None:
             self.rings = tree.apply(lambda leaf: arrays.zeros(leaf, (*self._infos.shape, *leaf.shape[1:])), fields)
-        while self.tails.max() - oldest > len(self._infos):  # Each position keeps its slot, or has that slot's copy.
+        while self.tails.max() - oldest > len(self._infos):  # Doubling by repetition keeps each position's data.
             self.rings, self._infos = tree.join([(self.rings, self._infos)] * 2)
         rows, size = np.flatnonzero(real), len(self._infos)
         places = positions[rows] % size, rows % width
@@ -115,14 +115,14 @@ class Alignment(Stateful):
 
 
 class _Held:
-    """Keeps NumPy from taking the infos for an array."""
+    """Wraps a step's infos, so that NumPy stores them as one object and does not convert them to an array."""
 
     def __init__(self, infos: Any) -> None:
         self.infos = infos
 
 
 class _Gathered(Infos):
-    """Each row's info from the step that it came with. Splitting them up costs time, so it is done on demand."""
+    """The infos of an aligned step. Each env's is looked up on demand, in the step that its transition came from."""
 
     def __init__(self, held: np.ndarray) -> None:
         self._held = held
@@ -147,7 +147,7 @@ class _Gathered(Infos):
 
 
 def _plain(info: dict[str, Any]) -> dict[str, Any]:
-    """What a checkpoint can hold of it."""
+    """Return the entries of an info that a checkpoint can hold."""
     kept = {
         key: value for key, value in info.items() if isinstance(value, (dict, int, float, str, np.generic, np.ndarray))
     }

@@ -1,4 +1,4 @@
-"""Each agent's totals over an episode, and the episode's figures that follow from them."""
+"""The statistics of episodes with several agents."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,10 @@ from longrein.sources.tally import Tally
 
 
 class AgentTotals(Stateful):
-    """An episode counts once, with the mean over the agents that took part in it. `rules` and `sums` are `Tally`'s."""
+    """Sums each agent's rewards and info entries over an episode, and averages them over the agents that took part.
+
+    `rules` and `sums` are passed to `Tally`.
+    """
 
     transient = ("_roster",)
 
@@ -23,16 +26,16 @@ class AgentTotals(Stateful):
         self.tally = Tally(rules, self.returns.size, sums)
 
     def add(self, acted: np.ndarray, status: Status, infos: Sequence[dict[str, Any]], moved: np.ndarray) -> None:
-        """Take a step of the envs that `moved`, in which these agents `acted`."""
+        """Add a step of the envs that `moved`, in which these agents `acted`."""
         self.lengths += moved
         self.returns += status.reward * moved[:, None]
         self.took_part |= (acted | status.ended | (status.reward != 0)) & moved[:, None]
         self.tally.add(AgentInfos(infos, self._roster.agents), moved.repeat(acted.shape[1]))
 
     def take(self, envs: np.ndarray, ours: np.ndarray) -> dict[str, np.ndarray]:
-        """End the episodes of these envs, and return their figures for the agents that are `ours`, `[envs, agents]`.
+        """End the episodes of these envs, and return their statistics for the agents that are `ours`.
 
-        If others took part, `lead` is how far our return was above theirs.
+        `ours` is an `[envs, agents]` mask. In a game against an opponent, `lead` is our return minus theirs.
         """
         figures, width = defaultdict(list), ours.shape[1]
         for env in np.flatnonzero(envs).tolist():

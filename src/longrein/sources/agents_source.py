@@ -1,4 +1,4 @@
-"""Experience from envs with several agents, for a learner of each group."""
+"""Experience from envs with several agents, split among the learners of their groups."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +36,8 @@ class _Trajectories(Stateful):
         self._group, self._learner, context = group, learner, learner.buffer.context
         self.movers = Movers(context, learner.agent.policy, context.num_envs)
         self.time, self.returns = np.zeros(context.num_envs, np.int32), np.zeros(context.num_envs)
-        self.is_stale = np.zeros(context.num_envs, bool)  # open moves from before the last rollout's update
+        # The open moves that were chosen before the last rollout's update. They are off-policy, so they become gaps.
+        self.is_stale = np.zeros(context.num_envs, bool)
 
     def act(self, joint: Tree, acting: np.ndarray, actions: Mapping[str, np.ndarray]) -> None:
         group, buffer = self._group, self._learner.buffer
@@ -122,7 +123,7 @@ class AgentsSource(Source):
             raise
 
     def members(self, samples: bool, epsilon: float = 0.0) -> list[Member]:
-        """The learners' policies, to be played in this way."""
+        """Return the learners' policies, set to sample their actions or not, and to act at random with `epsilon`."""
         agents = [learner.agent for learner in self.learners.values()]
         pairs = zip(self.roster.groups, agents, strict=True)
         return [Member(group, agent.context, agent.policy, samples, epsilon) for group, agent in pairs]

@@ -25,7 +25,7 @@ class Source(Component, ABC):
         self.may_go_on: Callable[[], bool] | None = None
 
     def collect_blocks_while(self, is_quiet: Callable[[], bool]) -> None:
-        """Let `collect` play on to the next batch while `is_quiet` holds, unless a part needs single steps.
+        """Let `collect` go on until the next batch is due, while `is_quiet` holds and no part needs single steps.
 
         The steps then come as one `StepBlock`, so that storing them costs one call.
         """
@@ -41,14 +41,17 @@ class Source(Component, ABC):
         return ((self.learner, self.collect()),)
 
     def keep_to_the_device(self) -> str | None:
-        """Have `collect` return tensors if the env gives them and all parts take them. Return a line on that."""
+        """Have `collect` return tensors if the env gives them and all parts take them.
+
+        If the env gives tensors, return a log line that says which path is used, and why.
+        """
         return None
 
     def settle(self) -> None:
-        """Read and check whatever has been played on the device."""
+        """Check the steps that were collected on the device since the last call, and log their episodes."""
 
     def release(self) -> None:
         """Close the envs, since no more steps will be collected. The state can still be saved."""
 
     def close(self) -> None:
-        """Release the envs."""
+        """Close the envs, unless `release` has done so."""

@@ -25,7 +25,7 @@ from longrein.sources.base import Source
 from longrein.sources.on_device import DeviceCollector, Position
 from longrein.sources.tally import Tally
 
-_ONE = np.ones((), np.int32)  # NumPy takes twice as long to add Python's.
+_ONE = np.ones((), np.int32)  # Adding a Python int to an array takes twice as long.
 
 
 class EnvSource(Source):
@@ -45,7 +45,7 @@ class EnvSource(Source):
 
     transient = ("envs", "actor", "exploration", "_inspect", "_rules", "_released", "_collector")
 
-    _collector: DeviceCollector | None = None  # It plays in place of `_play`, once the source keeps to the device.
+    _collector: DeviceCollector | None = None  # replaces `_play` if experience stays on the device
     alignment: Alignment | None = None  # A batched env has one, in case it spends a step on each reset.
     last_log: dict[str, float] | None = None  # a batched env's `info["log"]`, once it has given one
 
@@ -98,7 +98,7 @@ class EnvSource(Source):
                 self.settle()
             return (step,)
         if self.alignment and Trait.ONE_POLICY in buffer.offers and not self.context.clock.step % buffer.granularity:
-            self.alignment.clear()  # What waits was played before the update.
+            self.alignment.clear()  # The waiting transitions come from the policy before the update.
         if self.may_go_on is None:
             return (self.step(),)
         end, played = self.context.clock.step + buffer.steps_to_go(), [self._advance()]
@@ -182,7 +182,7 @@ class EnvSource(Source):
             self.carry = None if self.carry is None else carry
 
     def _advance(self, deterministic: bool = False) -> Any:
-        """Play until every env has one more transition, and return it. None if it is in the alignment."""
+        """Play until every env has one more transition, and return that step, or None if the alignment holds it."""
         alignment, step = self.alignment, None
         while step is None and not (alignment and alignment.is_ready):
             step = self._play(deterministic)
@@ -199,7 +199,7 @@ class EnvSource(Source):
         return StepBlock.of(tree.join([step.arrays for step in steps]), self.context.num_envs)
 
     def _play(self, deterministic: bool) -> Step | None:
-        """Step every env once. None if the result went to the alignment."""
+        """Step every env once, and return the step, or None if it went to the alignment."""
         choose = functools.partial(self._explore, deterministic)
         action, env_action, carry, columns, _ = self.actor.act(self.carry, self.observation, choose)
         after, reward, terminated, truncated, info, upcoming, resetting = self.envs.step(env_action)
@@ -235,7 +235,10 @@ class EnvSource(Source):
         return chosen
 
     def _log_what_is_new(self, log: dict[str, float], has_a_reset: bool) -> None:
-        """Simulators write their log when they reset envs, and leave it in the info until the next reset."""
+        """Log the entries of `info["log"]` at a reset, and otherwise only those that have changed.
+
+        Simulators write their log when they reset envs, and leave it in the info until the next reset.
+        """
         if has_a_reset:
             self.logged.add({f"log/{key}": value for key, value in log.items()})
         elif self.last_log is not None:

@@ -19,7 +19,7 @@ from longrein.envs.vector import DeviceEnvs, Outcome
 from longrein.exploration import Exploration
 from longrein.networks import Policy
 
-_LONGEST_BLOCK = 128  # steps of a pure env that are played before the run looks up
+_LONGEST_BLOCK = 128  # the most steps of a pure env that are played before control returns to the loop
 _UNREAD_STEPS = 32  # With replay, what has been played is read and checked after so many steps.
 
 
@@ -62,11 +62,11 @@ class Report(NamedTuple):
 
 
 class DeviceCollector:
-    """Plays envs that give tensors, and reads nothing of what it has played until `reports` is called.
+    """Steps envs that give tensors, and copies nothing to the host until `reports` is called.
 
     A simulator is played one step at a time. A pure env is played in blocks, and each step of a block is one pure step
-    that takes no arguments. It reads its noise from tensors that are filled in advance, and writes what it has played
-    to others. Where blocks begin and end depends only on the step count, so a resumed run has the same ones.
+    that takes no arguments. It reads its noise from tensors that are filled in advance, and writes its results to
+    others. Where blocks begin and end depends only on the step count, so a resumed run has the same ones.
     """
 
     def __init__(
@@ -108,11 +108,12 @@ class DeviceCollector:
         context.clock.advance(count * stride)
         self._unread.append((played, info))
         step = played.as_a_step()
-        # With replay, the run's end may cut a block that a longer run has whole. So statistics take single steps.
+        # With replay, the run's end may cut a block short. A `StepBlock` makes statistics accumulate step by step, so
+        # that they match those of a longer run.
         return step if context.clock.rollout or count == 1 else StepBlock.of(step.arrays, width)
 
     def is_to_be_read(self) -> bool:
-        """Whether a rollout has ended, or else enough steps have piled up."""
+        """Return whether to call `reports`: at the end of a rollout or, with replay, once enough steps are unread."""
         clock = self._context.clock
         return not clock.step % clock.rollout if clock.rollout else len(self._unread) >= _UNREAD_STEPS
 
@@ -222,7 +223,7 @@ class DeviceCollector:
         return kept | ({} if last_observations.in_info(dict(info)) is None else {"final_obs": True})
 
     def _find_the_fault(self, played: _Played, inspect: Inspector) -> None:
-        """Give each step the checks of the host, which say what is wrong and where."""
+        """Run the host's checks on each step, since their errors say what is wrong and where."""
         read, width = tree.apply(arrays.to_numpy, played), self._context.num_envs
         for start in range(0, len(played.time), width):
             step: Any = _Played._make(tree.take(read, slice(start, start + width)))

@@ -20,10 +20,10 @@ _ITSELF = -1
 
 
 class Opponents(Stateful):
-    """Draws an opponent and its side for each episode, and plays it. Its steps are never learned from.
+    """Draws an opponent and its side for each episode, and chooses its actions. Its steps are never learned from.
 
     Where the current policy is the opponent, the learners play both sides. `current` are their policies, and `fixed`
-    those of other runs, by their directories. All opponents' weights are saved, so a resume meets the same ones.
+    are those of other runs, keyed by directory. All opponents' weights are saved, so a resumed run has the same ones.
     """
 
     transient = ("_context", "_recipe", "_sides", "_current", "_snapshots", "fixed")
@@ -40,7 +40,7 @@ class Opponents(Stateful):
         self._context, self._recipe, self._sides = context, recipe, roster.sides
         self._current, self.fixed = current, fixed
         self.rng = randomness.stream(context.seed, "opponents")
-        # The pool has a spare place, which waits for the next snapshot until no episode is played against it.
+        # The pool has one spare place. The next snapshot goes there once no running episode uses its old one.
         places = recipe.pool_size + 1 if recipe.opponent == "pool" else 0
         self._snapshots = [[*map(_frozen, current)] for _ in range(places)]
         others = [] if recipe.opponent in ("self", "pool") else [fixed.get(str(recipe.opponent), ())]
@@ -50,11 +50,11 @@ class Opponents(Stateful):
         ]
         self.weights = [[each.policy for each in members] for members in (*self._snapshots, *fixed.values())]
         self.heads = [[each.context.heads.describe() for each in members] for members in self._snapshots]
-        self.taken = 1  # snapshots, of which the first is the untrained policy
+        self.taken = 1  # the number of snapshots so far, of which the first is the untrained policy
         self.playing, self.side = np.full(context.num_envs, _ITSELF), np.zeros(context.num_envs, int)
 
     def theirs(self) -> np.ndarray:
-        """The agents that an opponent plays, `[envs, agents]`."""
+        """Return an `[envs, agents]` mask of the agents that an opponent plays."""
         return (self.playing != _ITSELF)[:, None] & (self.side[:, None] == self._sides)
 
     def begin(self, envs: np.ndarray) -> None:
@@ -103,7 +103,7 @@ class Opponents(Stateful):
 
 
 def _frozen(member: Member) -> Member:
-    """A copy of a policy that follows neither the original's weights nor the weights of its reward signals."""
+    """Return a copy of a policy with its own weights and its own `Heads`, so that training does not change it."""
     heads = Heads.__new__(Heads)
     vars(heads).update(copy.deepcopy(vars(member.context.heads)))
     policy = copy.deepcopy(member.policy, {id(member.context.heads): heads}).requires_grad_(False).eval()

@@ -10,14 +10,14 @@ _CARRIED = ("at_seeding", "earlier", "own")
 
 
 class _Carrier(Stateful):
-    """Lets an env's own state hold all that a component's may, such as generators and deques."""
+    """Saves an env's state as a component's is saved, so that it may hold values such as generators and deques."""
 
     def __init__(self) -> None:
         self.value: Any = None
 
 
 def packed(states: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """From a vector env's state to the form that a checkpoint holds."""
+    """Convert a vector env's state to the form that a checkpoint holds."""
     envs = [dict(state) for state in states]
     for state in envs:
         carrier = _Carrier()
@@ -27,7 +27,7 @@ def packed(states: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def unpacked(source: dict[str, Any], count: int) -> list[dict[str, Any]]:
-    """From a source's saved state, which must have `count` entries for its envs, to a vector env's."""
+    """Return the vector env's state from a source's saved state, which must have `count` entries for its envs."""
     require_entries(source, ["envs"], optional=source)
     require_like(source["envs"], [None] * count, "envs")
     envs = []

@@ -1,4 +1,4 @@
-"""What the envs' infos say of each episode."""
+"""Per-episode statistics of the entries in the envs' infos."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,11 +12,11 @@ SUCCESS = "success"
 
 
 class Tally(Stateful):
-    """Reduces entries of the info over each episode's steps, each by its rule in `rules`. Success is the last
-    `is_success` or `success`, unless it has a rule. An episode in which a key never came counts as 0 for success and
-    for a sum, and else not at all.
+    """Reduces entries of the info over each episode's steps, each by its rule in `rules`.
 
-    `sums` maps further names to the entries that are summed under them.
+    `sums` maps further names to the entries that are summed under them. Success is the last `is_success` or `success`,
+    unless it has a rule. If an episode never has a key, its success or sum is 0, and under any other rule it is
+    skipped.
     """
 
     transient = ("_rules", "_count", "keys", "_sums")
@@ -25,7 +25,7 @@ class Tally(Stateful):
         self._count, self._sums = count, sums or {}
         self._rules = {SUCCESS: rules.get("is_success", "last"), **rules, **dict.fromkeys(self._sums, "sum")}
         self.keys = frozenset(["is_success", *self._rules, *self._sums.values()])
-        # For each name that has ever come: `[2, envs]`, its fold and its count.
+        # For each key seen so far, a `[2, envs]` array of its running value and the number of steps that had it.
         self.values: dict[str, np.ndarray] = {}
 
     def add(self, infos: Sequence[dict[str, Any]], real: np.ndarray | None = None) -> None:
@@ -43,7 +43,7 @@ class Tally(Stateful):
                 counts[rows] += 1
 
     def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The values of the episodes that have ended in these rows, without those that do not count."""
+        """Return the statistics of the episodes that have ended in these envs, and start their tallies afresh."""
         result = {key: np.zeros(len(rows)) for key, rule in self._rules.items() if key == SUCCESS or rule == "sum"}
         for key, values in self.values.items():
             folded, counts = values[:, rows]
@@ -53,5 +53,5 @@ class Tally(Stateful):
         return result
 
     def unseen(self) -> list[str]:
-        """The keys that have never come, and so are not logged."""
+        """Return the keys that no info has had so far, and that are therefore not logged."""
         return [key for key in self._rules if key not in self.values]

@@ -42,8 +42,10 @@ def carry_over(old: Watched, new: Watched, names: tuple[str, str], layers: Layer
 
 
 def _carry_chain(theirs: list[Call], new: Watched, network: str, chain: str, layers: Layers, has_moved: bool) -> bool:
-    """Adapt a chain of layers, and return whether each now gets the inputs that it used to. If the first layer has to
-    be left as new, the others keep the old weights as a starting point."""
+    """Adapt a chain of layers, and return whether each now gets the inputs that it used to.
+
+    If the first layer has to keep its fresh weights, the others keep the old weights as a starting point.
+    """
     calls = new.chains(network)[chain]
     for index, before in enumerate(_linear(theirs)[: len(_linear(calls))]):
         call = _linear(calls)[index]
@@ -62,8 +64,10 @@ def _carry_chain(theirs: list[Call], new: Watched, network: str, chain: str, lay
 
 
 def _rewrite(old: Call, new: Call, is_taken: bool) -> bool:
-    """Rewrite the weights of `new` to compute what `old` did, and return whether that was possible. Each old input must
-    be constant, or equal one of the new inputs up to a scale and an offset."""
+    """Rewrite the weights of `new` to compute what `old` did, and return whether that was possible.
+
+    Each old input must be constant, or equal one of the new inputs up to a scale and an offset.
+    """
     assert old.weight is not None and new.weight is not None and old.inputs is not None and new.inputs is not None
     if old.bias is None or new.bias is None or max(old.weight.shape[1], new.weight.shape[1]) > _WIDEST:
         return False

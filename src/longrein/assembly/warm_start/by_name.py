@@ -48,8 +48,10 @@ def layers(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
-    """Return the old agent's state under the new agent's names. An encoder's parts follow their observation keys, and
-    the state-value network gets the name that it has there."""
+    """Return the old agent's state under the new agent's names.
+
+    An encoder's parts are matched by their observation keys, and the state-value network by its role.
+    """
     agent, theirs = experiment.agent, {}
     new_names = {old.roles.state_values: agent.roles.state_values}
     for name, entry in old.state["agent"].items():
@@ -65,7 +67,8 @@ def _renamed(old: OldRun, experiment: Experiment) -> dict[str, Any]:
 def _matching_parts(old: OldRun, experiment: Experiment) -> dict[str, str]:
     """Map each part of the new encoders to the part of an old one that read the same leaf of the observation.
 
-    Both are given as prefixes of their weights' names. An encoder takes from the one that did its job, if it can.
+    Both are given as prefixes of their weights' names. The actor's encoder prefers the old actor's, and the critic's
+    the old critic's.
     """
     agent, whole = experiment.agent, experiment.buffer.context.spaces.plain
     old_names, new_names = tree.names(old.spaces.plain.layout), tree.names(whole.layout)

@@ -173,7 +173,7 @@ def outline_of(actions: Any) -> tuple[Any, ...]:
 
 
 def _holds(new: Any, old: Any) -> bool:
-    """Whether each value of the old space is one of the new, bounds aside."""
+    """Return whether the new space contains every value of the old one. The bounds of a Box are ignored."""
     if new.shape != old.shape or isinstance(new, Box) != isinstance(old, Box):
         return False
     if isinstance(new, Box):
