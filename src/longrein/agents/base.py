@@ -26,7 +26,7 @@ from longrein.networks.policy import Policy
 from longrein.networks.recurrent import MEMORY, READ_COLUMNS, Recurrent
 from longrein.networks.torch_optimizer import TorchOptimizer
 
-# Dormant units are counted on so many observations, after every so many rollouts or replayed updates.
+# The number of observations on which dormant units are counted, and the rollouts or replayed updates between counts.
 _DORMANCY_SAMPLE, _DORMANCY_ROLLOUTS, _DORMANCY_UPDATES = 128, 4, 250
 Module = TypeVar("Module", bound=nn.Module)
 Result = TypeVar("Result")
@@ -133,7 +133,7 @@ class Agent(Component, ABC):
     logs_dormant_units: ClassVar[bool] = False  # whether its policy can be called on a batch's observations
     _values_use_the_actor: ClassVar[bool] = False  # whether `state_values` runs the policy's network too
     transient: ClassVar[tuple[str, ...]] = ("_sync", "_last_added_loss", "on_update")
-    critic_encoder: CriticEncoder | None = None  # where the critic reads other parts than the actor
+    critic_encoder: CriticEncoder | None = None  # set if the critic reads other parts than the actor
     dormant_share: Tensor | float | None = None  # as last counted
     _last_fit: tuple[Tensor, Tensor, Tensor | None] | None = None
     # In a loop of the user's own, this hands each update's TD errors to the buffer.
@@ -169,8 +169,10 @@ class Agent(Component, ABC):
         return None
 
     def target_action(self, observation: Tree) -> Tensor:
-        """Return the actions that this agent's targets assume after `[B, ...]` observations, for the other agents'
-        critics. Only an agent that offers `Trait.JOINT_ACTIONS` has this."""
+        """Return the actions that this agent's TD targets assume for `[B, ...]` observations.
+
+        The other agents' critics read them. Only an agent that offers `Trait.JOINT_ACTIONS` has this method.
+        """
         raise NotImplementedError
 
     def make_critic_encoder(self, normalize: bool) -> int:
@@ -190,7 +192,7 @@ class Agent(Component, ABC):
         return self.critic_encoder(observation, features) if self.critic_encoder else cast(Tensor, features)
 
     def actor_features(self, critic_features: Tensor, batch: Batch | None) -> Tensor:
-        """The features of each window's first step for an off-policy actor's loss, given those of its critic.
+        """Return the features for an off-policy actor's loss on each window's first step, given the critic's.
 
         A shared encoder learns from the critic alone. One that only the actor reads learns from the actor's loss.
         """
@@ -199,7 +201,7 @@ class Agent(Component, ABC):
         return self.policy.encoder(tree.take(batch.observation, (slice(None), 0)))
 
     def encoder_rates(self, lr: Rate, critic_lr: Rate) -> tuple[dict[str, Rate], dict[str, Rate]]:
-        """For `make_optimizer`: the encoder that an off-policy actor trains, if any, and the one its critic trains."""
+        """Return the encoders' entries for `make_optimizer`, first for an off-policy actor and then for its critic."""
         if self.critic_encoder:
             return {"policy.encoder": lr}, {"critic_encoder": critic_lr}
         return {}, {"policy.encoder": critic_lr}
@@ -289,9 +291,7 @@ class Agent(Component, ABC):
         return heads.combine(target - values).abs().view(-1, len(target)).mean(0)
 
     def log_value_fit(self, values: Tensor, target: Tensor, share: Tensor | None = None) -> None:
-        """Hand over a batch's `[B, S]` values and targets, from which the explained variance and the value losses are
-        logged.
-        """
+        """Keep a batch's `[B, S]` values and targets, to log the explained variance and the value losses from them."""
         if values.requires_grad or target.requires_grad:
             values, target = values.detach(), target.detach()
         self._last_fit = values, target, share
@@ -313,9 +313,10 @@ class Agent(Component, ABC):
         return {name: float(value) for name, value in present.items() if value is not None} | metrics
 
     def measure(self, metric: str, function: Callable[[], Result]) -> Result | None:
-        """Call networks for the sake of a metric, which must neither change them nor end the run.
+        """Return `function()`, which calls networks for a metric, without changing them or ending the run.
 
-        A subclass may have given a network other inputs than the stock agent's. The metric is then left out.
+        A subclass may have given a network other inputs than the stock agent's. If the call fails, this warns once and
+        returns None.
         """
         networks = nn.ModuleList(part for part in vars(self).values() if isinstance(part, nn.Module))
         with torch.no_grad(), evaluating(networks):
@@ -355,7 +356,7 @@ class Agent(Component, ABC):
             self.policy(observation)
 
     def _recalled(self, batch: Batch) -> Batch:
-        """Add to each observation the memory that it meets, so that an update can treat it like any other."""
+        """Add the recurrent state to each observation, so that an update needs no code for memory."""
         own, *of_targets = self._rebuild(batch)
         batch = cast(Recurrent, self.policy.encoder).recalled(batch, own)
         if of_targets:
@@ -395,17 +396,17 @@ class Agent(Component, ABC):
         return target
 
     def for_the_target(self, next_observation: Tree, batch: Batch) -> Tree:
-        """Each window's last observation as the target of the encoder takes it: with the memory that it has rebuilt."""
+        """Return each window's last observation for the target encoder, with that encoder's own recurrent state."""
         if self.context.sequences is None:
             return next_observation
         return next_observation | {MEMORY: batch.columns["target_memory"][:, -1]}
 
     def batch_for_added_loss(self, batch: Batch) -> tuple[Batch, ...]:
-        """The batch as a further argument of a pure step, or no argument if the agent has no `added_loss`."""
+        """Return `(batch,)` as an extra argument of a pure step if the agent has an `added_loss`, and else `()`."""
         return () if self._last_added_loss is None else (batch,)
 
     def batch_for_a_second_step(self, batch: Batch) -> tuple[Batch, ...]:
-        """The batch as a further argument of a step that otherwise needs only the features from the first step."""
+        """Return `(batch,)` if an update's second step needs more than the first step's features, and else `()`."""
         return (batch,) if self.critic_encoder else self.batch_for_added_loss(batch)
 
     def with_added_loss(

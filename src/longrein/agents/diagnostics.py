@@ -13,12 +13,12 @@ from longrein.core.heads import Heads
 from longrein.networks.mlp import ACTIVATIONS
 
 _DORMANT = 0.025
-# Not the method `Tensor.tanh`, with which actions are squashed.
+# The method `Tensor.tanh` is left out, since it squashes actions and is not a hidden unit's activation.
 _ACTIVATIONS = {*ACTIVATIONS.values(), functional.relu, functional.leaky_relu, functional.mish, Tensor.relu}
 
 
 def of_all_ranks(values: Tensor, target: Tensor, share: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The arguments of `value_fit`, for the batches of all the run's processes."""
+    """Join the values, targets and weights of all the run's processes, as arguments for `value_fit`."""
     if not (ranks := world.current()).is_connected:
         return values, target, share
     values, target = (torch.cat(ranks.stack(each).unbind(), -2) for each in (values, target))

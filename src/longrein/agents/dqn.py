@@ -22,7 +22,7 @@ from longrein.networks.value_heads import ATOMS, Atoms, Kind, Support, ValueHead
 
 
 class _QHead(Module):
-    """From features to `[B, actions * S * atoms]`: the first action's heads, then the second's, and so on."""
+    """Maps features to `[B, actions * S * atoms]`, with all outputs for one action before those for the next."""
 
     mlp: nn.Module
 
@@ -52,7 +52,7 @@ class _QPolicy(Policy):
         self._heads, self._value_head = context.heads, value_head
 
     def scores(self, output: Tensor, observation: Tree) -> Tensor:
-        """From the head's output to each action's combined value, `[B, actions]`."""
+        """Convert the head's output to each action's combined value, `[B, actions]`."""
         return self.encoder.restrict(self._heads.per_action(self._value_head.mean(output)), observation)
 
     def learned_values(self, inputs: Tree) -> Tensor:
@@ -109,7 +109,7 @@ class DQN(Agent):
         self.double, self.target_every = double, target_every
         self._values = value_heads.make(context, value_head, atoms, support, functional.huber_loss)
         encoder = Network.of(context).encoder(normalize_observations)
-        # The twin is built, not copied, so that noisy layers give it noise of its own.
+        # The target's head is built, not copied, so that noisy layers give it noise of its own.
         head, twin = (_QHead(context, encoder.size, hidden, activation, dueling, self._values.size) for _ in range(2))
         self.policy: _QPolicy = _QPolicy(context, encoder, head, self._values)
         self.target_encoder = self.make_target("policy.encoder")
@@ -134,7 +134,7 @@ class DQN(Agent):
     def regression(
         self, batch: Batch, output: Tensor, following: Tensor, reward: Tensor, discount: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return what is regressed, its target and the samples' weights, given this step's output and the next's."""
+        """Return the prediction, its TD target and the samples' weights. `following` is the next step's output."""
         return output, self._values.target(following, reward, discount), batch.weight
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:

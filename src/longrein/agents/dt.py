@@ -81,7 +81,7 @@ class _SequencePolicy(Policy):
         if not network.is_plain:  # The transformer stays as it is, so a torso embeds the observation.
             self.embeddings[1] = network.actor(encoder.size, hidden[:1], self.width, "relu", context.layer)
         self.time_embedding, self.norm = nn.Linear(self.width, self.width), nn.LayerNorm(self.width)
-        nn.init.normal_(self.time_embedding.weight, std=0.02 / self.width**0.5)  # as faint at first as a fresh table
+        nn.init.normal_(self.time_embedding.weight, std=0.02 / self.width**0.5)  # as small as a new embedding table
         self.head = MLP(self.width, (), self.actions.size)
         self.to(context.device)
 
@@ -90,7 +90,7 @@ class _SequencePolicy(Policy):
         return _RollingContext(context, target)
 
     def outputs(self, segment: Mapping[str, Any], dropout: float = 0.0) -> Tensor:
-        """`[B, T, size]`: each step's action, from its return-to-go, its observation and the steps before."""
+        """Predict each step's action as `[B, T, size]`, from its return-to-go, its observation and earlier steps."""
         observation, action, return_to_go, time, mask = (segment[name] for name in _FIELDS)
         inputs = (
             return_to_go.unsqueeze(-1) / self.return_scale,

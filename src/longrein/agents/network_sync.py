@@ -23,7 +23,7 @@ class NetworkSync:
     def __init__(self, agent: Any) -> None:
         self._agent = agent
         self.groups: dict[Any, list[list[str | nn.Module]]] = {}  # for each optimiser, the networks of each group
-        self.trailed: dict[Target, str] = {}
+        self.trailed: dict[Target, str] = {}  # for each target network, the path of its online network
         self.intervals: list[tuple[int, Callable[[], None]]] = []
         self.adds_loss = False
         self._structure: Structure | None = None
@@ -57,7 +57,7 @@ class NetworkSync:
         self._structure = Structure(self._agent)
 
     def finish_building(self) -> None:
-        """Make each target network a copy of what the constructors left."""
+        """Copy each online network to its target, once all of the agent's constructors have run."""
         self.follow_edits()
         for target in self.trailed:
             target.follow(1.0)
@@ -70,7 +70,9 @@ class NetworkSync:
         # A layer of the batched critics has its weights registered with them.
         named = [getattr(module, name, None) for module in network.modules() for name in ("weight", "bias")]
         tensors = [*network.parameters(), *network.buffers(), *(each for each in named if isinstance(each, Tensor))]
-        if (ranks := self._agent.context.world).is_connected:  # Each has drawn other weights.
+        if (
+            ranks := self._agent.context.world
+        ).is_connected:  # Each rank has drawn other weights, so all take rank 0's.
             for tensor in filter(torch.is_floating_point, tensors):
                 tensor.detach().copy_(ranks.stack(tensor)[0])
         for optimizer in self._own(Optimizer, TorchOptimizer):
@@ -99,7 +101,7 @@ def _start_over(module: Any) -> None:
     reset = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
     if reset:
         reset()
-    elif not isinstance(module, nn.ParameterList):  # The layers of the batched critics draw theirs.
+    elif not isinstance(module, nn.ParameterList):  # The batched critics' layers reset the weights in these lists.
         for name, weight in module.named_parameters(recurse=False):
             if weight.requires_grad:
                 raise LongreinError(

@@ -63,7 +63,7 @@ class PolicyGradient(Agent):
         return Network.of(self.context).critic(inputs, widths if hidden is None else hidden, activation, gain=1.0)
 
     def critic_rates(self, path: str, lr: Rate) -> dict[str, Rate]:
-        """For `make_optimizer`: the critic at this path, and its own encoder if it has one."""
+        """Return the entries for `make_optimizer` of the critic at this path, and of its own encoder if it has one."""
         return {path: lr} | ({"critic_encoder": lr} if self.critic_encoder else {})
 
     def state_values(self, observation: Tree) -> Tensor | None:
@@ -79,7 +79,7 @@ class Samples(NamedTuple):
     advantage: Tensor  # [N], combined over heads
     value: Tensor  # [N, S]: the critic's, before the update
     target: Tensor  # [N, S], for the critic
-    share: Tensor  # [N]: sums to 1, and is 0 for padding
+    share: Tensor  # [N]: each step's weight in the loss, which is 0 for padding
 
 
 @torch.no_grad()

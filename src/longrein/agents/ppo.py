@@ -103,7 +103,11 @@ class PPO(PolicyGradient):
         return f"Minibatches have {self.batch_size * self.context.world.size:,} steps (agent.batch_size)."
 
     def _minibatches(self, mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """A critic that reads only the state has one value for all agents, so it is run once if they stay together."""
+        """Choose how to split a rollout into minibatches.
+
+        A critic that reads only the state has one value for all agents of a step. Keeping them together lets it run
+        once for all of them.
+        """
         context, size = self.context, self.batch_size
         if context.sequences:
             return minibatches(self, mask, size, self.epochs, context.sequences.span)
@@ -120,7 +124,7 @@ class PPO(PolicyGradient):
 
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Samples, Tensor]:
-        """Work out the advantages, and the log-probabilities that the policy acted with, since it has not changed."""
+        """Compute the advantages and the old log-probabilities. The policy has not changed since it acted."""
         heads, encoder = self.context.heads, self.policy.encoder
         samples = estimate(batch, heads, self.critic_features, self.critic, self.gae_lambda, standardize=True)
         return samples, self.policy.evaluate(encoder(samples.observation), samples.action, samples.observation)[0]

@@ -86,8 +86,10 @@ class PQN(Agent):
 
     @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:
-        """The lambda-returns, `[B * T, S]`, as a baseline plus its advantage estimate. Any baseline will do for the
-        first step, so that is 0."""
+        """Return the lambda-returns, `[B * T, S]`.
+
+        They are computed as a baseline plus its advantage estimate. The first step's baseline cancels, so 0 will do.
+        """
         heads = self.context.heads
         next_values = self.state_values(flatten(batch.next_observation)).view_as(batch.signals)
         if not heads.all_episodic:

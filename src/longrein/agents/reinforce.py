@@ -47,7 +47,7 @@ class Reinforce(PolicyGradient):
     def _step(self, batch: Batch) -> dict[str, Tensor]:
         heads, mask = self.context.heads, batch.mask.flatten()
         rewards = batch.signals  # [B, T, S], an episode in each row
-        if heads.normalized:  # Nothing follows a time limit, and a return of nothing is not 0 once it has an offset.
+        if heads.normalized:  # The return after a time limit is 0 in the env's units, but not in normalised ones.
             nothing = torch.where(heads.unit > 0, -heads.offset / heads.unit, 0)
             rewards = rewards + (batch.truncated & ~batch.terminated).unsqueeze(-1) * heads.gamma * nothing
         rewards = rewards * batch.mask.unsqueeze(-1)

@@ -219,11 +219,13 @@ class SAC(Agent):
         return metrics, values.mean(outputs.detach()), values.mean_of_target(target), seen.detach()
 
     def _critic_outputs(self, now: tuple[Tensor, Tensor], after: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """The critics' outputs for this step's features and action and, without gradients, the target's for the next
-        step's. Both are `[critics, B, ...]`."""
+        """Return the critics' outputs for this step and the target's for the next, both `[critics, B, ...]`.
+
+        Each argument is a pair of features and actions. No gradient flows through the target's outputs.
+        """
         critics, target = self.critics, self.target_critics
         if self.bootstrap_mode != "joint":
-            with torch.set_grad_enabled(self.bootstrap_mode == "train"):  # This is what sets the layers' mode.
+            with torch.set_grad_enabled(self.bootstrap_mode == "train"):  # `WhileLearning` takes its mode from this.
                 next_outputs = (critics if target is None else target)(*after)
             return critics(*now), next_outputs.detach()
         features, action = (torch.cat(both) for both in zip(now, after, strict=True))
@@ -239,7 +241,7 @@ class SAC(Agent):
         return cast(Quantile, self._values).pooled(outputs, self.dropped_quantiles)
 
     def _actor_step(self, seen: Tensor, noise: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
-        """`seen` are the critics' features of the batch's observations."""
+        """Update the actor and the temperature. `seen` holds the critics' features of the batch's observations."""
         temperature, features = self.log_temperature.detach().exp(), self.actor_features(seen, batch)
         action, log_prob = self.policy.reparameterize(features, noise)
         values = self.context.heads.combine(self._values.mean(judged(self.critics, seen, action)))  # [critics, B]

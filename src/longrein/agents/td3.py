@@ -95,7 +95,7 @@ class TD3(Agent):
         return self.next_action(features, self.noise(len(features), self.context.spaces.actions.size))
 
     def next_action(self, next_features: Tensor, noise: Tensor) -> Tensor:
-        """The target actor's action, smoothed."""
+        """Return the target actor's action with clipped noise added, which is target policy smoothing."""
         bounds, limit = self.policy.bounds, self.target_noise_clip
         action = bounds.squash(self.target_actor(next_features))
         return bounds.clip(action + (noise * self.target_noise).clamp(-limit, limit))
@@ -117,7 +117,7 @@ class TD3(Agent):
         return {"critic_loss": loss.detach(), "grad_norm": norm}, values.detach(), target, seen.detach()
 
     def _actor_step(self, seen: Tensor, actions: Tensor, batch: Batch | None = None) -> dict[str, Tensor]:
-        """`seen` are the critics' features of the batch's observations."""
+        """Update the actor and the target networks. `seen` holds the critics' features of the batch's observations."""
         features = self.actor_features(seen, batch)
         action = self.policy.bounds.squash(self.policy.head(features))
         value = self.context.heads.combine(self.critics.first(seen, action))

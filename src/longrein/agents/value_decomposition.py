@@ -21,8 +21,10 @@ _WIDTH = 32
 
 
 class _Monotonic(nn.Module):
-    """A network of one hidden layer from the agents' values to the team's. Its weights are made from the state, and are
-    never negative, so the team's best action is each agent's best."""
+    """QMIX's mixing network, which maps the agents' values to the team's through one hidden layer.
+
+    Its weights are computed from the state and are never negative, so the team's best action is each agent's best.
+    """
 
     def __init__(self, state_size: int, agents: int, width: int) -> None:
         super().__init__()
@@ -88,7 +90,7 @@ class ValueDecomposition(DQN):
         heads = self.context.heads
         present, goes_on = self._by_team(batch.mask), self._by_team(batch.columns[GOES_ON])  # [teams, agents, 1]
         is_over = ~goes_on.any(1)
-        # Normalisation has shifted each reward by whether its own agent was terminated. What counts is the team's end.
+        # Normalisation shifted each reward according to its agent's termination. Use the team's termination instead.
         reward = (self._by_team(reward + self._shift(batch.terminated)) * present).mean(1) - self._shift(is_over)
         values, next_values = self._by_team(output) * present, self._by_team(following) * goes_on
         if self.mixing_network is None:
@@ -113,7 +115,7 @@ class ValueDecomposition(DQN):
         return super().with_added_loss(loss, batch, features, batch.mask[:, 0] / batch.mask.sum())
 
     def _by_team(self, rows: Tensor) -> Tensor:
-        """From a batch's rows to `[teams, agents, ...]`. With memory, an agent's rows are a sequence of steps."""
+        """Reshape a batch's samples to `[teams, agents, ...]`. With memory, each agent's samples come as a sequence."""
         span = self.context.sequences.span if self.context.sequences else 1
         return rows.unflatten(0, (-1, self.team_size, span)).transpose(1, 2).flatten(0, 1)
 
@@ -122,7 +124,7 @@ class ValueDecomposition(DQN):
         return self.critic_encoder(tree.apply(lambda leaf: self._by_team(leaf)[:, 0, 0], observation), None)
 
     def _shift(self, terminated: Tensor) -> Tensor:
-        """What normalisation takes off the rewards of steps with these `[B, 1]` flags, as `[B, S]`."""
+        """Return what normalisation subtracts from each reward as `[B, S]`, given the `[B, 1]` terminations."""
         heads = self.context.heads
         offset = torch.where(heads.unit > 0, heads.offset / heads.unit, 0)
         return torch.where(terminated, offset, offset * (1 - heads.gamma))

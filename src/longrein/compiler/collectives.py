@@ -14,7 +14,7 @@ class Link:
     """The state of this process's connection to the others."""
 
     is_paused: ClassVar[bool] = False
-    failure: ClassVar[Exception | None] = None  # of the last exchange; a compiled program would hide its kind
+    failure: ClassVar[Exception | None] = None  # the last exchange's error, whose type a compiled program would hide
 
 
 @contextmanager
@@ -31,7 +31,8 @@ def exchanging() -> Iterator[None]:
 def paused() -> Iterator[None]:
     """Within the block, sums are taken as if every process had this one's values.
 
-    A step is tried out when it is compiled, and how often depends on the data, which differ between the processes.
+    A step is run several times to check it when it is compiled. How often depends on each process's data, so real
+    exchanges would not match up.
     """
     Link.is_paused = True
     try:

@@ -21,7 +21,7 @@ from longrein.compiler.watching import TRACING, Constants, PythonState, Structur
 
 log = logging.getLogger(__name__)
 
-# It takes a step's tensors, and how many of the first ones are the same as in its last call.
+# A program takes a step's tensors, and the number of leading ones that are the same as in its last call.
 Program = Callable[[list[Tensor], int], Any]
 
 
@@ -41,7 +41,7 @@ class CompiledStep:
         self._names = names_in(step) if inspect.ismethod(step) else ()
         self._structure: Structure | None = None
         self._programs: dict[tuple[Any, ...], Program] = {}
-        self._holder: Any = None  # what made the last call, if it holds arguments
+        self._holder: Any = None  # the function from `holding` that made the last call, with its program
         self._obstacle: str | None = None
         self._told: set[str] = set()
 
@@ -61,7 +61,7 @@ class CompiledStep:
         return program(tensors, 0) if program else self._eagerly(str(self._obstacle), arguments)
 
     def holding(self, *held: Any) -> Callable[..., Any]:
-        """See the function of that name."""
+        """Return this step as a function of the arguments after `held`. See the module's function `holding`."""
         if TRACING.get() or self._cause_to_run_eagerly():
             return functools.partial(self, *held)
         first: list[Tensor] = []
@@ -138,7 +138,7 @@ def holding(step: Callable[..., Any], *held: Any) -> Callable[..., Any]:
 
 
 def repeat(step: Callable[[], Any], count: int) -> None:
-    """Call a pure step that takes no arguments so many times in a row."""
+    """Call a pure step that takes no arguments `count` times in a row."""
     if isinstance(step, CompiledStep):
         return step.repeat(count)
     for _ in range(count):
@@ -161,7 +161,7 @@ def _flatten(values: Any, tensors: list[Tensor], layout: list[Any]) -> None:
 
 
 def obstacle(device: torch.device) -> str | None:
-    """Why nothing can be compiled here, if that is so. A real update is compiled, and checked."""
+    """Compile and check a small update, and return why that fails on this device, or None if it works."""
     try:
         from longrein.compiler.inductor import compile_step
 

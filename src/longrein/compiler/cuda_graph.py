@@ -22,7 +22,7 @@ _REHEARSALS = 3
 def checked_graph(program: Program, state: list[Tensor], examples: list[Tensor]) -> Runner:
     """Record `program`, which reads and writes `state` in place, as a CUDA graph.
 
-    Its recording is used only if a replay leaves behind the very bits that the program does, on two sets of inputs.
+    The recording is used only if a replay gives the same bits as the program, on two sets of inputs.
     Either way the state and the generators are as they were, so a resumed run, which records again, takes the same
     steps as one that never stopped.
     """
@@ -48,7 +48,7 @@ def checked_graph(program: Program, state: list[Tensor], examples: list[Tensor])
 class CudaGraph:
     def __init__(self, program: Program, inputs: list[Tensor]) -> None:
         self._inputs, self._kernels = inputs, kernels.best(torch.device("cuda"))
-        self._kept = program  # The graph holds only addresses, also of constants that the step made.
+        self._kept = program  # This keeps the step's constants alive, since the graph holds only their addresses.
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # Libraries set themselves up on first use, which cannot be recorded.

@@ -33,7 +33,7 @@ _FOR_THE_CPU = {
 
 
 def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor]) -> Callable[..., Any]:
-    """A `Program` of the tensors among `arguments`, of which `examples` is the flat list."""
+    """Compile a step into a `Program`. `examples` is the flat list of the tensors among its `arguments`."""
     folder = cache.prepare()
     examples = [example.clone() for example in examples]
     graph, state, rebuild = trace(step, arguments, examples)
@@ -70,8 +70,11 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
 def trace(
     step: Callable[..., Any], arguments: Any, examples: list[Tensor]
 ) -> tuple[fx.GraphModule, list[Tensor], Callable[[Any], Any]]:
-    """The step as a graph of its state and then `examples`, that state, and a function that nests the results.
-    The tensors are fake while it is traced, so a step that reads a value or mixes devices fails here."""
+    """Trace a step, and return its graph, its state tensors, and a function that nests the graph's flat results.
+
+    The graph's inputs are the state and then `examples`. The tensors are fake during the trace, so a step that reads a
+    value or mixes devices fails here.
+    """
     structures: list[Any] = []
 
     def flat_step(*tensors: Tensor) -> list[Tensor]:
@@ -97,14 +100,17 @@ def trace(
 
 
 def _called(step: Callable[..., Any], arguments: Any, tensors: list[Tensor]) -> Any:
-    """The step's result, with these tensors in place of those among its arguments."""
+    """Call the step with these tensors in place of those among its arguments."""
     fresh = iter(tensors)
     return step(*pytree.tree_map_only(Tensor, lambda _: next(fresh), arguments))
 
 
 class _Undone(TorchDispatchMode):
-    """Fake mode really runs simple arithmetic among captured tensors, such as `count.add_(one)`. Tracing must
-    not be a step, so what that wrote is put back."""
+    """Undoes writes to real tensors during a trace.
+
+    Fake mode really runs simple arithmetic among captured tensors, such as `count.add_(one)`, and tracing must not
+    change the state.
+    """
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         target = args[0] if function._schema.is_mutable else None
@@ -120,8 +126,10 @@ class _Undone(TorchDispatchMode):
 
 
 def _lift_state(module: fx.GraphModule) -> list[Tensor]:
-    """Turn the tensors that a trace captured into its first inputs, one for each block of memory. Weights
-    that are views of an optimiser's flat tensor become views inside the graph."""
+    """Turn the tensors that a trace captured into its first inputs, one for each block of memory.
+
+    Weights that are views of an optimiser's flat tensor become views inside the graph.
+    """
     graph = module.graph
     with graph.inserting_before(next(iter(graph.nodes))):
         first = graph.placeholder("first")  # A step without arguments has no input to put the others before.
@@ -163,8 +171,8 @@ def _builder(structure: Any) -> Callable[[Any], Any]:
 class Shortcut:
     """Runs a compiled program with the least overhead.
 
-    The first call goes through the wrappers, and is watched. If they handed the very same tensors in and out, they have
-    nothing to do for this program, and later calls go straight to its kernel.
+    The first call goes through PyTorch's wrappers. If they pass the inputs and the outputs on unchanged, they do
+    nothing for this program, and later calls go straight to its kernel.
     """
 
     def __init__(self, program: Callable[..., Sequence[Tensor]], state: list[Tensor]) -> None:

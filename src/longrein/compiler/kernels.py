@@ -1,4 +1,4 @@
-"""Operations on many tensors at once. PyTorch's quickest ones are private, so each has a public twin."""
+"""Operations on many tensors at once. PyTorch's fastest ones are private, so each has a public fallback."""
 
 import functools
 import logging
@@ -53,7 +53,7 @@ class PublicKernels:
             moved = moment.lerp(new, 1 - beta)
             moment.copy_(moved.masked_fill(moved.abs() < _NEGLIGIBLE, 0))
         first, second = (-torch.expm1(steps * math.log(beta)) if beta else torch.ones_like(steps) for beta in betas)
-        # Stacked, the two factors are worked out once. A compiler would otherwise do so for every weight.
+        # Stacking the two factors makes the compiler compute them once, and not for every weight.
         step_size, unbias = torch.stack([lr / first, second.rsqrt()])
         change = mean / (square.sqrt() * unbias + eps) * step_size
         weights.sub_(change + weights * (lr * weight_decay) if weight_decay else change)
@@ -61,7 +61,7 @@ class PublicKernels:
 
 class _PrivateKernels(PublicKernels):
     def gradients(self, loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Any]:
-        if loss.ndim:  # PyTorch has the message for this.
+        if loss.ndim:  # The public function raises a clear error for a loss that is not a scalar.
             return super().gradients(loss, weights)
         return torch.autograd.Variable._execution_engine.run_backward(
             (loss,), (torch.ones_like(loss),), False, False, (*weights,), allow_unreachable=True, accumulate_grad=False
@@ -100,7 +100,7 @@ PUBLIC, _PRIVATE = PublicKernels(), _PrivateKernels()
 
 
 def best(device: torch.device) -> PublicKernels:
-    """The private kernels if they take the same steps on this device as the public ones, else those."""
+    """Return the private kernels if they give the same results on this device as the public ones, and else those."""
     if device.type == "meta":  # It has no values to compare.
         return PUBLIC
     try:
@@ -114,7 +114,7 @@ def best(device: torch.device) -> PublicKernels:
 
 
 class Trial:
-    """A real update in small: gradients, clipping, an optimiser's step and a target network."""
+    """A small but complete update, with gradients, clipping, an optimiser's step and a target network."""
 
     def __init__(self, kernels: PublicKernels, device: torch.device) -> None:
         self._kernels, self.inputs = kernels, torch.linspace(-1, 2, 10, device=device).view(2, 5)
@@ -135,7 +135,7 @@ class Trial:
         return loss.detach()
 
     def run(self, step: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """All that two steps leave behind. `step` stands in for this object's own."""
+        """Take two steps, and return their losses and the state as one tensor. `step` replaces this object's own."""
         with torch.no_grad():
             self._kernels.copy(self._targets, self._parameters)
         losses = [(step or self.step)(self.inputs) for _ in range(2)]
@@ -148,6 +148,6 @@ def _notify(cause: str) -> None:
 
 
 def processor() -> str:
-    """The processor's maker. The same instructions do not make the maths libraries take the same path."""
+    """Return the processor's maker, by which maths libraries choose their code even for the same instruction set."""
     name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
     return next(iter(name.split()), "unknown")

@@ -32,7 +32,7 @@ class _Registered:
 
 
 def call(layer: Any, x: Tensor) -> Tensor:
-    """`layer(x)`, by a shorter way for a plain linear layer without hooks."""
+    """Return `layer(x)`, skipping the overhead of `nn.Module` for a plain linear layer without hooks."""
     if type(layer) is not nn.Linear or "forward" in vars(layer) or _has_any_global_hook():
         return layer(x)
     if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks:

@@ -1,6 +1,6 @@
 """A matrix product for narrow layers on the CPU, as C++ that becomes a part of the compiled program.
 
-A library's product pays for choosing a method and for packing its operands. With a result of 64 columns that takes a
+A library's product spends time on choosing a method and packing its operands. With a result of 64 columns that is a
 third of its time, and with few rows most of it. Here all sizes are known when the code is compiled.
 """
 
@@ -71,7 +71,7 @@ _library.impl("narrow_product", lambda left, right, version: left @ right, "Comp
 
 
 def suits(right: Tensor) -> bool:
-    """Whether a product with this matrix, or batch of them, is one for `product`. That uses only one thread."""
+    """Whether `product` should handle this right operand, or batch of them. It runs on one thread only."""
     tile, columns = _COLUMNS_OF_A_TILE.get(torch.backends.cpu.get_cpu_capability()), right.shape[-1]
     return tile is not None and columns <= _WIDEST and not columns % tile and torch.get_num_threads() == 1
 

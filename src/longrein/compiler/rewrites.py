@@ -20,7 +20,8 @@ from longrein.compiler import narrow_product
 from longrein.compiler.kernels import processor
 
 _THIN = 8  # A matrix product with a side this short gains nothing from a library's blocking.
-_SMALL, _LARGE = 2**17, 2**20  # Multiplications: up to the one a call does not pay, above the other oneDNN's does.
+# Counts of multiplications. Up to _SMALL, a library call is not worth its overhead. Above _LARGE, oneDNN's is.
+_SMALL, _LARGE = 2**17, 2**20
 
 # A minimax fit of tanh(x) / x as a ratio of polynomials in x², highest power first. It is within 4e-7 of it.
 _ABOVE = [1.32428555e-08, 2.05340856e-05, 0.00349128986, 0.133774992, 1.0]
@@ -38,7 +39,7 @@ _library.impl("linear", lambda x, weight: x @ weight.T, "CompositeExplicitAutogr
 
 @register_lowering(torch.ops.longrein.tanh.default)
 def _rational_tanh(inputs: Any, above: list[float], below: list[float]) -> Any:
-    """In line. The library's is a call that takes several times as long."""
+    """Generate tanh as inline code. Calling the library's takes several times as long."""
 
     def within(x: Any, limit: float) -> Any:
         low, high = _number(-limit), _number(limit)
@@ -62,9 +63,9 @@ def _copy(x: Any) -> Any:
 
 
 def separate(x: Tensor) -> Tensor:
-    """A copy that Inductor cannot leave out.
+    """Return a copy that Inductor cannot optimise away.
 
-    It drops a `clone` unless it sees that a result would then share memory with an input, and it does not see that
+    Inductor drops a `clone` unless it sees that a result would then share memory with an input, and it misses that
     through a second `clone` and a view. Such a result would change when the step writes to its state.
     """
     return torch.ops.longrein.copy(x.detach())
@@ -88,7 +89,7 @@ def _tanh(x: Tensor) -> Any:
 
 
 def _product(*operands: Tensor, **factors: float) -> Any:
-    """`[bias +] left @ right`, for one pair of matrices or a batch."""
+    """Compute `[bias +] left @ right` in the fastest form for its shape, for one pair of matrices or a batch."""
     *bias, left, right = operands
     sides = (*left.shape[-2:], right.shape[-1])
     if not _is_cpu_float(left) or factors:
@@ -109,7 +110,10 @@ def _product(*operands: Tensor, **factors: float) -> Any:
 
 
 def _fusable(left: Tensor, right: Tensor) -> Tensor:
-    """Only entries that lie side by side are vectorised, so a long side is made to lie that way."""
+    """Write a product as a multiplication and a sum, which Inductor can fuse with their neighbours.
+
+    Only contiguous entries are vectorised, so a long side is made contiguous.
+    """
     rows, inner, columns = *left.shape[-2:], right.shape[-1]
     if columns <= _THIN < min(rows, inner) and left.stride(-2) == 1:  # a first layer's gradient
         return _stored(_fusable(right.mT, left.mT)).mT
@@ -119,7 +123,7 @@ def _fusable(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _stored(x: Tensor) -> Tensor:
-    """Worked out once, and kept in memory row by row."""
+    """Make Inductor compute a tensor once, and keep it in memory in row-major order."""
     return force_stride_order(x.contiguous(), x.contiguous().stride())
 
 
@@ -132,7 +136,7 @@ def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
 def _batch_norm(
     x: Tensor, weight: Any, bias: Any, usual_mean: Any, usual_variance: Any, training: bool, momentum: float, eps: float
 ) -> Any:
-    """Inductor's own divides once a row to find the variance, and then takes its root again for every row."""
+    """Compute a batch norm faster than Inductor, which repeats a division and a square root for every sample."""
     if not _is_cpu_float(x) or x.ndim != 2 or weight is None or bias is None or usual_mean is None:
         return NotImplemented
     mean, variance = usual_mean, usual_variance
@@ -147,7 +151,7 @@ def _batch_norm(
 
 
 def _onednn_is_quicker() -> bool:
-    """It uses AVX-512 on any processor that has it. PyTorch's default, MKL, does so only on Intel's."""
+    """Whether oneDNN beats MKL here. It uses AVX-512 on any processor that has it, and MKL only on Intel's."""
     is_wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return is_wide and processor() != "Intel"
 

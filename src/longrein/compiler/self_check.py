@@ -19,7 +19,7 @@ def agrees(compiled: Step, eager: Step, state: list[Tensor], examples: list[Tens
 
     Rounding differs between the two, and so do the random numbers of dropout. Some steps magnify that: Adam's first
     step has the same size however small the gradient. So where they differ, the eager step is run again on slightly
-    shaken numbers with other seeds, and a difference counts only if it is far beyond what that makes.
+    perturbed numbers with other seeds. A difference counts only if it is far larger than those that this causes.
     """
     expected, found = (_effects(step, state, examples, seed=0) for step in (eager, compiled))
     if [each.shape for each in found] != [each.shape for each in expected]:

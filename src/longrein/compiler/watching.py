@@ -33,7 +33,10 @@ def refuse_in_a_trace(what: str) -> None:
 
 
 class Structure:
-    """An object's networks and optimisers: their layers, hooks and weights and, if it `learns`, which are frozen."""
+    """A snapshot of an object's networks and optimisers, which notices changes to their layers, hooks and weights.
+
+    With `learns`, it also notices when a weight is frozen or unfrozen.
+    """
 
     def __init__(self, owner: Any, names: Iterable[str] | None = None, learns: bool = True) -> None:
         parts = {name: part for name, part in _named(owner, names).items() if _is_structural(part)}
@@ -59,7 +62,7 @@ class Structure:
                 or [*map(self._read_parts, self._names)] != self._parts
                 or [*map(Tensor.data_ptr, self._weights), *map(_IS_FREE, self._freezable)] != self._places
             )
-        except RuntimeError:  # Another tensor has come, and is being compared entry by entry.
+        except RuntimeError:  # A tensor was replaced, so the comparison was elementwise and has no truth value.
             return True
 
     def is_hooked(self) -> bool:
@@ -67,7 +70,7 @@ class Structure:
 
 
 class Constants:
-    """The plain attributes that a trace would hold fixed: those of `names`, and those of the networks among them."""
+    """A snapshot of the plain attributes that a trace would hold fixed, among `names` and in their networks."""
 
     def __init__(self, owner: Any, names: Iterable[str] | None = None) -> None:
         own = {} if isinstance(owner, nn.Module) else _named(owner, names)
@@ -83,7 +86,7 @@ class Constants:
         self._contents = {index: found for index in users if isinstance(found := _contents(self._values[index]), tuple)}
 
     def changed(self) -> str | None:
-        """The name of one that differs from what it was at first."""
+        """Return the name of an attribute that has changed since the snapshot, or None."""
         now = list(map(dict.get, self._dicts, self._names))
         if not all(map(operator.is_, now, self._values)):
             for label, value, before in zip(self._labels, now, self._values, strict=True):
@@ -127,10 +130,10 @@ class PythonState:
 
 
 def names_in(method: Any) -> set[str]:
-    """The names in a method's code, and in that of the methods of its object that those name."""
+    """Return the names that a method's code uses, following its calls to other methods of the same object."""
     classes, names = type(method.__self__).__mro__, {method.__name__}
     waiting = list(names)
-    for name in waiting:  # which grows
+    for name in waiting:  # The list grows during the loop.
         for found in (vars(cls)[name] for cls in classes if name in vars(cls)):
             if code := getattr(inspect.unwrap(getattr(found, "fget", found)), "__code__", None):
                 new = set(_names(code)) - names
@@ -140,7 +143,7 @@ def names_in(method: Any) -> set[str]:
 
 
 def hook_count(module: nn.Module) -> int:
-    """On the module, its layers and its weights."""
+    """Count the hooks on a module, its layers and its weights."""
     on_weights = sum(len(weight._backward_hooks or ()) for weight in module.parameters())
     return on_weights + sum(len(vars(part)[name]) for part in module.modules() for name in _HOOKS)
 

@@ -1,1 +1,1 @@
-"""The vocabulary that all components share, and the pure maths."""
+"""The types that all components share, and pure functions for returns, schedules and statistics."""

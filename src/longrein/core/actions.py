@@ -1,7 +1,7 @@
 """Actions in their three forms.
 
-- *Agent form:* choices counted from 0, or a flat float32 vector whose bounded entries span [-1, 1]. Mixed
-  actions are one such vector, with the choices first.
+- *Agent form:* discrete actions counted from 0, or a flat float32 vector whose bounded entries span [-1, 1]. Mixed
+  actions are one such vector, with the discrete entries first.
 - *Stored form:* the env's own scale and shape, not clipped. Hooks and buffers see this one.
 - *Env form:* the stored form, clipped and cast so that it lies inside the action space.
 
@@ -38,7 +38,7 @@ class DiscreteActions:
         self.counts, self._start = choices(space)
         self._is_shifted = bool(self._start.any())
         self.size = self.mask_size = int(self.counts.sum())
-        self.first_columns = np.cumsum(self.counts) - self.counts.ravel()  # of each choice, in a mask
+        self.first_columns = np.cumsum(self.counts) - self.counts.ravel()  # where each entry begins in a mask
 
     def on(self, device: torch.device) -> Self:
         return _with(self, _start=torch.tensor(self._start, device=device))
@@ -131,7 +131,7 @@ class MixedActions:
 
     def __init__(self, discrete: spaces.MultiDiscrete, continuous: spaces.Box) -> None:
         self.discrete, self.continuous = DiscreteActions(discrete), ContinuousActions(continuous)
-        self.count = len(discrete.nvec)  # of choices
+        self.count = len(discrete.nvec)  # the number of discrete entries
         self.shape, self.dtype = (self.count + self.continuous.size,), self.continuous.dtype
         self.size = self.discrete.size + self.continuous.size
         self.mask_size, self.first_columns = self.discrete.mask_size, self.discrete.first_columns
@@ -177,7 +177,7 @@ def _with(original: Any, **attributes: Any) -> Any:
 
 
 def _terse(*constants: np.ndarray) -> list[np.ndarray]:
-    """Reduce an array whose entries are all the same to one number. Broadcasting a row takes NumPy twice as long."""
+    """Reduce each array whose entries are all the same to one number, which NumPy broadcasts twice as fast."""
     return [np.array(array.flat[0]) if (array == array.flat[0]).all() else array for array in constants]
 
 

@@ -18,7 +18,7 @@ def copy(values: Array) -> Array:
 
 
 def take(values: Array, rows: Array) -> Array:
-    """`values[rows]`, by the quickest way."""
+    """Return `values[rows]`, faster than indexing does."""
     if isinstance(values, np.ndarray):
         return values.take(rows, 0)
     return values.index_select(0, rows.reshape(-1)).unflatten(0, rows.shape)

@@ -38,7 +38,7 @@ class Clock:
         return schedule(self._step_for_updates(), self.total)
 
     def follow(self, value: float | str | Schedule, device: torch.device) -> torch.Tensor:
-        """A scalar tensor that always holds the schedule's value for updates, so a pure step can read it."""
+        """Return a scalar tensor that always holds the schedule's value for updates, so a pure step can read it."""
         schedule = schedules.parse(value)
         tensor = torch.tensor(self.read_for_updates(schedule), device=device)
         if not schedule.constant:

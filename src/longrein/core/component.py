@@ -57,10 +57,8 @@ class Context:
     load_policy: Callable[[str], Any] = _unavailable  # from a run's directory to its last policy
     load_dataset: Callable[..., Any] | None = None  # `longrein.datasets.load`, knowing the run's env
     name: str = ""  # tells apart the random streams of components of one group
-    sequences: Sequences | None = None  # where the network has memory
-    critic_spaces: Spaces | None = (
-        None  # for an agent: the spaces as its critic sees them, unless the actor's are those
-    )
+    sequences: Sequences | None = None  # the lengths of the training sequences, if the network has memory
+    critic_spaces: Spaces | None = None  # the spaces that an agent's critic reads, if they are not the actor's
     goals: Callable[[Sequence[str]], Any] = _unavailable  # from keys of the info to the env's `Goals`
     team: Team | None = None  # With several agents, the `Team` of this part's group.
     world: World = ALONE  # The `World` of the run's processes.
@@ -145,7 +143,7 @@ class Component(Stateful):
     def option_conflicts(cls, options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
         """Find options that are valid alone but not together. Each conflict is a cause, and values that fix it.
 
-        Of the context, only the spaces, the number of envs and `sequences` are known this early.
+        Of the context, only the spaces, the number of envs, `sequences` and `team` are known this early.
         """
         return []
 

@@ -125,10 +125,11 @@ def for_blocks(method: Method) -> Method:
 
 
 def for_tensors(method: Method) -> Method:
-    """Declare that a run may keep its experience on the device, as far as this method is concerned.
+    """Declare that a method also works when the run keeps its experience on the device.
 
     A method that sees steps then gets a `Step` of tensors without infos, which may hold several consecutive steps. One
-    that chooses actions has a twin that takes its noise as tensors. Like `for_blocks`, the mark is not inherited.
+    that chooses actions needs a counterpart that takes its noise as tensors. Like `for_blocks`, the mark is not
+    inherited.
     """
     vars(method)["for_tensors"] = method
     return method
@@ -145,7 +146,7 @@ def is_for_tensors(bound_method: Any) -> bool:
 class Sequences(NamedTuple):
     """The lengths of the sequences that a network with memory learns from."""
 
-    span: int  # consecutive steps that are learned from together, and that gradients flow through
+    span: int  # the number of consecutive steps that gradients flow through
     burn_in: int  # replayed steps before those, which only warm the memory up
 
 
@@ -154,7 +155,8 @@ class Batch(NamedTuple):
 
     From a rollout, B is the number of envs and T is `buffer.length`, and a window runs on across episodes. From replay,
     B is `buffer.batch_size` and T is `buffer.n_step`, and a window ends with its episode. A shorter window is padded by
-    repeating its nearest real step, so `[:, 0]` is always the first real step, and `[:, -1]` the last.
+    repeating its nearest real step, so `[:, 0]` is its first real step, and `[:, -1]` its last. With several agents or
+    several processes, a whole window may be padding.
 
     Observations have the structure and the dtype of the env's space, and are not normalised. Actions are in agent form.
     """

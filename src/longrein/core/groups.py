@@ -27,7 +27,7 @@ from longrein.errors import ConfigError
 OBSERVATIONS, MASKS, STATE, STATUS = "observations", "masks", "state", "status"
 INDEX, CRITICS_STATE = "agent_index", "privileged_state"  # the parts that a group's observation may gain
 OTHER_ACTIONS = "other_actions"  # the part that a batch's observations gain, for a critic of joint actions
-# Columns of a group's steps: whether the row holds a transition, and whether a value follows it.
+# Columns of a group's steps: whether the row holds a transition, and whether its next observation has a value.
 PRESENT, GOES_ON = "present", "goes_on"
 
 
@@ -77,12 +77,12 @@ def joint_spaces(
 class Seat(NamedTuple):
     """Converts between one agent's own observations and those that its group's policy takes."""
 
-    is_wrapped: bool  # whether the own observation is not a Dict, and has become a part of one
+    is_wrapped: bool  # whether the agent's observation is not a Dict, and so was put into one
     number: int | None  # its index in the group, if the policy reads that
     masked: bool
 
     def extended(self, observation: Tree) -> Tree:
-        """From a batch of the agent's own observations, as arrays or tensors, to the policy's."""
+        """Convert a batch of the agent's own observations, as arrays or tensors, to those that the policy takes."""
         own = observation[OWN] if self.masked else observation
         parts = {OWN: own} if self.is_wrapped else own
         if self.number is not None:
@@ -102,18 +102,21 @@ class Seat(NamedTuple):
         return observation | {OWN: parts} if self.masked else parts
 
     def own_spaces(self, spaces: Spaces) -> Spaces:
-        """From the spaces that the policy reads to those of the agent's own observation."""
+        """Convert the spaces that the policy reads to those of the agent's own observation."""
         parts = self._replace(masked=False).own(spaces.plain.observation)
         return spaces.showing(Dict([*parts.items()]) if type(parts) is dict else parts, self.masked)
 
 
 @dataclass(frozen=True)
 class Group:
-    """Agents that share a policy. Its steps have a row for each of them in the first env, then in the next."""
+    """Agents that share a policy.
+
+    The group's steps have a row for each agent of the first env, then for each agent of the second, and so on.
+    """
 
     name: str
     agents: tuple[str, ...]
-    columns: list[int]  # where its agents stand among all
+    columns: list[int]  # the indices of its agents among all of the env's agents
     spaces: Spaces
     team: Team
     is_wrapped: bool
@@ -124,11 +127,11 @@ class Group:
         return Seat(self.is_wrapped, self.agents.index(agent) if self.is_indexed else None, self.spaces.masked)
 
     def rows(self, values: np.ndarray) -> np.ndarray:
-        """From `[envs, all agents]` to a value for each of the group's rows."""
+        """Select the group's agents from `[envs, all agents]` values, and flatten them to one value for each row."""
         return values[:, self.columns].ravel()
 
     def observation(self, joint: Tree, with_state: bool = True) -> Tree:
-        """From a batch of joint observations to the observations of the group's rows."""
+        """Convert a batch of joint observations to the observations of the group's rows."""
         count, own = len(self.agents), self._stacked(joint[OBSERVATIONS])
         parts = {OWN: own} if self.is_wrapped else own
         if self.is_indexed:
@@ -171,11 +174,11 @@ class Roster:
         return next(group for group in self.groups if agent in group.agents)
 
     def no_actions(self, envs: int) -> dict[str, np.ndarray]:
-        """Room for each agent's action in each env. The env is given only those of the agents that act."""
+        """Return zeros for each agent's action in each env. The env is given only those of the agents that act."""
         return {name: np.zeros((envs, *each.actions.shape), each.action.dtype) for name, each in self.spaces.items()}
 
     def joint_action(self, actions: Mapping[str, np.ndarray]) -> np.ndarray:
-        """From each agent's actions to the flat form that a vector env takes."""
+        """Join each agent's actions into the flat form that a vector env takes."""
         nested = {
             name: spaces.nested.nest(actions[name]) if spaces.nested else actions[name]
             for name, spaces in self.spaces.items()
@@ -206,7 +209,10 @@ class Roster:
         return np.array([names.index(team) for team in teams])
 
     def _alike(self) -> dict[str, list[str]]:
-        """Sort the agents by the stems of their names and by their spaces. Two equal sides make one group."""
+        """Group the agents that have the same spaces, and the same name apart from its number.
+
+        Two sides of equal size whose agents all have the same spaces make one group.
+        """
         spaces = list(self.spaces.values())
         if self.sides is not None and self.sides.mean() == 0.5 and all(_are_alike(spaces[0], each) for each in spaces):
             by_side = [self.agents[index] for index in np.argsort(self.sides, kind="stable")]

@@ -12,7 +12,7 @@ from torch import Tensor
 Weights: TypeAlias = list[tuple[float, float]]
 
 _LEAST_LOSS_WEIGHT = 0.01  # A signal that counts for nothing yet still has its head trained.
-_FADED = 0.01  # `once` divides by the strengths, but by no less than this share of their peaks.
+_FADED = 0.01  # `Heads.once` divides by the strengths, but by no less than this share of their peaks.
 
 
 class Heads:
@@ -47,7 +47,7 @@ class Heads:
         self.episodic, self.is_cost = torch.tensor(episodic, device=device), torch.tensor(is_cost, device=device)
         self.zero = torch.zeros_like(self.gamma)
         self.offset, self.unit = torch.zeros_like(self.gamma), torch.ones_like(self.gamma)
-        # A term such as SAC's entropy is added to the heads in the shares `once`. Then `combine` counts it once.
+        # A term such as SAC's entropy is multiplied by `once` and added to the heads, so that `combine` counts it once.
         self.strength, self.once = torch.zeros_like(self.gamma), torch.zeros_like(self.gamma)
         self._own_strength, self._peak, self._loss_weight = (torch.zeros_like(self.gamma) for _ in range(3))
         self._combined_offset, self.combined_unit = torch.zeros((), device=device), torch.ones((), device=device)
@@ -57,12 +57,12 @@ class Heads:
         self.reweigh(self.first_weights)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Heads":
-        """A copy of a network must follow `rescale` and `reweigh` too."""
+        """Return these very heads, so that a copy of a network follows `rescale` and `reweigh` too."""
         return self
 
     @property
     def is_the_return(self) -> bool:
-        """Whether there is one head, whose value is the objective as it stands."""
+        """Whether there is only one head, and its value is the return itself, with no strength or normalisation."""
         return self.count == 1 and not self.normalized and self.weights[0][0] == 1
 
     def describe(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Heads:
 
     @contextmanager
     def as_described(self, data: dict[str, Any]) -> Iterator[None]:
-        """Within the block, have the strengths, offsets and units of a description."""
+        """Use the strengths, offsets and units of a description for the duration of a block."""
         weights, before = self.weights, self.describe()
         self.set_to(data)
         try:
@@ -101,7 +101,7 @@ class Heads:
             self.rescale(self.offset.new_tensor(data["offset"]), self.unit.new_tensor(data["unit"]))
 
     def rescale(self, offset: Tensor, unit: Tensor) -> None:
-        """From now on, values are counted from `offset` in multiples of `unit`. Both are `[S]`."""
+        """Set the normalisation, so that a value v stands for the return `offset + unit * v`. Both are `[S]`."""
         self.offset.copy_(offset)
         self.unit.copy_(unit)
         self._derive_normalized()
@@ -117,7 +117,7 @@ class Heads:
             return
         self.strength.copy_(strength)
         self._loss_weight.copy_(torch.where(peak > 0, (peak / peak.max()).square(), _LEAST_LOSS_WEIGHT))
-        # The first reward whose strength is at its peak takes the whole of `once`. If all have faded, they share it.
+        # `once` goes to the first reward whose strength is at its peak. If there is none, the rewards share it.
         steady = [index for index in self._rewards if 0 < weights[index][0] == weights[index][1]]
         if steady:
             self.once.zero_()[steady[0]] = 1 / weights[steady[0]][0]
@@ -135,11 +135,11 @@ class Heads:
         return (rewards * self._own_strength * ~self.is_cost).sum(-1)
 
     def as_returns(self, values: Tensor) -> Tensor:
-        """The return of its own signal that each head's value stands for, `[..., S]`."""
+        """Convert `[..., S]` values to the returns that they stand for, by undoing the normalisation."""
         return self.offset + self.unit * values if self.normalized else values
 
     def in_env_units(self, combined: Tensor) -> Tensor:
-        """The return that a result of `combine` stands for."""
+        """Convert a result of `combine` to the return that it stands for."""
         return torch.addcmul(self._combined_offset, combined, self.combined_unit) if self.normalized else combined
 
     def weigh(self, losses: Tensor) -> Tensor:
@@ -163,18 +163,22 @@ class Heads:
         return values.amin(0) if self.count == 1 else values.gather(0, self.pessimists(values).unsqueeze(0))[0]
 
     def pessimists(self, values: Tensor) -> Tensor:
-        """From `[critics, B, S]` values to `[B, S]`: the critic from which `pessimistic` takes each head."""
+        """Return the index of the critic from which `pessimistic` takes each head, as `[B, S]`."""
         if not self.has_costs:
             return self.combine(values).argmin(0).unsqueeze(-1).expand(-1, self.count)
         of_rewards = self.combine(values * ~self.is_cost).argmin(0).unsqueeze(-1)
         return torch.where(self.is_cost, values.argmin(0), of_rewards)  # A cost's head learns minus the cost.
 
     def _derive_normalized(self) -> None:
-        """Scale the weights so that those of the rewards have a length of 1. So a cost's price changes no unit."""
+        """Recompute the weights for normalised values.
+
+        The weights of the rewards are scaled to a vector of length 1. Costs are left out of that length, so that a
+        change in a cost's price does not change the unit of the combined value.
+        """
         parts, peaks, is_reward = self._own_strength * self.unit, self._peak * self.unit, ~self.is_cost
         self._combined_offset.copy_((self._own_strength * self.offset).sum())
         self.combined_unit.copy_(torch.linalg.vector_norm(parts * is_reward))
-        # Until a reward is paid, the signals that have a strength count alike.
+        # Until some reward has been seen, all signals with a positive strength get the same weight.
         parts = torch.where(self.combined_unit > 0, parts, (self._own_strength > 0).float())
         relative = torch.where(parts.max() > 0, parts / parts.max(), 0)
         length = torch.linalg.vector_norm(relative * is_reward)

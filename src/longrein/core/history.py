@@ -49,7 +49,7 @@ class History:
 
     @classmethod
     def of(cls, stacked: Spaces) -> "History | None":
-        """The history that has made these spaces, if one has."""
+        """Return the `History` that produced these stacked spaces, or None if they are not stacked."""
         if stacked.stacking is None:
             return None
         length, observation, frame_stack = stacked.stacking
@@ -85,7 +85,10 @@ class History:
         return tree.apply(lambda _, shapes: shapes[0] != shapes[1], observation, self._shapes)
 
     def _each(self, convert: Any, leading: Tree, *others: Tree) -> Tree:
-        """Call `convert` with the two shapes and the leaves of each stacked part. Others stay as in `leading`."""
+        """Map `convert` over the stacked parts, and keep the other parts of `leading` as they are.
+
+        It is called with the shape of one observation, the shape of a stack, and then the leaves.
+        """
 
         def part(leaf: Array, shapes: list[tuple[int, ...]], *rest: Array) -> Array:
             return leaf if shapes[0] == shapes[1] else convert(*shapes, leaf, *rest)

@@ -6,10 +6,10 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-# `by_shape` takes every Box of an image's shape for one, and scales none but bytes.
+# `by_shape` treats every Box with an image's shape as an image, and scales only those of bytes.
 ImageRule: TypeAlias = Literal["auto", "channels_first", "channels_last", "none", "by_shape"]
 
-LARGE = 36  # Frames with sides of so many pixels get DQN's convolutions, and a lower default learning rate.
+LARGE = 36  # Frames with sides of at least this many pixels get DQN's convolutions, and a lower default learning rate.
 _HUGE = 1e30
 
 
@@ -23,7 +23,7 @@ def reading(space: gymnasium.Space, rule: ImageRule) -> Reading | None:
     """Say how to read a space as an image, or return None if it is not one.
 
     An image has sides of at least 5 and three or four dimensions, or is a grey frame of bytes with sides of at least
-    16. Without bounds, a Box must have sides of 16 to be taken for one.
+    16. A Box without bounds must also have sides of at least 16.
     """
     if not isinstance(space, Box) or len(space.shape) not in (2, 3, 4) or rule == "none":
         return None

@@ -1,4 +1,4 @@
-"""Averages of logged values between two rows of metrics."""
+"""Averages of logged values between two log entries."""
 
 import math
 from collections import defaultdict
@@ -19,10 +19,10 @@ _MOST_PENDING = 256
 class Means(Stateful):
     """Running means of logged values.
 
-    Tensors wait on their device and are read in bulk, so logging them does not stall a GPU. One with several entries
-    counts as their mean.
+    Tensors wait on their device and are read in bulk, so logging them does not stall a GPU. A tensor with several
+    entries counts as their mean.
 
-    With `guard`, a NaN or infinite value raises an error that names it after that prefix.
+    If `guard` is given, a NaN or an infinite value raises an error, which names the metric with `guard` as its prefix.
     """
 
     transient = ("_pending", "_guard")
@@ -47,7 +47,7 @@ class Means(Stateful):
                 self.sums[name] = (total + float(np.add.reduce(values)), count + len(values))
 
     def settle(self) -> None:
-        """Read the waiting values. They are summed in order, so when this happens changes no result."""
+        """Add the pending values to the sums. They are added in order, so the time of the call changes no result."""
         items = [item for values in self._pending for item in values.items()]
         self._pending = []
         by_shape = defaultdict(list)

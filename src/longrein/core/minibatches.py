@@ -12,10 +12,10 @@ from longrein.core.component import Component, Context
 def minibatches(
     owner: Component, mask: Tensor, size: int, epochs: int, span: int = 1
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield minibatches that cover each real step once per epoch, as row numbers and weights that sum to 1. Rows are
-    shuffled in sequences of `span`.
+    """Yield shuffled minibatches that cover each real step once per epoch, as indices and loss weights.
 
-    When `size` does not divide the steps, the last minibatch is padded with rows whose share is 0.
+    Steps are shuffled in sequences of `span`. If `size` does not divide them, the last minibatch is padded with samples
+    of weight 0. A minibatch's weights sum to 1, on average over the run's processes.
     """
     total, ranks = mask.numel(), owner.context.world
     real: np.ndarray = mask.cpu().numpy().ravel()
@@ -38,8 +38,10 @@ def minibatches(
 
 
 def team_minibatches(owner: Component, mask: Tensor, size: int, epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Like `minibatches`, but all agents of a step stay together, as `[steps, agents]` rows. There must be no padding,
-    and `size` must divide the rows and be a multiple of the agents."""
+    """Yield minibatches that keep all agents of a step together, as `[steps, agents]` indices and loss weights.
+
+    There must be no padding. `size` must divide the number of samples, and be a multiple of the number of agents.
+    """
     agents, tensors = owner.context.agents, owner.context.tensors
     steps = np.arange(mask.numel()).reshape(-1, agents, mask.shape[1]).swapaxes(1, 2).reshape(-1, agents)
     share = tensors(np.full(size, 1 / size, np.float32))
@@ -49,7 +51,7 @@ def team_minibatches(owner: Component, mask: Tensor, size: int, epochs: int) -> 
 
 
 def batch_size_conflicts(options: Mapping[str, Any], context: Context) -> list[tuple[str, dict[str, Any]]]:
-    """Refuse a batch size that does not hold a whole number of a memory's sequences."""
+    """Return a conflict if the batch size is not a multiple of the length of the memory's sequences."""
     size, span = options["batch_size"], context.sequences.span if context.sequences else 1
     cause = f"batch_size counts steps, so it must be a multiple of network.memory_span={span}"
     return [(cause, {"batch_size": size + -size % span})] if size % span else []

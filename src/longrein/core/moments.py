@@ -12,7 +12,7 @@ from longrein.core.state import Stateful
 
 
 class RunningMoments(Stateful):
-    """The mean and variance of all rows seen so far, in float64 (Chan et al., 1979).
+    """The mean and variance of all samples seen so far, in float64 (Chan et al., 1979).
 
     While it is given tensors, it keeps tensors on their device. It is always saved as arrays.
     """
@@ -29,7 +29,7 @@ class RunningMoments(Stateful):
                 self.mean, self._squares = (torch.tensor(each).to(rows.device) for each in (self.mean, self._squares))
         elif isinstance(self.mean, torch.Tensor):
             self._move_to_the_host()
-        if not self.count:  # Centred on 0, constant rows would leave a rounding error for a variance.
+        if not self.count:  # Starting from the first sample gives constant data a variance of exactly 0.
             self.mean = self.mean + rows[0]
         before = rows - self.mean
         self.count += len(rows)
@@ -37,12 +37,12 @@ class RunningMoments(Stateful):
         self._squares = self._squares + (before * (rows - self.mean)).sum(0)
 
     def pooled(self) -> "RunningMoments":
-        """The moments of the rows that all of the run's processes have seen. Each must have seen as many."""
+        """Return the moments over all of the run's processes, each of which must have seen equally many samples."""
         if not (ranks := world.current()).is_connected:
             return self
         mean, squares = (torch.as_tensor(each).flatten() for each in (self.mean, self._squares))
         means, squares = ranks.stack(torch.stack([mean, squares])).unbind(1)
-        mean = means[0] + (means - means[0]).mean(0)  # exact if the rows never vary
+        mean = means[0] + (means - means[0]).mean(0)  # exact if the samples never vary
         squares = (squares + self.count * (means - mean).square()).sum(0)
         pooled, like = copy.copy(self), torch.as_tensor if isinstance(self.mean, torch.Tensor) else to_numpy
         pooled.count = self.count * ranks.size
@@ -66,7 +66,7 @@ class RunningMoments(Stateful):
 
 
 class ReturnScale(Stateful):
-    """The spread of a discounted return that runs along each env separately."""
+    """Tracks the standard deviation of the discounted return, which is accumulated separately for each env."""
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         self.gamma = gamma
@@ -74,7 +74,7 @@ class ReturnScale(Stateful):
         self.moments = RunningMoments()
 
     def add(self, reward: np.ndarray, done: np.ndarray) -> None:
-        """Take steps in time order, a row per env and step."""
+        """Add one or more consecutive steps, each with a reward for every env."""
         count = len(self.returns)
         for start in range(0, len(reward), count):
             self.returns = self.returns * self.gamma + reward[start : start + count]

@@ -13,7 +13,7 @@ from longrein.errors import LongreinError
 log = logging.getLogger(__name__)
 
 _BINS = 64
-_MOST_WAITING = 1000  # In a loop of the user's own, nobody may be collecting them.
+_MOST_WAITING = 1000  # A loop of the user's own may never collect the media.
 
 
 class Histogram(NamedTuple):
@@ -58,7 +58,7 @@ Media: TypeAlias = Histogram | Image | Video
 class Outbox:
     media: deque[Media] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
     ending: str | None = None  # why the run is to finish now
-    told: set[str] = field(default_factory=set)
+    told: set[str] = field(default_factory=set)  # the topics that have been warned of
     caveats: list[str] = field(default_factory=list)  # what must be said beside the run's result
 
     def warn_once(self, message: str, topic: str | None = None) -> None:

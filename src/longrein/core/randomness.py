@@ -17,7 +17,7 @@ def stream(seed: int, name: str) -> np.random.Generator:
 
 
 def seeds(seed: int, name: str, count: int) -> list[int]:
-    """The first `count` of an endless list of seeds."""
+    """Derive `count` seeds from a seed and a name. A larger `count` gives the same ones first."""
     return [int(value * 2**32) for value in stream(seed, name).random(count)]
 
 
@@ -28,7 +28,7 @@ class GlobalGenerators:
         (value,) = seeds(seed, name, 1)
         random.seed(value)
         np.random.seed(value)
-        torch.default_generator.manual_seed(value)  # `torch.manual_seed` takes long over kinds of device that we lack.
+        torch.default_generator.manual_seed(value)  # `torch.manual_seed` is slow, as it seeds every kind of device.
         if torch.backends.cuda.is_built():
             torch.cuda.manual_seed_all(value)
 

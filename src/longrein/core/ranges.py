@@ -66,7 +66,7 @@ def _recipe(*names: str) -> PlainValidator:
 
 
 def from_recipe(recipe: str | Mapping[str, Any]) -> functools.partial:
-    """What an import path or a mapping with `_target_` names, with the mapping's arguments."""
+    """Import what a path or a mapping with `_target_` names, and bind the mapping's other entries as arguments."""
     arguments = {"_target_": recipe} if isinstance(recipe, str) else dict(recipe)
     return functools.partial(locate(arguments.pop("_target_")), **arguments)
 

@@ -46,7 +46,7 @@ def n_step(batch: Batch, heads: Heads) -> Transitions:
 
 
 def discounted_sum(terms: Tensor, decay: Tensor) -> Tensor:
-    """`y[:, t] = terms[:, t] + decay[:, t] * y[:, t + 1]`, in log2(T) vector steps instead of T."""
+    """Return y with `y[:, t] = terms[:, t] + decay[:, t] * y[:, t + 1]`, in log2(T) vector steps instead of T."""
     span = 1
     while span < terms.shape[1]:
         terms = torch.cat([terms[:, :-span] + decay[:, :-span] * terms[:, span:], terms[:, -span:]], 1)
@@ -83,7 +83,7 @@ def weighted_mean(losses: Tensor, weight: Tensor | None, heads: Heads) -> Tensor
 
 
 def standardize(values: Tensor, mask: Tensor) -> Tensor:
-    """Zero mean and unit variance over the entries where `mask` holds, in all of the run's processes."""
+    """Standardise values by their mean and variance where `mask` holds, over all of the run's processes."""
     total = world.current().sum
     count = total(mask.sum())
     centred = (values - total((values * mask).sum()) / count) * mask

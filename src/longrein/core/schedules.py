@@ -26,7 +26,7 @@ class Schedule:
 
 
 def parse(text: float | str | Schedule) -> Schedule:
-    """A number, or a call of one of the schedules below with literal arguments."""
+    """Make a schedule from a number, or from a call of one of the schedules below with literal arguments."""
     if isinstance(text, Schedule):
         return text
     try:

@@ -1,4 +1,4 @@
-"""What an env shows and accepts."""
+"""An env's observation and action spaces."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 class Stacking(NamedTuple):
-    """What `env.history` has stacked: so many observations, and the space and the `frame_stack` that each has."""
+    """What `env.history` has stacked: the number of observations, and the space and `frame_stack` of a single one."""
 
     length: int
     observation: gymnasium.Space

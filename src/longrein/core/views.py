@@ -19,7 +19,7 @@ class Views(NamedTuple):
 
     @classmethod
     def of(cls, spaces: Spaces, network: Mapping[str, Any]) -> "Views":
-        """`network` is a config's section of that name. An actor that was trained without that option read all."""
+        """Choose the views from a config's `network` section. If it has no `actor_inputs` key, the actor reads all."""
         keys, asked = parts_of(spaces), network.get("actor_inputs", "all")
         if asked is None and keys and not (asked := [key for key in keys if key not in PRIVILEGED]):
             raise ConfigError(

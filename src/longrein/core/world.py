@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class World:
-    """Combines values over the processes of a run, which are called ranks. With one process, its methods do nothing.
+    """Combines values over the processes of a run, which are called ranks. With one process, nothing is exchanged.
 
     Every rank must call the same methods in the same order. Those that take tensors may be part of a pure step.
 
@@ -28,7 +28,7 @@ class World:
 
     rank: int = 0
     size: int = 1
-    is_connected: bool = False  # Without the others, one rank's share of a run can still be built and looked at.
+    is_connected: bool = False  # It is false with one process, and when one rank's share is built just to inspect it.
 
     def sum(self, values: Tensor) -> Tensor:
         """Return the sum of a tensor over the ranks. No gradient flows through it."""

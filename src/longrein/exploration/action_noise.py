@@ -1,5 +1,7 @@
-"""Explorations that add noise to continuous actions. Noise is measured in half-ranges of the action: on Box(-2, 2), a
-`sigma` of 0.1 is 0.2 in the env's units."""
+"""Explorations that add noise to continuous actions.
+
+Noise is measured in half-ranges of the action: on Box(-2, 2), a `sigma` of 0.1 is 0.2 in the env's units.
+"""
 
 import math
 from collections.abc import Mapping

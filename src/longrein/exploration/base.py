@@ -105,15 +105,15 @@ class Exploration(Component, ABC):
         return tree.where(draws["is_early"], draws["early_action"], action) if "is_early" in draws else action
 
     def draw_noise(self, policy: Policy, steps: range) -> dict[str, Tree]:
-        """The part of `draw` that stands for `explore`."""
+        """Draw in advance the noise that `explore` would draw at these steps."""
         return {}
 
     def with_noise(self, policy: Policy, inputs: Tree, draws: dict[str, Tree]) -> Tensor:
-        """The part of `choose` that stands for `explore`."""
+        """Return the actions that `explore` would choose, given one step of the noise from `draw_noise`."""
         return policy(inputs)
 
     def no_actions(self, steps: int) -> np.ndarray:
-        """Zeros for the actions of all envs at so many steps, in agent form."""
+        """Return zeros for the actions of all envs at `steps` steps, in agent form."""
         actions = self.context.spaces.actions
         if actions.kind in ("continuous", "mixed"):
             return np.zeros((steps, self.context.num_envs, math.prod(actions.shape)), np.float32)
@@ -142,8 +142,7 @@ class Exploration(Component, ABC):
         return {}
 
     def metrics(self) -> dict[str, float]:
-        """Return `state` and the noise applied since the last call, measured at every tenth step. The noise is the RMS
-        distance from the deterministic action in half-ranges, or the share of discrete actions that differ from it."""
+        """Return `state` and the mean noise since the last call."""
         self._calls = 0
         metrics = self.state() | super().metrics()
         if "noise" in metrics and self.context.spaces.actions.kind == "continuous":

@@ -94,7 +94,7 @@ class SoftQ(Exploration):
 
 
 class _SometimesRandom(Exploration):
-    """Takes a uniformly random action by a chance that a subclass gives, and else the deterministic one."""
+    """Takes a uniformly random action with a probability that a subclass gives, and else the deterministic one."""
 
     @abstractmethod
     def chance(self, step: int) -> float | np.ndarray:

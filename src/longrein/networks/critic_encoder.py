@@ -11,11 +11,11 @@ from longrein.networks.encoder import Encoder
 
 
 class CriticEncoder(Module):
-    """Encodes the critic's parts of the observations that an agent is handed.
+    """Encodes the parts of an observation that the critic reads.
 
-    Where the policy has memory, the last `memory_size` of its features are the memory's output. The critic reads those
-    too, since the policy's actions depend on them, but does not train them. With `other_actions`, it reads that
-    many numbers of the other agents' actions.
+    If the policy has memory, the last `memory_size` of its features are the memory's output. The critic reads those
+    too, since the policy's actions depend on them, but does not train them. `other_actions` is the size of the other
+    agents' actions if the critic reads them, and otherwise 0.
     """
 
     encoder: Encoder

@@ -13,8 +13,11 @@ from longrein.networks.modes import evaluating
 
 
 class _Stacked(nn.Module):
-    """One layer of every critic, on `[critics, B, inputs]`. On `[B, inputs]` it is the first critic's, with its
-    weights held fixed. The weights are registered with the critics."""
+    """One layer of all critics, on `[critics, B, inputs]`.
+
+    On `[B, inputs]` it applies only the first critic's layer, with no gradient for the weights. The weights are
+    registered with `Critics`, not with this layer.
+    """
 
     def __init__(self, weights: nn.ParameterList, biases: nn.ParameterList, index: int) -> None:
         super().__init__()
@@ -32,7 +35,7 @@ class _Stacked(nn.Module):
         weight, bias = self.weight, self.bias
         if x.ndim == 2:
             return torch.addmm(bias.detach()[0], x, weight.detach()[0])
-        if self._is_last:  # Transposed, so thin a product is many times faster.
+        if self._is_last:  # A product with so few columns is many times faster when it is transposed.
             return torch.baddbmm(bias.mT, weight.mT, x.mT).mT
         return torch.baddbmm(bias, x, weight)
 
@@ -60,12 +63,12 @@ class Critics(Module):
         return through(self.layers, self._activation, torch.cat([features, action], -1).expand(self.count, -1, -1))
 
     def first(self, features: Tensor, action: Tensor) -> Tensor:
-        """`[B, outputs]` from the first critic alone. Gradients reach the inputs, not the weights."""
+        """Return the first critic's output, `[B, outputs]`. Gradients reach the inputs, but not the weights."""
         return through(self.layers, self._activation, torch.cat([features, action], -1))
 
 
 class Ensemble(nn.Module):
-    """Critics that are any networks at all, run one after another. It has the methods of `Critics`."""
+    """Critics of any architecture, which run one after another. It has the methods of `Critics`."""
 
     def __init__(self, members: Iterable[nn.Module]) -> None:
         super().__init__()

@@ -45,7 +45,7 @@ class Categorical(nn.Module):
         return (logits + rng.gumbel(size=logits.shape)).argmax(-1)
 
     def draw(self, rng: np.random.Generator, steps: int, count: int) -> np.ndarray:
-        """The noise that so many calls of `sample` would draw for `count` envs."""
+        """Draw the noise that `steps` calls of `sample` would draw for `count` envs."""
         return rng.gumbel(size=(steps, count, *self.columns.shape))
 
     def sampled(self, output: Tensor, noise: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Categorical(nn.Module):
 
 
 class Gaussian(nn.Module):
-    """A diagonal Gaussian around the output, with a learned spread that does not depend on the state."""
+    """A diagonal Gaussian around the output, with a learned standard deviation that does not depend on the state."""
 
     def __init__(self, actions: ContinuousActions, log_std: float) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Gaussian(nn.Module):
         return output
 
     def describe(self, output: Tensor) -> Tensor:
-        """The parameters that `sample` takes: the means, and in a last row the spread."""
+        """Return the parameters that `sample` takes: the means, and the standard deviations as a last row."""
         return torch.cat([output, self.log_std.exp().unsqueeze(0)])
 
     @for_tensors
@@ -106,7 +106,7 @@ class Mixed(nn.Module):
         return torch.cat([self.choices.mode(logits).float(), mean], -1)
 
     def describe(self, output: Tensor) -> Tensor:
-        """The parameters that `sample` takes: the padded logits, the means and the spreads."""
+        """Return the parameters that `sample` takes: the padded logits, the means and the standard deviations."""
         logits, mean = output.split(self._sizes, -1)
         return torch.cat([self.choices.describe(logits).flatten(1), mean, self.rest.log_std.exp().expand_as(mean)], -1)
 

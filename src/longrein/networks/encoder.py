@@ -43,7 +43,7 @@ class Encoder(Module):
 
     parts: nn.ModuleList
     _keys: tuple[str, ...] = ()  # of a Dict observation
-    _desired_goal: int | None = None  # the part that holds it, where hindsight relabels goals
+    _desired_goal: int | None = None  # the index of the desired goal's part, if hindsight relabels goals
 
     def __init__(
         self,
@@ -112,8 +112,7 @@ class Encoder(Module):
         return {index: each.moments for index, each in self._normalizers.items() if each.moments.count}
 
     def expect_relabelled_goals(self) -> None:
-        """Count achieved goals towards the normalisation of desired ones, since hindsight will put them in their
-        place."""
+        """Also count achieved goals in the statistics of desired goals, since hindsight substitutes them."""
         if DESIRED in self._leaf_names:
             self._desired_goal = self._leaf_names.index(DESIRED)
 
@@ -130,7 +129,7 @@ class Encoder(Module):
 
 
 def width_of(module: Callable[[Tree], Tensor], two_rows: Tree, what: str) -> int:
-    """How many features the user's module gives."""
+    """Return the number of features that a user's module gives, by calling it on a batch of two."""
     try:
         with torch.no_grad():
             shape = tuple(module(two_rows).shape)
@@ -187,7 +186,7 @@ class _Vector(Module):
 
 
 class _Given(nn.Module):
-    """A part as the user's own encoder is given it: a vector in its space's shape."""
+    """Prepares a vector part for the user's own encoder: as floats, normalised if asked, and in its space's shape."""
 
     def __init__(self, space: gymnasium.Space, normalize: bool) -> None:
         super().__init__()

@@ -12,7 +12,10 @@ from longrein.networks.normalizer import Normalizer
 
 
 class Pixels(nn.Module):
-    """Frames as `[B, channels, height, width]` in [0, 1] or, with `whiten`, each pixel standardised up to 5."""
+    """Converts frames to `[B, channels, height, width]` floats, scaled by their bounds.
+
+    With `whiten`, each pixel is instead standardised, and clipped at 5 standard deviations.
+    """
 
     def __init__(self, space: Box, reading: Reading, whiten: bool = False) -> None:
         super().__init__()

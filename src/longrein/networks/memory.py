@@ -16,7 +16,7 @@ from longrein.networks.recurrent import FEATURES, MEMORY, Recurrent
 
 
 class Memory:
-    """The memory of a policy that has none. Its carry is None, and its input is the observation."""
+    """The base class of memories, which remembers nothing. Its carry is None, and the input is the observation."""
 
     reads_rewards = False  # whether the policy's actions depend on the rewards that `remember` is given
 
@@ -58,7 +58,7 @@ class RecurrentMemory(Memory):
         return self.columns[MEMORY].zeros(count, self.context.device)
 
     def recall(self, carry: Tensor, observation: Tree) -> tuple[Tree, Tensor, dict[str, Tensor]]:
-        """The inputs come with their features, so an exploration can call the policy many times at little cost."""
+        """Advance the cell, and put its features into the inputs, so that repeated calls of the policy are cheap."""
         inputs = self._encoder.with_memory(observation, carry)
         advanced = self._run(self._encoder.advance, inputs)
         return inputs | {FEATURES: advanced[:, : self._encoder.size]}, advanced, {MEMORY: carry}

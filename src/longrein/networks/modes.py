@@ -1,4 +1,4 @@
-"""When dropout and batch statistics are at work."""
+"""Switching dropout and batch norms between training and evaluation mode."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +16,11 @@ _INERT = (nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, nn.Flatten, nn.MaxPool2d,
 
 
 class WhileLearning(nn.Module):
-    """Keeps `module` in evaluation mode, except in a forward pass that gradients will follow. So acting,
-    evaluating and working out targets neither drop units nor move a batch norm's statistics. Layers that come in
-    evaluation mode, as a frozen backbone's do, stay in it."""
+    """Keeps `module` in evaluation mode, except in a forward pass that records gradients.
+
+    So acting, evaluating and computing targets neither drop units nor move a batch norm's statistics. Layers that are
+    in evaluation mode from the start, as a frozen backbone's are, stay in it.
+    """
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -64,7 +66,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def is_inert(network: nn.Module) -> bool:
-    """Whether acting with it is known to draw no random number, and to change nothing."""
+    """Whether acting with a network is known to draw no random numbers, and to change nothing."""
     resting = {part for each in network.modules() if isinstance(each, WhileLearning) for part in each.modules()}
     parts = [type(part) for part in network.modules() if not (type(part) in MODAL and part in resting)]
     return not hook_count(network) and all(cls in _INERT or user_code.is_stock(cls.__module__) for cls in parts)

@@ -81,7 +81,7 @@ class Network(Component):
         super().__init__(context)
         self.norm, self.dropout, self._encoder, self._encoder_norm = norm, dropout, encoder, encoder_norm
         self._memory = memory, memory_size, memory_inputs, Sequences(memory_span, burn_in)
-        self.on_policy = False  # An on-policy actor must learn as the very function that acted, so without dropout.
+        self.on_policy = False  # An on-policy actor gets no dropout, since it must learn as the function that acted.
         self._momentum, self._weight_norm, self._regularize = norm_momentum, weight_norm, regularize
         self._dropping = self._norming = True
         self._has_own_torso = type(self).torso is not Network.torso
@@ -92,7 +92,9 @@ class Network(Component):
             "encoder": encoder != "auto",
             "_target_": self._has_own_torso,
         }
-        self.unused = {name for name, is_given in given.items() if is_given}  # the settings that nothing has asked for
+        self.unused = {
+            name for name, is_given in given.items() if is_given
+        }  # the settings that no network has used yet
         self.is_plain = self.unused <= {"encoder"}
         self.unused |= {"memory"} if memory != "none" else set()
         self.unused |= set() if critic_inputs is None else {"critic_inputs"}
@@ -219,9 +221,8 @@ class Network(Component):
     ) -> nn.Module:
         def regularized(rows: int, columns: int, is_hidden: bool) -> nn.Module:
             after = self.regularizer(columns) if is_hidden else nn.Sequential()
-            made = layer(
-                rows, columns, is_hidden and not (self.norm != "none" and self._norming)
-            )  # An exploration adds no second norm.
+            # A layer that gets our norm does not count as hidden, so that the exploration adds no second norm.
+            made = layer(rows, columns, is_hidden and not (self.norm != "none" and self._norming))
             if cancels_biases(after):
                 freeze_bias(made)
             return nn.Sequential(made, *after) if after else made

@@ -23,7 +23,7 @@ class Normalizer(Module):
 
     mean: Tensor
     scale: Tensor
-    centres_in_float64 = True  # Policies that were stored before format 3 rounded to float32 first.
+    centres_in_float64 = True  # It is false for a policy stored before format 3, which rounds to float32 first.
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Normalizer(Module):
         return self._published > 0
 
     def forward(self, x: Tensor) -> Tensor:
-        """Takes any dtype, and gives float32. A timestamp, say, has more digits than that until it is centred."""
+        """Standardise inputs of any dtype to float32. Wide types are centred first, so a timestamp keeps its digits."""
         if x.dtype in _WIDE and self.centres_in_float64:
             centred = (x.double() - self.mean).float()
         else:

@@ -30,14 +30,16 @@ class BatchRenorm(nn.BatchNorm1d):
 
 
 def cancels_biases(regularizer: nn.Sequential) -> bool:
-    """Whether a regularizer begins with a batch norm, which removes whatever is added to every sample alike.
-    Dropout before the norm makes a bias differ between samples, so that it has an effect."""
+    """Whether a regularizer begins with a batch norm, which cancels the bias of the layer before it.
+
+    If dropout comes first, the bias differs between samples, and so has an effect.
+    """
     first = next(iter(regularizer), None)
     return isinstance(first, WhileLearning) and isinstance(first.module, nn.BatchNorm1d)
 
 
 def freeze_bias(layer: nn.Module) -> None:
-    """Stop training a bias that a batch norm cancels, along with its spread in a noisy layer.
+    """Stop training a bias that a batch norm cancels, along with its noise scale in a noisy layer.
 
     Its gradient is rounding error alone, which Adam would scale up to full steps. It stays a parameter, because the
     running mean of a stored network includes it."""
@@ -52,7 +54,7 @@ def has_frozen_biases(network: nn.Module) -> bool:
 
 
 def give_unit_rows(layers: Iterable[nn.Linear]) -> None:
-    """From now on our optimisers keep each unit's incoming weights at length 1 (Lyle et al., 2024)."""
+    """Scale each unit's incoming weights to length 1, and have our optimisers keep them so (Lyle et al., 2024)."""
     for layer in layers:
         setattr(layer.weight, _UNIT, True)
         constrain([layer.weight])

@@ -42,7 +42,7 @@ class Optimizer(Stateful):
         "rate_factor",
     )
 
-    # For each parameter, the count at which it was last restarted. It appears with the first restart.
+    # For each parameter, the step count at its last restart. It is None until the first restart.
     births: Tensor | None = None
     rate_factor: Tensor | None = None  # It multiplies every learning rate. Whoever sets it also saves it.
 
@@ -68,7 +68,7 @@ class Optimizer(Stateful):
         self.mean = self.square = self._flat = torch.zeros(0)
         self._parameters: tuple[Tensor, ...] = ()
         self._bounds = [0]
-        self._runs: list[tuple[int, int]] = []  # of parameters that take a step together
+        self._runs: list[tuple[int, int]] = []  # ranges of parameters with the same rate and step count
         # Frozen parameters whose moments are zero. Without decay, a step leaves them as they are at no cost.
         self._at_rest: frozenset[int] = frozenset()
         self.layout: list[Any] = []  # A compiled step is traced again when this changes.
@@ -76,8 +76,7 @@ class Optimizer(Stateful):
 
     @property
     def param_groups(self) -> list[Mapping[str, Any]]:
-        """The parameter groups as in `torch.optim`. They are only to be read: a learning rate changes by its
-        schedule."""
+        """All parameters as one read-only group, in the form of `torch.optim`. It has no learning rate."""
         return [MappingProxyType({"params": list(self._parameters)})]
 
     @property
@@ -113,7 +112,7 @@ class Optimizer(Stateful):
         return norm
 
     def restart(self, parameters: Iterable[Tensor]) -> None:
-        """Forget the past gradients of those of `parameters` that are held, as a new optimiser would have."""
+        """Reset the moments and the step count of those of `parameters` that this optimiser trains."""
         chosen = set(map(id, parameters))
         for index in [index for index, weight in enumerate(self._parameters) if id(weight) in chosen]:
             for moment in self._state_of(index, index + 1)[1:]:
@@ -126,8 +125,10 @@ class Optimizer(Stateful):
 
     @torch.no_grad()
     def hold(self, groups: Sequence[Sequence[Tensor]] | None = None) -> None:
-        """Optimise these parameters from now on. Without any, take up the same ones again, since their `.data` may have
-        been replaced. A parameter that was held before keeps its moments."""
+        """Optimise these groups of parameters from now on. A parameter that was trained before keeps its moments.
+
+        Without `groups`, it takes up the same parameters again, since their `.data` may have been replaced.
+        """
         places = {id(weight): index for index, weight in enumerate(self._parameters)}
         moments = [[part.clone() for part in self._state_of(n, n + 1)[1:]] for n in range(len(self._parameters))]
         if groups is not None:
@@ -163,7 +164,7 @@ class Optimizer(Stateful):
         self.layout[:] = [self._runs, id(self.births), id(self.mean), self._at_rest]
 
     def _has_moments(self, index: int) -> bool:
-        """A tensor on the meta device has no values, so it counts as having them."""
+        """Whether any of a parameter's moments is nonzero. On the meta device, which has no values, it is true."""
         return any(moment.is_meta or moment.any() for moment in self._state_of(index, index + 1)[1:])
 
     def _state_of(self, first: int, last: int) -> list[Tensor]:

@@ -67,7 +67,7 @@ class Policy(Module):
             with torch.inference_mode():
                 return method(inputs).cpu().numpy()
         result = self.run(method, inputs)
-        return (result if result.is_cpu else result.cpu()).numpy()  # Even a needless `cpu()` takes its time.
+        return (result if result.is_cpu else result.cpu()).numpy()  # Even a needless `cpu()` costs time.
 
     def run(self, method: Callable[[Tree], torch.Tensor], inputs: Tree) -> torch.Tensor:
         """Call a pure method of this policy without gradients.
@@ -86,7 +86,7 @@ class Policy(Module):
         return step if self.compiled is None else CompiledStep(step, self._constants, learns=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy acts eagerly, since what was compiled reads the original's weights."""
+        """Leave out the compiled steps, which read the original's weights. A copy therefore acts eagerly."""
         return {**super().__getstate__(), "compiled": None, "_constants": None}
 
     def sample(self, inputs: Tree, rng: np.random.Generator) -> np.ndarray:
@@ -98,7 +98,7 @@ class Policy(Module):
         return is_for_tensors(self.sample)
 
     def draw(self, rng: np.random.Generator, steps: int, count: int) -> Tree:
-        """The noise that so many calls of `sample` would draw for `count` envs."""
+        """Draw the noise that `steps` calls of `sample` would draw for `count` envs."""
         raise NotImplementedError
 
     def sampled(self, inputs: Tree, noise: Tree) -> Tensor:

@@ -1,8 +1,11 @@
 """An encoder with memory.
 
-Its input is a dict of columns: the `observation`, and the `memory` that it meets. That is the cell's state, then the
-action and the reward before, then a 1 unless the episode has just begun. So zeros are a blank memory. Where `follows`
-holds for a row, it takes the state that the row above leaves instead, and gradients flow back through time.
+Its input is a dict with the `observation` and the `memory` from before that step. A memory is one vector that holds the
+cell's state, the previous action, the previous reward, and a flag that is 0 at the start of an episode and otherwise 1.
+So zeros are a blank memory.
+
+In training, the input also has `follows`. Where that is true, a sample takes the state that the sample before it has
+produced, in place of the stored one, so gradients flow back through time.
 """
 
 from collections.abc import Callable, Collection
@@ -53,8 +56,10 @@ class Recurrent(Encoder):
         return inputs[FEATURES] if FEATURES in inputs else self.advance(inputs)[:, : self.size]
 
     def advance(self, inputs: Tree, span: int | None = None) -> Tensor:
-        """Run the cell. Each row of the result has the observation's features, and then the cell's new state, which
-        begins with its output."""
+        """Run the cell, and return each observation's features followed by the cell's new state.
+
+        That state begins with the cell's output.
+        """
         encoded = self.encode(inputs if self._masked else inputs[OWN])
         state, action, reward, begun = inputs[MEMORY].split(self._columns, -1)
         extras = [self.actions(action) * begun] if "action" in self.extras else []
@@ -69,13 +74,13 @@ class Recurrent(Encoder):
         return {**(observation if self._masked else {OWN: observation}), MEMORY: memory, **more}
 
     def left(self, advanced: Tensor, action: Tensor, reward: Tensor) -> Tensor:
-        """The memory that steps leave for their next observations."""
+        """Return the memory for the next step, from the result of `advance` and this step's action and reward."""
         state, reward = advanced[:, -self._columns[0] :], reward.unsqueeze(-1)
         return torch.cat([state, action.reshape(-1, self._columns[1]).float(), reward, torch.ones_like(reward)], -1)
 
     @torch.no_grad()
     def memories(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The memory that each step meets, the one that it leaves, and whether it follows: `[B, T, ...]` each."""
+        """Return the memory before each step, the memory after it, and its `follows` flag, as `[B, T, ...]` each."""
         stored = batch.sequences or batch.columns
         if not stored or (batch.sequences is None and MEMORY not in stored):
             raise LongreinError("network.memory needs batches with each step's past, which this buffer leaves out.")
@@ -83,7 +88,7 @@ class Recurrent(Encoder):
         if batch.sequences is None:
             advanced = self.advance(flatten(self.with_memory(batch.observation, stored[MEMORY])))
             return stored[MEMORY], self.left(advanced, action, reward).view_as(stored[MEMORY]), stored[FOLLOWS]
-        # Replay stays raw, so each sequence is played through from a blank memory.
+        # Replay stores no memories, so each sequence is run through the cell from a blank one.
         count, length = stored[FOLLOWS].shape
         stateless = self.left(reward.new_zeros(len(reward), self._columns[0]), action, reward)
         blank = stateless.roll(1, 0) * follows[:, None]
@@ -96,8 +101,10 @@ class Recurrent(Encoder):
         return before[steps], after[steps] * batch.mask[:, :1, None], follows[steps]  # An absent teammate has none.
 
     def recalled(self, batch: Batch, memories: tuple[Tensor, Tensor, Tensor]) -> Batch:
-        """The batch with the memory added to each observation. An episode's last observation meets that episode's
-        memory."""
+        """Return the batch with the memory added to each observation.
+
+        An episode's last observation gets that episode's memory, not the blank one of the next episode.
+        """
         before, after, follows = memories
         upcoming = batch.upcoming
         if upcoming is not None:
@@ -138,8 +145,7 @@ class _Cell(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Draw new weights. The gate that keeps the state starts with time scales of up to the span (Tallec and
-        Ollivier, 2018)."""
+        """Draw new weights. The forget gate starts with time scales of up to the span (Tallec and Ollivier, 2018)."""
         self.inputs.reset_parameters()
         orthogonal(self.recurrent, 1.0)
         self.inputs.bias[self.size : 2 * self.size].uniform_(1, max(self._span, 2)).log_()

@@ -38,7 +38,7 @@ class Target(Module):
             own.copy_(online)
 
     def track(self, online: nn.Module) -> None:
-        """Take on the edits that were made to the online network's layers. What is new starts as a copy."""
+        """Apply the edits that were made to the online network's layers. A new layer starts as a copy."""
         self._twins = [
             pair for pair in self._twins if not isinstance(pair[0], nn.Module) or _kind(pair[0]) == _kind(pair[1])
         ]
@@ -64,9 +64,10 @@ class Target(Module):
         modules = (part if within is None else within).modules()
         shared: list[Any] = [(module, module) for module in modules if isinstance(module, Normalizer)]
         derived = [value for module in getattr(part, "modules", tuple)() for value in vars(module).values()]
+        # `deepcopy` refuses tensors that are not leaves of the graph, such as the weights of a pruned layer.
         shared += [
             (value, value.detach().clone()) for value in derived if isinstance(value, Tensor) and not value.is_leaf
-        ]  # as pruning leaves
+        ]
         return copy.deepcopy(part, {id(original): twin for original, twin in [*shared, *self._twins]})
 
     def _pair_with(self, online: nn.Module) -> None:

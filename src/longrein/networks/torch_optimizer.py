@@ -1,4 +1,4 @@
-"""Any of `torch.optim`, with the methods of our own optimiser."""
+"""Any optimiser of `torch.optim`, with the methods of our own."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -102,6 +102,6 @@ class TorchOptimizer:
     def _rate(self, group: int) -> float:
         if self.rate_factor is not None:
             return self._clock.read_for_updates(self._rates[group]) * float(self.rate_factor)
-        if self._rates[group].constant:  # Then it is the user's to change.
+        if self._rates[group].constant:  # The user may change a constant rate through `param_groups`.
             return self.param_groups[group]["lr"]
         return self._clock.read_for_updates(self._rates[group])

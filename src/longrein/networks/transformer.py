@@ -8,8 +8,10 @@ from torch.nn import functional
 
 
 class CausalTransformer(nn.Module):
-    """Pre-norm blocks in which a token attends to itself and to the real tokens before it. A padding token
-    still attends to itself, so no row of attention is empty and nothing becomes NaN."""
+    """Pre-norm blocks in which a token attends to itself and to the real tokens before it.
+
+    A padding token still attends to itself, so no row of attention is empty and nothing becomes NaN.
+    """
 
     def __init__(self, width: int, layers: int, heads: int) -> None:
         super().__init__()
@@ -17,7 +19,7 @@ class CausalTransformer(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor, mask: Tensor, dropout: float = 0.0) -> Tensor:
-        """`tokens` is `[B, L, width]`, and `mask` `[B, L]`."""
+        """Transform `[B, L, width]` tokens. The `[B, L]` mask is false for padding."""
         order = torch.arange(mask.shape[1], device=mask.device)
         allowed = ((order < order[:, None]) & mask[:, None, None, :]) | (order == order[:, None])  # [B, 1, L, L]
         tokens = functional.dropout(tokens, dropout, dropout > 0)
@@ -27,8 +29,10 @@ class CausalTransformer(nn.Module):
 
 
 class _QueryKeyValue(nn.Linear):
-    """The softmax cancels the bias of the keys, so that part gets no gradient. It would be rounding error alone, which
-    Adam scales up to full steps."""
+    """The projection to queries, keys and values, which does not train the keys' bias.
+
+    The softmax cancels that bias. Its gradient would be rounding error alone, which Adam scales up to full steps.
+    """
 
     has_a_frozen_bias = True
 

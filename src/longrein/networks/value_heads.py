@@ -50,7 +50,7 @@ class ValueHead:
         return self.heads.at_action(output, action)
 
     def pessimistic(self, outputs: Tensor) -> Tensor:
-        """From `[critics, B, S * size]` to one output, of the critics that `Heads.pessimistic` chooses."""
+        """Reduce `[critics, B, S * size]` to `[B, S * size]`, taking the critics that `Heads.pessimistic` chooses."""
         return self.heads.pessimistic(outputs)
 
     def target(self, following: Tensor, reward: Tensor, discount: Tensor, bonus: Tensor | None = None) -> Tensor:
@@ -110,7 +110,7 @@ class Categorical(_Distribution):
         shift = reward if bonus is None else reward + discount * bonus
         moved = shift.unsqueeze(-1) + discount.unsqueeze(-1) * self.atoms
         place = ((moved - self._low) / self._gap).clamp(0, self.size - 1)
-        # Stacked, these two are what a compiler keeps in memory, and not the far larger table of shares.
+        # Stacking these two makes the compiler keep them in memory, and not the far larger table of shares.
         place, mass = torch.stack([place, self._by_signal(following).softmax(-1)]).unsqueeze(-1)
         shares = (1 - (place - self._numbers).abs()).relu()  # [B, S, from, to]
         return (mass * shares).sum(-2)

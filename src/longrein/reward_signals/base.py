@@ -97,11 +97,11 @@ class RewardSignal(Component, ABC):
             self.on_new_weight()
 
     def has_a_new_strength(self) -> bool:
-        """Whether the present strength is anything but a constant that the signal was built with."""
+        """Whether the strength follows a schedule, or has been changed since the signal was built."""
         return self.strength != self._first_strength
 
     def objective_weights(self) -> tuple[float, float]:
-        """The signal's weight in the objective now, and the weight that its value head must be ready for."""
+        """Return the signal's present weight in the objective, and its peak, which weights its value head's loss."""
         now = self.strength
         return now, now if self._strength_schedule is None else max(self._strength_schedule.corners)
 

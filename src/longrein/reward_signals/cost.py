@@ -16,12 +16,13 @@ from longrein.core.experience import Batch, Step
 from longrein.core.ranges import Count, NonNegative, Real
 from longrein.reward_signals.info import InfoReader
 
-# Above this share of its unit, the multiplier moves by ratios. Steps of a fixed size would make a small one oscillate.
+# The multiplier is `unit * _FINEST * expm1(level)`, and the controller moves the level. So above this share of its unit
+# it changes by ratios. Steps of a fixed size would make a small multiplier oscillate.
 _FINEST = 0.1
 _HIGHEST_LEVEL = math.log(10_000 / _FINEST)  # so the multiplier is at most 10,000 times its unit
 _CAUTIOUS_LEVEL = math.log1p(0.3 / _FINEST)  # where the multiplier starts if the first episodes break the limit
 _KEPT = 0.7  # the share of the smoothed error that a round keeps
-_MOST_ROUNDS = 4  # One measurement counts for the rounds since the last, but for no more than these.
+_MOST_ROUNDS = 4  # A measurement counts once for each round since the last one, up to this many.
 _SPREAD_MEMORY = 50  # measurements over which the spread of the excess is averaged
 
 
@@ -87,7 +88,7 @@ class Cost(InfoReader):
         return -self.recorded(batch)
 
     def add_episodes(self, costs: np.ndarray) -> None:
-        """Take note of the summed costs of training episodes that have ended."""
+        """Record the summed costs of training episodes that have ended."""
         self.episodes, self.their_cost = self.episodes + len(costs), self.their_cost + float(costs.sum())
 
     def is_due(self, batch: Batch) -> bool:
@@ -134,7 +135,7 @@ def _sizes(values: np.ndarray) -> tuple[float, float]:
 
 
 def _typical(sizes: np.ndarray) -> float:
-    """The mean size of values, each weighted by its size so that zeros do not count. It is 1 if all were 0."""
+    """Return the mean absolute value, weighted by itself so that zeros do not count, or 1 if all values were 0."""
     absolute, squared = sizes.tolist()
     return squared / absolute if squared else 1.0
 

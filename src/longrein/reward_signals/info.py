@@ -14,7 +14,7 @@ from longrein.errors import ConfigError, NonFiniteError
 from longrein.reward_signals.base import RewardSignal
 
 Key = Annotated[str, Field(min_length=1)]
-_PATIENCE = 1000  # steps of an episode after which an entry that has never come is taken to be missing
+_PATIENCE = 1000  # An entry that has not appeared after this many steps of an episode counts as missing.
 
 
 class InfoReader(RewardSignal):

@@ -89,7 +89,8 @@ class LearnedSignal(RewardSignal):
     def learn(self, moves: Moves, share: Tensor) -> dict[str, Tensor]:
         """Write this to take one gradient step, and return the metrics to log as detached scalars.
 
-        Weight each transition's loss by its `share`. The shares are `[N]`, sum to 1, and are 0 for padding.
+        Weight each transition's loss by its `share`, and add them up. The shares are `[N]`, and are 0 for padding. With
+        one process they sum to 1.
         """
 
     def new_encoder(self) -> Encoder:
@@ -145,5 +146,5 @@ class LearnedSignal(RewardSignal):
             mean, size = (self.context.world.masked_mean(each, batch.mask) for each in (bonus, bonus.abs()))
             if self.scaling != "mean":
                 return bonus, (mean, size)
-            scale = torch.where(self.mean > 0, self.mean, size)  # The first batch has only itself to go by.
+            scale = torch.where(self.mean > 0, self.mean, size)  # The first batch is scaled by its own mean size.
             return (bonus / (scale + 1e-12)).clamp(max=_LARGEST), (mean, size)

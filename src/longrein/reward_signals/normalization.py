@@ -22,9 +22,9 @@ _RESOLUTION = 1e-4  # A narrower range, relative to its distance from 0, would o
 class RewardNormalizer(Stateful):
     """Estimates each signal's range of plausible returns, and rescales rewards to map it into `[-REACH, REACH]`.
 
-    Once settled, the range only widens. Its point nearest to 0 is the offset, which is subtracted from every return
-    alike: `(1 - gamma)` times the offset from an ordinary step, and all of it from a terminal step. So the ranking of
-    policies is unchanged. The estimate stays on the device.
+    After the first full window of steps, the range only widens. Its point nearest to 0 is the offset. An ordinary
+    step's reward loses `(1 - gamma)` times the offset, and a terminal step's loses all of it. That lowers every return
+    by the same amount, so the ranking of policies is unchanged. The estimate stays on the device.
     """
 
     transient = ("_heads", "_gain", "_step_offset")

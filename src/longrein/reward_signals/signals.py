@@ -28,7 +28,7 @@ class Signals(Stateful):
     transient = ("_masked", "_heads", "recorders", "costs", "sums")
 
     normalizer: RewardNormalizer | None = None
-    weights: Weights | None = None  # those that the heads have, once they are no longer the first
+    weights: Weights | None = None  # the heads' present weights, or None while they have their initial ones
 
     def __init__(self, signals: Mapping[str, RewardSignal], masked: bool = False, normalize: bool = False) -> None:
         self.by_name, self._masked = dict(signals), masked
@@ -77,12 +77,12 @@ class Signals(Stateful):
             signal.observe(step.without_masks() if self._masked else step)
 
     def see_episodes(self, totals: Mapping[str, np.ndarray]) -> None:
-        """Show the costs the training episodes that have just ended. `totals` has each sum for each episode."""
+        """Pass the training episodes that have just ended to the cost signals. `totals` has their sums by signal."""
         for name, cost in self.costs.items():
             cost.add_episodes(totals[name])
 
     def entries_that_have_come(self) -> list[str]:
-        """The names of the signals whose entry of the info has come in training."""
+        """Return the names of the signals whose entry of the info has appeared during training."""
         return [name for name, signal in self.by_name.items() if isinstance(signal, InfoReader) and signal.has_come]
 
     def update(self, batch: Batch) -> None:

@@ -83,7 +83,7 @@ class Visits:
 
 
 class EpisodeVisits(Stateful):
-    """The visits of each env in its present episode. A visit is where a step leads, so a reset makes none."""
+    """Counts each env's visits in its present episode. The episode's first observation is not counted."""
 
     def __init__(self, num_envs: int) -> None:
         self.of_env = [Visits() for _ in range(num_envs)]

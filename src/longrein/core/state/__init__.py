@@ -55,7 +55,10 @@ def take_as_built(owner: Stateful) -> None:
 
 
 def _record(owner: Stateful, serials: range, options: Mapping[str, Any] | None = None) -> None:
-    """Make the blueprint of `owner`, and of each part that has none or whose blueprint's serial is in `serials`."""
+    """Make the blueprint of `owner`, and of each part that has none or got its own while `owner` was being built.
+
+    `serials` are the serial numbers of the blueprints that were made in that time.
+    """
     blueprint = vars(owner)[BLUEPRINT] = Blueprint(owner, next(_SERIAL), options)
     for part in blueprint.visible.values():
         if isinstance(part, CompiledStep):

@@ -13,8 +13,11 @@ BLUEPRINT = "__blueprint__"
 
 
 class Blueprint:
-    """The objects that a constructor made, by place. `visible` holds the attributes and their contents, except scalars.
-    `slots` says where the hidden state behind them is, and `objects` holds the values of both."""
+    """A record of the objects that a constructor made, by their place in the owner.
+
+    `visible` holds the attributes and their contents, except scalars. `slots` says where the hidden state behind them
+    is, and `objects` holds the values of both.
+    """
 
     def __init__(self, owner: Any, serial: int = -1, options: Mapping[str, Any] | None = None) -> None:
         self.serial, self._owner, self._class = serial, id(owner), type(owner)

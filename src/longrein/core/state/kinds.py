@@ -29,8 +29,10 @@ DICTS |= {f"defaultdict({of.__name__})": functools.partial(defaultdict, of) for 
 
 
 def is_setting(value: Any) -> bool:
-    """Return whether a value comes from the constructor and is not saved. That includes a reference to the whole
-    experiment, which would otherwise be saved again within its parts."""
+    """Return whether a value comes from the constructor, and so is not saved.
+
+    That includes a reference to the whole experiment, which would otherwise be saved again within its parts.
+    """
     return isinstance(value, _SETTINGS) or inspect.isroutine(value) or hasattr(type(value), "is_the_whole")
 
 

@@ -13,7 +13,7 @@ _ABSENT = object()
 
 
 class ConflictError(Exception):
-    """The new settings would change a part of the state that has changed by itself too."""
+    """The new settings would change a part of the state that has also changed during the run."""
 
     def __init__(self, place: tuple[Any, ...]) -> None:
         super().__init__(dotted(place))
@@ -21,10 +21,11 @@ class ConflictError(Exception):
 
 
 def rebased(saved: Any, old: Any, new: Any, place: tuple[Any, ...] = ()) -> Any:
-    """Return `saved` with whatever differs between the `old` and the `new` objects' fresh states taken from the new.
+    """Return the `saved` state, updated with whatever the new settings change in a freshly built object.
 
-    So a value that a constructor derives from a setting follows that setting. If such a value has changed since, the
-    setting only says where it starts, and that raises a `ConflictError`.
+    `old` and `new` are the states of fresh objects that were built with the old and the new settings. So a value that a
+    constructor derives from a setting follows that setting. If the run has changed such a value, the setting only said
+    where it starts, and a `ConflictError` is raised.
     """
     if _is_same(old, new):
         return saved

@@ -66,8 +66,10 @@ class _Restore:
                 self._hidden(saved, place)
 
     def _require_same_order(self) -> None:
-        """Require each optimiser's parameters to be in the saved order. The saved list may be longer, since a migration
-        cannot tell buffers from parameters and lists both."""
+        """Require each optimiser's parameters to be in the saved order.
+
+        The saved list may be longer, since a migration cannot tell buffers from parameters and lists both.
+        """
         for name, before in self.notes.get("optimizers", {}).items():
             now, remaining = self.blueprint.optimizers.get(name, []), iter(before)
             if moved := next((weight for weight in now if weight not in remaining), None):
