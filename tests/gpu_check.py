@@ -45,7 +45,7 @@ def learned(*overrides):
 
     with listening() as said:
         run = longrein.build(overrides)
-        run.source.keep_to_the_device()
+        run.source.use_device_path()
         before = flat()
         finish(run)
     assert not said, said[0]  # A step that falls back to a slower way only warns.

@@ -109,7 +109,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("overrides", **overrides, help="changes to env.id, env.kwargs.*, env.wrappers, env.max_episode_steps, eval.*")
     add("--episodes", type=_count, metavar="N", help="the number of episodes; default: the run's eval.episodes")
     add("--best", **best)
-    add("--step", type=_count, metavar="N", help="the snapshot of this step; see checkpoint.snapshot_every")
+    add(
+        "--step",
+        type=_between(1, 1e18, int),
+        metavar="N",
+        help="the snapshot of this step; see checkpoint.snapshot_every",
+    )
     add("--opponent", metavar="RUN", help="in a game with two sides: play against this run, or against `random`")
     add("--target-return", type=float, metavar="R", help="the return that a Decision Transformer aims for")
     add("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4 or .gif")

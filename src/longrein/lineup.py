@@ -87,10 +87,13 @@ class Lineup(Stateful):
                 observation = member.group.observation(joint, with_state=False)
                 choose = functools.partial(self._choose, member, observation)
                 hand_over(member.group, movers.act(observation, rows.ravel(), choose), rows, actions)
-        for group in [] if self._members else self._roster.groups:
-            if (rows := acting[:, group.columns]).any():
-                kind, legal = group.spaces.actions, group.spaces.legal(group.observation(joint, with_state=False))
-                hand_over(group, kind.to_env(kind.to_stored(kind.uniform(self.rng, rows.size, legal))), rows, actions)
+        if not self._members:
+            for group in self._roster.groups:
+                if (rows := acting[:, group.columns]).any():
+                    kind, legal = group.spaces.actions, group.spaces.legal(group.observation(joint, with_state=False))
+                    hand_over(
+                        group, kind.to_env(kind.to_stored(kind.uniform(self.rng, rows.size, legal))), rows, actions
+                    )
 
     def record(self, status: Status) -> None:
         for (_, columns), movers in zip(self._members, self.movers, strict=True):

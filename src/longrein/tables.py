@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MATH = "\ue000"  # It stands for each dollar sign around a formula that the user has asked for.
+_FORMULA = re.compile(r"(?!-[\d.]+(e[+-]?\d+)?\Z)[=+\-@\t\r]")  # A negative number is not one.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Table:
         """Return CSV. Text that starts like a formula gets a leading quote, or a spreadsheet would run it."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in line]
+            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in line]
             for line in (self.header, *self.rows)
         )
         return text.getvalue()

@@ -77,9 +77,10 @@ class TeamEvaluation:
                 for opponent in opponents.values()
             ]
         scores = _scores(_joined(results))
-        for name, figures in zip(_short_names(opponents), results, strict=True) if len(results) > 1 else ():
-            against = {"return": figures["return"].mean(), **_results(figures["lead"])}
-            scores.measures.update({f"vs_{name}/{key}": value for key, value in against.items()})
+        if len(results) > 1:
+            for name, figures in zip(_short_names(opponents), results, strict=True):
+                against = {"return": figures["return"].mean(), **_results(figures["lead"])}
+                scores.measures.update({f"vs_{name}/{key}": value for key, value in against.items()})
         return scores
 
     def _episodes(self, recipe: GymEnv, ours: np.ndarray, opponent: Sequence[Member]) -> Figures:

@@ -49,7 +49,7 @@ MISTAKES = [
     ("iql", "agents.iql:IQL._step", "self.target_critics(seen", "self.critics(seen"),
     ("bc", "networks.action_features:ActionFeatures._squared_error", ".square()", ".abs()"),
     ("dt", "agents.dt:_SequencePolicy.outputs", "tokens[:, 1::3]", "tokens[:, 2::3]"),
-    ("dt", "agents.dt:DecisionTransformer._step", "(losses * mask).sum() / mask.sum()", "losses.mean()"),
+    ("dt", "agents.dt:DecisionTransformer._step", "(losses * mask).sum() /", "losses.mean() * mask.sum() /"),
 ]
 
 

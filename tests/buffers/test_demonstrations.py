@@ -34,7 +34,7 @@ def test_each_part_keeps_its_own_priorities(experience):
     [
         ("buffer.demonstration_share=0.2", "needs demonstrations"),
         ("buffer.demonstrations=absent", "does not exist"),
-        ("SHOWN buffer.demonstration_share=0.01", "is not one row"),
+        ("SHOWN buffer.demonstration_share=0.01", "is not one sample"),
         ("SHOWN env.kwargs.observation=tuple", "but the env has"),
         ("SHOWN hook.watch._target_=methods.Watcher", "rules out hook watch"),
     ],

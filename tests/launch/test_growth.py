@@ -121,3 +121,12 @@ def test_watch_keeps_runs_of_different_code_apart():
     fix()
     sweep("seed=1")
     assert cli("watch", "sweep").out.count("━━ code.grown.py=") == 2
+
+
+@pytest.mark.slow
+def test_a_launch_in_the_background_leaves_runs_alone_that_it_does_not_name():
+    sweep("seed=0", "checkpoint.pause_at=10")
+    before = contents("sweep/0")
+    sweep("seed=1", "launcher=local", "launcher.wait=false")
+    wait_until(lambda: "Report" in Path("sweep/launcher.log").read_text())
+    assert RunDirectory("sweep/1").is_finished() and contents("sweep/0") == before

@@ -31,6 +31,16 @@ def test_groups_their_numbers_and_what_is_left_out():
     assert Path("out/curves.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_stray_files_and_negative_settings():
+    store([1, 2], "agent=ppo", "agent.initial_log_std=-1")
+    store([1, 2], "agent=ppo", "agent.initial_log_std=-2")
+    Path("runs/study.json").write_text("{}")
+    report()
+    assert ",-1.0" in Path("out/settings.csv").read_text()
+    Path("runs/0/run.json").write_text("[]")
+    assert "1 unreadable" in cli("status", "runs").out
+
+
 def test_a_method_has_one_name_across_envs_whatever_its_presets():
     for env, scale in (("cartpole", 100), ("acrobot", 2)):
         store([scale] * 3, "agent=ppo", f"env={env}")

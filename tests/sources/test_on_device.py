@@ -165,7 +165,7 @@ def test_collecting_a_rollout_reads_no_value_before_its_end(overrides, monkeypat
         if isinstance(env := batched._env, TensorBatch):
             env._state, env._time = torch.utils._pytree.tree_map(lambda leaf: leaf.to(meta), (env._state, env._time))
             env._env.pull = getattr(env._env, "pull", torch.zeros(())).to(meta)
-        assert source.keep_to_the_device().startswith(ON_THE_DEVICE)
+        assert source.use_device_path().startswith(ON_THE_DEVICE)
         settled = []
         monkeypatch.setattr(type(source), "settle", lambda _: settled.append(experiment.clock.step))
         with FakeTensorMode(allow_non_fake_inputs=True):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from crowds import crowd
-from helpers import kind_for, small, train, trained, weights
+from helpers import checked, kind_for, leaves, small, train, trained, weights
 
 import longrein
+from longrein.assembly.footprint import buffer_bytes
 from longrein.core.groups import OTHER_ACTIONS
 
 IDLE = ["buffer.warmup=1e6", "buffer.capacity=1000", "env.num_envs=1", "agent.hidden=[4]", "device=cpu"]
@@ -108,3 +109,17 @@ def test_a_groups_own_settings_hold_for_it_alone():
     usual, changed = trained(*shared), trained(*shared, "env.groups.wasp.agent.lr=0.1")
     for group, is_same in (("bee", True), ("wasp", False)):
         assert torch.equal(*(weights(each.learners[group].agent.policy) for each in (usual, changed))) == is_same
+
+
+def test_the_memory_of_all_groups_buffers_is_counted():
+    overrides = ["agent=masac", *crowd(names="two", action="continuous"), "buffer.capacity=800", "steps=1e4"]
+    storages = [learner.buffer.storage for learner in longrein.build(overrides).learners.values()]
+    taken = sum(
+        leaf.nbytes for storage in storages for leaf in leaves(storage.state_dict()).values() if hasattr(leaf, "nbytes")
+    )
+    assert 0.7 * taken < buffer_bytes(checked(overrides)) < 1.5 * taken
+
+
+def test_the_agents_of_an_env_share_its_chance_of_a_random_action():
+    exploration = longrein.build([*small("dqn"), *crowd(), "exploration=per_env_epsilon"]).exploration
+    assert exploration.chance(0).tolist() == pytest.approx([0.4] * 3 + [0.4**8] * 3)

@@ -39,7 +39,9 @@ class PolicyGradient(Agent):
     action_kinds = Component.action_kinds
     takes_masks = logs_dormant_units = True
     offers = (Trait.STOCHASTIC_POLICY, Trait.VALUE_HEADS, Trait.MEMORY)
-    roles = Roles(starts=(("policy.distribution.log_std", "initial_log_std"),))
+    roles = Roles(
+        starts=tuple((f"policy.distribution.{name}", "initial_log_std") for name in ("log_std", "rest.log_std"))
+    )
     transient: ClassVar[tuple[str, ...]] = ("_critic_layers",)
     policy: StochasticActor
 

@@ -213,7 +213,8 @@ def _readings(spaces: Spaces, config: Config) -> Iterator[str]:
             taken = "a flat vector"
         else:
             continue
-        yield f"The {name} {leaf.shape} is read as {taken}." + " env.images overrides that." * (spaces.images == "auto")
+        advice = " env.images overrides that." if spaces.images == "auto" else ""
+        yield f"The {name} {leaf.shape} is read as {taken}.{advice}"
 
 
 def _views(spaces: Spaces, agent: Agent) -> str | None:

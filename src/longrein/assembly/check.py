@@ -157,7 +157,7 @@ class _Checker:
         top = {key: value for key, value in self.config.items() if key not in nested}
         self.result |= {key: top.pop(key) for key in self.config["groups"].get("own_keys", ()) if key in top}
         known = [*schema.options_of(settings.Top), *nested[1:]]
-        for key in set(top) - set(known):
+        for key in sorted(set(top) - set(known), key=str):
             self.problems.append(schema.unknown_key("", key, top.pop(key), known, "the config"))
         self.result |= self._validate(settings.Top, top, "", "the config")
         for name, section in settings.SECTIONS.items():
@@ -190,8 +190,8 @@ class _Checker:
         for names in (self.result["dataset"], buffer and buffer.options.get("demonstrations")):
             with self.noting():
                 datasets.require_fit(names or (), context.spaces)
-        if buffer and not offline:
-            self.memory(buffer, context, memory)
+        if buffer and not offline and not context.team:
+            self.buffer_fits(buffer, context.num_envs, Storage.bytes_per_step(context.spaces), memory)
         self.problems += footprint.too_large([*filter(None, (agent, *active))], buffer, context, memory)
         if not self.problems:
             self.problems += footprint.oversized_networks(self.result, context, memory)
@@ -209,15 +209,21 @@ class _Checker:
         with self.noting():
             roster = roster_of(self.result, context.spaces)
             self.problems += group_check.roster_problems(self.result, roster, every_part, changed)
-            for group in [] if self.problems else roster.groups:
-                own, keys = _Checker(config_of_group(self.result, group.name)), group_check.own_keys(self.result, group)
-                own.result = own.config | {"groups": dict(own.config["groups"])}
-                own.learner(own.learning_parts(), context_of_group(context, roster, group), memory, is_new)
-                if keys and not own.problems:
-                    own.problems += effects.idle_settings(own.result, keys, context.spaces)
-                group_check.keep_checked_values(self.result, group, own.result)
-                found = [group_check.about(problem, group, keys) for problem in own.problems]
-                self.problems += [problem for problem in found if problem not in self.problems]
+            if parts.buffer:
+                self.buffer_fits(parts.buffer, context.num_envs, footprint.bytes_per_joint_step(roster), memory)
+            if not self.problems:
+                for group in roster.groups:
+                    own, keys = (
+                        _Checker(config_of_group(self.result, group.name)),
+                        group_check.own_keys(self.result, group),
+                    )
+                    own.result = own.config | {"groups": dict(own.config["groups"])}
+                    own.learner(own.learning_parts(), context_of_group(context, roster, group), memory, is_new)
+                    if keys and not own.problems:
+                        own.problems += effects.idle_settings(own.result, keys, context.spaces)
+                    group_check.keep_checked_values(self.result, group, own.result)
+                    found = [group_check.about(problem, group, keys) for problem in own.problems]
+                    self.problems += [problem for problem in found if problem not in self.problems]
 
     def single(self, group: str) -> Part | None:
         values = self._mapping(group, self.config.get(group, {}))
@@ -336,16 +342,16 @@ class _Checker:
         except LongreinError as error:
             self.problems.append(Problem(str(error)))
 
-    def memory(self, buffer: Part, context: Context, available: float | None) -> None:
-        key, steps = buffer.cls.planned_capacity(buffer.options, context.num_envs // context.agents)
-        needed = steps * context.agents * Storage.bytes_per_step(context.spaces)
+    def buffer_fits(self, buffer: Part, envs: int, bytes_per_step: float, available: float | None) -> None:
+        key, steps = buffer.cls.planned_capacity(buffer.options, envs)
+        needed = steps * bytes_per_step
         if available and needed > available:
             fitting = float(f"{buffer.options[key] * available / needed / 2:.0e}")
             cause = f"{buffer} needs {needed / 1e9:,.1f} GB of memory, and there are {available / 1e9:,.1f} GB."
             fix = override(f"buffer.{key}", int(fitting))
             if fitting < 8:
-                cause = f"With env.num_envs={context.num_envs}, {cause}"
-                fix = override("env.num_envs", max(int(float(f"{context.num_envs * available / needed / 2:.0e}")), 1))
+                cause = f"With env.num_envs={envs}, {cause}"
+                fix = override("env.num_envs", max(int(float(f"{envs * available / needed / 2:.0e}")), 1))
             self.problems.append(Problem(cause, (fix,)))
 
     def keeps_privileged_parts(self, network: Part, context: Context) -> None:
@@ -359,7 +365,7 @@ class _Checker:
         """Build the agent if it has a custom network or optimiser, since only that shows whether they work with it."""
         config = self.result
         if config["network"].get("norm") in BATCH_NORMS and config["buffer"].get("batch_size") == 1:
-            self.problems.append(Problem("A batch norm needs more than one row.", ("buffer.batch_size=256",)))
+            self.problems.append(Problem("A batch norm needs more than one sample.", ("buffer.batch_size=256",)))
         if config["network"] != _plain_network() or config["agent"].get("optimizer"):
             with self.noting():
                 make_agent(config, make_hooks(config["hook"], context)[1])

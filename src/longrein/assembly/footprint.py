@@ -17,13 +17,21 @@ from torch.overrides import TorchFunctionMode
 
 from longrein.assembly import schema
 from longrein.assembly.compatibility import Part
-from longrein.assembly.components import instantiate, make_agent, make_component
+from longrein.assembly.components import (
+    central_critic,
+    has_several_agents,
+    make_agent,
+    make_component,
+    make_env,
+    roster_of,
+)
 from longrein.assembly.problems import Problem, override
 from longrein.assembly.stand_ins import StandIn
 from longrein.buffers.storage import Storage
 from longrein.core import tree
 from longrein.core.actions import choices
 from longrein.core.component import Context
+from longrein.core.groups import Roster
 from longrein.core.settings import Config
 from longrein.store import migrations
 from longrein.store.config_values import flatten
@@ -38,7 +46,8 @@ def buffer_bytes(config: Config) -> float:
     """Return the most memory that a checked config's buffer will take. A dataset counts as a full buffer."""
     buffer, env = config["buffer"], config["env"]
     _, steps = locate(buffer["_target_"]).planned_capacity(buffer, env["num_envs"])
-    return (steps if config["dataset"] else min(steps, config["steps"])) * _bytes_per_step(json.dumps(env))
+    about_steps = json.dumps({"env": env, "network": {"central_critic": central_critic(config)}})
+    return (steps if config["dataset"] else min(steps, config["steps"])) * _bytes_per_step(about_steps)
 
 
 def too_large(
@@ -144,8 +153,19 @@ def cores_here() -> int:
 
 
 @functools.cache
-def _bytes_per_step(env: str) -> float:
-    return Storage.bytes_per_step(instantiate(json.loads(env)).spaces())
+def _bytes_per_step(config_as_json: str) -> float:
+    config = json.loads(config_as_json)
+    spaces = make_env(config).spaces()
+    return (
+        bytes_per_joint_step(roster_of(config, spaces))
+        if has_several_agents(config)
+        else Storage.bytes_per_step(spaces)
+    )
+
+
+def bytes_per_joint_step(roster: Roster) -> float:
+    """Return the memory that one step of an env takes in the buffers of all its groups."""
+    return sum(len(group.agents) * Storage.bytes_per_step(group.spaces) for group in roster.groups)
 
 
 def _container_limit(name: str) -> list[int]:

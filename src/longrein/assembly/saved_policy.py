@@ -114,9 +114,10 @@ class SavedPolicy:
                 self.hooks.load_state_dict(saved["hooks"])
             with entry("policy"):
                 load_module(self.network, saved["policy"])
-            for name, critic in critics_of(self._agent).items() if self._agent else ():
-                with entry(f"critics.{name}"):
-                    load_module(critic.eval(), saved["critics"].get(name, {}))
+            if self._agent:
+                for name, critic in critics_of(self._agent).items():
+                    with entry(f"critics.{name}"):
+                        load_module(critic.eval(), saved["critics"].get(name, {}))
         except MisfitError as error:
             raise LongreinError(f"{path} does not fit this code: {error}.") from error
         for module in self.network.modules():

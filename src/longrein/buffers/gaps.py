@@ -65,7 +65,7 @@ class GappedStorage(Storage):
     def read(self, name: str, slots: Any) -> Tensor:
         values = super().read(name, slots)
         if name == "follows":
-            values[:, 1:] &= self._context.tensors(np.diff(self._age(slots)) > 0)
+            values[:, 1:] &= self._context.tensors(np.diff(self._order(slots)) > 0)
         return values
 
     def windows(self, starts: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +74,7 @@ class GappedStorage(Storage):
             now, after = slots[-1], slots[-1].copy()
             may_go_on = mask[-1] & ~self.done(now)
             after[may_go_on] = self._neighbours(now[may_go_on], 1)
-            mask.append((self._age(after) > self._age(now)) & (self.columns["time"][after] > 0))
+            mask.append((self._order(after) > self._order(now)) & (self.columns["time"][after] > 0))
             slots.append(np.where(mask[-1], after, now))
         return np.stack(slots, 1), np.stack(mask, 1)
 
@@ -94,7 +94,7 @@ class GappedStorage(Storage):
         mean_reward = stats.pop("mean_reward", 0.0)
         return stats | {"size": count} | ({"mean_reward": mean_reward * (self.size / count)} if count else {})
 
-    def _age(self, slots: np.ndarray) -> np.ndarray:
+    def _order(self, slots: np.ndarray) -> np.ndarray:
         """Return how many slots were written between the oldest and these. Newer slots have higher numbers."""
         return (slots - self.oldest) % self.capacity
 

@@ -69,7 +69,7 @@ class Replay(Buffer):
         share, size = options["demonstration_share"], options["batch_size"]
         if share != _HALF and not options["demonstrations"]:
             return [("demonstration_share needs demonstrations", {"demonstrations": "PATH"})]
-        span, unit = (context.sequences.span, "sequence") if context.sequences else (1, "row")
+        span, unit = (context.sequences.span, "sequence") if context.sequences else (1, "sample")
         if options["demonstrations"] and share and not round(share * size / span):
             fix = {"batch_size": 4 * span} if share == _HALF else {"demonstration_share": _HALF}
             return [(f"a share of {share} is not one {unit} in a batch of {size}", fix)]

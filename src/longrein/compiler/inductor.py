@@ -21,6 +21,7 @@ from longrein.compiler import cache, collectives, self_check
 from longrein.compiler.cuda_graph import checked_graph
 from longrein.compiler.rewrites import REWRITES, separate
 from longrein.compiler.watching import UntraceableError
+from longrein.errors import LongreinError
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,8 @@ def compile_step(step: Callable[..., Any], arguments: Any, examples: list[Tensor
         return rebuild(iter(run(tensors, unchanged) if on_gpu else shortcut.run(tensors)))
 
     if not self_check.agrees(program, functools.partial(_called, step, arguments), state, examples):
+        if collectives.is_in(graph.graph):  # The other ranks may have passed, and this one must not go its own way.
+            raise LongreinError("A compiled step gives other values than its eager form. Resume with compile=false.")
         raise UntraceableError("its compiled form gives other values")
     return program
 

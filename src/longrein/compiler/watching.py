@@ -121,10 +121,12 @@ class PythonState:
             now.clear()
             now.update(before)
         for holder, name, items, saved in self._lists:
-            changed += [(holder, name)] * (len(items) != len(saved))
+            if len(items) != len(saved):
+                changed.append((holder, name))
             items[:] = saved
         for holder, name, rng, state in self._streams:
-            changed += [(holder, name)] * (rng.bit_generator.state != state)
+            if rng.bit_generator.state != state:
+                changed.append((holder, name))
             rng.bit_generator.state = state
         return next((f"{type(holder).__name__}.{name}" for holder, name in changed), None)
 
@@ -162,7 +164,8 @@ def _contents(value: Any, depth: int = 3) -> Any:
 def _names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, CodeType) else ()
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
 
 
 def _named(owner: Any, names: Iterable[str] | None) -> dict[str, Any]:

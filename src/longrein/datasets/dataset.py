@@ -131,7 +131,7 @@ def _faults(values: np.ndarray, role: str, space: Any, ends: np.ndarray) -> Iter
     if role in ("terminations", "truncations"):
         early = values.astype(bool)
         early[ends - 1] = False
-        yield early, f"its {role} mark an ending before its last step"
+        yield early, f"its {role} mark its end before its last step"
     elif space is not None and not isinstance(space, gymnasium.spaces.Box):
         counts, start = choices(space)
         yield (values < start) | (values >= start + counts) | (values % 1 != 0), f"its {role} lie outside {space}"

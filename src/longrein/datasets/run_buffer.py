@@ -53,7 +53,7 @@ class RunBuffer:
 
     def episodes(self) -> list[Episode]:
         checkpoint = tensor_files.load(self._directory.checkpoint_file)
-        others = (self._directory.share_file(checkpoint["shares"], rank) for rank in range(1, self._shares))
+        others = (self._directory.rank_file(checkpoint["shares"], rank) for rank in range(1, self._shares))
         return [
             episode for each in (checkpoint, *map(tensor_files.load, others)) for episode in self._episodes_in(each)
         ]

@@ -240,7 +240,7 @@ class BatchedEnvs:
 
     def _require_its_time_limit(self) -> None:
         if self._limit and np.count_nonzero(self._time > self._limit):
-            raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its rows itself")
+            raise EnvError(f"The env does not keep to max_episode_steps={self._limit}, and resets its envs itself")
 
     def _require_its_mode(self, info: dict[str, Any]) -> None:
         """Check the autoreset mode when an episode ends. Only an env that resets in the same step gives `final_obs`."""

@@ -84,6 +84,7 @@ class AgentInfos(Infos):
 
     def __init__(self, infos: Sequence[dict[str, Any]], agents: Sequence[str], shown: np.ndarray | None = None) -> None:
         self._infos, self._agents = infos, agents
+        self._by_seat: dict[int, Sequence[dict[str, Any]]] = {}
         self._shown = np.ones(len(self), bool) if shown is None else shown
 
     def __len__(self) -> int:
@@ -93,7 +94,11 @@ class AgentInfos(Infos):
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
         env, seat = divmod(range(len(self))[row], len(self._agents))
-        return self._of(self._agents[seat])[env] if self._shown[row] else {}
+        if not self._shown[row]:
+            return {}
+        if seat not in self._by_seat:
+            self._by_seat[seat] = self._of(self._agents[seat])
+        return self._by_seat[seat][env]
 
     def column(self, key: str) -> Found | None:
         parts = []

@@ -75,7 +75,7 @@ def checked(mask: Any, actions: Any, ended: np.ndarray) -> np.ndarray:
     legal = _flat(mask, len(ended))
     if legal.shape[1] != actions.mask_size or (legal.dtype != bool and not np.isin(legal, (0, 1)).all()):
         raise EnvError(
-            f"The env's action mask must hold a 0 or a 1 for each of {actions.mask_size} choices, but is {mask!r:.60}"
+            f"The env's action mask must hold a 0 or a 1 for each of {actions.mask_size} actions, but is {mask!r:.60}"
         )
     legal = legal.astype(bool)
     stuck = ~np.logical_or.reduceat(legal, actions.first_columns, 1)  # [envs, parts of the action]

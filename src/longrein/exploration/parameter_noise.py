@@ -96,11 +96,13 @@ class ParameterNoise(Exploration):
         observation = tree.take(batch.observation, (slice(None), 0))
         probe = _with_weights(policy, self._perturbed_weights(policy))
         if self.context.spaces.actions.kind == "continuous":
-            distance = (probe(observation) - policy(observation)).square().mean().sqrt()
+            distance = self.context.world.mean((probe(observation) - policy(observation)).square().mean()).sqrt()
         else:
             clean, perturbed = (network.learned_values(observation).log_softmax(-1) for network in (policy, probe))
-            distance = functional.kl_div(perturbed, clean, reduction="batchmean", log_target=True)
-        self.distance = float(self.context.world.mean(distance))
+            distance = self.context.world.mean(
+                functional.kl_div(perturbed, clean, reduction="batchmean", log_target=True)
+            )
+        self.distance = float(distance)
         self.sigma *= _ADAPTATION if self.distance < self._target() else 1 / _ADAPTATION
 
     def state(self) -> dict[str, float]:

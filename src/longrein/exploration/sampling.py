@@ -162,7 +162,7 @@ class PerEnvEpsilon(_SometimesRandom):
 
     def __init__(self, context: Context, *, base: Fraction = 0.4, alpha: NonNegative = 7.0, **shared: Any) -> None:
         super().__init__(context, **shared)
-        ladder = np.linspace(0, 1, context.num_envs * context.world.size)
+        ladder = np.linspace(0, 1, context.num_envs // context.agents * context.world.size).repeat(context.agents)
         self.epsilons = base ** (1 + alpha * ladder.reshape(context.world.size, -1)[context.world.rank])
 
     def chance(self, step: int) -> np.ndarray:

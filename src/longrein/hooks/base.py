@@ -107,9 +107,10 @@ class Hooks(Stateful):
         observers = self.observers()
         whole = {id(hook._experiment): hook._experiment for hook in observers.by_name.values() if hook._experiment}
         copies = copy.deepcopy(observers, dict(whole))
-        for hook in copies.by_name.values() if alone else ():
-            for name in [name for name, value in vars(hook).items() if id(value) in whole]:
-                delattr(hook, name)
+        if alone:
+            for hook in copies.by_name.values():
+                for name in [name for name, value in vars(hook).items() if id(value) in whole]:
+                    delattr(hook, name)
         return copies
 
     def see(self, row: dict[str, Any]) -> dict[str, Any]:
@@ -118,7 +119,9 @@ class Hooks(Stateful):
             for key, value in (hook.on_row(dict(row)) or {}).items():
                 if value is not None:
                     if not hasattr(value, "__float__"):
-                        raise LongreinError(f"Hook {name} must add numbers to a row, but its {key} is {value!r:.40}.")
+                        raise LongreinError(
+                            f"Hook {name} must add numbers to a log entry, but its {key} is {value!r:.40}."
+                        )
                     row = row | {f"hook/{name}/{key}": float(value)}
         return row
 

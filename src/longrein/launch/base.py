@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _LOCK = ".launch.lock"
 
+PLANNED = "LONGREIN_PLANNED"  # tells `longrein resume` to launch only the runs that its standard input lists
+
 
 @dataclass(frozen=True)
 class Job:

@@ -1,15 +1,18 @@
 """The launcher that trains several runs at once on this machine."""
 
+import json
 import logging
 import math
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -17,7 +20,7 @@ import torch
 from longrein.assembly.footprint import buffer_bytes, cores_here
 from longrein.core.ranges import Count
 from longrein.errors import Interrupted, LongreinError
-from longrein.launch.base import Job, Launcher, claim
+from longrein.launch.base import PLANNED, Job, Launcher, claim
 from longrein.launch.supervisor import gpu_slots, supervise
 from longrein.launch.watching import CombinedProgress
 from longrein.status import survey
@@ -121,10 +124,11 @@ def _detach(root: Path, jobs: Sequence[Job]) -> None:
     """Hand the launch to a process that outlives the terminal, and return once that process has queued the runs."""
     command = [sys.executable, "-P", "-m", "longrein", "resume", str(root), "launcher.wait=true"]
     output_file = files.unused_name(root / "launcher.log")
-    with files.writing(output_file), output_file.open("xb") as output:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
+    with files.writing(output_file), output_file.open("xb") as output, tempfile.TemporaryFile("w+") as planned:
+        json.dump([str(job.directory.path) for job in jobs], planned)
+        planned.seek(0)
+        streams: dict[str, Any] = {"stdin": planned, "stdout": output, "stderr": output}
+        process = subprocess.Popen(command, env=os.environ | {PLANNED: "1"}, start_new_session=True, **streams)
     while not survey.survey([jobs[-1].directory])[0].is_active:
         if process.poll() is not None:
             if process.returncode:

@@ -1,8 +1,10 @@
 """Starting and resuming a sweep: writing its runs' configs, launching the unfinished runs, and printing the outcome."""
 
+import json
 import logging
 import os
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -19,7 +21,7 @@ from longrein.config.compose import Composer
 from longrein.config.overrides import is_for_launcher, key_of
 from longrein.errors import ConfigError, Interrupted, LongreinError
 from longrein.launch import choosing, growing, watching
-from longrein.launch.base import Job, Launcher
+from longrein.launch.base import PLANNED, Job, Launcher
 from longrein.launch.planning import Planner
 from longrein.runs import artifacts, console, hydra_job, resuming
 from longrein.runs.uploading import wandb_section
@@ -52,7 +54,7 @@ def start(composer: Composer, master: DictConfig, multirun: bool, dry_run: bool)
         if multirun:
             jobs = growing.placed(planner, jobs)
         if len(jobs) > 1:
-            require_own_pages(jobs)
+            require_separate_wandb_runs(jobs)
         if dry_run:
             return preview(root, jobs, launcher)
         rehearsed = freeze(jobs, composer.origin)
@@ -65,6 +67,8 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
     """Launch the unfinished runs under `root` with the launcher that they last used, and with `overrides` applied."""
     processes.refuse_ranks("a sweep")
     root, runs = root.expanduser().resolve(), survey.find(root)
+    if os.environ.pop(PLANNED, None):
+        runs = [*map(RunDirectory, json.load(sys.stdin))]
     changes = [item for item in overrides if not is_for_launcher(item)]
     launcher = choosing.from_record(root, overrides)
     jobs = []
@@ -82,7 +86,7 @@ def resume(root: Path, overrides: Sequence[str]) -> None:
         _conclude(root, jobs, launcher)
 
 
-def require_own_pages(jobs: Sequence[Job]) -> None:
+def require_separate_wandb_runs(jobs: Sequence[Job]) -> None:
     """Raise if WANDB_RUN_ID would make all these runs log to the same wandb run."""
     if os.environ.get("WANDB_RUN_ID") and any(wandb_section(job.config) for job in jobs):
         raise ConfigError("WANDB_RUN_ID would put all these runs on one page of wandb. Unset it.")

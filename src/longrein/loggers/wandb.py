@@ -119,7 +119,7 @@ class Wandb(Logger):
         try:
             self._run.finish(exit_code=int(summary["status"] != "finished"))
         except TimeoutError as error:
-            raise TimeoutError(f"the server has not taken every row; to send the rest: {self._upload}") from error
+            raise TimeoutError(f"the server has not taken every log entry; to send the rest: {self._upload}") from error
         if self._is_online and videos:
             for video in videos:
                 video.unlink()

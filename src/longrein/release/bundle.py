@@ -202,8 +202,9 @@ class _Bundle:
         """Replace each absolute path in `values` that has been bundled by its path inside the bundle."""
 
         def moved(text: str) -> str:
-            for old in sorted(self._places, key=len, reverse=True) if os.sep in text else ():
-                text = re.sub(rf"{re.escape(old)}(?![\w-])", self._places[old].replace("\\", r"\\"), text)
+            if os.sep in text:
+                for old in sorted(self._places, key=len, reverse=True):
+                    text = re.sub(rf"{re.escape(old)}(?![\w-])", self._places[old].replace("\\", r"\\"), text)
             return text
 
         return map_text(moved, values)

@@ -90,4 +90,7 @@ def requirements(recorded: Sequence[Mapping[str, Any]], modules: Iterable[str]) 
     pins |= {canonicalize_name(name): version for name, version in known.items()}
     del pins["longrein"]
     # A build's label, such as +cpu, is known only to the index that has it.
-    return "".join(f"{name}=={version.partition('+')[0]}\n" for name, version in sorted(pins.items()))
+    lines = [f"{name}=={version.partition('+')[0]}\n" for name, version in sorted(pins.items())]
+    if mixed := [name for name in known if len({each[name] for each in recorded if name in each}) > 1]:
+        lines.insert(0, f"# The runs had different versions of {', '.join(mixed)}. Each run.json has its own.\n")
+    return "".join(lines)

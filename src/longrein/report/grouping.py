@@ -18,20 +18,10 @@ from longrein.store import migrations
 from longrein.store.config_values import flatten, in_effect, text
 
 CHOICES = ("agent", "network", "exploration", "buffer", "reward_signal", "hook")
-_INCIDENTAL: tuple[str, ...] = (
-    "device",
-    "threads",
-    "processes",
-    "compile",
-    "env.workers",
-    "env.exclusive",
-    "env.info",
-    "eval.every",
-    "eval.at_start",
-    "eval.video_every",
-    "log.",
-    "logger.",
-    "checkpoint.",
+_INCIDENTAL = (
+    *("device.", "threads.", "processes.", "processes_timeout.", "compile.", "deterministic."),
+    *("env.workers.", "env.exclusive.", "env.info.", "eval.every.", "eval.at_start.", "eval.video_every."),
+    *("log.", "logger.", "checkpoint."),
 )
 RETURN, CODE = "eval/return", "code."
 
@@ -259,4 +249,4 @@ def varying_keys(mappings: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _essentials(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted(item for item in settings.items() if not item[0].startswith(_INCIDENTAL)))
+    return tuple(sorted(item for item in settings.items() if not f"{item[0]}.".startswith(_INCIDENTAL)))

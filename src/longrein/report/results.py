@@ -112,7 +112,9 @@ def left_out(runs: Sequence[Run], groups: Sequence[Group], root: Path) -> Sectio
             rows.append([path, env, label, run.seed, status.state, cause])
     header = ["run", "env", "group", "seed", "state", "counted", "steps", "eval_return", "seconds", "exact"]
     header += ["cause", "notes"]
-    about = f"{len(rows)} of {len(runs)} runs are in no figure above. If the weaker seeds failed, the means flatter."
+    about = (
+        f"{len(rows)} of {len(runs)} runs are in no figure above. If the weaker seeds failed, the means are too high."
+    )
     return Section(
         "runs",
         "Runs left out",

@@ -22,7 +22,7 @@ def find(roots: Sequence[Path], runs: Sequence[RunDirectory]) -> dict[Path, Stud
     tops = {root.expanduser().resolve() for root in roots}
     folders = dict.fromkeys(folder for run in runs for folder in run.path.parents)
     inside = [folder for folder in folders if tops & {folder, *folder.parents}]
-    return {folder: StudyRecord.read(folder) for folder in inside if (folder / study_record.NAME).exists()}
+    return {folder: StudyRecord.read(folder) for folder in inside if study_record.is_study(folder)}
 
 
 def name_arms(tuned: Mapping[Path, StudyRecord], groups: Sequence[Group]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longrein import datasets
+from longrein.core import tree
 from longrein.core.component import Context
 from longrein.core.experience import Batch
 from longrein.core.ranges import NonNegative, Positive, Scheduled, Widths
@@ -74,9 +75,12 @@ class GAIL(LearnedSignal):
         self._afterlife = self.gamma / max(1 - self.gamma, 1 / _LONGEST_HORIZON) * self.episodic
         self.checksum = self._demonstrations.checksum()
         self.encoder, self.actions = self.new_encoder(), ActionFeatures(context.spaces)
-        terminations = 0
+        terminations, ranks = 0, context.world
         for chunk in self._demonstrations.chunks():
-            self.encoder.accumulate(chunk.next_observation)
+            if count := len(chunk.reward) // ranks.size:  # The statistics are pooled, so each rank takes a part.
+                self.encoder.accumulate(
+                    tree.take(chunk.next_observation, slice(ranks.rank * count, (ranks.rank + 1) * count))
+                )
             terminations += int(chunk.terminated.sum())
         self._expert_rate = torch.tensor(terminations / len(self._demonstrations), device=context.device).float()
         self.recent = torch.zeros(2, device=context.device)  # the agent's recent terminations, and its recent steps

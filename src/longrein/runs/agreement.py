@@ -45,7 +45,7 @@ class Agreement:
         self._last, self._last_time = counts, now
         return decision
 
-    def by_the_first(self, work: Callable[[Callable[[], None]], Result]) -> Result:
+    def on_rank_zero(self, work: Callable[[Callable[[], None]], Result]) -> Result:
         """Have rank 0 do some work while the others wait, and return its result in all ranks.
 
         `work` is given a function that it must call regularly. The call keeps the other ranks from timing out, and

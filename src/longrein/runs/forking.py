@@ -78,7 +78,7 @@ def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: S
         if new[key] is not None and max(new[key], 0 if key in typed_pause else old[key]) <= step:
             raise ConfigError(f"{key} would have no effect, since the run has reached step {step:,}. Leave it out.")
     shares = checkpoint.content.get("shares", "")
-    paths = [parent.share_file(shares, rank) for rank in range(1, config["processes"])]
+    paths = [parent.rank_file(shares, rank) for rank in range(1, config["processes"])]
     parts = [checkpoint, *(Checkpoint(parent, path, tensor_files.load(path)) for path in paths)]
     contents = [_adapted(part, rank, before, config, changed) for rank, part in enumerate(parts)]
 
@@ -92,7 +92,7 @@ def fork(parent: RunDirectory, child: RunDirectory, config: Config, overrides: S
     with child.locked():
         child.mark_as_ours()
         for rank, content in enumerate(contents):
-            tensor_files.save(child.share_file(shares, rank) if rank else child.checkpoint_file, content)
+            tensor_files.save(child.rank_file(shares, rank) if rank else child.checkpoint_file, content)
         with files.atomic(child.metrics_file) as file:
             file.write(contents[0]["rows"].tobytes())
         child.write_summary(BLANK_SUMMARY | {"status": "interrupted", "steps": step})

@@ -30,7 +30,7 @@ def beats(candidate: Mapping[str, Any], best: Mapping[str, Any] | None, limits: 
     return best is None or rank(candidate) >= rank(best)
 
 
-def followed(settings: Eval, plateau: Plateau | None, latest: float) -> Plateau:
+def updated_plateau(settings: Eval, plateau: Plateau | None, latest: float) -> Plateau:
     """Return the plateau after one more evaluation."""
     if plateau is None or latest > plateau[0] + settings["min_change"]:
         return latest, 0

@@ -52,7 +52,7 @@ class RunMetrics(Stateful):
         "_eval_every",
         "_kept",
         "best",
-        "_by_the_first",
+        "_on_rank_zero",
         "_world",
     )
 
@@ -62,9 +62,9 @@ class RunMetrics(Stateful):
     plateau: Plateau | None = None  # with `eval.patience`
     asked_to_end: str | None = None  # With several processes, a request to stop waits here for the next log entry.
 
-    def __init__(self, experiment: Experiment, config: Config, by_the_first: Callable[..., dict[str, float]]) -> None:
-        """`by_the_first` is `Agreement.by_the_first`, which has rank 0 play the evaluations."""
-        self._by_the_first, self._world = by_the_first, experiment.agent.context.world
+    def __init__(self, experiment: Experiment, config: Config, on_rank_zero: Callable[..., dict[str, float]]) -> None:
+        """`on_rank_zero` is `Agreement.on_rank_zero`, which has rank 0 play the evaluations."""
+        self._on_rank_zero, self._world = on_rank_zero, experiment.agent.context.world
         self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
         self._spaces = experiment.env_spaces or experiment.agent.context.spaces
         self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]
@@ -274,7 +274,7 @@ class RunMetrics(Stateful):
         return every > 0 and clock.step // every > self.row_step // every
 
     def _play(self, hooks: Hooks | None = None, held_out: bool = False) -> dict[str, float]:
-        return self._by_the_first(lambda each_step: self._play_here(each_step, hooks, held_out))
+        return self._on_rank_zero(lambda each_step: self._play_here(each_step, hooks, held_out))
 
     def _play_here(self, each_step: Callable[[], None], hooks: Hooks | None, held_out: bool) -> dict[str, float]:
         experiment, metrics = self._experiment, dict[str, float]()
@@ -341,7 +341,7 @@ class RunMetrics(Stateful):
         elif self.best and not self.best.get("was_chosen", True):
             self.best = self.best | {"was_chosen": True}
         if settings["patience"]:
-            self.plateau = judging.followed(settings, self.plateau, score)
+            self.plateau = judging.updated_plateau(settings, self.plateau, score)
             if self.plateau[1] >= settings["patience"]:
                 self.plateau = self.plateau[0], 0  # A run that is extended gets its full patience again.
                 outbox.ending = (

@@ -49,8 +49,9 @@ class MetricsWriter:
         self._send(rows[-1])
 
     def show(self, item: Media, step: int) -> None:
-        for logger in self._loggers:
-            logger.log_media(item, step)
+        with randomness.isolated(0, "logger"):
+            for logger in self._loggers:
+                logger.log_media(item, step)
 
     def content(self) -> bytes:
         """Return the bytes of `metrics.jsonl`, for a checkpoint to store."""
@@ -77,8 +78,9 @@ class MetricsWriter:
             logger.close(summary)
 
     def _send(self, row: dict[str, Any]) -> None:
-        for logger in self._loggers:
-            logger.log(row)
+        with randomness.isolated(0, "logger"):
+            for logger in self._loggers:
+                logger.log(row)
 
 
 class GuardedLogger:
@@ -161,7 +163,7 @@ class GuardedLogger:
             cause = cause.partition("\n")[0].rstrip(".")
             outcome = "failed" if self._class.append_only else "failed and is now off"
             level = logging.DEBUG if quietly or cause in self._reported else logging.WARNING
-            log.log(level, f"logger={self._name} {outcome} ({cause}). metrics.jsonl has every row.")
+            log.log(level, f"logger={self._name} {outcome} ({cause}). metrics.jsonl has every log entry.")
             log.debug("The logger's traceback:", exc_info=None if quietly else error)
             if not quietly:
                 self._reported.add(cause)

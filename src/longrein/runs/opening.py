@@ -30,7 +30,7 @@ def experiment(run_dir: str | Path, device: str, rank: int) -> Experiment:
     if rank not in range(config["processes"]):
         raise ConfigError(f"The run had processes={config['processes']}, so it has no rank {rank}.")
     if rank:
-        path = directory.share_file(checkpoint.content["shares"], rank)
+        path = directory.rank_file(checkpoint.content["shares"], rank)
         checkpoint = Checkpoint(directory, path, tensor_files.load(path))
     if edits := directory.edits():
         log.warning(f"{', '.join(edits)} changed after this run was trained.")

@@ -86,7 +86,7 @@ class Checkpoint:
         ):
             content = {} if ranks.rank else _readable(path, mapped)
             if (shares := ranks.first(isinstance(content, dict) and content.get("shares"))) and ranks.rank:
-                content = _readable(directory.share_file(shares, ranks.rank), mapped)
+                content = _readable(directory.rank_file(shares, ranks.rank), mapped)
             if causes := [*filter(None, ranks.gather(content if isinstance(content, str) else None))]:
                 damage.append(causes[0])
                 continue

@@ -142,7 +142,7 @@ class _Training:
             self._build(resuming=False)
             log.info(f"Training {self._title()} for {self.clock.total:,} steps in {directory.path}")
             log.info(presets.describe(config))
-        if line := self.experiment.source.keep_to_the_device():
+        if line := self.experiment.source.use_device_path():
             log.info(line)
         if self.leads:
             self._record_circumstances()
@@ -205,7 +205,7 @@ class _Training:
         self._end("finished")
         if self.leads:
             self.directory.previous_checkpoint_file.unlink(missing_ok=True)
-            self.directory.remove_shares(but=[self._shares])
+            self.directory.remove_rank_files(but=[self._shares])
         if not self.experiment.updates:
             log.warning("The agent was never updated: the run ended before the buffer had a batch. Raise steps.")
 
@@ -318,11 +318,11 @@ class _Training:
         if world.is_connected:
             checkpoint["shares"] = world.first(uuid.uuid4().hex[:12])
             if not self.leads:
-                tensor_files.save(directory.share_file(checkpoint["shares"], world.rank), checkpoint)
+                tensor_files.save(directory.rank_file(checkpoint["shares"], world.rank), checkpoint)
             world.gather(None)
         if self.leads:
             tensor_files.save(directory.checkpoint_file, checkpoint, keep_old_as=directory.previous_checkpoint_file)
-            directory.remove_shares(but=[self._shares, checkpoint.get("shares")])
+            directory.remove_rank_files(but=[self._shares, checkpoint.get("shares")])
             tensor_files.save(directory.policy_file, self.metrics.policy())
             self._summarize()
             self.writer.saved(self.clock.step, in_a_hurry=self.stop.received is not None)
@@ -335,7 +335,7 @@ class _Training:
         self.resources.callback(self.experiment.source.close)
         self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
         self.metrics = self.resources.enter_context(
-            closing(RunMetrics(self.experiment, self.config, self.agreement.by_the_first))
+            closing(RunMetrics(self.experiment, self.config, self.agreement.on_rank_zero))
         )
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
         self.circumstances: dict[str, Any] = {"conditions": conditions, "code": exactness.code(self.config)}

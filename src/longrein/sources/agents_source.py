@@ -13,7 +13,7 @@ from longrein.core.groups import GOES_ON, PRESENT, Group, Roster, Status
 from longrein.core.state import Stateful
 from longrein.core.traits import Trait
 from longrein.core.tree import Tree
-from longrein.envs.checking import Inspector
+from longrein.envs.checking import Inspector, require_finite
 from longrein.envs.infos import AgentInfos
 from longrein.envs.multi_agent import MultiAgentEnv
 from longrein.envs.vector import Outcome
@@ -54,8 +54,10 @@ class _Trajectories(Stateful):
         completed = movers.record(reward, acting, ended)
         present, self.is_stale = completed & ~self.is_stale, self.is_stale & ~completed
         reward, terminated, truncated = np.where(present, movers.reward, 0.0), terminated & present, truncated & present
-        returns, moves, after = self.returns + movers.reward * completed, movers.moves, group.observation(outcome[0])
-        columns = moves["columns"] | {PRESENT: present, GOES_ON: truncated & ~terminated | acting & group.rows(ours)}
+        returns, moves = self.returns + movers.reward * completed, movers.moves
+        after = group.observation(outcome.next_observation)
+        goes_on = (truncated & ~terminated) | (acting & group.rows(ours))
+        columns = moves["columns"] | {PRESENT: present, GOES_ON: goes_on}
         for_the_agent = moves["observation"], moves["action"], reward, after, terminated, truncated, self.time
         of_the_env = moves["env_action"], reward, returns, terminated, truncated
         step = Step._make(
@@ -140,8 +142,8 @@ class AgentsSource(Source):
         if self.opponents:
             self.opponents.act(joint, acting, actions)
         outcome = self.envs.step(self.roster.joint_action(actions))
+        require_finite((status := Status.of(outcome.next_observation)).reward, "reward")
         self._inspect(outcome.next_observation, self.totals.lengths + 1)
-        status = Status.of(outcome.next_observation)
         self.totals.add(acting, status, outcome.info, np.ones(count, bool))
         steps = [trajectories.step(outcome, status, ours) for trajectories in self.trajectories]
         if self.opponents:
@@ -154,8 +156,9 @@ class AgentsSource(Source):
 
     def metrics(self) -> dict[str, float]:
         metrics, unseen = super().metrics(), self.totals.tally.unseen()
-        for key in self._rules.keys() & unseen if self.episodes else ():
-            self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no agent's info has had that key.")
+        if self.episodes:
+            for key in self._rules.keys() & unseen:
+                self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no agent's info has had that key.")
         return {key: value for key, value in metrics.items() if key not in unseen} | {"count": self.episodes}
 
     def state_dict(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Source(Component, ABC):
         """Each learner with its steps of one turn of the loop."""
         return ((self.learner, self.collect()),)
 
-    def keep_to_the_device(self) -> str | None:
+    def use_device_path(self) -> str | None:
         """Have `collect` return tensors if the env gives them and all parts take them.
 
         If the env gives tensors, return a log line that says which path is used, and why.

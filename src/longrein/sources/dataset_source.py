@@ -29,11 +29,12 @@ class DatasetSource(Source):
     def collect(self) -> Iterator[Step]:
         self.context.clock.advance(1)
         dataset, self._dataset, self.fed = self._dataset, None, True
-        for chunk in dataset.chunks() if dataset else ():
-            if self.hooks.take_part_in_steps:
-                yield from self._hooked(chunk)
-            else:
-                yield chunk
+        if dataset:
+            for chunk in dataset.chunks():
+                if self.hooks.take_part_in_steps:
+                    yield from self._hooked(chunk)
+                else:
+                    yield chunk
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)

@@ -72,7 +72,7 @@ class EnvSource(Source):
             self.envs.close()
             raise
 
-    def keep_to_the_device(self) -> str | None:
+    def use_device_path(self) -> str | None:
         context, size = self.context, Storage.bytes_per_step(self.context.spaces)
         if not self.envs.episode_facts().gives_tensors:
             return None
@@ -113,26 +113,28 @@ class EnvSource(Source):
         return self.learner.record(self.hooks.apply(self._joined([self._advance(deterministic)]), self.buffer))
 
     def settle(self) -> None:
-        for done, returns, lengths, info in self._collector.reports(self._inspect) if self._collector else ():
-            if info:
-                self.tally.add(infos := BatchInfos(info, len(done), done))
-                if log := logged_numbers(infos):
-                    self._log_what_is_new(log, bool(done.any()))
-            self._end_episodes(done, returns, lengths)
+        if self._collector:
+            for done, returns, lengths, info in self._collector.reports(self._inspect):
+                if info:
+                    self.tally.add(infos := BatchInfos(info, len(done), done))
+                    if log := logged_numbers(infos):
+                        self._log_what_is_new(log, bool(done.any()))
+                self._end_episodes(done, returns, lengths)
 
     def metrics(self) -> dict[str, float]:
         self.settle()
         own = self.episodes, self.alignment.left_out if self.alignment else 0, set(self.tally.unseen())
         episodes, left_out, unseen_by_each = zip(*self.context.world.gather(own), strict=True)
         metrics, unseen = super().metrics(), set.intersection(*unseen_by_each)
-        for key in self._rules.keys() & unseen if self.episodes else ():
-            self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no step's info has had that key.")
-        for name in self.learner.signals.entries_that_have_come() if self.learner.signals else ():
-            if name in unseen:
-                raise LongreinError(
-                    f"reward_signal.{name} reads an entry of the info that the env does not give, so episodes and "
-                    "evaluations cannot be measured by it. Add the entry in a wrapper of the env, and not in a hook."
-                )
+        if self.episodes:
+            for key in self._rules.keys() & unseen:
+                self.context.outbox.warn_once(f"env.info.{key} is not logged so far: no step's info has had that key.")
+        read = self.learner.signals.entries_that_have_come() if self.learner.signals else ()
+        if name := next((name for name in read if name in unseen), None):
+            raise LongreinError(
+                f"reward_signal.{name} reads an entry of the info that the env does not give, so episodes and "
+                "evaluations cannot be measured by it. Add the entry in a wrapper of the env, and not in a hook."
+            )
         counts = {"count": sum(episodes)} | ({"steps_left_out": sum(left_out)} if any(left_out) else {})
         return {key: value for key, value in metrics.items() if key not in unseen} | counts
 

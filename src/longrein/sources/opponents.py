@@ -43,7 +43,8 @@ class Opponents(Stateful):
         # The pool has one spare place. The next snapshot goes there once no running episode uses its old one.
         places = recipe.pool_size + 1 if recipe.opponent == "pool" else 0
         self._snapshots = [[*map(_frozen, current)] for _ in range(places)]
-        others = [] if recipe.opponent in ("self", "pool") else [fixed.get(str(recipe.opponent), ())]
+        kinds: dict[Any, list[Sequence[Member]]] = {"self": [], "pool": [], "random": [()]}
+        others = kinds[recipe.opponent] if recipe.opponent in kinds else [fixed[str(recipe.opponent)]]
         self.lineups = [
             Lineup(roster, members, context.num_envs, randomness.stream(context.seed, f"opponents/{index}"))
             for index, members in enumerate([*self._snapshots, *others])

@@ -174,7 +174,7 @@ def _status(directory: RunDirectory, job: Launch, queue: Mapping[str, slurm_queu
         if not cause and entry:
             cause = f"SLURM job {job.name} ended as {entry.state}."
         elif state == "died":
-            cause = "Its process ended without a word."
+            cause = "Its process exited without recording a cause."
     device = record.get("versions", {}).get("device")
     code, at_defaults = record.get("code", {}), record.get("at_defaults", [])
     return RunStatus(

@@ -222,11 +222,11 @@ class RunDirectory:
         with files.writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(files.to_json(row))
 
-    def share_file(self, checkpoint: str, rank: int) -> Path:
+    def rank_file(self, checkpoint: str, rank: int) -> Path:
         """Return the file with the state of a rank other than 0. `checkpoint` is the id in a checkpoint's `shares`."""
         return self.path / f"checkpoint.{checkpoint}.rank{rank}.pt"
 
-    def remove_shares(self, but: Collection[str | None]) -> None:
+    def remove_rank_files(self, but: Collection[str | None]) -> None:
         for path in self.path.glob("checkpoint.*.rank*.pt"):
             if (found := re.fullmatch(r"checkpoint\.([0-9a-f]{12})\.rank\d+\.pt", path.name)) and found[1] not in but:
                 path.unlink()

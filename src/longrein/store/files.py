@@ -91,7 +91,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def known_version(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    version = content.get("format_version")
+    version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise LongreinError(f"{path} was not written by Longrein.")
     if version > FORMAT_VERSION:

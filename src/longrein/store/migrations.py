@@ -248,10 +248,15 @@ def _policy_2_to_3(policy: Data) -> None:
 
 def _widen_means(state: Any) -> None:
     """Convert the mean of each observation normaliser in a nested state to float64."""
-    for key, value in state.items() if isinstance(state, dict) else ():
-        if str(key).endswith("_extra_state") and isinstance(value, dict) and value.keys() == {"moments", "published"}:
-            name = key.removesuffix("_extra_state") + "mean"
-            state[name] = state[name].double()
+    if isinstance(state, dict):
+        for key, value in state.items():
+            if (
+                str(key).endswith("_extra_state")
+                and isinstance(value, dict)
+                and value.keys() == {"moments", "published"}
+            ):
+                name = key.removesuffix("_extra_state") + "mean"
+                state[name] = state[name].double()
     for part in state.values() if isinstance(state, dict) else state if isinstance(state, (list, tuple)) else ():
         _widen_means(part)
 

@@ -86,7 +86,7 @@ class _Study:
 
     def run(self) -> None:
         root, record, settings, space = self.root, self.record, self.settings, self.space
-        sweep.require_own_pages(self.sample)
+        sweep.require_separate_wandb_runs(self.sample)
         with _submitting(root):
             jobs = self.take_up()
             storage = open_storage(settings, root, record)

@@ -79,9 +79,10 @@ class OldRun:
         if "critic_encoder" in self.networks:
             encoders.append((self.agent.critic_encoder.encoder, self.views.critic))
         found: dict[str, RunningMoments] = {}
-        for encoder, view in [] if self.restored.hooks.by_name else encoders:
-            names = tree.names(view.plain.layout)
-            found |= {names[index]: moments for index, moments in encoder.statistics().items()}
+        if not self.restored.hooks.by_name:
+            for encoder, view in encoders:
+                names = tree.names(view.plain.layout)
+                found |= {names[index]: moments for index, moments in encoder.statistics().items()}
         return found
 
     def observations(self, count: int, rng: np.random.Generator) -> Tree:
