@@ -58,6 +58,8 @@ def shortened(command):
         return [[*plain, *(["steps=272"] if "steps" in given else [])]]
     if name != "train" or {"--cfg", "--dry-run"} & set(command):
         return [command]
+    if "eval.patience" in given:  # A brief run would have too few evaluations.
+        return [[*command, "--dry-run"]]
     if given.get("sweep") not in (None, "smoke", "tune"):  # These are the hours of training behind the results.
         return [[*command, "--dry-run", "seed=0"]]
     checked = [] if plain == command else [[*command, "--dry-run"]]

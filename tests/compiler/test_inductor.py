@@ -2,6 +2,7 @@
 
 import pytest
 from agreement import WITHOUT_DROPOUT, assert_compiled_agrees
+from crowds import crowd
 from helpers import OFFLINE, kind_for, probe
 
 from longrein import agents
@@ -21,7 +22,7 @@ SIZES = {
     "a2c": ROLLOUT,
     "ppo": MINIBATCHES,
     "pqn": MINIBATCHES,
-    **dict.fromkeys(("dqn", "rainbow"), (*REPLAY, "agent.target_every=3")),
+    **dict.fromkeys(("dqn", "rainbow", "qmix"), (*REPLAY, "agent.target_every=3")),
     **dict.fromkeys(("td3", "sac", "tqc", "crossq", "xqc"), REPLAY),
     **dict.fromkeys(("bc", "iql"), DATASET),
     "dt": ["steps=6", "buffer.batch_size=64", "buffer.length=8"],
@@ -35,7 +36,7 @@ def test_every_agent_class_is_among_them():
 
 @pytest.mark.parametrize("agent", SIZES)
 def test_a_compiled_agent_learns_what_an_eager_one_does(agent, experience, notices):
-    env = probe("Noise", action=kind_for(agent))
+    env = crowd(noisy=True, comings=True) if agent == "qmix" else probe("Noise", action=kind_for(agent))
     overrides = [f"agent={agent}", "agent.hidden=[64,64]", "agent.lr=linear(1e-3,1e-4)", "device=cpu", *env]
     if agent in OFFLINE:
         overrides.append(f"dataset={experience(*env, steps=600)}")

@@ -101,15 +101,18 @@ def test_a_server_that_never_answers(server, monkeypatch):
 
 def test_an_online_page_gets_rows_long_before_a_checkpoint_is_due(server, monkeypatch):
     monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.1")
-    brake = ["logger=[wandb]", "logger.brake._target_=probes.Brake", f"logger.brake.until={Path('go').resolve()}"]
-    process = start(*RUN, *brake, "log.every=2", "checkpoint.every_seconds=1000", log="log", before=save_early)
+    waits = [Path(str(step)) for step in range(8, 120, 2)]
+    for file in waits:
+        file.write_text("wait")
+    process = start(*RUN, *hook("Hazard"), "checkpoint.every_seconds=1000", log="log", before=save_early)
     try:
         wait_until(lambda: server.runs and server.rows(*server.runs))
         assert RunDirectory("run").summary()["status"] == "running"
     finally:
         process.kill()
     process.join()
-    Path("go").touch()
+    for file in waits:
+        file.unlink(missing_ok=True)
     longrein("resume", "run")
     page(server)
 
