@@ -12,9 +12,11 @@ import tempfile
 import longrein
 from longrein.tables import Table
 
-SHARED = "env=halfcheetah eval.episodes=0 device=cpu compile=false"
+SHARED = "env=halfcheetah eval.episodes=0 device=cpu"  # The presets compile.
 WORKLOADS = {
-    "PPO, 8 HalfCheetahs, 64-64": "agent=ppo env.num_envs=8 buffer.length=256 steps=20480 log.every=2048",
+    "PPO, 8 HalfCheetahs, minibatches of 256": "agent=ppo steps=20480 log.every=2048",
+    "PPO, 64 HalfCheetahs, minibatches of 4,096": "agent=ppo env.num_envs=64 agent.batch_size=4096 steps=114688 "
+    "log.every=16384",
     "SAC, 2 HalfCheetahs, 256-256, batches of 512": "agent=sac env.num_envs=2 agent.hidden=[256,256] steps=600 "
     "buffer.batch_size=512 buffer.warmup=100 exploration.random_steps=100 log.every=50",
 }

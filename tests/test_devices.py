@@ -67,7 +67,8 @@ def test_an_operation_that_is_not_deterministic_makes_a_run_inexact(setting, mon
 def test_the_gpu_check_runs_on_the_cpu(capsys):
     assert gpu_check.main("cpu", "td3") == 0
     assert re.search(
-        r"\| td3 \| 0e\+00 \| \de-0\d \| - \| exact \| ok \| \de[-+]0\d \| - \| [\d.]+x \|", capsys.readouterr().out
+        r"\| td3 \| 0e\+00 \| \de-0\d \| - \| exact \| ok \| \de[-+]0\d \| - \| - \| [\d.]+x \|",
+        capsys.readouterr().out,
     )
 
 

@@ -109,6 +109,8 @@ class Ranks:
         self._store.wait([f"ready/{each}" for each in range(count)])  # Start-up must not count against the timeout.
         backend = "cpu:gloo,cuda:nccl" if config["device"] != "cpu" and torch.cuda.is_available() else "gloo"
         limit = timedelta(seconds=self.timeout)
+        if backend == "gloo" and sys.platform == "linux":
+            stack.enter_context(_scheduled_for_gloo(rank, 1 if "LOCAL_WORLD_SIZE" in os.environ else count))
         distributed.init_process_group(backend, store=self._store, rank=rank, world_size=count, timeout=limit)
         stack.callback(distributed.destroy_process_group)
         self.world = world.World(rank, count, is_connected=True)
@@ -162,6 +164,25 @@ def dismiss() -> None:
     """Tell the ranks that `torchrun` has started, if any, that there is nothing to do."""
     if processes.is_a_rank() and ADDRESS_FILE not in os.environ:
         _store_of_torchrun().set("task", "null")
+
+
+@contextmanager
+def _scheduled_for_gloo(rank: int, sharers: int) -> Iterator[None]:
+    """Keep Gloo's threads from preempting each other, and give this rank its part of the cores that `sharers` share.
+
+    Otherwise a thread that wakes up spins on a lock of the one that it has displaced, for milliseconds at each exchange.
+    """
+    cores, policy, priority = sorted(os.sched_getaffinity(0)), os.sched_getscheduler(0), os.sched_getparam(0)
+    with suppress(OSError):  # It only saves time.
+        if len(cores) >= sharers:
+            os.sched_setaffinity(0, cores[rank % sharers :: sharers])
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, cores)
+            os.sched_setscheduler(0, policy, priority)
 
 
 def _listen(address_file: Path, count: int) -> Any:
