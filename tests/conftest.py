@@ -19,8 +19,7 @@ import gc
 import hydra_cache
 import pytest
 import torch
-from crowds import crowd
-from helpers import FOR_TEAMS, OFFLINE, kind_for, listening, probe, small, train
+from helpers import FOR_TEAMS, OFFLINE, crowd, kind_for, listening, probe, small, train
 
 from longrein.compiler import compiled, inductor
 

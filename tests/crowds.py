@@ -13,10 +13,6 @@ NAMES = {
 }
 
 
-def crowd(name="Crowd", **kwargs):
-    return ["env=pettingzoo", f"env.id=crowds:{name}", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
-
-
 class Solo(ParallelEnv):
     """A Gymnasium env with its one agent."""
 

@@ -50,6 +50,10 @@ def probe(name, **kwargs):
     return ["env=gym", f"env.id=probes:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 
 
+def crowd(name="Crowd", **kwargs):
+    return ["env=pettingzoo", f"env.id=crowds:{name}", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
+
+
 def kind_for(agent):
     continuous = ("ddpg", "td3", "sac", "td3_bc", "tqc", "crossq", "droq", "xqc", "maddpg", "masac")
     return "continuous" if agent in continuous else "discrete"

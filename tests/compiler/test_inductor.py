@@ -2,8 +2,7 @@
 
 import pytest
 from agreement import WITHOUT_DROPOUT, assert_compiled_agrees
-from crowds import crowd
-from helpers import OFFLINE, kind_for, probe
+from helpers import OFFLINE, crowd, kind_for, probe
 
 from longrein import agents
 from longrein.config import catalog

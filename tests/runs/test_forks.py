@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from crowds import crowd
-from helpers import cli, contents, kind_for, outcome, probe, small, train
+from helpers import cli, contents, crowd, kind_for, outcome, probe, small, train
 
 import longrein
 from longrein.store.directory import RunDirectory

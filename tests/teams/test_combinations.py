@@ -1,7 +1,6 @@
 """With several agents, any two features train, evaluate and resume bit for bit, or are refused."""
 
 import pytest
-from crowds import crowd
 from helpers import (
     COMBINED,
     FOR_TEAMS,
@@ -10,6 +9,7 @@ from helpers import (
     assert_resumes_exactly,
     assert_resumes_in_memory,
     checked,
+    crowd,
     kind_for,
     probe,
     small,

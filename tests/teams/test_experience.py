@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from crowds import crowd
-from helpers import checked, kind_for, leaves, small, train, trained, weights
+from helpers import checked, crowd, kind_for, leaves, small, train, trained, weights
 
 import longrein
 from longrein.assembly.footprint import buffer_bytes

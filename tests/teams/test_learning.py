@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from crowds import crowd
-from helpers import train
+from helpers import crowd, train
 
 import longrein
 

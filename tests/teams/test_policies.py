@@ -5,8 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from crowds import crowd
-from helpers import cli, small, train
+from helpers import cli, crowd, small, train
 
 import longrein
 from longrein.core import tree

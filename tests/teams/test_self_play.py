@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from crowds import crowd
-from helpers import advance, cli, outcome, sabotage, small, train, trained, weights
+from helpers import advance, cli, crowd, outcome, sabotage, small, train, trained, weights
 
 import longrein
 from longrein.team_evaluation import rating

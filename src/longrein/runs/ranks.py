@@ -170,7 +170,7 @@ def dismiss() -> None:
 def _scheduled_for_gloo(rank: int, sharers: int) -> Iterator[None]:
     """Keep Gloo's threads from preempting each other, and give this rank its part of the cores that `sharers` share.
 
-    Otherwise a thread that wakes up spins on a lock of the one that it has displaced, for milliseconds at each exchange.
+    Otherwise a thread that wakes up spins for milliseconds on a lock that the displaced thread holds.
     """
     cores, policy, priority = sorted(os.sched_getaffinity(0)), os.sched_getscheduler(0), os.sched_getparam(0)
     with suppress(OSError):  # It only saves time.
