@@ -32,8 +32,8 @@ def test_groups_their_numbers_and_what_is_left_out():
 
 
 def test_stray_files_and_negative_settings():
-    store([1, 2], "agent=ppo", "agent.initial_log_std=-1")
-    store([1, 2], "agent=ppo", "agent.initial_log_std=-2")
+    store([1, 2], "agent=ppo", "env=pendulum", "agent.initial_log_std=-1")
+    store([1, 2], "agent=ppo", "env=pendulum", "agent.initial_log_std=-2")
     Path("runs/study.json").write_text("{}")
     report()
     assert ",-1.0" in Path("out/settings.csv").read_text()

@@ -111,8 +111,8 @@ def test_a_groups_own_settings_hold_for_it_alone():
 
 
 def test_the_memory_of_all_groups_buffers_is_counted():
-    overrides = ["agent=masac", *crowd(names="two", action="continuous"), "buffer.capacity=800", "steps=1e4"]
-    storages = [learner.buffer.storage for learner in longrein.build(overrides).learners.values()]
+    overrides = ["agent=masac", *crowd(names="two", action="continuous"), *IDLE, "buffer.capacity=200", "steps=200"]
+    storages = [learner.buffer.storage for learner in trained(*overrides).learners.values()]
     taken = sum(
         leaf.nbytes for storage in storages for leaf in leaves(storage.state_dict()).values() if hasattr(leaf, "nbytes")
     )
