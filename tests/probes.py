@@ -11,6 +11,7 @@ import psutil
 from gymnasium.spaces import Discrete
 from probe_envs import ACTIONS, OBSERVATIONS, Counter, Cue, Noise, Steady  # noqa: F401
 
+from longrein.core import world
 from longrein.hooks import Hook
 from longrein.loggers import Logger
 
@@ -31,6 +32,12 @@ class Lottery(gymnasium.RewardWrapper):
 
     def reward(self, reward):
         return np.random.rand() if reward == 3 else reward
+
+
+class OnlyInRankOne(gymnasium.Wrapper):
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        return *outcome, info | ({"cost": 1.0} if world.current().rank else {})
 
 
 class Saboteur(Logger):
@@ -68,8 +75,8 @@ class Hazard(Hook):
     With several ranks, the file's name is STEP.RANK."""
 
     def __call__(self, step, buffer):
-        world = self.context.world
-        file = Path(str(self.context.clock.step) + f".{world.rank}" * (world.size > 1))
+        ranks = self.context.world
+        file = Path(str(self.context.clock.step) + f".{ranks.rank}" * (ranks.size > 1))
         event = file.read_text() if file.exists() else ""
         while event == "hold" and file.exists():
             time.sleep(0.05)

@@ -89,6 +89,14 @@ def test_torchrun_gives_the_same_bits(whole):
     assert outcome(RunDirectory("run")) == outcome(whole)
 
 
+def test_a_rare_cost_counts_as_measured_if_any_rank_has_met_it():
+    cost = ["reward_signal=[extrinsic,cost]", "reward_signal.cost.limit=1", "reward_signal.cost.rare=true"]
+    env = [*probe("Noise"), "env.wrappers=[{_target_:probes.OnlyInRankOne}]"]
+    run = train("run", *small("a2c", steps=100), *env, *cost, "processes=2")
+    assert any(row.get("episode/cost") for row in run.rows())
+    assert not run.summary()["caveats"] and run.summary()["eval_cost"] == 0
+
+
 @pytest.mark.slow
 def test_a_compiled_run_learns_what_the_eager_one_does():
     overrides = [*small("a2c", steps=100), *probe("Noise"), "processes=2", "eval.every=0"]

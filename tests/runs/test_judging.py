@@ -19,11 +19,22 @@ def test_the_best_policy_by_any_metric(metric, best_is):
     assert longrein.load("run", best=True).step == best["step"] < 200
 
 
-@pytest.mark.parametrize(("metric", "code"), [("eval/height", 2), ("agent/los", 0)])
-def test_a_metric_that_is_not_logged_chooses_no_policy(metric, code):
-    """Only an evaluation's metrics are sure to be there from the start."""
+@pytest.mark.parametrize("metric", ["eval/height", "agent/los", "episode/height", "agnet/value_loss"])
+def test_a_metric_that_is_not_logged_is_refused(metric):
     result = cli("train", *RUN, f"eval.best_by={metric}", "hydra.run.dir=run")
-    assert result.code == code and metric in result.err and not Path("run/best_policy.pt").exists()
+    assert result.code == 2 and metric in result.err and not Path("run/best_policy.pt").exists()
+
+
+def test_a_run_that_has_reached_its_end_does_not_fail_for_that():
+    result = cli("train", *RUN, "eval.every=0", "eval.best_by=agent/los", "hydra.run.dir=run")
+    assert result.code == 0 and "there is no best policy" in result.err
+
+
+def test_an_evaluation_goes_by_the_latest_value_of_the_metric():
+    run = train("run", *RUN, "buffer.length=25", "eval.every=10", "log.every=4", "eval.best_by=agent/value_loss")
+    highest = max((row for row in run.rows() if "agent/value_loss" in row), key=lambda row: row["agent/value_loss"])
+    # A policy is evaluated five times between two updates, and the last of equals is kept.
+    assert longrein.load("run", best=True).step == min(highest["step"] + 40, 200) != highest["step"]
 
 
 @pytest.mark.parametrize(("change", "steps"), [(0, 200), (0.0125, 200), (0.0175, 80)])

@@ -80,8 +80,8 @@ class Eval(TypedDict):
         stop_at: Finish once an evaluation reaches this return. The final return is then measured again, on other seeds.
         envs: Further envs to evaluate on, by name. Each changes the env's `id`, `kwargs`, `wrappers` or
             `max_episode_steps`, as in `eval.envs.heavy.kwargs.g=20`.
-        best_by: The logged metric that chooses the best policy, and that `patience` watches. It is read at each
-            evaluation.
+        best_by: The logged metric that chooses the best policy, and that `patience` watches. Each evaluation
+            goes by its latest value.
         best_is: Whether its highest or its lowest value is the best.
         patience: Finish once this many evaluations in a row have not improved on that metric.
         min_change: The amount by which it must get better to count as an improvement.

@@ -81,6 +81,12 @@ class Signals(Stateful):
         for name, cost in self.costs.items():
             cost.add_episodes(totals[name])
 
+    def agree_on_entries(self) -> None:
+        """Count an entry of the info as having appeared if it has in any of the run's processes."""
+        for signal in self.by_name.values():
+            if isinstance(signal, InfoReader):
+                signal.has_come = signal.context.world.any(signal.has_come)
+
     def entries_that_have_come(self) -> list[str]:
         """Return the names of the signals whose entry of the info has appeared during training."""
         return [name for name, signal in self.by_name.items() if isinstance(signal, InfoReader) and signal.has_come]

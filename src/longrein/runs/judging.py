@@ -12,13 +12,17 @@ Plateau = tuple[float, int]  # the score at the last improvement, and the evalua
 
 def score(settings: Eval, row: Mapping[str, Any]) -> float | None:
     """Return a log entry's value of `eval.best_by`, with a sign that makes higher better. None if it lacks that."""
-    metric = settings["best_by"]
-    if row.get(metric) is not None:
-        return row[metric] if settings["best_is"] == "highest" else -row[metric]
-    if metric.startswith("eval/"):
-        known = ", ".join(key for key in row if key.startswith("eval/"))
-        raise ConfigError(f"eval.best_by={metric}, but the evaluation has only {known}. Start a run with one of those.")
-    return None
+    value = row.get(settings["best_by"])
+    return value if value is None or settings["best_is"] == "highest" else -value
+
+
+def require_still_to_come(metric: str, row: Mapping[str, Any], awaits_episodes: bool) -> None:
+    """Raise unless a metric that has never been logged may come with the first episode's end or the first update."""
+    group = metric.partition("/")[0]
+    if not {"eval": False, "episode": awaits_episodes}.get(group, row["updates"] == 0):
+        logged = [key for key in row if "/" in key]
+        known = ", ".join([key for key in logged if key.startswith(f"{group}/")] or logged)
+        raise ConfigError(f"eval.best_by={metric} has not been logged. Start a run with one that is, such as {known}.")
 
 
 def beats(candidate: Mapping[str, Any], best: Mapping[str, Any] | None, limits: Mapping[str, float]) -> bool:

@@ -59,6 +59,7 @@ class RunMetrics(Stateful):
     # The run's `steps` setting when it stopped early, and the reason. Instances have this attribute only from then on.
     ending: tuple[int, str] | None = None
 
+    criterion: float | None = None  # the latest value of `eval.best_by`, if training logs it
     plateau: Plateau | None = None  # with `eval.patience`
     asked_to_end: str | None = None  # With several processes, a request to stop waits here for the next log entry.
 
@@ -99,6 +100,7 @@ class RunMetrics(Stateful):
         experiment, step = self._experiment, self._experiment.clock.step
         self.require_healthy()
         self._agree_on_ending()
+        experiment.signals.agree_on_entries()
         row: dict[str, Any] = {"step": step, "updates": experiment.updates}
         candidate = None
         speed = (step - self.row_step) / max(seconds() - self.row_seconds, 1e-9)
@@ -115,6 +117,8 @@ class RunMetrics(Stateful):
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
         row = experiment.hooks.see(self._world.first(row))
+        if not (metric := self._config["eval"]["best_by"]).startswith("eval/") and row.get(metric) is not None:
+            self.criterion = row[metric]
         if candidate:
             self._judge(candidate, row)
         self._agree_on_ending()
@@ -329,10 +333,12 @@ class RunMetrics(Stateful):
     def _judge(self, candidate: dict[str, Any], row: Mapping[str, Any]) -> None:
         """Keep the policy that was just evaluated if it is the best, and finish the run if it is on a plateau."""
         settings, outbox = self._config["eval"], self._experiment.agent.context.outbox
-        if (score := judging.score(settings, row)) is None:
-            outbox.warn_once(
-                f"An evaluation's log entry has no {settings['best_by']}, so its policy cannot be the best."
-            )
+        if (score := judging.score(settings, {settings["best_by"]: self.criterion, **row})) is None:
+            if self.is_over():  # An error now would cost the finished run.
+                outbox.warn_once(f"eval.best_by={settings['best_by']} was never logged, so there is no best policy.")
+            else:
+                awaits_episodes = self.train_return is None and not self._config["dataset"]
+                judging.require_still_to_come(settings["best_by"], row, awaits_episodes)
             return
         if score != candidate["eval_return"]:
             candidate["score"] = score
