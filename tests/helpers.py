@@ -3,6 +3,7 @@ import io
 import logging
 import multiprocessing
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -160,6 +161,7 @@ def apart(*arguments, **options):
 
 
 def _child(arguments, log, before, folder, environment):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
