@@ -110,7 +110,9 @@ class WorkerEnvs:
 class _Worker:
     def __init__(self) -> None:
         self.pipe, theirs = Pipe()
-        command = [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"]
+        # Collecting garbage among what PyTorch's import makes would take a quarter of a worker's start.
+        imports = f"import gc; gc.disable(); from {__name__} import serve; gc.freeze(); gc.enable()"
+        command = [sys.executable, "-c", f"{imports}; serve({theirs.fileno()}, {os.getpid()})"]
         environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the worker has its handlers
         try:
