@@ -10,16 +10,16 @@ from longrein.store.directory import excess
 Plateau = tuple[float, int]  # the score at the last improvement, and the evaluations since
 
 
-def score(settings: Eval, row: Mapping[str, Any]) -> float | None:
-    """Return a log entry's value of `eval.best_by`, with a sign that makes higher better. None if it lacks that."""
-    value = row.get(settings["best_by"])
-    return value if value is None or settings["best_is"] == "highest" else -value
+def score(settings: Eval, value: float) -> float:
+    """Return a value of `eval.best_by` with a sign that makes higher better."""
+    return value if settings["best_is"] == "highest" else -value
 
 
 def require_still_to_come(metric: str, row: Mapping[str, Any], awaits_episodes: bool) -> None:
     """Raise unless a metric that has never been logged may come with the first episode's end or the first update."""
     group = metric.partition("/")[0]
-    if not {"eval": False, "episode": awaits_episodes}.get(group, row["updates"] == 0):
+    may_come = awaits_episodes if group == "episode" else row["updates"] == 0
+    if group == "eval" or not may_come:
         logged = [key for key in row if "/" in key]
         known = ", ".join([key for key in logged if key.startswith(f"{group}/")] or logged)
         raise ConfigError(f"eval.best_by={metric} has not been logged. Start a run with one that is, such as {known}.")

@@ -333,14 +333,14 @@ class RunMetrics(Stateful):
     def _judge(self, candidate: dict[str, Any], row: Mapping[str, Any]) -> None:
         """Keep the policy that was just evaluated if it is the best, and finish the run if it is on a plateau."""
         settings, outbox = self._config["eval"], self._experiment.agent.context.outbox
-        if (score := judging.score(settings, {settings["best_by"]: self.criterion, **row})) is None:
+        if (value := row.get(settings["best_by"], self.criterion)) is None:
             if self.is_over():  # An error now would cost the finished run.
                 outbox.warn_once(f"eval.best_by={settings['best_by']} was never logged, so there is no best policy.")
             else:
                 awaits_episodes = self.train_return is None and not self._config["dataset"]
                 judging.require_still_to_come(settings["best_by"], row, awaits_episodes)
             return
-        if score != candidate["eval_return"]:
+        if (score := judging.score(settings, value)) != candidate["eval_return"]:
             candidate["score"] = score
         if judging.beats(candidate, self.best, self.limits()):
             self.best = candidate
