@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 import longrein
 from longrein import evaluation, sources
 from longrein.core import randomness
-from longrein.runs.metrics import _digest
+from longrein.runs.health import digest
 from longrein.store.directory import RunDirectory
 
 
@@ -157,7 +157,7 @@ def test_the_manuals_own_loop_ends_on_the_weights_of_a_run(exploration):
     for batch in DataLoader(sources.ExperienceDataset(parts.source, parts.buffer, parts.signals), batch_size=None):
         parts.agent.update(batch)
     run = train("run", *OWN_LOOP, f"exploration={exploration}")
-    assert _digest(parts.agent.learned_tensors()) == run.summary()["weights_sha256"]
+    assert digest(parts.agent.learned_tensors()) == run.summary()["weights_sha256"]
 
 
 def test_priorities_that_nobody_sets_are_an_error():

@@ -1,37 +1,21 @@
-"""A run's evaluations, log entries and summary."""
+"""A run's figures: its log entries, its best policy so far, and the results in its summary."""
 
 import copy
-import hashlib
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any, cast
+from typing import Any
 
-import torch
-from torch import nn
-
-from longrein.assembly.components import evaluation_envs, make_env
 from longrein.assembly.policy_files import agents_of, of_group, snapshot
-from longrein.core import randomness
-from longrein.core.outbox import Video
-from longrein.core.settings import Config, Eval
+from longrein.core.settings import Config
 from longrein.core.state import Stateful
 from longrein.core.state.strictly import require_entries
-from longrein.envs import filming
-from longrein.envs.kept import KeptEnvs
-from longrein.errors import LongreinError, NonFiniteError
-from longrein.evaluation import Evaluation, Forecast
 from longrein.hooks import Hooks
 from longrein.loop import Experiment
-from longrein.reward_signals import Extrinsic
-from longrein.runs import judging
+from longrein.runs import health, judging
+from longrein.runs.evaluator import Evaluator
 from longrein.runs.judging import Plateau
-from longrein.sources.agents_source import AgentsSource
 from longrein.sources.tally import SUCCESS
 from longrein.store.directory import excess
-from longrein.team_evaluation import TeamEvaluation
-
-log = logging.getLogger(__name__)
 
 
 class RunMetrics(Stateful):
@@ -47,10 +31,9 @@ class RunMetrics(Stateful):
     transient = (
         "_experiment",
         "_config",
-        "_envs",
+        "_evaluator",
         "_log_every",
         "_eval_every",
-        "_kept",
         "best",
         "_on_rank_zero",
         "_world",
@@ -63,13 +46,18 @@ class RunMetrics(Stateful):
     plateau: Plateau | None = None  # with `eval.patience`
     asked_to_end: str | None = None  # With several processes, a request to stop waits here for the next log entry.
 
-    def __init__(self, experiment: Experiment, config: Config, on_rank_zero: Callable[..., dict[str, float]]) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        config: Config,
+        evaluator: Evaluator,
+        on_rank_zero: Callable[..., dict[str, float]],
+    ) -> None:
         """`on_rank_zero` is `Agreement.on_rank_zero`, which has rank 0 play the evaluations."""
         self._on_rank_zero, self._world = on_rank_zero, experiment.agent.context.world
-        self._experiment, self._config, self._envs = experiment, config, evaluation_envs(config)
+        self._experiment, self._config, self._evaluator = experiment, config, evaluator
         self._spaces = experiment.env_spaces or experiment.agent.context.spaces
         self._log_every, self._eval_every = config["log"]["every"], config["eval"]["every"]
-        self._kept = KeptEnvs()
         self.row_step = 0
         self.row_seconds = 0.0
         self.train_return: float | None = None
@@ -98,7 +86,7 @@ class RunMetrics(Stateful):
     def row(self, seconds: Callable[[], float]) -> dict[str, Any]:
         """Build a log entry, evaluating first if that is due. If the evaluation is interrupted, nothing has changed."""
         experiment, step = self._experiment, self._experiment.clock.step
-        self.require_healthy()
+        health.require_healthy(experiment)
         self._agree_on_ending()
         experiment.signals.agree_on_entries()
         row: dict[str, Any] = {"step": step, "updates": experiment.updates}
@@ -112,7 +100,7 @@ class RunMetrics(Stateful):
                 component.logged.pool()
             row |= {f"{prefix}/{name}": value for name, value in component.metrics().items()}
         self.train_return = row.get("episode/return", self.train_return)
-        measures = dict.fromkeys([SUCCESS, *self._envs[""].info, *experiment.signals.sums])
+        measures = dict.fromkeys([SUCCESS, *self._evaluator.envs[""].info, *experiment.signals.sums])
         self.train_measures |= {key: row[f"episode/{key}"] for key in measures if f"episode/{key}" in row}
         self.row_step, self.row_seconds = step, seconds()
         row |= {"time/seconds": round(self.row_seconds, 3), "time/steps_per_second": float(f"{speed:.5g}")}
@@ -123,33 +111,6 @@ class RunMetrics(Stateful):
             self._judge(candidate, row)
         self._agree_on_ending()
         return row
-
-    def settle(self) -> None:
-        """Read the values that are still on the device. This raises if a step is faulty or a loss is not finite."""
-        self._experiment.source.settle()
-        for component in self._experiment.components().values():
-            component.logged.settle()
-
-    def require_healthy(self) -> None:
-        """Raise if a loss or a weight is not finite."""
-        self.settle()
-        for name, tensor in self._experiment.learned_tensors().items():
-            if not torch.isfinite(tensor).all():
-                raise NonFiniteError(f"The agent's {name} is not finite. Try a lower learning rate.")
-
-    def require_same_weights(self) -> None:
-        """Raise if the networks of the run's processes have drifted apart."""
-        if self._world.is_connected:
-            signals = self._experiment.signals.by_name.values()
-            networks = nn.ModuleList(
-                part for each in signals for part in vars(each).values() if isinstance(part, nn.Module)
-            )
-            digests = _digest(self._experiment.learned_tensors()), _digest(dict(networks.named_parameters()))
-            if len(set(self._world.gather(digests))) > 1:
-                raise LongreinError(
-                    "The processes' networks are no longer the same. A part of your own must change weights and "
-                    "statistics only through Longrein's optimiser, or by values from context.world.mean."
-                )
 
     def policy(self) -> dict[str, Any]:
         return snapshot(self._experiment, self._spaces)
@@ -170,7 +131,7 @@ class RunMetrics(Stateful):
             "measures": list(self.measures()),
             "ended_because": self.ended_because,
             "caveats": [*experiment.agent.context.outbox.caveats, *self._missing_entries()],
-            "weights_sha256": _digest(experiment.learned_tensors()),
+            "weights_sha256": health.digest(experiment.learned_tensors()),
         }
 
     def measure_the_best(self) -> None:
@@ -213,20 +174,6 @@ class RunMetrics(Stateful):
         candidate = self._evaluate()
         self._judge(candidate, row := row | self._evaluated())
         return row
-
-    def video(self) -> Video:
-        """Film the first evaluation episode. In a game, that is on the first side and against the last opponent."""
-        recipe: Any = make_env(self._config)
-
-        def play(env: Any) -> None:
-            recipe.make, recipe.exclusive = lambda: env, False
-            self._evaluation(lambda: None, self._experiment.hooks, False, episodes=1).one_game(recipe)
-
-        with randomness.isolated(self._config["seed"], "video"):
-            return Video("eval/video", filming.film(make_env(self._config), play)[0])
-
-    def close(self) -> None:
-        self._kept.close()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"best": self.best}  # It is in saved form already, so it is stored as is.
@@ -278,47 +225,13 @@ class RunMetrics(Stateful):
         return every > 0 and clock.step // every > self.row_step // every
 
     def _play(self, hooks: Hooks | None = None, held_out: bool = False) -> dict[str, float]:
-        return self._on_rank_zero(lambda each_step: self._play_here(each_step, hooks, held_out))
-
-    def _play_here(self, each_step: Callable[[], None], hooks: Hooks | None, held_out: bool) -> dict[str, float]:
-        experiment, metrics = self._experiment, dict[str, float]()
-        evaluation = self._evaluation(each_step, hooks or experiment.hooks, held_out)
-        for prefix, recipe in self._envs.items():
-            scores = evaluation.on(recipe, None if prefix or held_out else self._forecast(), self._kept)
-            if scores.unfinished and f"{prefix}unfinished" not in self.evaluation:
-                log.warning(scores.warning())
-            metrics |= {f"{prefix}{name}": value for name, value in scores.metrics().items()}
-        for name in experiment.signals.entries_that_have_come():
-            metrics.setdefault(name, 0.0)  # The env reports this entry, but did not in these episodes.
-        return metrics
-
-    def _evaluation(
-        self, each_step: Callable[[], None], hooks: Hooks, held_out: bool, **changes: Any
-    ) -> Evaluation | TeamEvaluation:
-        agent, source = self._experiment.agent, self._experiment.source
-        settings = cast(Eval, self._config["eval"] | changes)
-        shared = settings, each_step, held_out, self._experiment.signals.sums
-        if not isinstance(source, AgentsSource):
-            return Evaluation(agent.context, agent.policy, hooks, *shared)
-        members = source.members(settings["stochastic"], settings["epsilon"])
-        opponents = {"random": (), **source.opponents.fixed} if source.opponents else {}
-        return TeamEvaluation(source.roster, members, opponents, source.context, *shared)
-
-    def _forecast(self) -> Forecast | None:
-        """Return a `Forecast`, or None unless the critic's first head predicts the env's unchanged episodic return."""
-        agent, signal = self._experiment.agent, self._experiment.signals.by_name.get("extrinsic")
-        is_changed = any(hook.changes_rewards for hook in self._experiment.hooks.by_name.values())
-        if type(signal) is not Extrinsic or signal.clip is not None or not signal.episodic or is_changed:
-            return None
-        return Forecast(
-            lambda inputs: agent.measure("eval/predicted_return", lambda: agent.state_values(inputs)),
-            agent.context.heads,
-        )
+        return self._on_rank_zero(lambda each_step: self._evaluator.play(each_step, hooks, held_out, self.evaluation))
 
     def _evaluate(self) -> dict[str, Any]:
         """Play the episodes, and return the policy that played them with its results."""
         agent, settings = self._experiment.agent, self._config["eval"]
-        if (self._envs[""].exclusive or self._envs[""].is_costly()) and self.is_over():
+        env = self._evaluator.envs[""]
+        if (env.exclusive or env.is_costly()) and self.is_over():
             self._experiment.source.release()
         self.evaluation = self._play()
         is_high_enough = settings["stop_at"] is not None and self.evaluation["return"] >= settings["stop_at"]
@@ -353,10 +266,3 @@ class RunMetrics(Stateful):
                 outbox.ending = (
                     f"{settings['best_by']} had not improved for eval.patience={settings['patience']} evaluations"
                 )
-
-
-def _digest(tensors: Mapping[str, torch.Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(tensors):
-        digest.update(tensors[name].detach().cpu().numpy().tobytes())
-    return digest.hexdigest()

@@ -30,9 +30,10 @@ from longrein.errors import (
     NonFiniteEnvError,
     NonFiniteError,
 )
-from longrein.runs import console, exactness, resuming
+from longrein.runs import console, exactness, health, resuming
 from longrein.runs.agreement import Agreement
 from longrein.runs.artifacts import Artifacts
+from longrein.runs.evaluator import Evaluator
 from longrein.runs.metrics import RunMetrics
 from longrein.runs.metrics_writer import MetricsWriter
 from longrein.runs.ranks import Ranks
@@ -195,7 +196,7 @@ class _Training:
             cause = str(error)
             try:  # Losses and steps on the device are read late, so an unread one may be the cause of this error.
                 if not isinstance(error, NonFiniteEnvError):
-                    self.metrics.settle()
+                    health.settle(self.experiment)
             except NonFiniteError as earlier:
                 cause = str(earlier)
             raise NonFiniteError(
@@ -280,7 +281,7 @@ class _Training:
         every, before, self._filmed = self.config["eval"]["video_every"], self._filmed, self.clock.step
         if every and self.clock.step // every > before // every:
             try:
-                self.outbox.media.append(self.metrics.video())
+                self.outbox.media.append(self.evaluator.video())
             except LongreinError as error:  # A node without a display must not end the run.
                 self.outbox.warn_once(f"No video was made. {error}", "video")
 
@@ -305,8 +306,8 @@ class _Training:
     def _checkpoint(self) -> None:
         """Save a checkpoint and the policy. Rank 0 writes last, so a checkpoint that exists has every rank's part."""
         directory, world, began = self.directory, self.world, time.monotonic()
-        self.metrics.require_healthy()
-        self.metrics.require_same_weights()
+        health.require_healthy(self.experiment)
+        health.require_same_weights(self.experiment)
         checkpoint = {
             "experiment": self.experiment.state_dict(),
             "metrics": self.metrics.state_dict(),
@@ -334,9 +335,8 @@ class _Training:
         self.experiment = build(self.config, resuming)
         self.resources.callback(self.experiment.source.close)
         self.clock, self.outbox = self.experiment.clock, self.experiment.agent.context.outbox
-        self.metrics = self.resources.enter_context(
-            closing(RunMetrics(self.experiment, self.config, self.agreement.on_rank_zero))
-        )
+        self.evaluator = self.resources.enter_context(closing(Evaluator(self.experiment, self.config)))
+        self.metrics = RunMetrics(self.experiment, self.config, self.evaluator, self.agreement.on_rank_zero)
         conditions = exactness.conditions(self.config, self.experiment.agent.context)
         self.circumstances: dict[str, Any] = {"conditions": conditions, "code": exactness.code(self.config)}
         self.circumstances["total"] = self.clock.total
